@@ -1,0 +1,116 @@
+/* Allocations. All are host mappings, which cost nothing until they are touched. */
+#include "driver.h"
+
+#include <sys/mman.h>
+
+struct allocation {
+    char *base;
+    size_t size;
+    CUpti_ActivityMemoryKind kind;
+    CUdevice device;
+    struct allocation *next;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct allocation *allocations;
+static size_t used[SIM_MAX_DEVICES];
+
+CUpti_ActivityMemoryKind memory_kind(const void *address, uint32_t *device)
+{
+    CUpti_ActivityMemoryKind kind = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE;
+    pthread_mutex_lock(&lock);
+    for (struct allocation *each = allocations; each; each = each->next)
+        if ((uintptr_t)address - (uintptr_t)each->base < each->size) {
+            kind = each->kind;
+            *device = each->device;
+            break;
+        }
+    pthread_mutex_unlock(&lock);
+    return kind;
+}
+
+static size_t device_bytes(const struct allocation *allocation)
+{
+    return allocation->kind == CUPTI_ACTIVITY_MEMORY_KIND_DEVICE ? allocation->size : 0;
+}
+
+/* `out` points at a CUdeviceptr or a void pointer, which have one representation. */
+static CUresult allocate(void *out, size_t size, CUpti_ActivityMemoryKind kind)
+{
+    if (!out || !size)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUdevice device = active_context()->device;
+    char *base = MAP_FAILED;
+
+    pthread_mutex_lock(&lock);
+    if (size <= DEVICE_MEMORY - used[device])
+        base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (base != MAP_FAILED) {
+        struct allocation *allocation = NEW(struct allocation);
+        *allocation = (struct allocation){base, size, kind, device, allocations};
+        allocations = allocation;
+        used[device] += device_bytes(allocation);
+        memcpy(out, &base, sizeof base);
+    }
+    pthread_mutex_unlock(&lock);
+    return base == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+static CUresult allocate_pitched(CUdeviceptr *out, size_t *pitch, size_t width, size_t height)
+{
+    size_t rounded = (width + 511) / 512 * 512, size;
+    if (!pitch)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (__builtin_mul_overflow(rounded, height, &size))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *pitch = rounded;
+    return allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE);
+}
+
+static CUresult release(void *base)
+{
+    if (!base)
+        return CUDA_SUCCESS;
+    pthread_mutex_lock(&lock);
+    struct allocation **link = &allocations;
+    while (*link && (*link)->base != base)
+        link = &(*link)->next;
+    struct allocation *found = *link;
+    if (found) {
+        *link = found->next;
+        used[found->device] -= device_bytes(found);
+    }
+    pthread_mutex_unlock(&lock);
+
+    if (!found)
+        return CUDA_ERROR_INVALID_VALUE;
+    munmap(found->base, found->size);
+    free(found);
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_info(size_t *available, size_t *total)
+{
+    pthread_mutex_lock(&lock);
+    size_t left = DEVICE_MEMORY - used[active_context()->device];
+    pthread_mutex_unlock(&lock);
+    CUresult status = ANSWER(available, left);
+    return status ? status : ANSWER(total, DEVICE_MEMORY);
+}
+
+API(cuMemAlloc_v2, (CUdeviceptr *out, size_t size), (out, size),
+    allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE))
+API(cuMemAllocManaged, (CUdeviceptr *out, size_t size, unsigned flags), (out, size, flags),
+    allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_MANAGED))
+API(cuMemAllocPitch_v2, (CUdeviceptr *out, size_t *pitch, size_t width, size_t height, unsigned element),
+    (out, pitch, width, height, element), allocate_pitched(out, pitch, width, height))
+API(cuMemAllocHost_v2, (void **out, size_t size), (out, size),
+    allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_PINNED))
+API(cuMemHostAlloc, (void **out, size_t size, unsigned flags), (out, size, flags),
+    allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_PINNED))
+TWINS(cuMemAllocAsync, _ptsz, (CUdeviceptr *out, size_t size, CUstream stream), (out, size, stream),
+      allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE))
+API(cuMemFree_v2, (CUdeviceptr base), (base), release((void *)base))
+API(cuMemFreeHost, (void *base), (base), release(base))
+TWINS(cuMemFreeAsync, _ptsz, (CUdeviceptr base, CUstream stream), (base, stream), release((void *)base))
+API(cuMemGetInfo_v2, (size_t *available, size_t *total), (available, total), get_info(available, total))
