@@ -9,14 +9,15 @@
  *   SIM_FATAL_AFTER=n           CUPTI reports a fatal error after n kernels, then goes silent
  *
  * Device i: "Simulated GPU", 80 GiB, UUID bytes 0x10 * (i + 1) + 0..15, PCI bus 0x17, 0x65, ...
- * Primary context ids are the visible ordinal + 1. The legacy stream's id is 7; others count from 13.
+ * A primary context's id is the visible ordinal + 1. Stream ids: 7 for legacy, others from 13.
  *
  * Record fields that no call determines:
  *   kernel       cacheConfig requested 1, executed 2     sharedMemoryConfig 1
- *                registersPerThread 32 + gridX % 7       partitionedGlobalCache requested 2, executed 3
- *                staticSharedMemory 1024                 localMemoryPerThread 48
- *                localMemoryTotal 196608                 gridId = correlation id + 1000
- *                completed = end                         launchType 1 if cooperative, else 0
+ *                registersPerThread 32 + gridX % 7       staticSharedMemory 1024
+ *                partitionedGlobalCacheRequested 2       partitionedGlobalCacheExecuted 3
+ *                localMemoryPerThread 48                 localMemoryTotal 196608
+ *                gridId = correlation id + 1000          completed = end
+ *                launchType 1 if cooperative, else 0
  *                isSharedMemoryCarveoutRequested 1       sharedMemoryCarveoutRequested 50
  *                sharedMemoryExecuted 65536              shmemLimitConfig 1
  *                channelID 11, channelType 1             cluster 2, 3, 4, scheduling policy 1

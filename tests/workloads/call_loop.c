@@ -12,9 +12,9 @@
 
 enum { BURST = 64, SECOND = 1000000000 };
 
-typedef int launch_function(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                            unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,
-                            void **arguments, void **extra);
+typedef int launch_function(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                            unsigned block_x, unsigned block_y, unsigned block_z,
+                            unsigned shared_bytes, void *stream, void **arguments, void **extra);
 
 static uint64_t now(void)
 {

@@ -18,7 +18,8 @@ static void through_driver(CUfunction kernel, CUstream stream, unsigned nodes, u
     CHECK(cuStreamSynchronize(stream));
 }
 
-static void through_runtime(CUfunction kernel, cudaStream_t stream, unsigned nodes, unsigned replays)
+static void through_runtime(CUfunction kernel, cudaStream_t stream, unsigned nodes,
+                            unsigned replays)
 {
     cudaGraph_t graph;
     cudaGraphExec_t exec;
@@ -39,5 +40,6 @@ int main(int argc, char **argv)
         usage("graph NODES REPLAYS [runtime]");
     use_device(0);
     CUfunction kernel = function_in(load_module(), "node");
-    (runtime ? through_runtime : through_driver)(kernel, new_stream(), number(argv[1]), number(argv[2]));
+    (runtime ? through_runtime : through_driver)(kernel, new_stream(), number(argv[1]),
+                                                 number(argv[2]));
 }

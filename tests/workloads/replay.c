@@ -74,9 +74,10 @@ static bool read_record(FILE *script, struct sim_record *r)
 {
     char kind[16];
     size_t length;
-    if (fscanf(script, "%15s %lu %lu %u %u %u %u %u %u %u %u %lu %u %u %u %zu:", kind, &r->start, &r->end,
-               &r->device, &r->stream, &r->grid[0], &r->grid[1], &r->grid[2], &r->block[0], &r->block[1],
-               &r->block[2], &r->bytes, &r->copy_kind, &r->source_kind, &r->destination_kind, &length) != 16)
+    if (fscanf(script, "%15s %lu %lu %u %u %u %u %u %u %u %u %lu %u %u %u %zu:", kind, &r->start,
+               &r->end, &r->device, &r->stream, &r->grid[0], &r->grid[1], &r->grid[2], &r->block[0],
+               &r->block[1], &r->block[2], &r->bytes, &r->copy_kind, &r->source_kind,
+               &r->destination_kind, &length) != 16)
         return false;
     if (!strcmp(kind, "copy"))
         r->kind = r->copy_kind == CUPTI_ACTIVITY_MEMCPY_KIND_PTOP ? SIM_PEER_COPY : SIM_COPY;
@@ -121,7 +122,8 @@ static bool read_script(FILE *script)
             }
             call->records++;
         } else {
-            ok = !strcmp(word, "unmatched") && read_record(script, append(&unmatched, sizeof(struct sim_record)));
+            ok = !strcmp(word, "unmatched") &&
+                 read_record(script, append(&unmatched, sizeof(struct sim_record)));
         }
     }
     return ok;
@@ -148,28 +150,29 @@ static bool perform(const struct call *call, const struct sim_record *own)
     /* A trace has neither sizes nor addresses, so a free takes the thread's last allocation. */
     static __thread void *allocation;
     const struct sim_record *r = call->records ? own : &nothing;
-    dim3 grid = {r->grid[0], r->grid[1], r->grid[2]}, block = {r->block[0], r->block[1], r->block[2]};
+    dim3 grid = {r->grid[0], r->grid[1], r->grid[2]},
+         block = {r->block[0], r->block[1], r->block[2]};
     enum cudaMemcpyKind kind = direction(r);
     void *to = kind == cudaMemcpyDeviceToHost ? host_memory : device_memory;
     void *from = kind == cudaMemcpyHostToDevice ? host_memory : device_memory;
     CUstream stream = call->stream;
     void *pinned;
 
-#define PLAY(function, ...)                                           \
-    if (!strcmp(call->api, #function)) {                              \
+#define PLAY(function, ...)                                            \
+    if (!strcmp(call->api, #function)) {                               \
         simDictate(own, call->records, fast ? 0 : origin + call->end); \
-        CHECK(function(__VA_ARGS__));                                 \
-        if (strstr(#function, "Free"))                                \
-            allocation = NULL;                                        \
-        return true;                                                  \
+        CHECK(function(__VA_ARGS__));                                  \
+        if (strstr(#function, "Free"))                                 \
+            allocation = NULL;                                         \
+        return true;                                                   \
     }
 #define SHAPE grid.x, grid.y, grid.z, block.x, block.y, block.z, 0, stream
 
     PLAY(cudaLaunchKernel, kernel, grid, block, NULL, 0, stream)
     PLAY(cudaLaunchKernel_ptsz, kernel, grid, block, NULL, 0, stream)
     PLAY(cudaLaunchCooperativeKernel, kernel, grid, block, NULL, 0, stream)
-    PLAY(cudaLaunchKernelExC, &(cudaLaunchConfig_t){.gridDim = grid, .blockDim = block, .stream = stream},
-         kernel, NULL)
+    PLAY(cudaLaunchKernelExC,
+         &(cudaLaunchConfig_t){.gridDim = grid, .blockDim = block, .stream = stream}, kernel, NULL)
     PLAY(cudaGraphLaunch, graph, stream)
     PLAY(cudaMemcpy, to, from, r->bytes, kind)
     PLAY(cudaMemcpyAsync, to, from, r->bytes, kind, stream)
@@ -285,6 +288,6 @@ int main(int argc, char **argv)
         pthread_join(threads[i], NULL);
     if (!fast)
         sim_sleep_until(last_end);
-    fprintf(stderr, "replay: made %zu calls, skipped %zu that are not simulated\n", calls.count - skipped,
-            skipped);
+    fprintf(stderr, "replay: made %zu calls, skipped %zu that are not simulated\n",
+            calls.count - skipped, skipped);
 }

@@ -152,7 +152,10 @@ static void names(__attribute__((unused)) const char *unused)
     start();
     launch_named(module, NULL, 1);
     launch_named(module, memset(huge, 'x', sizeof huge - 1), 2);
-    launch_named(module, "bad\xff\xfe" "name", 3);
+    launch_named(module,
+                 "bad\xff\xfe"
+                 "name",
+                 3);
     launch_named(module, "\033[2J\033[31mred\n\a", 4);
     launch_named(module, "_ZN4demo6reduceIfLi256EEEvPT_j", 5);
 

@@ -24,7 +24,8 @@ static void *run(void *argument)
         launch(kernel, i + 1, index + 1, stream);
     }
     CHECK(cuStreamSynchronize(stream));
-    printf("{\"thread\":%u,\"tid\":%d,\"stream_handle\":%lu}\n", index, gettid(), (uintptr_t)stream);
+    printf("{\"thread\":%u,\"tid\":%d,\"stream_handle\":%lu}\n", index, gettid(),
+           (uintptr_t)stream);
     return NULL;
 }
 

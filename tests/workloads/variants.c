@@ -77,16 +77,16 @@ static void report(const char *api, int result, struct expected call)
 #define XYZ(dimensions) dimensions.x, dimensions.y, dimensions.z
 
 /* The expectation is evaluated after the call, so it can name what the call returned. */
-#define CALL(api, arguments, ...)                               \
-    do {                                                        \
-        int result = api arguments;                             \
-        report(#api, result, (struct expected){__VA_ARGS__});   \
+#define CALL(api, arguments, ...)                             \
+    do {                                                      \
+        int result = api arguments;                           \
+        report(#api, result, (struct expected){__VA_ARGS__}); \
     } while (0)
 
 /* Arguments may use `grid` and `block`. */
-#define LAUNCH(api, arguments, count)                                                     \
-    do {                                                                                  \
-        dim3 grid = prime_dimensions(), block = prime_dimensions();                       \
+#define LAUNCH(api, arguments, count)                                                           \
+    do {                                                                                        \
+        dim3 grid = prime_dimensions(), block = prime_dimensions();                             \
         CALL(api, arguments, .stream = stream, .records = count, .grid = grid, .block = block); \
     } while (0)
 
@@ -98,12 +98,14 @@ static void report(const char *api, int result, struct expected call)
     } while (0)
 
 /* The four spellings of a copy or memset. */
-#define TRANSFER(blocking, async, arguments, size, target)                                          \
-    do {                                                                                            \
-        SIZED(blocking, arguments, .bytes = size, .address = (uint64_t)target, .records = 1);       \
-        SIZED(blocking##_ptds, arguments, .bytes = size, .address = (uint64_t)target, .records = 1); \
-        SIZED(async, (UNPACK arguments, stream), stream, size, (uint64_t)target, .records = 1);     \
-        SIZED(async##_ptsz, (UNPACK arguments, stream), stream, size, (uint64_t)target, .records = 1); \
+#define TRANSFER(blocking, async, arguments, size, target)                                      \
+    do {                                                                                        \
+        SIZED(blocking, arguments, .bytes = size, .address = (uint64_t)target, .records = 1);   \
+        SIZED(blocking##_ptds, arguments, .bytes = size, .address = (uint64_t)target,           \
+              .records = 1);                                                                    \
+        SIZED(async, (UNPACK arguments, stream), stream, size, (uint64_t)target, .records = 1); \
+        SIZED(async##_ptsz, (UNPACK arguments, stream), stream, size, (uint64_t)target,         \
+              .records = 1);                                                                    \
     } while (0)
 
 static void do_nothing(__attribute__((unused)) void *data)
@@ -133,10 +135,16 @@ static void driver_launches(void)
     CALL(cuGraphLaunch_ptsz, (exec, stream), .stream = stream, .records = 2);
 }
 
-#define SHAPE(type, ...)                                                                          \
-    (&(type){.srcMemoryType = CU_MEMORYTYPE_DEVICE, .srcDevice = from, .srcPitch = PITCH,         \
-             .dstMemoryType = CU_MEMORYTYPE_DEVICE, .dstDevice = to, .dstPitch = PITCH,           \
-             .WidthInBytes = n, .Height = 3, __VA_ARGS__})
+#define SHAPE(type, ...)                            \
+    (&(type){.srcMemoryType = CU_MEMORYTYPE_DEVICE, \
+             .srcDevice = from,                     \
+             .srcPitch = PITCH,                     \
+             .dstMemoryType = CU_MEMORYTYPE_DEVICE, \
+             .dstDevice = to,                       \
+             .dstPitch = PITCH,                     \
+             .WidthInBytes = n,                     \
+             .Height = 3,                           \
+             __VA_ARGS__})
 
 static void driver_transfers(void)
 {
@@ -147,7 +155,8 @@ static void driver_transfers(void)
     CUcontext here = use_device(0);
     SIZED(cuMemAlloc_v2, (&to, BUFFER_SIZE + n), .bytes = BUFFER_SIZE + n, .address = to);
     SIZED(cuMemAlloc_v2, (&from, BUFFER_SIZE + n), .bytes = BUFFER_SIZE + n, .address = from);
-    SIZED(cuMemAllocHost_v2, (&host, BUFFER_SIZE + n), .bytes = BUFFER_SIZE + n, .address = (uint64_t)host);
+    SIZED(cuMemAllocHost_v2, (&host, BUFFER_SIZE + n), .bytes = BUFFER_SIZE + n,
+          .address = (uint64_t)host);
 
     TRANSFER(cuMemcpy, cuMemcpyAsync, (to, from, n), n, to);
     TRANSFER(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, (to, host, n), n, to);
@@ -178,7 +187,8 @@ static void driver_allocations(void)
     CALL(cuMemFreeHost, (host), .address = (uint64_t)host);
     SIZED(cuMemAllocAsync, (&device, n, stream), .stream = stream, .bytes = n, .address = device);
     CALL(cuMemFreeAsync, (device, stream), .stream = stream, .address = device);
-    SIZED(cuMemAllocAsync_ptsz, (&device, n, stream), .stream = stream, .bytes = n, .address = device);
+    SIZED(cuMemAllocAsync_ptsz, (&device, n, stream), .stream = stream, .bytes = n,
+          .address = device);
     CALL(cuMemFreeAsync_ptsz, (device, stream), .stream = stream, .address = device);
     CALL(cuMemAlloc_v2, (&device, 1ull << 50), .bytes = 1ull << 50);
 }
@@ -191,7 +201,8 @@ static void driver_loads(void)
     CALL(cuModuleLoadDataEx, (&module, "image", 0, NULL, NULL), .records = 0);
     CALL(cuModuleLoadFatBinary, (&module, "image"), .records = 0);
     CALL(cuLibraryLoadData, (&library, "image", NULL, NULL, 0, NULL, NULL, 0), .records = 0);
-    CALL(cuLibraryLoadFromFile, (&library, "/proc/self/exe", NULL, NULL, 0, NULL, NULL, 0), .records = 0);
+    CALL(cuLibraryLoadFromFile, (&library, "/proc/self/exe", NULL, NULL, 0, NULL, NULL, 0),
+         .records = 0);
 }
 
 static void driver_syncs(CUevent event)
@@ -231,30 +242,38 @@ static void runtime_transfers(void)
 {
     void *to, *from, *remote, *host;
     CHECK(cudaSetDevice(1));
-    SIZED(cudaMalloc, (&remote, BUFFER_SIZE + n), .bytes = BUFFER_SIZE + n, .address = (uint64_t)remote);
+    SIZED(cudaMalloc, (&remote, BUFFER_SIZE + n), .bytes = BUFFER_SIZE + n,
+          .address = (uint64_t)remote);
     CHECK(cudaSetDevice(0));
     SIZED(cudaMalloc, (&to, BUFFER_SIZE + n), .bytes = BUFFER_SIZE + n, .address = (uint64_t)to);
-    SIZED(cudaMalloc, (&from, BUFFER_SIZE + n), .bytes = BUFFER_SIZE + n, .address = (uint64_t)from);
-    SIZED(cudaMallocHost, (&host, BUFFER_SIZE + n), .bytes = BUFFER_SIZE + n, .address = (uint64_t)host);
+    SIZED(cudaMalloc, (&from, BUFFER_SIZE + n), .bytes = BUFFER_SIZE + n,
+          .address = (uint64_t)from);
+    SIZED(cudaMallocHost, (&host, BUFFER_SIZE + n), .bytes = BUFFER_SIZE + n,
+          .address = (uint64_t)host);
 
     TRANSFER(cudaMemcpy, cudaMemcpyAsync, (to, host, n, cudaMemcpyHostToDevice), n, to);
-    TRANSFER(cudaMemcpy2D, cudaMemcpy2DAsync, (to, PITCH, from, PITCH, n, 3, cudaMemcpyDeviceToDevice), n * 3,
-             0);
-    SIZED(cudaMemcpyPeer, (remote, 1, from, 0, n), .bytes = n, .address = (uint64_t)remote, .records = 1);
-    SIZED(cudaMemcpyPeerAsync, (remote, 1, from, 0, n, stream), stream, n, (uint64_t)remote, .records = 1);
+    TRANSFER(cudaMemcpy2D, cudaMemcpy2DAsync,
+             (to, PITCH, from, PITCH, n, 3, cudaMemcpyDeviceToDevice), n * 3, 0);
+    SIZED(cudaMemcpyPeer, (remote, 1, from, 0, n), .bytes = n, .address = (uint64_t)remote,
+          .records = 1);
+    SIZED(cudaMemcpyPeerAsync, (remote, 1, from, 0, n, stream), stream, n, (uint64_t)remote,
+          .records = 1);
     TRANSFER(cudaMemset, cudaMemsetAsync, (to, 8, n), n, to);
 }
 
 static void runtime_allocations(void)
 {
     void *base;
-    SIZED(cudaMallocManaged, (&base, n, cudaMemAttachGlobal), .bytes = n, .address = (uint64_t)base);
+    SIZED(cudaMallocManaged, (&base, n, cudaMemAttachGlobal), .bytes = n,
+          .address = (uint64_t)base);
     CALL(cudaFree, (base), .address = (uint64_t)base);
     SIZED(cudaHostAlloc, (&base, n, 0), .bytes = n, .address = (uint64_t)base);
     CALL(cudaFreeHost, (base), .address = (uint64_t)base);
-    SIZED(cudaMallocAsync, (&base, n, stream), .stream = stream, .bytes = n, .address = (uint64_t)base);
+    SIZED(cudaMallocAsync, (&base, n, stream), .stream = stream, .bytes = n,
+          .address = (uint64_t)base);
     CALL(cudaFreeAsync, (base, stream), .stream = stream, .address = (uint64_t)base);
-    SIZED(cudaMallocAsync_ptsz, (&base, n, stream), .stream = stream, .bytes = n, .address = (uint64_t)base);
+    SIZED(cudaMallocAsync_ptsz, (&base, n, stream), .stream = stream, .bytes = n,
+          .address = (uint64_t)base);
     CALL(cudaFreeAsync_ptsz, (base, stream), .stream = stream, .address = (uint64_t)base);
     CALL(cudaMalloc, (&base, 1ull << 50), .bytes = 1ull << 50);
 }

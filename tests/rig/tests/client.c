@@ -1,7 +1,8 @@
 /* A CUPTI client that tests the simulation, injected through CUDA_INJECTION64_PATH.
  *
  * It enables every kind, with user-defined records where the version has them unless
- * CLIENT_CLASSIC is set, and prints {"totals": ...} at exit. CLIENT_BREACH names a rule to break. */
+ * CLIENT_CLASSIC is set, and prints {"totals": ...} at exit. CLIENT_BREACH names a rule to break.
+ */
 #include "sim.h"
 
 #include <stdatomic.h>
@@ -34,7 +35,8 @@ static bool breaking(const char *name)
     return !strcmp(rule, name);
 }
 
-static void count_kernel(uint64_t start, uint64_t end, uint32_t grid_x, uint32_t id, const char *name)
+static void count_kernel(uint64_t start, uint64_t end, uint32_t grid_x, uint32_t id,
+                         const char *name)
 {
     unfinished += !end;
     kernel_ns += end ? end - start : 0;
@@ -43,8 +45,8 @@ static void count_kernel(uint64_t start, uint64_t end, uint32_t grid_x, uint32_t
     name_bytes += name ? strlen(name) : 0;
 }
 
-static void on_callback(__attribute__((unused)) void *user, CUpti_CallbackDomain domain, CUpti_CallbackId cbid,
-                        const void *data)
+static void on_callback(__attribute__((unused)) void *user, CUpti_CallbackDomain domain,
+                        CUpti_CallbackId cbid, const void *data)
 {
     const CUpti_CallbackData *call = data;
     if (domain == CUPTI_CB_DOMAIN_RESOURCE)
@@ -56,13 +58,15 @@ static void on_callback(__attribute__((unused)) void *user, CUpti_CallbackDomain
 static void request(uint8_t **buffer, size_t *size, size_t *max_records)
 {
     static _Alignas(8) uint8_t only[1024];
-    *buffer = breaking("outstanding") ? only : (uint8_t *)malloc(BUFFER_SIZE) + breaking("misaligned");
+    *buffer =
+        breaking("outstanding") ? only : (uint8_t *)malloc(BUFFER_SIZE) + breaking("misaligned");
     *size = breaking("outstanding") ? sizeof only : BUFFER_SIZE;
     *max_records = 0;
 }
 
-static void complete(__attribute__((unused)) CUcontext context, __attribute__((unused)) uint32_t stream,
-                     uint8_t *buffer, __attribute__((unused)) size_t size, size_t valid)
+static void complete(__attribute__((unused)) CUcontext context,
+                     __attribute__((unused)) uint32_t stream, uint8_t *buffer,
+                     __attribute__((unused)) size_t size, size_t valid)
 {
     if (breaking("flush-in-callback"))
         cuptiActivityFlushAll(0);
@@ -71,7 +75,8 @@ static void complete(__attribute__((unused)) CUcontext context, __attribute__((u
         by_kind[record->kind]++;
         CUpti_ActivityKernel9 *kernel = (void *)record;
         if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
-            count_kernel(kernel->start, kernel->end, kernel->gridX, kernel->correlationId, kernel->name);
+            count_kernel(kernel->start, kernel->end, kernel->gridX, kernel->correlationId,
+                         kernel->name);
         if (record->kind == CUPTI_ACTIVITY_KIND_MEMCPY)
             bytes_copied += ((CUpti_ActivityMemcpy5 *)record)->bytes;
     }
@@ -114,12 +119,14 @@ static void start_classic(void)
 }
 
 #if HAS_V2
-static uint64_t field(const CUpti_ActivityRecordLayout *layout, const CUpti_Activity *record, int id)
+static uint64_t field(const CUpti_ActivityRecordLayout *layout, const CUpti_Activity *record,
+                      int id)
 {
     uint64_t value = 0;
     for (size_t i = 0; i < layout->numFields; i++)
         if (layout->pEntries[i].fieldId == id)
-            memcpy(&value, (const char *)record + layout->pEntries[i].offset, layout->pEntries[i].size);
+            memcpy(&value, (const char *)record + layout->pEntries[i].offset,
+                   layout->pEntries[i].size);
     return value;
 }
 
@@ -151,15 +158,16 @@ static void start_v2(void)
 {
     CUpti_SubscriberParams params = {.structSize = CUpti_SubscriberParams_STRUCT_SIZE};
     CHECK(cuptiSubscribe_v2(&subscriber, on_callback, NULL, &params));
-    CHECK(cuptiActivitySetAttribute_v2(subscriber, CUPTI_ACTIVITY_ATTR_USER_DEFINED_RECORDS, &(size_t){1},
-                                       &(uint8_t){1}));
+    CHECK(cuptiActivitySetAttribute_v2(subscriber, CUPTI_ACTIVITY_ATTR_USER_DEFINED_RECORDS,
+                                       &(size_t){1}, &(uint8_t){1}));
     CHECK(cuptiActivityRegisterCallbacks_v2(subscriber, request_v2, complete_v2));
 
     int ids[64];
     for (int i = 0; i < 64; i++)
         ids[i] = i + breaking("kind-not-first");
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
-        /* Every field that the header lists, except the overhead pointer, which is its kind's last. */
+        /* Every field that the header lists, except the overhead pointer, which is its kind's last.
+         */
         size_t count = kinds[i].fields - (kinds[i].kind == CUPTI_ACTIVITY_KIND_OVERHEAD);
         CUpti_ActivityConfig config = {
             .structSize = CUpti_ActivityConfig_STRUCT_SIZE + breaking("struct-size"),
@@ -211,7 +219,8 @@ int InitializeInjection(void)
         start_classic();
     CHECK(cuptiSubscribe(&(CUpti_SubscriberHandle){0}, NULL, NULL) !=
           CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED);
-    CHECK(cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel));
+    CHECK(cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API,
+                              CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel));
     CHECK(cuptiEnableDomain(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE));
 
     if (breaking("finalize"))

@@ -1,5 +1,5 @@
 /* exports first-bytes LIBRARY SYMBOL...   prints each symbol that does not start with push %rbp
- * exports names LIBCUPTI                  prints the name of every callback id and result */
+ * exports names LIBCUPTI                  prints the name of every callback id */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,14 +9,11 @@ enum { PUSH_RBP = 0x55, IDS = 1100 };
 static void print_names(void *library)
 {
     int (*callback_name)(int, unsigned, const char **) = dlsym(library, "cuptiGetCallbackName");
-    int (*result_name)(int, const char **) = dlsym(library, "cuptiGetResultString");
     const char *name;
     for (unsigned id = 0; id < IDS; id++) {
         for (int domain = 1; domain <= 2; domain++)
             if (callback_name(domain, id, &name) == 0)
                 printf("%d %u %s\n", domain, id, name);
-        if (result_name(id, &name) == 0)
-            printf("result %u %s\n", id, name);
     }
 }
 

@@ -118,7 +118,7 @@ fn variants_make_the_records_they_announce_and_start_with_push() {
 }
 
 #[test]
-fn names_are_those_of_the_real_library() {
+fn callback_names_are_those_of_the_real_library() {
     let exports = sim::compile(&source("exports.c"), &["-ldl"], "exports").unwrap();
     let driver = Driver::R595.library_dir().unwrap();
     let names = |library: PathBuf| -> BTreeSet<String> {

@@ -40,7 +40,8 @@ void move_data(const struct operation *operation)
         }
 }
 
-static CUresult transfer(struct operation *operation, size_t bytes_per_ns, CUstream stream, enum mode mode)
+static CUresult transfer(struct operation *operation, size_t bytes_per_ns, CUstream stream,
+                         enum mode mode)
 {
     struct sim_record *record = &operation->record;
     record->bytes = operation->width * operation->height * operation->depth;
@@ -85,17 +86,21 @@ static CUresult copy(struct operation operation, CUstream stream, enum mode mode
     return transfer(&operation, local ? DEVICE_BYTES_PER_NS : BUS_BYTES_PER_NS, stream, mode);
 }
 
-static CUresult copy_1d(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream, enum mode mode)
+static CUresult copy_1d(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream,
+                        enum mode mode)
 {
-    struct operation operation = {
-        .destination.base = (char *)to, .source.base = (char *)from, .width = bytes, .height = 1, .depth = 1};
+    struct operation operation = {.destination.base = (char *)to,
+                                  .source.base = (char *)from,
+                                  .width = bytes,
+                                  .height = 1,
+                                  .depth = 1};
     return copy(operation, stream, mode);
 }
 
 /* The first byte on the `src` or `dst` side of a CUDA_MEMCPY2D or CUDA_MEMCPY3D. */
-#define CORNER(shape, side)                                                           \
-    ((shape->side##MemoryType == CU_MEMORYTYPE_HOST ? (char *)shape->side##Host       \
-                                                    : (char *)shape->side##Device) +  \
+#define CORNER(shape, side)                                                          \
+    ((shape->side##MemoryType == CU_MEMORYTYPE_HOST ? (char *)shape->side##Host      \
+                                                    : (char *)shape->side##Device) + \
      shape->side##XInBytes + shape->side##Y * shape->side##Pitch)
 
 static CUresult copy_2d(const CUDA_MEMCPY2D *shape, CUstream stream, enum mode mode)
@@ -114,7 +119,8 @@ static CUresult copy_3d(const CUDA_MEMCPY3D *shape, CUstream stream, enum mode m
 {
     if (!shape)
         return CUDA_ERROR_INVALID_VALUE;
-    size_t to_slice = shape->dstPitch * shape->dstHeight, from_slice = shape->srcPitch * shape->srcHeight;
+    size_t to_slice = shape->dstPitch * shape->dstHeight,
+           from_slice = shape->srcPitch * shape->srcHeight;
     struct operation operation = {
         .destination = {CORNER(shape, dst) + shape->dstZ * to_slice, shape->dstPitch, to_slice},
         .source = {CORNER(shape, src) + shape->srcZ * from_slice, shape->srcPitch, from_slice},
@@ -125,27 +131,28 @@ static CUresult copy_3d(const CUDA_MEMCPY3D *shape, CUstream stream, enum mode m
 }
 
 /* A transfer's four spellings: blocking and asynchronous, each with its per-thread twin. */
-#define TRANSFER(blocking, async, signature, arguments, action, operands)                      \
+#define TRANSFER(blocking, async, signature, arguments, action, operands)                         \
     TWINS(blocking, _ptds, signature, arguments, action(UNPACK operands, STREAM(NULL), BLOCKING)) \
-    TWINS(async, _ptsz, (UNPACK signature, CUstream stream), (UNPACK arguments, stream),       \
+    TWINS(async, _ptsz, (UNPACK signature, CUstream stream), (UNPACK arguments, stream),          \
           action(UNPACK operands, STREAM(stream), ASYNC))
 
-#define LINEAR_COPY(blocking, async, to_type, from_type)                                           \
-    TRANSFER(blocking, async, (to_type to, from_type from, size_t bytes), (to, from, bytes), copy_1d, \
-             ((CUdeviceptr)to, (CUdeviceptr)from, bytes))
+#define LINEAR_COPY(blocking, async, to_type, from_type)                                     \
+    TRANSFER(blocking, async, (to_type to, from_type from, size_t bytes), (to, from, bytes), \
+             copy_1d, ((CUdeviceptr)to, (CUdeviceptr)from, bytes))
 
 LINEAR_COPY(cuMemcpy, cuMemcpyAsync, CUdeviceptr, CUdeviceptr)
 LINEAR_COPY(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, CUdeviceptr, const void *)
 LINEAR_COPY(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, void *, CUdeviceptr)
 LINEAR_COPY(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr)
 TRANSFER(cuMemcpyPeer, cuMemcpyPeerAsync,
-         (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t bytes),
+         (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
+          size_t bytes),
          (to, to_context, from, from_context, bytes), copy_1d, (to, from, bytes))
 TRANSFER(cuMemcpy2D_v2, cuMemcpy2DAsync_v2, (const CUDA_MEMCPY2D *shape), (shape), copy_2d, (shape))
 TRANSFER(cuMemcpy3D_v2, cuMemcpy3DAsync_v2, (const CUDA_MEMCPY3D *shape), (shape), copy_3d, (shape))
 
-static CUresult fill(CUdeviceptr to, size_t pitch, uint32_t value, size_t element_size, size_t count,
-                     size_t height, CUstream stream, enum mode mode)
+static CUresult fill(CUdeviceptr to, size_t pitch, uint32_t value, size_t element_size,
+                     size_t count, size_t height, CUstream stream, enum mode mode)
 {
     struct operation operation = {.record = {.kind = SIM_MEMSET, .value = value},
                                   .destination = {(char *)to, pitch, 0},
@@ -153,18 +160,21 @@ static CUresult fill(CUdeviceptr to, size_t pitch, uint32_t value, size_t elemen
                                   .width = count * element_size,
                                   .height = height,
                                   .depth = 1};
-    operation.record.destination_kind = memory_kind((void *)to, &operation.record.destination_device);
+    operation.record.destination_kind =
+        memory_kind((void *)to, &operation.record.destination_device);
     if (count && operation.record.destination_kind == CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE)
         return CUDA_ERROR_INVALID_VALUE;
     return transfer(&operation, DEVICE_BYTES_PER_NS, stream, mode);
 }
 
-#define MEMSETS(bits, type)                                                                           \
-    TRANSFER(cuMemsetD##bits##_v2, cuMemsetD##bits##Async, (CUdeviceptr to, type value, size_t count), \
-             (to, value, count), fill, (to, 0, value, sizeof value, count, 1))                        \
-    TRANSFER(cuMemsetD2D##bits##_v2, cuMemsetD2D##bits##Async,                                        \
-             (CUdeviceptr to, size_t pitch, type value, size_t count, size_t height),                 \
-             (to, pitch, value, count, height), fill, (to, pitch, value, sizeof value, count, height))
+#define MEMSETS(bits, type)                                                           \
+    TRANSFER(cuMemsetD##bits##_v2, cuMemsetD##bits##Async,                            \
+             (CUdeviceptr to, type value, size_t count), (to, value, count), fill,    \
+             (to, 0, value, sizeof value, count, 1))                                  \
+    TRANSFER(cuMemsetD2D##bits##_v2, cuMemsetD2D##bits##Async,                        \
+             (CUdeviceptr to, size_t pitch, type value, size_t count, size_t height), \
+             (to, pitch, value, count, height), fill,                                 \
+             (to, pitch, value, sizeof value, count, height))
 
 MEMSETS(8, unsigned char)
 MEMSETS(16, unsigned short)

@@ -152,8 +152,8 @@ static CUresult make_current(CUcontext context)
 QUERY(cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device), (context, device),
       ANSWER(context, primary_context(device)))
 QUERY(cuDevicePrimaryCtxRelease_v2, (CUdevice device), (device), CUDA_SUCCESS)
-QUERY(cuCtxCreate_v2, (CUcontext *context, unsigned flags, CUdevice device), (context, flags, device),
-      ANSWER(context, current = new_context(device, next_context_id++)))
+QUERY(cuCtxCreate_v2, (CUcontext *context, unsigned flags, CUdevice device),
+      (context, flags, device), ANSWER(context, current = new_context(device, next_context_id++)))
 DEVICE_API(cuCtxDestroy_v2, (CUcontext context), (context),
            make_current(current == context ? NULL : current))
 DEVICE_API(cuCtxSetCurrent, (CUcontext context), (context), make_current(context))

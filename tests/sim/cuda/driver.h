@@ -3,7 +3,8 @@
 
 #include "link.h"
 
-/* Defines one exported entry point. `body` runs between the callbacks if `ready` is CUDA_SUCCESS. */
+/* Defines one exported entry point. `body` runs between the callbacks if `ready` is CUDA_SUCCESS.
+ */
 #define ENTRY_POINT(api, is_per_thread, ready, kernel, signature, arguments, body) \
     CUresult api signature                                                         \
     {                                                                              \
@@ -32,7 +33,8 @@
 #define STREAM(handle) stream_of(handle, per_thread)
 
 /* Stores a result through the caller's pointer. */
-#define ANSWER(pointer, value) ((pointer) ? (*(pointer) = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE)
+#define ANSWER(pointer, value) \
+    ((pointer) ? (*(pointer) = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE)
 
 #define DEVICE_MEMORY (80ull << 30)
 

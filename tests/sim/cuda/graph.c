@@ -50,7 +50,8 @@ static CUresult begin_capture(CUstream stream)
     if (stream->capture)
         return CUDA_ERROR_ILLEGAL_STATE;
     stream->capture = NEW(struct CUgraph_st);
-    report_resource(CUPTI_CBID_RESOURCE_GRAPH_CREATED, NULL, &(CUpti_GraphData){.graph = stream->capture});
+    report_resource(CUPTI_CBID_RESOURCE_GRAPH_CREATED, NULL,
+                    &(CUpti_GraphData){.graph = stream->capture});
     return CUDA_SUCCESS;
 }
 

@@ -33,7 +33,8 @@ bool exit_has_begun(void)
     int depth = backtrace(frames, LENGTH(frames));
     for (int i = 0; i < depth; i++) {
         Dl_info info;
-        if (dladdr((char *)frames[i] - 1, &info) && info.dli_sname && !strcmp(info.dli_sname, "exit"))
+        if (dladdr((char *)frames[i] - 1, &info) && info.dli_sname &&
+            !strcmp(info.dli_sname, "exit"))
             return true;
     }
     return false;

@@ -8,8 +8,8 @@ static CUresult launch(CUfunction function, const CUlaunchConfig *config, void *
 {
     if (!function)
         return CUDA_ERROR_INVALID_HANDLE;
-    if (!config || !config->gridDimX || !config->gridDimY || !config->gridDimZ || !config->blockDimX ||
-        !config->blockDimY || !config->blockDimZ)
+    if (!config || !config->gridDimX || !config->gridDimY || !config->gridDimZ ||
+        !config->blockDimX || !config->blockDimY || !config->blockDimZ)
         return CUDA_ERROR_INVALID_VALUE;
 
     CUstream stream = STREAM(config->hStream);
@@ -42,7 +42,7 @@ static CUresult launch_host(CUstream stream, CUhostFn function, void *data)
     ENTRY_POINT(api, false, need_context(), function, __VA_ARGS__) \
     ENTRY_POINT(api##_ptsz, true, need_context(), function, __VA_ARGS__)
 
-#define SHAPE_SIGNATURE                                                                      \
+#define SHAPE_SIGNATURE                                                                    \
     unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, \
         unsigned block_z, unsigned shared_bytes, CUstream stream
 #define SHAPE grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream
@@ -55,6 +55,7 @@ LAUNCH_TWINS(cuLaunchCooperativeKernel, (CUfunction function, SHAPE_SIGNATURE, v
              launch(function, &(CUlaunchConfig){SHAPE, NULL, 0}, arguments, true, per_thread))
 LAUNCH_TWINS(cuLaunchKernelEx,
              (const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra),
-             (config, function, arguments, extra), launch(function, config, arguments, false, per_thread))
-TWINS(cuLaunchHostFunc, _ptsz, (CUstream stream, CUhostFn function, void *data), (stream, function, data),
-      launch_host(STREAM(stream), function, data))
+             (config, function, arguments, extra),
+             launch(function, config, arguments, false, per_thread))
+TWINS(cuLaunchHostFunc, _ptsz, (CUstream stream, CUhostFn function, void *data),
+      (stream, function, data), launch_host(STREAM(stream), function, data))

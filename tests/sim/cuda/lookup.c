@@ -83,5 +83,7 @@ static CUresult name_error(CUresult error, const char **text)
     return CUDA_ERROR_INVALID_VALUE;
 }
 
-EARLY_API(cuGetErrorName, (CUresult error, const char **text), (error, text), name_error(error, text))
-EARLY_API(cuGetErrorString, (CUresult error, const char **text), (error, text), name_error(error, text))
+EARLY_API(cuGetErrorName, (CUresult error, const char **text), (error, text),
+          name_error(error, text))
+EARLY_API(cuGetErrorString, (CUresult error, const char **text), (error, text),
+          name_error(error, text))

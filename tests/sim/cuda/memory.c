@@ -44,7 +44,8 @@ static CUresult allocate(void *out, size_t size, CUpti_ActivityMemoryKind kind)
 
     pthread_mutex_lock(&lock);
     if (size <= DEVICE_MEMORY - used[device])
-        base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+                    -1, 0);
     if (base != MAP_FAILED) {
         struct allocation *allocation = NEW(struct allocation);
         *allocation = (struct allocation){base, size, kind, device, allocations};
@@ -102,15 +103,18 @@ API(cuMemAlloc_v2, (CUdeviceptr *out, size_t size), (out, size),
     allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE))
 API(cuMemAllocManaged, (CUdeviceptr *out, size_t size, unsigned flags), (out, size, flags),
     allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_MANAGED))
-API(cuMemAllocPitch_v2, (CUdeviceptr *out, size_t *pitch, size_t width, size_t height, unsigned element),
+API(cuMemAllocPitch_v2,
+    (CUdeviceptr *out, size_t *pitch, size_t width, size_t height, unsigned element),
     (out, pitch, width, height, element), allocate_pitched(out, pitch, width, height))
 API(cuMemAllocHost_v2, (void **out, size_t size), (out, size),
     allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_PINNED))
 API(cuMemHostAlloc, (void **out, size_t size, unsigned flags), (out, size, flags),
     allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_PINNED))
-TWINS(cuMemAllocAsync, _ptsz, (CUdeviceptr *out, size_t size, CUstream stream), (out, size, stream),
-      allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE))
+TWINS(cuMemAllocAsync, _ptsz, (CUdeviceptr *out, size_t size, CUstream stream),
+      (out, size, stream), allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE))
 API(cuMemFree_v2, (CUdeviceptr base), (base), release((void *)base))
 API(cuMemFreeHost, (void *base), (base), release(base))
-TWINS(cuMemFreeAsync, _ptsz, (CUdeviceptr base, CUstream stream), (base, stream), release((void *)base))
-API(cuMemGetInfo_v2, (size_t *available, size_t *total), (available, total), get_info(available, total))
+TWINS(cuMemFreeAsync, _ptsz, (CUdeviceptr base, CUstream stream), (base, stream),
+      release((void *)base))
+API(cuMemGetInfo_v2, (size_t *available, size_t *total), (available, total),
+    get_info(available, total))

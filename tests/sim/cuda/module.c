@@ -80,16 +80,18 @@ API(cuModuleLoadData, (CUmodule *module, const void *image), (module, image), lo
 API(cuModuleLoadDataEx,
     (CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values),
     (module, image, count, options, values), load(module, image))
-API(cuModuleLoadFatBinary, (CUmodule *module, const void *image), (module, image), load(module, image))
+API(cuModuleLoadFatBinary, (CUmodule *module, const void *image), (module, image),
+    load(module, image))
 API(cuModuleUnload, (CUmodule module), (module), unload(module))
 API(cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *name),
     (function, module, name), get_function(function, module, name))
 
-#define LIBRARY_LOADER(api, source_type, loader)                                                     \
-    DEVICE_API(api,                                                                                  \
-               (CUlibrary *library, source_type source, CUjit_option *jit_options, void **jit_values, \
-                unsigned jit_count, CUlibraryOption *options, void **values, unsigned count),        \
-               (library, source, jit_options, jit_values, jit_count, options, values, count),        \
+#define LIBRARY_LOADER(api, source_type, loader)                                                \
+    DEVICE_API(api,                                                                             \
+               (CUlibrary *library, source_type source, CUjit_option * jit_options,            \
+                void **jit_values, unsigned jit_count, CUlibraryOption *options, void **values, \
+                unsigned count),                                                                \
+               (library, source, jit_options, jit_values, jit_count, options, values, count),   \
                loader((CUmodule *)library, source))
 
 LIBRARY_LOADER(cuLibraryLoadData, const void *, load)

@@ -172,8 +172,8 @@ TWINS(cuEventRecord, _ptsz, (CUevent event, CUstream stream), (event, stream),
 API(cuEventElapsedTime, (float *milliseconds, CUevent from, CUevent to), (milliseconds, from, to),
     elapsed(milliseconds, from, to))
 #if CUDA_VERSION >= 12080
-API(cuEventElapsedTime_v2, (float *milliseconds, CUevent from, CUevent to), (milliseconds, from, to),
-    elapsed(milliseconds, from, to))
+API(cuEventElapsedTime_v2, (float *milliseconds, CUevent from, CUevent to),
+    (milliseconds, from, to), elapsed(milliseconds, from, to))
 #endif
 
 /* Sleeps until `time` and reports the wait. The stream and the event may be null. */
@@ -196,21 +196,22 @@ static CUresult sync_stream(CUstream stream)
 {
     if (stream->capture)
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    return wait_for(stream->busy_until, CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE, stream,
-                    NULL);
+    return wait_for(stream->busy_until, CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_SYNCHRONIZE,
+                    stream, NULL);
 }
 
 static CUresult sync_context(CUcontext context)
 {
     if (!context)
         context = active_context();
-    return wait_for(context->busy_until, CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE, NULL,
-                    NULL);
+    return wait_for(context->busy_until, CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE,
+                    NULL, NULL);
 }
 
 static CUresult sync_event(CUevent event)
 {
-    return wait_for(event->time, CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_EVENT_SYNCHRONIZE, NULL, event);
+    return wait_for(event->time, CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_EVENT_SYNCHRONIZE, NULL,
+                    event);
 }
 
 static CUresult order_after(CUstream stream, CUevent event)

@@ -18,14 +18,14 @@ static CUresult start_runtime(void)
 }
 
 /* The driver starts before the call does, so an injected tool sees the very first one. */
-#define TRACED(api, version, call_params, kernel, body)                          \
-    CUresult status = start_runtime();                                           \
-    struct sim_call call = {.domain = CUPTI_CB_DOMAIN_RUNTIME_API,               \
-                            .cbid = CUPTI_RUNTIME_TRACE_CBID_##api##_##version,  \
-                            .name = #api,                                        \
-                            .params = call_params,                               \
-                            .function = (CUfunction)kernel};                     \
-    simDriver.enter(&call);                                                      \
+#define TRACED(api, version, call_params, kernel, body)                         \
+    CUresult status = start_runtime();                                          \
+    struct sim_call call = {.domain = CUPTI_CB_DOMAIN_RUNTIME_API,              \
+                            .cbid = CUPTI_RUNTIME_TRACE_CBID_##api##_##version, \
+                            .name = #api,                                       \
+                            .params = call_params,                              \
+                            .function = (CUfunction)kernel};                    \
+    simDriver.enter(&call);                                                     \
     return simDriver.leave(&call, status ? status : (body))
 
 /* `noipa` keeps a statically linked copy a function of its own, as in NVIDIA's archive. */
@@ -57,8 +57,12 @@ static CUresult launch_ex(const cudaLaunchConfig_t *config, const void *function
 {
     if (!config)
         return CUDA_ERROR_INVALID_VALUE;
-    CUlaunchConfig driver_config = {
-        XYZ(config->gridDim), XYZ(config->blockDim), config->dynamicSmemBytes, config->stream, NULL, 0};
+    CUlaunchConfig driver_config = {XYZ(config->gridDim),
+                                    XYZ(config->blockDim),
+                                    config->dynamicSmemBytes,
+                                    config->stream,
+                                    NULL,
+                                    0};
     return PTSZ(cuLaunchKernelEx)(&driver_config, (CUfunction)function, arguments, NULL);
 }
 
@@ -66,28 +70,31 @@ LAUNCH_TWINS(cudaLaunchKernel, v7000,
              (const void *function, dim3 grid, dim3 block, void **arguments, size_t shared,
               cudaStream_t stream),
              (function, grid, block, arguments, shared, stream),
-             PTSZ(cuLaunchKernel)((CUfunction)function, XYZ(grid), XYZ(block), shared, stream, arguments,
-                                  NULL))
+             PTSZ(cuLaunchKernel)((CUfunction)function, XYZ(grid), XYZ(block), shared, stream,
+                                  arguments, NULL))
 LAUNCH_TWINS(cudaLaunchCooperativeKernel, v9000,
              (const void *function, dim3 grid, dim3 block, void **arguments, size_t shared,
               cudaStream_t stream),
              (function, grid, block, arguments, shared, stream),
-             PTSZ(cuLaunchCooperativeKernel)((CUfunction)function, XYZ(grid), XYZ(block), shared, stream,
-                                             arguments))
+             PTSZ(cuLaunchCooperativeKernel)((CUfunction)function, XYZ(grid), XYZ(block), shared,
+                                             stream, arguments))
 LAUNCH_TWINS(cudaLaunchKernelExC, v11060,
              (const cudaLaunchConfig_t *config, const void *function, void **arguments),
              (config, function, arguments), launch_ex(config, function, arguments, per_thread))
 
-TWINS(cudaStreamBeginCapture, v10000, _ptsz, v10000, (cudaStream_t stream, enum cudaStreamCaptureMode mode),
-      (stream, mode), PTSZ(cuStreamBeginCapture_v2)(stream, (CUstreamCaptureMode)mode))
+TWINS(cudaStreamBeginCapture, v10000, _ptsz, v10000,
+      (cudaStream_t stream, enum cudaStreamCaptureMode mode), (stream, mode),
+      PTSZ(cuStreamBeginCapture_v2)(stream, (CUstreamCaptureMode)mode))
 TWINS(cudaStreamEndCapture, v10000, _ptsz, v10000, (cudaStream_t stream, cudaGraph_t *graph),
       (stream, graph), PTSZ(cuStreamEndCapture)(stream, graph))
-API(cudaGraphInstantiate, v12000, (cudaGraphExec_t *exec, cudaGraph_t graph, unsigned long long flags),
-    (exec, graph, flags), cuGraphInstantiateWithFlags(exec, graph, flags))
-TWINS(cudaGraphLaunch, v10000, _ptsz, v10000, (cudaGraphExec_t exec, cudaStream_t stream), (exec, stream),
-      PTSZ(cuGraphLaunch)(exec, stream))
+API(cudaGraphInstantiate, v12000,
+    (cudaGraphExec_t *exec, cudaGraph_t graph, unsigned long long flags), (exec, graph, flags),
+    cuGraphInstantiateWithFlags(exec, graph, flags))
+TWINS(cudaGraphLaunch, v10000, _ptsz, v10000, (cudaGraphExec_t exec, cudaStream_t stream),
+      (exec, stream), PTSZ(cuGraphLaunch)(exec, stream))
 
-static CUresult copy(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind, bool per_thread)
+static CUresult copy(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
+                     bool per_thread)
 {
     switch (kind) {
     case cudaMemcpyHostToDevice:
@@ -116,18 +123,19 @@ static CUresult copy_async(void *to, const void *from, size_t bytes, enum cudaMe
     }
 }
 
-#define SHAPE_2D                                           \
+#define SHAPE_2D                                              \
     (&(CUDA_MEMCPY2D){.dstMemoryType = CU_MEMORYTYPE_UNIFIED, \
-                      .dstDevice = POINTER(to),            \
-                      .dstPitch = to_pitch,                \
+                      .dstDevice = POINTER(to),               \
+                      .dstPitch = to_pitch,                   \
                       .srcMemoryType = CU_MEMORYTYPE_UNIFIED, \
-                      .srcDevice = POINTER(from),          \
-                      .srcPitch = from_pitch,              \
-                      .WidthInBytes = width,               \
+                      .srcDevice = POINTER(from),             \
+                      .srcPitch = from_pitch,                 \
+                      .WidthInBytes = width,                  \
                       .Height = height})
 
-TWINS(cudaMemcpy, v3020, _ptds, v7000, (void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind),
-      (to, from, bytes, kind), copy(to, from, bytes, kind, per_thread))
+TWINS(cudaMemcpy, v3020, _ptds, v7000,
+      (void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind), (to, from, bytes, kind),
+      copy(to, from, bytes, kind, per_thread))
 TWINS(cudaMemcpyAsync, v3020, _ptsz, v7000,
       (void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind, cudaStream_t stream),
       (to, from, bytes, kind, stream), copy_async(to, from, bytes, kind, stream, per_thread))
@@ -141,18 +149,22 @@ TWINS(cudaMemcpy2DAsync, v3020, _ptsz, v7000,
       (to, to_pitch, from, from_pitch, width, height, kind, stream),
       PTSZ(cuMemcpy2DAsync_v2)(SHAPE_2D, stream))
 /* The simulated driver finds each side's device from its address and needs no contexts. */
-API(cudaMemcpyPeer, v4000, (void *to, int to_device, const void *from, int from_device, size_t bytes),
-    (to, to_device, from, from_device, bytes), cuMemcpyPeer(POINTER(to), NULL, POINTER(from), NULL, bytes))
+API(cudaMemcpyPeer, v4000,
+    (void *to, int to_device, const void *from, int from_device, size_t bytes),
+    (to, to_device, from, from_device, bytes),
+    cuMemcpyPeer(POINTER(to), NULL, POINTER(from), NULL, bytes))
 API(cudaMemcpyPeerAsync, v4000,
     (void *to, int to_device, const void *from, int from_device, size_t bytes, cudaStream_t stream),
     (to, to_device, from, from_device, bytes, stream),
     cuMemcpyPeerAsync(POINTER(to), NULL, POINTER(from), NULL, bytes, stream))
 TWINS(cudaMemset, v3020, _ptds, v7000, (void *to, int value, size_t bytes), (to, value, bytes),
       PTDS(cuMemsetD8_v2)(POINTER(to), value, bytes))
-TWINS(cudaMemsetAsync, v3020, _ptsz, v7000, (void *to, int value, size_t bytes, cudaStream_t stream),
-      (to, value, bytes, stream), PTSZ(cuMemsetD8Async)(POINTER(to), value, bytes, stream))
+TWINS(cudaMemsetAsync, v3020, _ptsz, v7000,
+      (void *to, int value, size_t bytes, cudaStream_t stream), (to, value, bytes, stream),
+      PTSZ(cuMemsetD8Async)(POINTER(to), value, bytes, stream))
 
-API(cudaMalloc, v3020, (void **out, size_t size), (out, size), cuMemAlloc_v2((CUdeviceptr *)out, size))
+API(cudaMalloc, v3020, (void **out, size_t size), (out, size),
+    cuMemAlloc_v2((CUdeviceptr *)out, size))
 API(cudaMallocManaged, v6000, (void **out, size_t size, unsigned flags), (out, size, flags),
     cuMemAllocManaged((CUdeviceptr *)out, size, flags))
 API(cudaMallocHost, v3020, (void **out, size_t size), (out, size), cuMemHostAlloc(out, size, 0))
@@ -172,10 +184,11 @@ API(cudaStreamCreateWithFlags, v5000, (cudaStream_t *stream, unsigned flags), (s
 API(cudaStreamDestroy, v5050, (cudaStream_t stream), (stream), cuStreamDestroy_v2(stream))
 API(cudaEventCreate, v3020, (cudaEvent_t *event), (event), cuEventCreate(event, 0))
 API(cudaEventDestroy, v3020, (cudaEvent_t event), (event), cuEventDestroy_v2(event))
-TWINS(cudaEventRecord, v3020, _ptsz, v7000, (cudaEvent_t event, cudaStream_t stream), (event, stream),
-      PTSZ(cuEventRecord)(event, stream))
-TWINS(cudaStreamWaitEvent, v3020, _ptsz, v7000, (cudaStream_t stream, cudaEvent_t event, unsigned flags),
-      (stream, event, flags), PTSZ(cuStreamWaitEvent)(stream, event, flags))
+TWINS(cudaEventRecord, v3020, _ptsz, v7000, (cudaEvent_t event, cudaStream_t stream),
+      (event, stream), PTSZ(cuEventRecord)(event, stream))
+TWINS(cudaStreamWaitEvent, v3020, _ptsz, v7000,
+      (cudaStream_t stream, cudaEvent_t event, unsigned flags), (stream, event, flags),
+      PTSZ(cuStreamWaitEvent)(stream, event, flags))
 TWINS(cudaStreamSynchronize, v3020, _ptsz, v7000, (cudaStream_t stream), (stream),
       PTSZ(cuStreamSynchronize)(stream))
 API(cudaEventSynchronize, v3020, (cudaEvent_t event), (event), cuEventSynchronize(event))

@@ -78,7 +78,8 @@ static void check_size(CUpti_ActivityAttribute attribute, size_t size, size_t ex
         breach("attribute %d takes %zu bytes, not %zu", attribute, expected, size);
 }
 
-static CUptiResult set_flag(bool *flag, CUpti_ActivityAttribute attribute, size_t size, const void *value)
+static CUptiResult set_flag(bool *flag, CUpti_ActivityAttribute attribute, size_t size,
+                            const void *value)
 {
     check_size(attribute, size, sizeof(uint8_t));
     *flag = *(const uint8_t *)value;
@@ -198,7 +199,8 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, CUpti_Acti
 }
 
 CUptiResult cuptiActivityGetNumDroppedRecords(__attribute__((unused)) CUcontext context,
-                                              __attribute__((unused)) uint32_t stream, size_t *dropped)
+                                              __attribute__((unused)) uint32_t stream,
+                                              size_t *dropped)
 {
     BEGIN(CLASSIC);
     return get_dropped(dropped);
@@ -209,7 +211,8 @@ static CUptiResult filter_api(bool runtime, CUpti_CallbackId cbid, bool enable)
 {
     if (settings.user_defined && !SINCE(V13_4))
         return CUPTI_ERROR_NOT_COMPATIBLE;
-    if (cbid >= (runtime ? (uint32_t)CUPTI_RUNTIME_TRACE_CBID_SIZE : (uint32_t)CUPTI_DRIVER_TRACE_CBID_SIZE))
+    if (cbid >= (runtime ? (uint32_t)CUPTI_RUNTIME_TRACE_CBID_SIZE
+                         : (uint32_t)CUPTI_DRIVER_TRACE_CBID_SIZE))
         return CUPTI_ERROR_INVALID_PARAMETER;
     api_filter[runtime][cbid] = enable ? 1 : -1;
     return CUPTI_SUCCESS;
@@ -263,16 +266,17 @@ CUptiResult cuptiActivityDisable_v2(CUpti_SubscriberHandle subscriber, CUpti_Act
     return disable(kind);
 }
 
-CUptiResult cuptiActivitySetAttribute_v2(CUpti_SubscriberHandle subscriber, CUpti_ActivityAttribute attribute,
-                                         size_t *size, void *value)
+CUptiResult cuptiActivitySetAttribute_v2(CUpti_SubscriberHandle subscriber,
+                                         CUpti_ActivityAttribute attribute, size_t *size,
+                                         void *value)
 {
     BEGIN(V2);
     check_subscriber(__func__, subscriber);
     return set_attribute(attribute, size, value);
 }
 
-CUptiResult cuptiActivityGetNextRecord_v2(CUpti_SubscriberHandle subscriber, uint8_t *buffer, size_t valid,
-                                          CUpti_Activity **record)
+CUptiResult cuptiActivityGetNextRecord_v2(CUpti_SubscriberHandle subscriber, uint8_t *buffer,
+                                          size_t valid, CUpti_Activity **record)
 {
     BEGIN(V2);
     check_subscriber(__func__, subscriber);
@@ -281,23 +285,24 @@ CUptiResult cuptiActivityGetNextRecord_v2(CUpti_SubscriberHandle subscriber, uin
 
 CUptiResult cuptiActivityGetNumDroppedRecords_v2(CUpti_SubscriberHandle subscriber,
                                                  __attribute__((unused)) CUcontext context,
-                                                 __attribute__((unused)) uint32_t stream, size_t *dropped)
+                                                 __attribute__((unused)) uint32_t stream,
+                                                 size_t *dropped)
 {
     BEGIN(V2);
     check_subscriber(__func__, subscriber);
     return get_dropped(dropped);
 }
 
-CUptiResult cuptiActivityEnableDriverApi_v2(CUpti_SubscriberHandle subscriber, CUpti_CallbackId cbid,
-                                            uint8_t enable)
+CUptiResult cuptiActivityEnableDriverApi_v2(CUpti_SubscriberHandle subscriber,
+                                            CUpti_CallbackId cbid, uint8_t enable)
 {
     BEGIN(V2);
     check_subscriber(__func__, subscriber);
     return filter_api(false, cbid, enable);
 }
 
-CUptiResult cuptiActivityEnableRuntimeApi_v2(CUpti_SubscriberHandle subscriber, CUpti_CallbackId cbid,
-                                             uint8_t enable)
+CUptiResult cuptiActivityEnableRuntimeApi_v2(CUpti_SubscriberHandle subscriber,
+                                             CUpti_CallbackId cbid, uint8_t enable)
 {
     BEGIN(V2);
     check_subscriber(__func__, subscriber);

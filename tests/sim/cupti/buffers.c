@@ -89,7 +89,8 @@ static void call_complete(const struct buffer *buffer)
     inside = BUFFER_CALLBACK;
 #if SINCE(V13_3)
     if (complete_v2)
-        complete_with_layouts(complete_v2, buffer->bytes, buffer->size, buffer->valid, buffer->thread);
+        complete_with_layouts(complete_v2, buffer->bytes, buffer->size, buffer->valid,
+                              buffer->thread);
 #endif
     if (complete_classic)
         complete_classic(NULL, 0, buffer->bytes, buffer->size, buffer->valid);
@@ -168,7 +169,8 @@ static struct lane *own_lane(void)
 
 static bool has_room(const struct buffer *buffer, size_t size)
 {
-    return buffer->valid + size <= buffer->size && (!buffer->max_records || buffer->count < buffer->max_records);
+    return buffer->valid + size <= buffer->size &&
+           (!buffer->max_records || buffer->count < buffer->max_records);
 }
 
 static void append(struct buffer *buffer, const struct encoded *record, uint64_t finished_at)
@@ -177,7 +179,8 @@ static void append(struct buffer *buffer, const struct encoded *record, uint64_t
         buffer->capacity = buffer->capacity * 4 + 16;
         buffer->slots = allocated(realloc(buffer->slots, buffer->capacity * sizeof *buffer->slots));
     }
-    buffer->slots[buffer->count++] = (struct slot){buffer->valid, record->size, record->end_offset, finished_at};
+    buffer->slots[buffer->count++] =
+        (struct slot){buffer->valid, record->size, record->end_offset, finished_at};
     memcpy(buffer->bytes + buffer->valid, record->bytes, record->size);
     buffer->valid += record->size;
     if (finished_at > buffer->finished_at)
@@ -219,7 +222,8 @@ static void finish(struct buffer *buffer, uint64_t now)
 
 static bool is_due(const struct buffer *buffer, enum reach reach, uint64_t now)
 {
-    return reach == EVERYTHING || (buffer->finished_at <= now && (buffer->full || reach == FINISHED));
+    return reach == EVERYTHING ||
+           (buffer->finished_at <= now && (buffer->full || reach == FINISHED));
 }
 
 static struct buffer *take_due(enum reach reach, uint64_t now)

@@ -26,7 +26,8 @@ void check_subscriber(const char *function, CUpti_SubscriberHandle subscriber)
         breach("%s called without a live subscriber", function);
 }
 
-static CUptiResult subscribe(CUpti_SubscriberHandle *out, CUpti_CallbackFunc callback, void *user_data)
+static CUptiResult subscribe(CUpti_SubscriberHandle *out, CUpti_CallbackFunc callback,
+                             void *user_data)
 {
     if (!out)
         return CUPTI_ERROR_INVALID_PARAMETER;
@@ -40,7 +41,8 @@ static CUptiResult subscribe(CUpti_SubscriberHandle *out, CUpti_CallbackFunc cal
     return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *out, CUpti_CallbackFunc callback, void *user_data)
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *out, CUpti_CallbackFunc callback,
+                           void *user_data)
 {
     /* Being refused is no breach, whichever interface the first subscriber uses. */
     BEGIN(sole.taken ? EITHER : CLASSIC);
@@ -48,15 +50,16 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *out, CUpti_CallbackFunc callb
 }
 
 #if SINCE(V13_0)
-CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle *out, CUpti_CallbackFunc callback, void *user_data,
-                              CUpti_SubscriberParams *params)
+CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle *out, CUpti_CallbackFunc callback,
+                              void *user_data, CUpti_SubscriberParams *params)
 {
     BEGIN(EITHER);
     if (params && params->structSize != CUpti_SubscriberParams_STRUCT_SIZE)
         breach("CUpti_SubscriberParams.structSize is %zu, not %zu", params->structSize,
                CUpti_SubscriberParams_STRUCT_SIZE);
     CUptiResult result = subscribe(out, callback, user_data);
-    if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED && params && params->oldSubscriberName)
+    if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED && params &&
+        params->oldSubscriberName)
         snprintf(params->oldSubscriberName, params->oldSubscriberSize, "another subscriber");
     return result;
 }
@@ -113,7 +116,8 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscrib
     return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle subscriber, CUpti_CallbackDomain domain)
+CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle subscriber,
+                              CUpti_CallbackDomain domain)
 {
     BEGIN(EITHER);
     check_subscriber(__func__, subscriber);
@@ -123,7 +127,8 @@ CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle subscriber
     return CUPTI_SUCCESS;
 }
 
-static void notify(CUpti_CallbackDomain domain, CUpti_CallbackId cbid, const void *data, enum callback kind)
+static void notify(CUpti_CallbackDomain domain, CUpti_CallbackId cbid, const void *data,
+                   enum callback kind)
 {
     CUpti_CallbackFunc callback = sole.callback;
     if (!callback || !sole.enabled[domain][cbid])

@@ -10,7 +10,8 @@ static __thread struct {
 
 static bool is_valid(CUpti_ExternalCorrelationKind kind)
 {
-    return kind > CUPTI_EXTERNAL_CORRELATION_KIND_INVALID && kind < CUPTI_EXTERNAL_CORRELATION_KIND_SIZE;
+    return kind > CUPTI_EXTERNAL_CORRELATION_KIND_INVALID &&
+           kind < CUPTI_EXTERNAL_CORRELATION_KIND_SIZE;
 }
 
 static CUptiResult push(CUpti_ExternalCorrelationKind kind, uint64_t id)
@@ -49,8 +50,9 @@ void record_external_ids(uint64_t correlation)
     for (size_t kind = 0; kind < LENGTH(stacks); kind++) {
         if (!stacks[kind].depth)
             continue;
-        struct source source = {
-            .record = &record, .detail = kind, .external_id = stacks[kind].ids[stacks[kind].depth - 1]};
+        struct source source = {.record = &record,
+                                .detail = kind,
+                                .external_id = stacks[kind].ids[stacks[kind].depth - 1]};
         produce(CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION, &source);
     }
 }
@@ -69,7 +71,8 @@ CUptiResult cuptiActivityPopExternalCorrelationId(CUpti_ExternalCorrelationKind 
 
 #if SINCE(V13_3)
 CUptiResult cuptiActivityPushExternalCorrelationId_v2(CUpti_SubscriberHandle subscriber,
-                                                      CUpti_ExternalCorrelationKind kind, uint64_t id)
+                                                      CUpti_ExternalCorrelationKind kind,
+                                                      uint64_t id)
 {
     BEGIN(V2);
     check_subscriber(__func__, subscriber);
@@ -77,7 +80,8 @@ CUptiResult cuptiActivityPushExternalCorrelationId_v2(CUpti_SubscriberHandle sub
 }
 
 CUptiResult cuptiActivityPopExternalCorrelationId_v2(CUpti_SubscriberHandle subscriber,
-                                                     CUpti_ExternalCorrelationKind kind, uint64_t *id)
+                                                     CUpti_ExternalCorrelationKind kind,
+                                                     uint64_t *id)
 {
     BEGIN(V2);
     check_subscriber(__func__, subscriber);

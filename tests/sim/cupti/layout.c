@@ -83,7 +83,8 @@ void select_fields(CUpti_ActivityKind kind, const CUpti_ActivityConfig *config)
     if (!layouts[kind].count)
         layouts[kind] = layout;
     else if (memcmp(layouts[kind].width, layout.width, sizeof layout.width))
-        breach("the fields of kind %d changed, and a buffer that spans the change is misread", kind);
+        breach("the fields of kind %d changed, and a buffer that spans the change is misread",
+               kind);
     pthread_mutex_unlock(&lock);
 }
 
@@ -98,7 +99,8 @@ static struct {
 static void lend_layouts(uint64_t thread)
 {
     CUpti_ActivityFieldLayoutEntry *entry = lent.entries;
-    lent.info = (CUpti_BufferCallbackCompleteInfo){.structSize = sizeof lent.info, .threadId = thread};
+    lent.info =
+        (CUpti_BufferCallbackCompleteInfo){.structSize = sizeof lent.info, .threadId = thread};
     for (size_t kind = 0; kind < LENGTH(layouts); kind++) {
         const struct layout *layout = &layouts[kind];
         lent.by_kind[kind] = NULL;
@@ -120,8 +122,8 @@ static void lend_layouts(uint64_t thread)
     }
 }
 
-void complete_with_layouts(CUpti_BuffersCallbackCompleteFunc_v2 complete, uint8_t *buffer, size_t size,
-                           size_t valid, uint64_t thread)
+void complete_with_layouts(CUpti_BuffersCallbackCompleteFunc_v2 complete, uint8_t *buffer,
+                           size_t size, size_t valid, uint64_t thread)
 {
     pthread_mutex_lock(&lock);
     lend_layouts(thread);

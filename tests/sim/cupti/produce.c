@@ -43,10 +43,12 @@ static void sample_environment(uint32_t device)
     if (!kind_is_enabled(CUPTI_ACTIVITY_KIND_ENVIRONMENT) || device >= SIM_MAX_DEVICES)
         return;
     uint64_t now = sim_now(), due = next_sample[device];
-    if (now < due || !atomic_compare_exchange_strong(&next_sample[device], &due, now + ENVIRONMENT_PERIOD))
+    if (now < due ||
+        !atomic_compare_exchange_strong(&next_sample[device], &due, now + ENVIRONMENT_PERIOD))
         return;
     struct sim_record sample = {.device = device, .start = now};
-    for (int which = CUPTI_ACTIVITY_ENVIRONMENT_SPEED; which <= CUPTI_ACTIVITY_ENVIRONMENT_COOLING; which++)
+    for (int which = CUPTI_ACTIVITY_ENVIRONMENT_SPEED; which <= CUPTI_ACTIVITY_ENVIRONMENT_COOLING;
+         which++)
         produce_if_enabled(CUPTI_ACTIVITY_KIND_ENVIRONMENT, &sample, which);
 }
 
@@ -78,9 +80,11 @@ void produce_activity(const struct sim_record *record)
         produce_if_enabled(CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, record, 0);
         break;
     case SIM_MODULE_LOAD:
-        produce_if_enabled(CUPTI_ACTIVITY_KIND_OVERHEAD, record, CUPTI_ACTIVITY_OVERHEAD_DRIVER_COMPILER);
+        produce_if_enabled(CUPTI_ACTIVITY_KIND_OVERHEAD, record,
+                           CUPTI_ACTIVITY_OVERHEAD_DRIVER_COMPILER);
 #if SINCE(V12_4)
-        produce_if_enabled(CUPTI_ACTIVITY_KIND_OVERHEAD, record, CUPTI_ACTIVITY_OVERHEAD_COMMAND_BUFFER_FULL);
+        produce_if_enabled(CUPTI_ACTIVITY_KIND_OVERHEAD, record,
+                           CUPTI_ACTIVITY_OVERHEAD_COMMAND_BUFFER_FULL);
 #endif
         break;
     }
@@ -88,7 +92,8 @@ void produce_activity(const struct sim_record *record)
 
 void produce_api(const struct sim_call *call)
 {
-    struct sim_record record = {.start = call->start, .end = sim_now(), .correlation = call->correlation};
+    struct sim_record record = {
+        .start = call->start, .end = sim_now(), .correlation = call->correlation};
     bool runtime = call->domain == CUPTI_CB_DOMAIN_RUNTIME_API;
     /* Once per correlation id: a recorded outer call reports for the calls under it. */
     if (!call->outer || !call->outer->start)

@@ -89,15 +89,16 @@ static inline void put(struct encoder *e, int field, const void *value, size_t w
             put(e, ID(field), &(type){value}, sizeof(type)); \
     } while (0)
 
-#define TIMES(prefix)                                                                                   \
-    FIELD(prefix##_FIELD_START, uint64_t, start, time_of(r, r->start));                                 \
-    FIELD(prefix##_FIELD_END, uint64_t, end, time_of(r, r->end));                                       \
-    e->out->end_offset = e->layout ? e->layout->offset[ID(prefix##_FIELD_END)] : offsetof(typeof(*classic), end)
+#define TIMES(prefix)                                                   \
+    FIELD(prefix##_FIELD_START, uint64_t, start, time_of(r, r->start)); \
+    FIELD(prefix##_FIELD_END, uint64_t, end, time_of(r, r->end));       \
+    e->out->end_offset =                                                \
+        e->layout ? e->layout->offset[ID(prefix##_FIELD_END)] : offsetof(typeof(*classic), end)
 
-#define PLACE(prefix, id_type)                                          \
-    FIELD(prefix##_FIELD_DEVICE_ID, uint32_t, deviceId, r->device);     \
-    FIELD(prefix##_FIELD_CONTEXT_ID, id_type, contextId, r->context);   \
-    FIELD(prefix##_FIELD_STREAM_ID, id_type, streamId, r->stream);      \
+#define PLACE(prefix, id_type)                                        \
+    FIELD(prefix##_FIELD_DEVICE_ID, uint32_t, deviceId, r->device);   \
+    FIELD(prefix##_FIELD_CONTEXT_ID, id_type, contextId, r->context); \
+    FIELD(prefix##_FIELD_STREAM_ID, id_type, streamId, r->stream);    \
     FIELD(prefix##_FIELD_CORRELATION_ID, uint64_t, correlationId, r->correlation)
 
 #define GRAPH(prefix)                                            \
@@ -106,7 +107,8 @@ static inline void put(struct encoder *e, int field, const void *value, size_t w
 
 #define SOURCE_GRAPH(prefix)                                                                     \
     FIELD(prefix##_FIELD_SOURCE_GRAPH_ID, uint32_t, sourceGraphId, r->graph ? r->graph - 1 : 0); \
-    FIELD(prefix##_FIELD_SOURCE_GRAPH_NODE_ID, uint64_t, sourceGraphNodeId, node_id(r, r->graph - 1))
+    FIELD(prefix##_FIELD_SOURCE_GRAPH_NODE_ID, uint64_t, sourceGraphNodeId,                      \
+          node_id(r, r->graph - 1))
 
 #define CHANNEL(prefix, id, type)                              \
     FIELD(prefix##_FIELD_CHANNEL_ID, uint32_t, channelID, id); \
@@ -150,22 +152,26 @@ static void encode_kernel(struct encoder *e, const struct sim_record *r)
     FIELD(KERNEL_FIELD_DYNAMIC_SHARED_MEMORY, int32_t, dynamicSharedMemory, r->shared_bytes);
     FIELD(KERNEL_FIELD_LAUNCH_TYPE, uint8_t, launchType, r->cooperative);
     FIELD(KERNEL_FIELD_COMPLETED, uint64_t, completed, time_of(r, r->end));
-    FIELD(KERNEL_FIELD_QUEUED, uint64_t, queued, settings.latency_times ? time_of(r, r->start - 1500) : 0);
-    FIELD(KERNEL_FIELD_SUBMITTED, uint64_t, submitted, settings.latency_times ? time_of(r, r->start - 700) : 0);
+    FIELD(KERNEL_FIELD_QUEUED, uint64_t, queued,
+          settings.latency_times ? time_of(r, r->start - 1500) : 0);
+    FIELD(KERNEL_FIELD_SUBMITTED, uint64_t, submitted,
+          settings.latency_times ? time_of(r, r->start - 700) : 0);
     FIELD(KERNEL_FIELD_GRID_ID, int64_t, gridId, r->correlation + 1000);
     FIELD(KERNEL_FIELD_CACHE_CONFIG_REQUESTED, uint8_t, cacheConfig.config.requested, 1);
     FIELD(KERNEL_FIELD_CACHE_CONFIG_EXECUTED, uint8_t, cacheConfig.config.executed, 2);
     FIELD(KERNEL_FIELD_SHARED_MEMORY_CONFIG, uint8_t, sharedMemoryConfig, 1);
     FIELD(KERNEL_FIELD_REGISTERS_PER_THREAD, uint16_t, registersPerThread, 32 + r->grid[0] % 7);
-    FIELD(KERNEL_FIELD_PARTITIONED_GLOBAL_CACHE_REQUESTED, CUpti_ActivityPartitionedGlobalCacheConfig,
-          partitionedGlobalCacheRequested, 2);
-    FIELD(KERNEL_FIELD_PARTITIONED_GLOBAL_CACHE_EXECUTED, CUpti_ActivityPartitionedGlobalCacheConfig,
-          partitionedGlobalCacheExecuted, 3);
+    FIELD(KERNEL_FIELD_PARTITIONED_GLOBAL_CACHE_REQUESTED,
+          CUpti_ActivityPartitionedGlobalCacheConfig, partitionedGlobalCacheRequested, 2);
+    FIELD(KERNEL_FIELD_PARTITIONED_GLOBAL_CACHE_EXECUTED,
+          CUpti_ActivityPartitionedGlobalCacheConfig, partitionedGlobalCacheExecuted, 3);
     FIELD(KERNEL_FIELD_STATIC_SHARED_MEMORY, int32_t, staticSharedMemory, 1024);
     FIELD(KERNEL_FIELD_LOCAL_MEMORY_PER_THREAD, uint32_t, localMemoryPerThread, 48);
     FIELD(KERNEL_FIELD_LOCAL_MEMORY_TOTAL, uint64_t, localMemoryTotal_v2, 196608);
-    FIELD(KERNEL_FIELD_IS_SHARED_MEMORY_CARVEOUT_REQUESTED, uint8_t, isSharedMemoryCarveoutRequested, 1);
-    FIELD(KERNEL_FIELD_SHARED_MEMORY_CARVEOUT_REQUESTED, uint8_t, sharedMemoryCarveoutRequested, 50);
+    FIELD(KERNEL_FIELD_IS_SHARED_MEMORY_CARVEOUT_REQUESTED, uint8_t,
+          isSharedMemoryCarveoutRequested, 1);
+    FIELD(KERNEL_FIELD_SHARED_MEMORY_CARVEOUT_REQUESTED, uint8_t, sharedMemoryCarveoutRequested,
+          50);
     FIELD(KERNEL_FIELD_SHARED_MEMORY_EXECUTED, uint32_t, sharedMemoryExecuted, 65536);
     FIELD(KERNEL_FIELD_SHMEM_LIMIT_CONFIG, CUpti_FuncShmemLimitConfig, shmemLimitConfig, 1);
     FIELD(KERNEL_FIELD_ACCESS_POLICY_WINDOW, CUaccessPolicyWindow *, pAccessPolicyWindow, NULL);
@@ -264,7 +270,8 @@ static void encode_overhead(struct encoder *e, const struct sim_record *r)
 {
     classic_overhead *classic = (void *)e->out->bytes;
     TIMES(OVERHEAD);
-    FIELD(OVERHEAD_FIELD_OVERHEAD_KIND, CUpti_ActivityOverheadKind, overheadKind, e->source->detail);
+    FIELD(OVERHEAD_FIELD_OVERHEAD_KIND, CUpti_ActivityOverheadKind, overheadKind,
+          e->source->detail);
     FIELD(OVERHEAD_FIELD_PROCESS_ID, uint32_t, objectId.pt.processId, getpid());
     FIELD(OVERHEAD_FIELD_THREAD_ID, uint64_t, objectId.pt.threadId, thread_id());
     if (is_classic(e))
@@ -325,7 +332,8 @@ static void encode_environment(struct encoder *e, const struct sim_record *r)
     memset(&data, 0xa5, sizeof data);
     switch (e->source->detail) {
     case CUPTI_ACTIVITY_ENVIRONMENT_SPEED:
-        data.speed = (typeof(data.speed)){1410, 1593, 4, 16, CUPTI_CLOCKS_THROTTLE_REASON_SW_POWER_CAP};
+        data.speed =
+            (typeof(data.speed)){1410, 1593, 4, 16, CUPTI_CLOCKS_THROTTLE_REASON_SW_POWER_CAP};
         break;
     case CUPTI_ACTIVITY_ENVIRONMENT_TEMPERATURE:
         data.temperature.gpuTemperature = 61;
@@ -365,7 +373,8 @@ static const struct {
     [CUPTI_ACTIVITY_KIND_MEMSET] = {sizeof(classic_memset), encode_memset},
     [CUPTI_ACTIVITY_KIND_DRIVER] = {sizeof(CUpti_ActivityAPI), encode_api},
     [CUPTI_ACTIVITY_KIND_RUNTIME] = {sizeof(CUpti_ActivityAPI), encode_api},
-    [CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION] = {sizeof(CUpti_ActivityExternalCorrelation), encode_external},
+    [CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION] = {sizeof(CUpti_ActivityExternalCorrelation),
+                                                  encode_external},
     [CUPTI_ACTIVITY_KIND_OVERHEAD] = {sizeof(classic_overhead), encode_overhead},
     [CUPTI_ACTIVITY_KIND_CUDA_EVENT] = {sizeof(classic_event), encode_event},
     [CUPTI_ACTIVITY_KIND_SYNCHRONIZATION] = {sizeof(classic_sync), encode_sync},

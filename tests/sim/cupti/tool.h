@@ -104,8 +104,8 @@ struct layout {
 extern struct layout layouts[CUPTI_ACTIVITY_KIND_COUNT];
 #if SINCE(V13_3)
 void select_fields(CUpti_ActivityKind kind, const CUpti_ActivityConfig *config);
-void complete_with_layouts(CUpti_BuffersCallbackCompleteFunc_v2 complete, uint8_t *buffer, size_t size,
-                           size_t valid, uint64_t thread);
+void complete_with_layouts(CUpti_BuffersCallbackCompleteFunc_v2 complete, uint8_t *buffer,
+                           size_t size, size_t valid, uint64_t thread);
 #endif
 
 /* buffers.c */
