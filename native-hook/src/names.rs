@@ -1,0 +1,31 @@
+//! Sends each name once, and a small id for it from then on.
+
+use monitor_wire::record::{MAX_NAME_BYTES, MAX_NAMES, MAX_TOTAL_NAME_BYTES, Name, Record};
+use monitor_wire::ring::Writer;
+use rustc_hash::FxHashMap;
+
+/// The names that one ring has carried. They are keyed by their text: vendors reuse addresses.
+#[derive(Default)]
+pub(crate) struct Names {
+    ids: FxHashMap<Box<[u8]>, u32>,
+    bytes: usize,
+}
+
+impl Names {
+    /// The id of `name`, or `None` if it is new and the ring is full.
+    pub(crate) fn id(&mut self, ring: &Writer, name: &[u8]) -> Option<u32> {
+        let name = &name[..name.len().min(MAX_NAME_BYTES)];
+        if let Some(id) = self.ids.get(name) {
+            return Some(*id);
+        }
+        if self.ids.len() == MAX_NAMES as usize || self.bytes + name.len() > MAX_TOTAL_NAME_BYTES {
+            *self = Self::default();
+        }
+        let id = self.ids.len() as u32 + 1;
+        (Name { id: id.into() }).push(ring, name).then(|| {
+            self.ids.insert(name.into(), id);
+            self.bytes += name.len();
+            id
+        })
+    }
+}

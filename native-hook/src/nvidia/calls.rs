@@ -1,0 +1,239 @@
+//! CUPTI's API callbacks: they bind its correlation id to the probe's, or report the call if no probe did.
+//!
+//! This runs inside every launch, so it takes no lock, allocates nothing and makes no system call.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering;
+
+use monitor_ebpf::{CallEvent, Operand};
+use monitor_wire::api::{self, Api, LaunchLayer};
+use monitor_wire::now_ns;
+use monitor_wire::record::{Binding, CAPTURED, Call, NESTED, UNLISTED};
+use monitor_wire::ring::Loss;
+
+use super::cupti::Cupti;
+use super::{CUPTI, TRACING, ffi};
+use crate::mailbox::{self, Posted};
+use crate::{guarded, link, notices};
+
+/// Above the highest callback id of any known CUPTI.
+const CALLBACK_IDS: u32 = 1536;
+/// A runtime call, the driver call under it, and room to spare. Deeper calls are ignored.
+const MAX_DEPTH: usize = 4;
+
+/// The followed functions by callback id, for the driver and then the runtime.
+static FOLLOWED: OnceLock<[Vec<Option<&'static Api>>; 2]> = OnceLock::new();
+
+/// A call that has been entered and not left.
+#[derive(Clone, Copy)]
+struct Frame {
+    api: &'static Api,
+    posted: Posted,
+    /// The probe's id, the enclosing call's, or one of our own.
+    id: u64,
+    vendor_id: u32,
+    start_ns: u64,
+    flags: u32,
+    /// A probe reported a call nested in this one, which stands for it.
+    covered: bool,
+}
+
+struct Calls {
+    frames: [Option<Frame>; MAX_DEPTH],
+    depth: usize,
+    tid: u32,
+}
+
+thread_local! {
+    static CALLS: RefCell<Calls> = const { RefCell::new(Calls { frames: [None; MAX_DEPTH], depth: 0, tid: 0 }) };
+}
+
+/// Enables the callbacks of the functions that the probes follow too.
+pub(super) fn follow(cupti: &Cupti, layer: LaunchLayer) -> Result<(), String> {
+    let domains = [ffi::DOMAIN_DRIVER, ffi::DOMAIN_RUNTIME];
+    let followed = FOLLOWED.get_or_init(|| {
+        let find = |domain, id| {
+            api::by_name(symbol(cupti.callback_name(domain, id)?)).filter(|api| api.is_followed(layer))
+        };
+        domains.map(|domain| (0..CALLBACK_IDS).map(|id| find(domain, id)).collect())
+    });
+    for (domain, apis) in domains.into_iter().zip(followed) {
+        for (id, _) in (0..).zip(apis).filter(|(_, api)| api.is_some()) {
+            cupti.enable_callback(domain, id)?;
+        }
+    }
+    cupti
+        .enable_callback(ffi::DOMAIN_RESOURCE, ffi::GRAPH_NODE_CREATED)
+        .unwrap_or_else(|error| notices::warn(&error));
+    // Early versions lack the domain.
+    let _ = cupti.enable_callback(ffi::DOMAIN_STATE, ffi::FATAL_ERROR);
+    Ok(())
+}
+
+/// The exported symbol behind a callback's name: `__cudaLaunchKernel_v13000` jumps to `cudaLaunchKernel`.
+pub(super) fn symbol(callback: &str) -> &str {
+    let name = callback.trim_start_matches('_');
+    match name.rsplit_once("_v") {
+        Some((symbol, release))
+            if release.len() >= 4 && release.bytes().all(|byte| byte.is_ascii_digit()) =>
+        {
+            symbol
+        }
+        _ => name,
+    }
+}
+
+/// # Safety
+/// `data` must be what CUPTI passes for the domain.
+pub(super) unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    guarded(|| match (domain, id) {
+        (ffi::DOMAIN_DRIVER | ffi::DOMAIN_RUNTIME, _) => {
+            let api = FOLLOWED.get().and_then(|followed| *followed[domain as usize - 1].get(id as usize)?);
+            // SAFETY: the caller's promise.
+            if let (Some(api), Some(data)) = (api, unsafe { data.cast::<ffi::CallbackData>().as_ref() }) {
+                with_calls(|calls| match data.site {
+                    ffi::API_ENTER => calls.enter(api, data.correlation_id),
+                    // SAFETY: as above, and this is the exit.
+                    _ => unsafe { calls.leave(api, data) },
+                });
+            }
+        }
+        // A node made inside a launch or copy means that the stream is being captured.
+        (ffi::DOMAIN_RESOURCE, ffi::GRAPH_NODE_CREATED) => with_calls(|calls| {
+            calls
+                .frames
+                .iter_mut()
+                .flatten()
+                .filter(|frame| frame.api.class.enqueues())
+                .for_each(|frame| frame.flags |= CAPTURED);
+        }),
+        // SAFETY: the caller's promise.
+        (ffi::DOMAIN_STATE, ffi::FATAL_ERROR) => unsafe {
+            on_fatal_error(data.cast::<ffi::StateData>().as_ref())
+        },
+        _ => {}
+    });
+}
+
+#[inline]
+fn with_calls(body: impl FnOnce(&mut Calls)) {
+    // Only a signal handler that calls CUDA could find it borrowed.
+    CALLS.with(|calls| calls.try_borrow_mut().map(|mut calls| body(&mut calls)).unwrap_or_default());
+}
+
+impl Calls {
+    fn outermost(&self) -> Option<&Frame> {
+        self.frames[0].as_ref()
+    }
+
+    #[inline]
+    fn enter(&mut self, api: &'static Api, vendor_id: u32) {
+        let posted = mailbox::take(api.id);
+        let (id, start_ns) = match (posted, self.outermost()) {
+            (Posted::Id(id), _) => (id, 0),
+            (_, Some(outer)) => (outer.id, 0),
+            (_, None) => (mailbox::mint_id(), now_ns()),
+        };
+        if let Some(frame) = self.frames.get_mut(self.depth) {
+            *frame = Some(Frame { api, posted, id, vendor_id, start_ns, flags: 0, covered: false });
+        }
+        self.depth += 1;
+    }
+
+    /// # Safety
+    /// `data` must be CUPTI's, for the exit of `api`.
+    #[inline]
+    unsafe fn leave(&mut self, api: &'static Api, data: &ffi::CallbackData) {
+        // The call may have been entered before the callback was enabled.
+        let Some(depth) = self.depth.checked_sub(1) else { return };
+        self.depth = depth;
+        let Some(frame) = self.frames.get_mut(depth).and_then(Option::take) else { return };
+        if frame.api.id != api.id {
+            // An exit was skipped, so nothing that is held can be trusted.
+            (self.frames, self.depth) = ([None; MAX_DEPTH], 0);
+            return link::count(Loss::Binding, 1);
+        }
+        // SAFETY: at the exit of a followed function, the pointer is to its 32-bit status.
+        let result = unsafe { data.result.as_ref() }.copied().unwrap_or(0);
+        let bind = |flags| {
+            let (id, vendor_id, api) = (frame.id, frame.vendor_id, api.id.number().into());
+            link::send(&Binding { id, end_ns: now_ns(), vendor_id, result, api, flags }, Loss::Binding);
+        };
+        match (&mut self.frames[0], frame.posted) {
+            (Some(outer), _) if outer.id == frame.id => {
+                if outer.vendor_id != frame.vendor_id {
+                    bind(NESTED);
+                }
+            }
+            (outer, Posted::Id(_)) => {
+                outer.iter_mut().for_each(|outer| outer.covered = true);
+                bind(frame.flags);
+            }
+            _ if frame.covered => {}
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.report(&frame, data.params, result) },
+        }
+    }
+
+    /// # Safety
+    /// `params` must be null or the parameter struct of the frame's function, which has returned `result`.
+    unsafe fn report(&mut self, frame: &Frame, params: *const u64, result: i32) {
+        if self.tid == 0 {
+            self.tid = rustix::thread::gettid().as_raw_pid() as u32;
+        }
+        let mut event = CallEvent {
+            id: frame.id,
+            start_ns: frame.start_ns,
+            end_ns: now_ns(),
+            tid: self.tid,
+            result,
+            api: frame.api.id.number(),
+            known: CallEvent::RETURNED,
+            ..CallEvent::default()
+        };
+        if !params.is_null() {
+            // SAFETY: the recipe stays within the struct. The program's own pointers are followed only
+            // after the driver has used them with success.
+            frame.api.params.apply(&mut event, |operand| unsafe {
+                let value = params.add(operand.position.into()).read_unaligned();
+                match operand.mode {
+                    Operand::DIRECT => Some(value),
+                    _ if result != 0 || value == 0 => None,
+                    _ => Some((value as *const u64).byte_add(operand.offset.into()).read_unaligned()),
+                }
+            });
+        }
+        let flags = frame.flags | if frame.posted == Posted::NoSlot { UNLISTED } else { 0 };
+        link::send(&Call { event, vendor_id: frame.vendor_id, flags }, Loss::Call);
+    }
+}
+
+/// # Safety
+/// The message must be null or a C string.
+unsafe fn on_fatal_error(state: Option<&ffi::StateData>) {
+    TRACING.store(false, Ordering::Release);
+    let status =
+        state.zip(CUPTI.get()).map(|(state, cupti)| cupti.describe(state.status)).unwrap_or_default();
+    // SAFETY: the caller's promise.
+    let message = state.and_then(|state| unsafe { state.message.as_ref().map(|text| CStr::from_ptr(text)) });
+    notices::staying_out(&format!(
+        "CUPTI stopped after a fatal error: {status} {}",
+        message.unwrap_or_default().to_string_lossy()
+    ));
+    link::count(Loss::VendorUnknown, 1);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::symbol;
+
+    #[test]
+    fn a_release_is_cut_from_a_callbacks_name_and_a_revision_is_not() {
+        assert_eq!(symbol("cudaLaunchKernel_ptsz_v7000"), "cudaLaunchKernel_ptsz");
+        assert_eq!(symbol("__cudaLaunchKernel_v13000"), "cudaLaunchKernel");
+        assert_eq!(symbol("cudaLaunchHostFunc_v2_v13020"), "cudaLaunchHostFunc_v2");
+        assert_eq!(symbol("cuMemAlloc_v2"), "cuMemAlloc_v2");
+    }
+}

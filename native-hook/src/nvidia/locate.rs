@@ -1,0 +1,120 @@
+//! Finds the libcupti that fits the program.
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use monitor_wire::env;
+
+/// The major versions of CUDA whose CUPTI is known, newest first.
+const MAJORS: [u32; 2] = [13, 12];
+
+/// Loads libcupti. A copy that is already mapped always wins, because two copies collide.
+pub(super) fn libcupti(driver_version: Option<u32>) -> Result<Library, String> {
+    let mapped = mapped_libraries();
+    let chosen = mapped.iter().find(|path| is_library(path, "libcupti")).cloned();
+    if let Some(path) = chosen.or_else(|| std::env::var_os(env::CUPTI).map(PathBuf::from)) {
+        return open(&path).map_err(|error| {
+            format!("cannot load libcupti: {error}; correct the path given with --cupti or {}", env::CUPTI)
+        });
+    }
+    let majors = majors(&mapped, driver_version);
+    let found = majors.iter().flat_map(|major| candidates(&mapped, *major)).find_map(|path| open(&path).ok());
+    found.ok_or_else(|| {
+        let major = majors.first().copied().unwrap_or(12);
+        let package = if major == 12 { "nvidia-cuda-cupti-cu12" } else { "nvidia-cuda-cupti" };
+        format!(
+            "libcupti.so.{major} was not found; install it (`pip install {package}`, or the CUDA toolkit) \
+             and put its folder on LD_LIBRARY_PATH, or name the file with --cupti"
+        )
+    })
+}
+
+fn open(path: &Path) -> Result<Library, String> {
+    // SAFETY: libcupti's initialisers are made to be run from an injection library.
+    unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+        std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
+    })
+}
+
+fn is_library(path: &Path, stem: &str) -> bool {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    name.strip_prefix(stem.as_bytes()).is_some_and(|rest| rest.starts_with(b".so") || rest.starts_with(b"-"))
+}
+
+/// The versions to try: none newer than the driver, and first that of the program's own runtime.
+fn majors(mapped: &[PathBuf], driver_version: Option<u32>) -> Vec<u32> {
+    let supported = |major: &u32| driver_version.is_none_or(|version| *major <= version / 1000);
+    let has_runtime = |major: &u32| {
+        mapped.iter().any(|path| {
+            is_library(path, "libcudart") && path.to_string_lossy().contains(&format!(".so.{major}"))
+        })
+    };
+    let mut majors: Vec<_> = MAJORS.into_iter().filter(supported).collect();
+    majors.sort_by_key(|major| !has_runtime(major));
+    majors
+}
+
+/// Beside the program's runtime, in its Python environment, on the loader's path, then in a toolkit.
+fn candidates(mapped: &[PathBuf], major: u32) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for runtime in mapped.iter().filter(|path| is_library(path, "libcudart")).filter_map(|path| path.parent())
+    {
+        folders.extend([runtime.to_owned(), runtime.join("../extras/CUPTI/lib64")]);
+    }
+    let is_packages = |path: &&Path| path.ends_with("site-packages") || path.ends_with("dist-packages");
+    for packages in mapped.iter().filter_map(|path| path.ancestors().find(is_packages)) {
+        for folder in [packages.join(format!("nvidia/cu{major}/lib")), packages.join("nvidia/cuda_cupti/lib")]
+        {
+            if !folders.contains(&folder) {
+                folders.push(folder);
+            }
+        }
+    }
+    folders.push(PathBuf::new());
+    let toolkits = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
+    for toolkit in toolkits.map(PathBuf::from).chain([PathBuf::from("/usr/local/cuda")]) {
+        folders.extend(["extras/CUPTI/lib64", "lib64", "lib"].map(|folder| toolkit.join(folder)));
+    }
+    folders.into_iter().map(|folder| folder.join(format!("libcupti.so.{major}"))).collect()
+}
+
+fn mapped_libraries() -> Vec<PathBuf> {
+    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid entry, whose name is null or a C string, and our own pointer.
+        unsafe {
+            if let Some(name) = (*info).dlpi_name.as_ref() {
+                (*paths.cast::<Vec<PathBuf>>())
+                    .push(OsStr::from_bytes(CStr::from_ptr(name).to_bytes()).into());
+            }
+        }
+        0
+    }
+    let mut paths = Vec::<PathBuf>::new();
+    // SAFETY: `paths` outlives the walk.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut paths).cast()) };
+    paths
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_programs_runtime_decides_unless_the_driver_is_older() {
+        let runtime = [PathBuf::from("/venv/site-packages/nvidia/cuda_runtime/lib/libcudart.so.12")];
+        assert_eq!(majors(&runtime, Some(13_000)), [12, 13]);
+        assert_eq!(majors(&[], Some(13_000)), [13, 12]);
+        assert_eq!(majors(&[], Some(12_080)), [12]);
+    }
+
+    #[test]
+    fn a_python_environment_comes_before_the_loaders_path() {
+        let found = candidates(&[PathBuf::from("/venv/site-packages/torch/lib/libtorch.so")], 12);
+        let position = |path: &str| found.iter().position(|candidate| candidate == Path::new(path)).unwrap();
+        assert!(
+            position("/venv/site-packages/nvidia/cuda_cupti/lib/libcupti.so.12") < position("libcupti.so.12")
+        );
+    }
+}

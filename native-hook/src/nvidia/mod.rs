@@ -1,0 +1,104 @@
+//! NVIDIA: CUPTI's callbacks tie calls to ids, and its activity buffers give the device's work.
+
+mod activity;
+mod buffers;
+mod calls;
+mod cupti;
+mod devices;
+mod ffi;
+mod locate;
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use monitor_wire::cupti::{Selection, version_name};
+use monitor_wire::env;
+use monitor_wire::ring::Loss;
+
+use self::cupti::Cupti;
+use self::devices::Driver;
+use crate::worker::Source;
+use crate::{link, notices};
+
+/// How often finished records are fetched. It bounds their age, and what a killed process loses.
+const FLUSH_PERIOD: Duration = Duration::from_millis(100);
+/// The devices cannot be asked for until `cuInit` returns, and a short program exits soon after.
+const DEVICE_RETRY: Duration = Duration::from_millis(10);
+const DEVICE_QUICK_RETRIES: u32 = 1000;
+
+static CUPTI: OnceLock<Cupti> = OnceLock::new();
+/// Whether CUPTI may be called. It finalises itself after a fatal error.
+static TRACING: AtomicBool = AtomicBool::new(false);
+
+struct Nvidia {
+    /// Kept until the devices have been described.
+    driver: Option<Driver>,
+    polls: u32,
+    drops_unknown: bool,
+}
+
+/// Starts tracing, or posts the reason why not.
+pub(crate) fn start() -> impl Source {
+    let driver = Driver::mapped();
+    match trace(driver.as_ref().and_then(Driver::version)) {
+        Ok(version) => {
+            TRACING.store(true, Ordering::Release);
+            notices::tracing(&format!("CUPTI {}", version_name(version)));
+        }
+        Err(reason) => notices::staying_out(&reason),
+    }
+    Nvidia { driver, polls: 0, drops_unknown: false }
+}
+
+fn trace(driver_version: Option<u32>) -> Result<u32, String> {
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    let selection =
+        Selection::parse(&variable(env::KINDS), &variable(env::FIELDS)).map_err(|error| error.to_string())?;
+    let layer = variable(env::LAUNCH_LAYER).parse().unwrap_or_default();
+
+    let subscribed = Cupti::subscribe(locate::libcupti(driver_version)?, calls::on_callback)?;
+    let cupti = CUPTI.get_or_init(|| subscribed);
+    let started = activity::start(cupti, &selection).and_then(|()| calls::follow(cupti, layer));
+    if started.is_err() {
+        // Leave CUPTI to other profilers.
+        cupti.unsubscribe(selection.kinds());
+    }
+    started.map(|()| cupti.version)
+}
+
+impl Nvidia {
+    fn collect(&mut self, exiting: bool) {
+        if self.driver.as_ref().is_some_and(Driver::describe_devices) {
+            self.driver = None;
+            notices::deliver();
+        }
+        let Some(cupti) = CUPTI.get().filter(|_| TRACING.load(Ordering::Acquire)) else { return };
+        // A forced flush would give a running kernel's record away without its end, for good.
+        if let Err(error) = cupti.flush(exiting) {
+            notices::warn(&error);
+        }
+        match cupti.dropped() {
+            Ok(0) => {}
+            Ok(records) => link::count(Loss::Vendor, records),
+            Err(_) if self.drops_unknown => {}
+            Err(error) => {
+                self.drops_unknown = true;
+                link::count(Loss::VendorUnknown, 1);
+                notices::warn(&error);
+            }
+        }
+    }
+}
+
+impl Source for Nvidia {
+    fn poll(&mut self) -> Duration {
+        self.collect(false);
+        self.polls = self.polls.saturating_add(1);
+        if self.driver.is_some() && self.polls < DEVICE_QUICK_RETRIES { DEVICE_RETRY } else { FLUSH_PERIOD }
+    }
+
+    fn finish(&mut self) {
+        self.collect(true);
+    }
+}

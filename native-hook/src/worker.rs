@@ -1,0 +1,112 @@
+//! The hook's one thread, and what happens to it at `fork` and `exit`.
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use crate::link::{self, Connector};
+use crate::{ARMED, guarded, is_armed, lock, notices};
+
+/// How long `exit` waits for the last records. The thread is never joined: it may be stuck in a driver.
+const EXIT_WAIT: Duration = Duration::from_secs(2);
+
+/// A vendor's periodic work.
+pub(crate) trait Source: Send + 'static {
+    /// Moves finished work to the ring, and returns when to be called again.
+    fn poll(&mut self) -> Duration;
+    /// Moves all that is left to the ring. The process is exiting.
+    fn finish(&mut self);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    Exiting,
+    Finished,
+}
+
+static PHASE: Mutex<Phase> = Mutex::new(Phase::Running);
+static PHASE_CHANGED: Condvar = Condvar::new();
+/// The process that has the thread. A child of a raw `clone` runs no fork handler.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+/// Connects to the monitor and starts the thread.
+pub(crate) fn start(source: impl Source) {
+    // SAFETY: the handler is async-signal-safe, and this library is never unloaded.
+    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+    let connector = Connector::start();
+    let spawn =
+        || std::thread::Builder::new().name("monitor-hook".to_owned()).spawn(|| run(connector, source));
+    match with_signals_blocked(spawn) {
+        Ok(_) => {
+            OWNER.store(std::process::id(), Ordering::Relaxed);
+            // SAFETY: this library is never unloaded.
+            unsafe { libc::atexit(at_exit) };
+        }
+        Err(error) => {
+            notices::warn(&format!(
+                "the hook cannot start its thread, so device work comes late or never: {error}"
+            ));
+            notices::deliver();
+        }
+    }
+}
+
+fn run(mut connector: Connector, mut source: impl Source) {
+    loop {
+        let mut pause = Duration::from_millis(100);
+        guarded(|| {
+            connector.maintain();
+            notices::deliver();
+            pause = source.poll();
+        });
+        if wait_while(Phase::Running, pause) != Phase::Running {
+            break;
+        }
+    }
+    guarded(|| {
+        source.finish();
+        notices::deliver();
+        if let Some(link) = link::current() {
+            link.ring.close();
+        }
+    });
+    enter(Phase::Finished);
+}
+
+extern "C" fn at_exit() {
+    if is_armed() && OWNER.load(Ordering::Relaxed) == std::process::id() {
+        enter(Phase::Exiting);
+        wait_while(Phase::Exiting, EXIT_WAIT);
+    }
+}
+
+extern "C" fn in_forked_child() {
+    ARMED.store(false, Ordering::Relaxed);
+    link::leave_to_parent();
+}
+
+fn enter(phase: Phase) {
+    *lock(&PHASE) = phase;
+    PHASE_CHANGED.notify_all();
+}
+
+fn wait_while(phase: Phase, limit: Duration) -> Phase {
+    let waited = PHASE_CHANGED.wait_timeout_while(lock(&PHASE), limit, |now| *now == phase);
+    *waited.unwrap_or_else(std::sync::PoisonError::into_inner).0
+}
+
+/// A thread started in `body` inherits the mask, and so never takes a signal meant for the program.
+fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises `all`, and the first `pthread_sigmask` initialises `before`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let result = body();
+    // SAFETY: as above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    result
+}

@@ -1,0 +1,237 @@
+//! The one table of functions that are followed. It drives the probes and the hook's callbacks alike.
+
+mod cuda;
+mod signature;
+
+use std::sync::LazyLock;
+
+use monitor_ebpf::Recipe;
+use signature::Arg;
+
+/// A function's number in the table. 0 is no function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ApiId(u16);
+
+/// The maker of a device and its libraries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Vendor {
+    /// CUDA.
+    Nvidia,
+}
+
+/// The library that exports a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Library {
+    /// libcuda.
+    CudaDriver,
+    /// libcudart.
+    CudaRuntime,
+}
+
+/// What a function does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Enqueues one kernel.
+    Launch,
+    /// Enqueues a graph, which may be any amount of work.
+    GraphLaunch,
+    /// Enqueues a function that runs on the host.
+    HostFunction,
+    /// Copies or migrates memory.
+    Copy,
+    /// Fills memory.
+    Memset,
+    /// Waits for the device.
+    Sync,
+    /// Allocates or pins memory.
+    Alloc,
+    /// Frees memory.
+    Free,
+    /// Loads code or instantiates a graph.
+    Load,
+}
+
+/// The CUDA library in which launches are followed. One is enough: each trap costs time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LaunchLayer {
+    /// libcuda, which also sees a statically linked runtime.
+    #[default]
+    Driver,
+    /// libcudart.
+    Runtime,
+}
+
+/// One exported function.
+#[derive(Debug)]
+pub struct Api {
+    /// Its number.
+    pub id: ApiId,
+    /// Its symbol.
+    pub name: String,
+    /// Its library.
+    pub library: Library,
+    /// What it does.
+    pub class: Class,
+    /// Whether its null stream is the calling thread's own.
+    pub per_thread_stream: bool,
+    /// Where a probe finds the arguments.
+    pub registers: Recipe,
+    /// Where the hook finds them in CUPTI's parameter struct.
+    pub params: Recipe,
+}
+
+/// A row of the table: a symbol, what it does, and its parameters up to the last one of interest.
+struct Row(&'static str, Class, &'static [Arg]);
+
+static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
+    let mut apis = Vec::new();
+    for (library, rows) in [(Library::CudaDriver, cuda::DRIVER), (Library::CudaRuntime, cuda::RUNTIME)] {
+        for Row(name, class, args) in rows {
+            // Which spellings a library has varies by version, so all are listed and absent ones are skipped.
+            for suffix in ["", "_ptsz", "_ptds"] {
+                apis.push(Api {
+                    id: ApiId(apis.len() as u16 + 1),
+                    name: format!("{name}{suffix}"),
+                    library,
+                    class: *class,
+                    per_thread_stream: !suffix.is_empty(),
+                    registers: signature::in_registers(args),
+                    params: signature::in_struct(args),
+                });
+            }
+        }
+    }
+    apis
+});
+
+/// Every function, in the order of their ids.
+pub fn all() -> &'static [Api] {
+    &APIS
+}
+
+/// The function with this symbol.
+pub fn by_name(name: &str) -> Option<&'static Api> {
+    all().iter().find(|api| api.name == name)
+}
+
+/// The function with this number, which may come from an untrusted process.
+pub fn by_number(number: u16) -> Option<&'static Api> {
+    all().get(usize::from(number).checked_sub(1)?)
+}
+
+impl ApiId {
+    /// The number as it travels in events.
+    pub fn number(self) -> u16 {
+        self.0
+    }
+
+    /// The function.
+    pub fn api(self) -> &'static Api {
+        &all()[usize::from(self.0) - 1]
+    }
+}
+
+impl Api {
+    /// Whether the function is followed when launches are followed in `layer`.
+    pub fn is_followed(&self, layer: LaunchLayer) -> bool {
+        self.class.can_block()
+            || match self.library {
+                Library::CudaDriver => layer == LaunchLayer::Driver,
+                Library::CudaRuntime => layer == LaunchLayer::Runtime,
+            }
+    }
+}
+
+impl Class {
+    /// Whether the call can take long, and so is worth a return probe.
+    pub fn can_block(self) -> bool {
+        !matches!(self, Self::Launch | Self::HostFunction)
+    }
+
+    /// Whether the call makes device work.
+    pub fn enqueues(self) -> bool {
+        matches!(self, Self::Launch | Self::GraphLaunch | Self::Copy | Self::Memset)
+    }
+
+    /// The `category` column of `calls`.
+    pub fn category(self) -> &'static str {
+        match self {
+            Self::Launch | Self::GraphLaunch => "launch",
+            Self::HostFunction => "host_function",
+            Self::Copy => "copy",
+            Self::Memset => "memset",
+            Self::Sync => "sync",
+            Self::Alloc | Self::Free => "memory",
+            Self::Load => "module",
+        }
+    }
+}
+
+impl Library {
+    /// The library that a file of this name is. Wheels may put a hash in the name: `libcudart-9335f6a2.so.12`.
+    pub fn of_file(name: &str) -> Option<Self> {
+        let (stem, _) = name.split_once(".so")?;
+        match stem.split('-').next()? {
+            "libcuda" => Some(Self::CudaDriver),
+            "libcudart" => Some(Self::CudaRuntime),
+            _ => None,
+        }
+    }
+
+    /// Its maker.
+    pub fn vendor(self) -> Vendor {
+        match self {
+            Self::CudaDriver | Self::CudaRuntime => Vendor::Nvidia,
+        }
+    }
+}
+
+impl Vendor {
+    /// The `vendor` column.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Nvidia => "nvidia",
+        }
+    }
+}
+
+impl LaunchLayer {
+    /// The layer's name on the command line and in the environment.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Driver => "driver",
+            Self::Runtime => "runtime",
+        }
+    }
+}
+
+impl std::str::FromStr for LaunchLayer {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        [Self::Driver, Self::Runtime]
+            .into_iter()
+            .find(|layer| layer.as_str() == text)
+            .ok_or("the layers are `driver` and `runtime`")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_unique_and_ids_fit_the_probes_table() {
+        let names: std::collections::HashSet<_> = all().iter().map(|api| &api.name).collect();
+        assert_eq!(names.len(), all().len());
+        assert!(all().len() < monitor_ebpf::MAX_APIS as usize);
+        assert!(by_number(0).is_none() && by_number(u16::MAX).is_none());
+    }
+
+    #[test]
+    fn libraries_are_known_by_file_name() {
+        assert_eq!(Library::of_file("libcuda.so.595.45.04"), Some(Library::CudaDriver));
+        assert_eq!(Library::of_file("libcudart-9335f6a2.so.12"), Some(Library::CudaRuntime));
+        assert_eq!(Library::of_file("libcudadebugger.so.1"), None);
+    }
+}

@@ -1,0 +1,104 @@
+//! Works out where a function's arguments are, from its C signature.
+
+use monitor_ebpf::{Operand, Recipe};
+
+/// One parameter of a function.
+#[derive(Clone, Copy)]
+pub(super) enum Arg {
+    /// A pointer, handle or size of no interest.
+    Word,
+    /// An integer of up to 32 bits, of no interest.
+    Int,
+    /// A `dim3` by value.
+    Dim3,
+    /// The stream.
+    Stream,
+    /// A pointer to a struct with the stream at this offset.
+    StreamAt(u16),
+    /// The address that is written or freed.
+    Address,
+    /// Where the call puts the address that it allocates.
+    Out,
+    /// A factor of the size in bytes.
+    Size,
+    /// A factor of the size, counted in elements of this many bytes.
+    Count(u32),
+    /// A pointer to a struct with the factors of the size at these offsets.
+    SizeAt(&'static [u16]),
+}
+
+const REGISTERS: u8 = 6;
+
+/// Positions under the System V calling convention for x86-64.
+pub(super) fn in_registers(args: &[Arg]) -> Recipe {
+    let (mut register, mut stack) = (0, REGISTERS);
+    recipe(args, |arg| {
+        let words = if matches!(arg, Arg::Dim3) { 2 } else { 1 };
+        // A struct that does not fit goes on the stack whole, and leaves the register to a later argument.
+        let next = if register + words <= REGISTERS { &mut register } else { &mut stack };
+        *next += words;
+        *next - words
+    })
+}
+
+/// Positions, in words, within a C struct that has one member for each parameter.
+pub(super) fn in_struct(args: &[Arg]) -> Recipe {
+    let mut end = 0_u8;
+    recipe(args, |arg| {
+        let (size, align) = match arg {
+            Arg::Int => (4, 4),
+            Arg::Dim3 => (12, 4),
+            _ => (8, 8),
+        };
+        let start = end.next_multiple_of(align);
+        end = start + size;
+        start / 8
+    })
+}
+
+fn recipe(args: &[Arg], mut place: impl FnMut(Arg) -> u8) -> Recipe {
+    let mut recipe = Recipe::default();
+    let mut factors = Vec::new();
+    let mut unit = 1;
+    for &arg in args {
+        let position = place(arg);
+        let direct = Operand { mode: Operand::DIRECT, position, offset: 0 };
+        let behind = |offset| Operand { mode: Operand::BEHIND, position, offset };
+        match arg {
+            Arg::Word | Arg::Int | Arg::Dim3 => {}
+            Arg::Stream => recipe.stream = direct,
+            Arg::StreamAt(offset) => recipe.stream = behind(offset),
+            Arg::Address => recipe.address = direct,
+            Arg::Out => recipe.address = Operand { mode: Operand::OUT, ..direct },
+            Arg::Size => factors.push(direct),
+            Arg::Count(bytes) => {
+                factors.push(direct);
+                unit = bytes;
+            }
+            Arg::SizeAt(offsets) => factors.extend(offsets.iter().copied().map(behind)),
+        }
+    }
+    if !factors.is_empty() {
+        recipe.factors[..factors.len()].copy_from_slice(&factors);
+        recipe.unit = unit;
+    }
+    recipe
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Arg::{Dim3, Int, Stream, Word};
+    use super::*;
+
+    #[test]
+    fn a_dim3_takes_two_registers_or_none() {
+        assert_eq!(in_registers(&[Word, Dim3, Dim3, Word, Word, Stream]).stream.position, 7);
+        assert_eq!(in_registers(&[Word, Dim3, Dim3, Dim3, Stream]).stream.position, 5);
+    }
+
+    #[test]
+    fn struct_members_are_packed_as_in_c() {
+        assert_eq!(in_struct(&[Word, Int, Int, Int, Int, Int, Int, Int, Stream]).stream.position, 5);
+        assert_eq!(in_struct(&[Word, Dim3, Dim3, Word, Word, Stream]).stream.position, 6);
+    }
+}

@@ -1,0 +1,69 @@
+//! The two messages on the monitor's socket: the hook passes its ring, the monitor answers with a mailbox.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Changes whenever the API table, the ring, a record or the mailbox does.
+pub const PROTOCOL: u32 = 1;
+
+/// The hook's message, with the ring's file. `protocol` stays first in every version.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Hello {
+    /// The hook's [`PROTOCOL`].
+    pub protocol: u32,
+}
+
+/// The monitor's answer, with the mailbox's file if the process is probed. To refuse, it hangs up.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Welcome {
+    /// What to pass to the marker function with a slot of this mailbox.
+    pub generation: u32,
+}
+
+/// A socket of the type that both ends use. No call on it ever blocks.
+pub fn socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+}
+
+/// Sends a message, with a file or without.
+pub fn send(
+    socket: BorrowedFd<'_>,
+    message: &(impl IntoBytes + Immutable),
+    file: Option<BorrowedFd<'_>>,
+) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if file.is_some() {
+        control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+    }
+    rustix::net::sendmsg(socket, &[IoSlice::new(message.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// Receives a message. Fails with `WouldBlock` if none has come, and with `UnexpectedEof` after a hang-up.
+pub fn receive<T: FromBytes + IntoBytes>(socket: BorrowedFd<'_>) -> io::Result<(T, Option<OwnedFd>)> {
+    let mut message = T::new_zeroed();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
+    let received =
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(message.as_mut_bytes())], &mut control, flags)?;
+    let file = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    });
+    if received.bytes < size_of::<T>() {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok((message, file))
+}

@@ -1,0 +1,40 @@
+//! What the hook and the monitor agree on: the API table, the handshake, the ring and its records.
+
+pub mod api;
+pub mod cupti;
+pub mod handshake;
+pub mod mapping;
+pub mod record;
+pub mod ring;
+
+/// The environment variables through which a job's hook is configured.
+pub mod env {
+    /// The monitor's socket.
+    pub const SOCKET: &str = "MONITOR_SOCKET";
+    /// `off` keeps the hook out.
+    pub const HOOK: &str = "MONITOR_HOOK";
+    /// The libcupti to load if none is mapped yet.
+    pub const CUPTI: &str = "MONITOR_CUPTI";
+    /// The value of `--kinds`.
+    pub const KINDS: &str = "MONITOR_KINDS";
+    /// The value of `--fields`.
+    pub const FIELDS: &str = "MONITOR_FIELDS";
+    /// `runtime` if launches are followed in libcudart instead of libcuda.
+    pub const LAUNCH_LAYER: &str = "MONITOR_LAUNCH_LAYER";
+    /// The size of the hook's ring in bytes.
+    pub const RING_BYTES: &str = "MONITOR_RING_BYTES";
+}
+
+/// The start of the hook's file name, by which the monitor finds it in a process.
+pub const HOOK_FILE_STEM: &str = "libmonitor_hook";
+/// The hook's marker function, through which a thread claims its mailbox slot.
+pub const CLAIM_SYMBOL: &str = "monitor_hook_claim";
+/// Set in the correlation ids that the hook mints, so that they never meet those of the probes.
+pub const HOOK_ID_BIT: u64 = 1 << 62;
+
+/// Nanoseconds on `CLOCK_BOOTTIME`, the one clock of the probes, the hook and the monitor.
+#[inline]
+pub fn now_ns() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

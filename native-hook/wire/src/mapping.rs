@@ -1,0 +1,55 @@
+//! Memory that is shared with another process.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicU64;
+
+use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// A shared mapping, seen as atomic words because the other side may write at any time.
+#[derive(Debug)]
+pub struct Mapping {
+    start: NonNull<AtomicU64>,
+    bytes: usize,
+}
+
+// SAFETY: the memory is reached only through atomics, and belongs to no thread.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Maps the first `bytes` of a file that cannot shrink.
+    pub fn new(file: BorrowedFd<'_>, bytes: usize) -> io::Result<Self> {
+        // Populated now, so that no launch pays for a page fault.
+        let flags = MapFlags::SHARED | MapFlags::POPULATE;
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let start = unsafe { mmap(ptr::null_mut(), bytes, READ_WRITE, flags, file, 0) }?;
+        Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, bytes })
+    }
+
+    /// The memory.
+    #[inline]
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the range is mapped and page-aligned until `self` is dropped, and any bits are a valid word.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.bytes / 8) }
+    }
+
+    /// Gives the memory back but keeps the addresses valid, for threads that may still be using them.
+    pub fn detach(&self) {
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+        // SAFETY: this replaces only our own range, in one step. To its users the words become zero,
+        // which the other process could have done as well.
+        let _ = unsafe { mmap_anonymous(self.start.as_ptr().cast(), self.bytes, READ_WRITE, flags) };
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is ours, and no borrow of it outlives `self`.
+        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.bytes) };
+    }
+}

@@ -1,0 +1,141 @@
+//! The records that travel through the ring. Each is a fixed part, for some followed by bytes.
+
+use monitor_ebpf::CallEvent;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::ring::Writer;
+
+/// The longest name; the rest of a longer one is cut off.
+pub const MAX_NAME_BYTES: usize = 16 << 10;
+/// Name ids run from 1 to this. The hook then starts again, and redefines each id before it uses it.
+pub const MAX_NAMES: u32 = 1 << 16;
+/// The hook also starts again before the defined names pass this many bytes.
+pub const MAX_TOTAL_NAME_BYTES: usize = 8 << 20;
+
+/// The call was captured into a graph, so it ran nothing.
+pub const CAPTURED: u32 = 1;
+/// The binding is of a call nested in the one that owns the id, and says nothing of that one's end.
+pub const NESTED: u32 = 2;
+/// A probe has reported the call under another id, so it serves the join and gets no row.
+pub const UNLISTED: u32 = 4;
+
+/// The fixed part of a record.
+pub trait Record: IntoBytes + FromBytes + Immutable + Sized {
+    /// Tells the record's type in the ring.
+    const TAG: u16;
+
+    /// Appends the record, followed by `rest`. Returns false if the ring is full.
+    #[inline]
+    #[must_use]
+    fn push(&self, ring: &Writer, rest: &[u8]) -> bool {
+        const { assert!(size_of::<Self>().is_multiple_of(8)) };
+        ring.push(Self::TAG, self.as_bytes(), rest)
+    }
+}
+
+macro_rules! records {
+    ($($(#[$doc:meta])* $tag:literal => struct $name:ident $body:tt)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+        #[repr(C)]
+        pub struct $name $body
+
+        impl Record for $name {
+            const TAG: u16 = $tag;
+        }
+    )*};
+}
+
+records! {
+    /// The end of a call that a probe reported, and the vendor's id for it.
+    1 => struct Binding {
+        /// The probe's id.
+        pub id: u64,
+        /// When the call returned.
+        pub end_ns: u64,
+        /// The vendor's id, or 0 if it has none.
+        pub vendor_id: u32,
+        /// The return value.
+        pub result: i32,
+        /// Number of the function in the API table.
+        pub api: u32,
+        /// [`CAPTURED`] and [`NESTED`].
+        pub flags: u32,
+    }
+
+    /// A call that no probe reported.
+    2 => struct Call {
+        /// The call, under an id that the hook minted.
+        pub event: CallEvent,
+        /// The vendor's id, or 0 if it has none.
+        pub vendor_id: u32,
+        /// [`CAPTURED`] and [`UNLISTED`].
+        pub flags: u32,
+    }
+
+    /// Defines a name. Its bytes follow.
+    3 => struct Name {
+        /// From 1 to [`MAX_NAMES`]. Id 1 makes all other names undefined.
+        pub id: u64,
+    }
+
+    /// How the CUPTI records of one kind are laid out from here on. [`LayoutEntry`]s follow.
+    4 => struct Layout {
+        /// CUPTI's number for the kind.
+        pub kind: u64,
+    }
+
+    /// One CUPTI record. Its bytes follow, with name ids in place of string pointers.
+    5 => struct CuptiRecord {}
+
+    /// A device as the process sees it. Its name follows.
+    6 => struct Device {
+        /// Its number within the process.
+        pub ordinal: u32,
+        /// The version of the driver's API, as `1000 * major + 10 * minor`.
+        pub driver_version: u32,
+        /// Its memory.
+        pub memory_bytes: u64,
+        /// Its UUID.
+        pub uuid: [u8; 16],
+        /// Its PCI address as text, padded with zeroes.
+        pub pci_bus_id: [u8; 16],
+    }
+
+    /// What the hook is doing. Text follows: the tracing library and its version, or why it is not tracing.
+    7 => struct Status {
+        /// 1 if device work is being traced.
+        pub tracing: u64,
+    }
+
+    /// Something that the user asked for and will not get. The text follows.
+    8 => struct Warning {}
+
+    /// What to add to CUPTI's times from here on, where it would not take the hook's clock.
+    9 => struct ClockOffset {
+        /// `CLOCK_BOOTTIME` minus CUPTI's clock.
+        pub offset_ns: i64,
+    }
+
+    /// Names a callback id that API records use. The name follows.
+    10 => struct CallbackName {
+        /// CUPTI's number for the record kind.
+        pub kind: u32,
+        /// The callback id.
+        pub cbid: u32,
+    }
+}
+
+/// Where one field lies in a CUPTI record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct LayoutEntry {
+    /// The field's id within its kind.
+    pub field: u16,
+    /// Its offset in bytes.
+    pub offset: u16,
+    /// Its width in bytes.
+    pub size: u16,
+    /// 0, or for a classic bit field 1 for the low half of the byte and 2 for the high half.
+    pub nibble: u16,
+}
