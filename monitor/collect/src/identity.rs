@@ -1,0 +1,150 @@
+//! Who a process is, from `/proc`.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::LazyLock;
+
+use monitor_core::ids::{BootTime, ProcessId};
+use monitor_core::rows::{Coverage, Process};
+use monitor_core::text;
+
+const MAX_COMMAND_BYTES: u64 = 4096;
+const MAX_ENVIRONMENT_BYTES: u64 = 1 << 20;
+const MAX_LABEL_BYTES: usize = 256;
+
+/// The first that is set wins, so a launcher comes before the scheduler that it runs under.
+const RANK: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+const WORLD_SIZE: [&str; 4] = ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"];
+const JOB: [&str; 5] = ["MONITOR_JOB", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "RAY_JOB_ID"];
+
+static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or(host)
+});
+
+/// The row of a process, without coverage. None if it is gone.
+pub(crate) fn describe(pid: i32, now: BootTime) -> Option<Process> {
+    let stat = procfs::process::Process::new(pid).ok()?.stat().ok()?;
+    let read = |name, limit| {
+        let mut bytes = Vec::new();
+        let _ = File::open(format!("/proc/{pid}/{name}"))
+            .and_then(|file| file.take(limit).read_to_end(&mut bytes));
+        bytes
+    };
+    let command =
+        text::from_bytes(&read("cmdline", MAX_COMMAND_BYTES)).trim_end_matches('\0').replace('\0', " ");
+    let status = text::from_bytes(&read("status", 1 << 16));
+    let cgroup = text::from_bytes(&read("cgroup", 1 << 16));
+    let environment = read("environ", MAX_ENVIRONMENT_BYTES);
+    let variable = |names: &[&str]| names.iter().find_map(|name| variable(&environment, name));
+    Some(Process {
+        time: now,
+        id: ProcessId::new(&BOOT_ID, pid, stat.starttime),
+        ns_pid: status
+            .lines()
+            .find_map(|line| line.strip_prefix("NSpid:")?.split_whitespace().next_back()?.parse().ok()),
+        command: if command.is_empty() { stat.comm } else { command },
+        container: container(&cgroup),
+        pod: variable(&["KUBERNETES_SERVICE_HOST"])
+            .and_then(|_| variable(&["POD_NAME", "HOSTNAME"]))
+            .or_else(|| pod_uid(&cgroup)),
+        job: variable(&JOB).or_else(|| slurm_job(&cgroup)),
+        rank: variable(&RANK).and_then(|rank| rank.parse().ok()),
+        world_size: variable(&WORLD_SIZE).and_then(|size| size.parse().ok()),
+        coverage: Coverage::None,
+        coverage_reason: None,
+        library_version: None,
+        start: BootTime::clamped(stat.starttime.saturating_mul(1_000_000_000 / procfs::ticks_per_second())),
+        end: None,
+        exit_code: None,
+        signal: None,
+    })
+}
+
+/// How a dead process ended: from `/proc` while it is a zombie, and from its pidfd (Linux 6.15) once reaped.
+pub(crate) fn exit_status(id: ProcessId, pidfd: BorrowedFd<'_>) -> Option<ExitStatus> {
+    /// `struct pidfd_info` as first published.
+    #[derive(Default)]
+    #[repr(C)]
+    struct Info {
+        mask: u64,
+        ids: [u32; 13],
+        exit_code: i32,
+    }
+    const GET_INFO: libc::Ioctl = 0xc040_ff0b;
+    const INFO_EXIT: u64 = 1 << 3;
+
+    let stat = procfs::process::Process::new(id.pid).and_then(|process| process.stat()).ok();
+    // The kernel shows 0 to a reader that may not trace the process, so that is believed only of our own user.
+    let may_read = || {
+        fs::metadata(format!("/proc/{}", id.pid)).is_ok()
+            && File::open(format!("/proc/{}/io", id.pid)).and_then(|mut file| file.read(&mut [0])).is_ok()
+    };
+    let zombie = stat
+        .filter(|stat| ProcessId::new(&BOOT_ID, id.pid, stat.starttime) == id)
+        .and_then(|stat| stat.exit_code);
+    let reaped = || {
+        let mut info = Info { mask: INFO_EXIT, ..Info::default() };
+        // SAFETY: the request encodes the size of `info`, which the kernel fills in.
+        let answered = unsafe { libc::ioctl(pidfd.as_raw_fd(), GET_INFO, &raw mut info) } == 0;
+        (answered && info.mask & INFO_EXIT != 0).then_some(info.exit_code)
+    };
+    zombie.filter(|status| *status != 0 || may_read()).or_else(reaped).map(ExitStatus::from_raw)
+}
+
+fn variable(environment: &[u8], name: &str) -> Option<String> {
+    let value = environment
+        .split(|byte| *byte == 0)
+        .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    (!value.is_empty()).then(|| text::from_bytes(&value[..value.len().min(MAX_LABEL_BYTES)]))
+}
+
+/// Docker, containerd, CRI-O and Podman all put the container's 64 hex digits in its cgroup's name.
+fn container(cgroup: &str) -> Option<String> {
+    let is_id = |word: &&str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    cgroup.split(|c: char| !c.is_ascii_alphanumeric()).rfind(is_id).map(|id| id[..12].to_owned())
+}
+
+fn pod_uid(cgroup: &str) -> Option<String> {
+    let is_uid =
+        |uid: &&str| uid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-' || byte == b'_');
+    cgroup
+        .split("pod")
+        .skip(1)
+        .find_map(|rest| rest.get(..36).filter(is_uid))
+        .map(|uid| uid.replace('_', "-"))
+}
+
+fn slurm_job(cgroup: &str) -> Option<String> {
+    let job = cgroup.split(['/', '\n']).find_map(|part| part.strip_prefix("job_"))?;
+    (cgroup.contains("slurm") && job.parse::<u64>().is_ok()).then(|| job.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn labels_are_read_from_cgroup_paths() {
+        let id = "0123456789abcdef".repeat(4);
+        let kubernetes = format!(
+            "0::/kubepods.slice/kubepods-burstable-pod12345678_9abc_def0_1234_56789abcdef0.slice/cri-containerd-{id}.scope\n"
+        );
+        assert_eq!(container(&kubernetes).as_deref(), Some("0123456789ab"));
+        assert_eq!(pod_uid(&kubernetes).as_deref(), Some("12345678-9abc-def0-1234-56789abcdef0"));
+        assert_eq!(
+            slurm_job("0::/system.slice/slurmstepd.scope/job_4711/step_0/user/task_0\n").as_deref(),
+            Some("4711")
+        );
+        let plain = "0::/user.slice/job_1/session-2.scope\n";
+        assert_eq!((container(plain), pod_uid(plain), slurm_job(plain)), (None, None, None));
+    }
+
+    #[test]
+    fn a_variable_is_matched_whole() {
+        assert_eq!(variable(b"LOCAL_RANK=1\0RANKS=9\0RANK=5\0", "RANK").as_deref(), Some("5"));
+    }
+}

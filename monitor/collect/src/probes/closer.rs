@@ -1,0 +1,53 @@
+//! Does the clean-up that blocks in the kernel, away from the thread that drains the rings.
+
+use std::os::fd::{AsRawFd, IntoRawFd};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
+
+/// Most of a close is a wait for a grace period, which several threads can share.
+const THREADS: usize = 8;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+pub(super) struct Closer {
+    sender: Sender<Job>,
+    receiver: Arc<Mutex<Receiver<Job>>>,
+    threads: usize,
+}
+
+impl Closer {
+    pub(super) fn new() -> Self {
+        let (sender, receiver) = channel();
+        Self { sender, receiver: Arc::new(Mutex::new(receiver)), threads: 0 }
+    }
+
+    pub(super) fn run(&mut self, job: impl FnOnce() + Send + 'static) {
+        if self.threads < THREADS {
+            let receiver = self.receiver.clone();
+            let next = move || receiver.lock().ok()?.recv().ok();
+            let work = move || std::iter::from_fn(next).for_each(|job| job());
+            self.threads +=
+                usize::from(std::thread::Builder::new().name("closer".to_owned()).spawn(work).is_ok());
+        }
+        let _ = self.sender.send(Box::new(job));
+    }
+}
+
+/// Leaves the last close of every descriptor to a child that ends right after this process.
+///
+/// Perf links close one at a time, which would keep the user waiting for half a minute.
+pub(super) fn close_after_exit() {
+    let Ok((reader, writer)) = std::io::pipe() else { return };
+    // SAFETY: the child makes only async-signal-safe calls, on descriptors and a local.
+    unsafe {
+        if libc::fork() == 0 {
+            for descriptor in [0, 1, 2, writer.as_raw_fd()] {
+                libc::close(descriptor);
+            }
+            let mut byte = 0_u8;
+            libc::read(reader.as_raw_fd(), (&raw mut byte).cast(), 1);
+            libc::_exit(0);
+        }
+    }
+    let _open_until_exit = writer.into_raw_fd();
+}

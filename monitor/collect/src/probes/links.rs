@@ -1,0 +1,124 @@
+//! Attaches the programs with whichever kind of link the kernel has.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::num::NonZeroU32;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use aya::Ebpf;
+use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
+use aya::programs::{RawTracePoint, UProbe};
+
+use super::{ProbeError, multi};
+
+/// The kind of link to use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LinkKind {
+    /// Multi links if they work, and otherwise perf links.
+    #[default]
+    Auto,
+    /// `uprobe_multi` links: Linux 6.6, `CAP_BPF` and `CAP_PERFMON`.
+    Multi,
+    /// One perf event for each site: Linux 5.15 and `CAP_SYS_ADMIN`.
+    Perf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Program {
+    Entry,
+    Return,
+    Claim,
+}
+
+const PROGRAMS: [&str; 3] = ["on_entry", "on_return", "on_claim"];
+
+/// Keeps probes attached. Dropping it blocks for a tenth of a second.
+pub(crate) type Link = Box<dyn Send>;
+
+pub(super) struct Linker {
+    pub(super) ebpf: Ebpf,
+    /// The programs as loaded for multi links, if those are used.
+    multi: Option<Vec<OwnedFd>>,
+}
+
+impl Linker {
+    pub(super) fn new(mut ebpf: Ebpf, kind: LinkKind) -> Result<Self, ProbeError> {
+        let load_multi = || {
+            let programs = multi::load(&ebpf, PROGRAMS).map_err(ProbeError::Multi)?;
+            if multi::is_sound(programs[0].as_fd()) {
+                Ok(programs)
+            } else {
+                Err(ProbeError::Multi(std::io::ErrorKind::Unsupported.into()))
+            }
+        };
+        let multi = match kind {
+            LinkKind::Auto => {
+                load_multi().inspect_err(|error| tracing::debug!("using perf links: {error}")).ok()
+            }
+            LinkKind::Multi => Some(load_multi()?),
+            LinkKind::Perf => None,
+        };
+        if multi.is_none() {
+            for name in PROGRAMS {
+                <&mut UProbe>::try_from(program(&mut ebpf, name)?)?.load()?;
+            }
+        }
+        let on_exit: &mut RawTracePoint = program(&mut ebpf, "on_thread_exit")?.try_into()?;
+        on_exit.load()?;
+        on_exit.attach("sched_process_exit")?;
+        Ok(Self { ebpf, multi })
+    }
+
+    pub(super) fn uses_perf(&self) -> bool {
+        self.multi.is_none()
+    }
+
+    /// Attaches `which` to each file offset, with its cookie, for process `pid` alone.
+    pub(super) fn attach(
+        &mut self,
+        which: Program,
+        file: &File,
+        sites: &[(u64, u64)],
+        pid: i32,
+        links: &mut Vec<Link>,
+    ) -> Result<(), ProbeError> {
+        // Pid 0 would mean every process.
+        let scope = NonZeroU32::new(pid as u32).filter(|_| !sites.is_empty()).map(UProbeScope::OneProcess);
+        let Some(scope) = scope else { return Ok(()) };
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        if let Some(programs) = &self.multi {
+            let path = CString::new(path).map_err(|error| ProbeError::Attach(error.into()))?;
+            let link =
+                multi::attach(programs[which as usize].as_fd(), &path, sites, pid, which == Program::Return);
+            links.push(Box::new(link.map_err(ProbeError::Attach)?));
+            return Ok(());
+        }
+        let probe: &mut UProbe = program(&mut self.ebpf, PROGRAMS[which as usize])?.try_into()?;
+        for &(offset, cookie) in sites {
+            let id = probe.attach(
+                UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) },
+                &path,
+                scope,
+            )?;
+            links.push(Box::new(probe.take_link(id)?));
+        }
+        Ok(())
+    }
+}
+
+fn program<'a>(ebpf: &'a mut Ebpf, name: &'static str) -> Result<&'a mut aya::programs::Program, ProbeError> {
+    ebpf.program_mut(name).ok_or(ProbeError::Missing(name))
+}
+
+impl std::str::FromStr for LinkKind {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "multi" => Ok(Self::Multi),
+            "perf" => Ok(Self::Perf),
+            _ => Err("the kinds of link are `auto`, `multi` and `perf`"),
+        }
+    }
+}

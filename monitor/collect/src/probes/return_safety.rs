@@ -1,0 +1,66 @@
+//! Finds out whether a return probe kills a process under seccomp, as it does on some kernels from 6.11.
+
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+
+use rustix::process::{Pid, WaitOptions};
+
+use super::ProbeError;
+use super::links::{Link, Linker, Program};
+use crate::maps;
+
+// SAFETY: the body keeps to the C calling convention.
+#[unsafe(naked)]
+extern "C" fn guinea_pig() {
+    core::arch::naked_asm!("push rbp", "pop rbp", "ret");
+}
+
+/// Has a child that may make no system call but `exit_group` return through a probe.
+pub(super) fn child_survives(linker: &mut Linker, links: &mut Vec<Link>) -> Result<bool, ProbeError> {
+    let pid = std::process::id() as i32;
+    let address = guinea_pig as *const () as u64;
+    let code = maps::code_of(pid)
+        .map_err(ProbeError::Attach)?
+        .into_iter()
+        .find(|code| code.addresses.contains(&address));
+    let code = code.ok_or(ProbeError::Missing("the monitor's own code"))?;
+    let file = code.open(pid).map_err(ProbeError::Attach)?;
+    let (reader, mut writer) = io::pipe().map_err(ProbeError::Attach)?;
+
+    // SAFETY: the child runs only `sacrifice`, which is async-signal-safe.
+    let child = match unsafe { libc::fork() } {
+        -1 => return Err(ProbeError::Attach(io::Error::last_os_error())),
+        0 => sacrifice(reader.as_raw_fd(), writer.as_raw_fd()),
+        child => child,
+    };
+    let site = (address - code.addresses.start + code.offset, 0);
+    let attached = linker.attach(Program::Return, &file, &[site], child, links);
+    let _ = writer.write_all(b"go");
+    drop(writer);
+    let status =
+        rustix::io::retry_on_intr(|| rustix::process::waitpid(Pid::from_raw(child), WaitOptions::empty()));
+    attached?;
+    Ok(status.is_ok_and(|status| status.is_some_and(|(_, status)| status.exit_status() == Some(0))))
+}
+
+fn sacrifice(reader: i32, writer: i32) -> ! {
+    let instruction = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_exit_group as u32),
+        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_KILL_PROCESS),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let mut byte = 0_u8;
+    // SAFETY: the pointers are to locals. If the filter is refused, no process can have one.
+    unsafe {
+        libc::close(writer);
+        libc::read(reader, (&raw mut byte).cast(), 1);
+        libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+        libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program);
+        guinea_pig();
+        libc::_exit(0)
+    }
+}

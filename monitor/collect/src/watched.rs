@@ -1,0 +1,286 @@
+//! One process under watch: its probes, its hook, its join and its row.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use monitor_core::decode::Message;
+use monitor_core::ids::BootTime;
+use monitor_core::join::Join;
+use monitor_core::rows::{Call, Coverage, Loss, Process, Rows, Source, Wait};
+use monitor_core::text::printable;
+use monitor_ebpf::CallEvent;
+use rustc_hash::FxHashSet;
+use rustix::process::{Pid, PidfdFlags};
+
+use crate::devices::Devices;
+use crate::hook::{Hook, Lost};
+use crate::identity;
+use crate::listener::Arrival;
+use crate::maps::Code;
+use crate::probes::{Attachment, Probes, Target};
+
+/// A process maps its libraries a moment before its hook loads. That moment gets no row of its own.
+const SETTLE: Duration = Duration::from_secs(2);
+const MAX_WARNINGS: usize = 1024;
+
+/// What all watched processes have in common.
+pub(crate) struct Shared {
+    /// The probes, or why there are none.
+    pub(crate) probes: Result<Probes, String>,
+    /// The reason to give for a process whose hook has not spoken.
+    pub(crate) no_hook: String,
+    pub(crate) devices: Devices,
+    pub(crate) rows: Rows,
+    pub(crate) warned: FxHashSet<String>,
+}
+
+impl Shared {
+    /// Logs a warning once, though every rank of a job may give cause for it.
+    pub(crate) fn warn(&mut self, text: &str) {
+        if self.warned.len() < MAX_WARNINGS && self.warned.insert(text.to_owned()) {
+            tracing::warn!("{}", printable(text));
+        }
+    }
+}
+
+pub(crate) struct Watched {
+    /// Its `time` is when the process was first seen.
+    row: Process,
+    written: Option<Process>,
+    pub(crate) pidfd: OwnedFd,
+    attachment: Option<Attachment>,
+    probe_failure: Option<String>,
+    hook: Option<Hook>,
+    /// The library that traces its device work, or why none does, once the hook has spoken.
+    status: Option<Result<String, String>>,
+    join: Join,
+    pub(crate) has_called: bool,
+}
+
+impl Watched {
+    /// Starts to watch a process, unless it is gone.
+    pub(crate) fn new(pid: i32, now: BootTime) -> Option<Self> {
+        let pidfd = rustix::process::pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
+        let row = identity::describe(pid, now)?;
+        let join = Join::new(row.id, now);
+        Some(Self {
+            row,
+            written: None,
+            pidfd,
+            attachment: None,
+            probe_failure: None,
+            hook: None,
+            status: None,
+            join,
+            has_called: false,
+        })
+    }
+
+    /// The number that the process's probe events carry.
+    pub(crate) fn watch(&self) -> Option<u32> {
+        self.attachment.as_ref().map(|attachment| attachment.watch)
+    }
+
+    /// Probes those of `libraries` that are not probed yet.
+    pub(crate) fn probe(&mut self, libraries: &[(Code, Target)], shared: &mut Shared) {
+        let Ok(probes) = &mut shared.probes else { return };
+        let attachment = self.attachment.take().map_or_else(|| probes.admit(), Ok);
+        let failure = match attachment {
+            Ok(attachment) => {
+                let attachment = self.attachment.insert(attachment);
+                let attach = |(code, target): &(Code, Target)| {
+                    probes.attach(attachment, self.row.id.pid, code, *target).err()
+                };
+                libraries.iter().filter_map(attach).reduce(|first, _| first)
+            }
+            Err(error) => Some(error),
+        };
+        // A process that ends while it is being probed is no failure of ours.
+        if let Some(error) =
+            failure.filter(|_| !crate::maps::code_of(self.row.id.pid).unwrap_or_default().is_empty())
+        {
+            shared.warn(self.probe_failure.insert(error.to_string()));
+        }
+    }
+
+    /// Serves a hook, in place of any earlier one.
+    pub(crate) fn connect(&mut self, arrival: Arrival, now: BootTime, shared: &mut Shared) {
+        if self.hook.is_some() {
+            self.start_over(now, shared);
+        }
+        let hook = match Hook::accept(arrival, self.row.id) {
+            Ok(hook) => self.hook.insert(hook),
+            Err(error) => return self.set_status(Err(error.to_string()), shared),
+        };
+        // Its first calls may be read before its status is.
+        self.join.set_traced(true);
+        let mailbox = match (&mut shared.probes, &mut self.attachment) {
+            (Ok(probes), Some(attachment)) => probes.open_mailbox(attachment),
+            _ => Ok(None),
+        };
+        hook.welcome(mailbox.inspect_err(|error| shared.warn(&error.to_string())).ok().flatten());
+    }
+
+    /// Notes that the process runs another program. The new one's hook may have come first.
+    pub(crate) fn exec(&mut self, now: BootTime, shared: &mut Shared) {
+        if self.hook.as_ref().is_none_or(Hook::has_hung_up) {
+            self.start_over(now, shared);
+        }
+    }
+
+    /// The vendor's ids start again in a new program, so nothing may be joined across.
+    fn start_over(&mut self, now: BootTime, shared: &mut Shared) {
+        self.release_hook(now, true, shared);
+        self.join.finish(&mut shared.rows);
+        if self.status.is_some() || self.has_called {
+            self.write_row(now, shared);
+        }
+        (self.join, self.status, self.has_called) = (Join::new(self.row.id, now), None, false);
+        if let Some(row) = identity::describe(self.row.id.pid, now).filter(|row| row.id == self.row.id) {
+            self.row = row;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add_call(&mut self, event: &CallEvent, now: BootTime) {
+        self.has_called = true;
+        if let Some(call) = Call::new(self.row.id, Source::Probe, event) {
+            self.join.add_call(call, now);
+        }
+    }
+
+    pub(crate) fn wait(&self, event: &CallEvent, now: BootTime) -> Option<Wait> {
+        let mut call = Call::new(self.row.id, Source::Probe, event)?;
+        self.join.locate(&mut call);
+        Some(Wait { time: now, call })
+    }
+
+    /// Reads the hook's ring. Returns whether there was anything in it.
+    pub(crate) fn drain(&mut self, now: BootTime, writers_dead: bool, shared: &mut Shared) -> bool {
+        let Some(hook) = &mut self.hook else { return false };
+        let (mut any, mut status) = (false, None);
+        let drained = hook.drain(now, writers_dead, |message| {
+            any = true;
+            match message {
+                Message::Call(call) => return self.join.add_hook_call(&call, now),
+                Message::Binding(binding) => self.join.add_binding(&binding, now),
+                Message::Activity(activity) => self.join.add_activity(activity),
+                Message::Cupti(row) => self.join.add_cupti(row),
+                Message::Metrics(metrics) => self.join.add_metrics(metrics),
+                Message::Device(device) => {
+                    let ordinal = device.device;
+                    if let Some(index) = shared.devices.index(device, &mut shared.rows.devices) {
+                        self.join.set_device(ordinal, index);
+                    }
+                }
+                Message::Status(new) => status = Some(new),
+                Message::Warning(text) => shared.warn(&text),
+                Message::Definition => {}
+            }
+            true
+        });
+        if let Err(error) = drained {
+            self.hook = None;
+            self.lose(("hook", "ring damaged", None), now, shared);
+            status = Some(Err(error.to_string()));
+        }
+        if let Some(status) = status {
+            self.set_status(status, shared);
+        }
+        any
+    }
+
+    fn set_status(&mut self, status: Result<String, String>, shared: &mut Shared) {
+        self.join.set_traced(status.is_ok());
+        match &status {
+            Ok(library) => self.row.library_version = Some(library.clone()),
+            Err(reason) => shared.warn(&format!("no device times: {reason}")),
+        }
+        self.status = Some(status);
+    }
+
+    /// Moves on the rows that are ready.
+    pub(crate) fn step(&mut self, now: BootTime, shared: &mut Shared) {
+        self.join.step(now, &mut shared.rows);
+        self.count_losses(now, shared);
+        if self.status.is_some() || self.has_called || now.since(self.row.time) >= SETTLE {
+            self.write_row(now, shared);
+        }
+    }
+
+    /// Moves on all rows, and takes the probes off.
+    pub(crate) fn finish(mut self, now: BootTime, has_ended: bool, shared: &mut Shared) {
+        self.release_hook(now, has_ended, shared);
+        self.join.finish(&mut shared.rows);
+        if has_ended {
+            let status = identity::exit_status(self.row.id, self.pidfd.as_fd());
+            self.row.end = Some(now);
+            self.row.exit_code = status.and_then(|status| status.code());
+            self.row.signal = status.and_then(|status| status.signal());
+        }
+        self.write_row(now, shared);
+        if let (Ok(probes), Some(attachment)) = (&mut shared.probes, self.attachment) {
+            probes.detach(attachment);
+        }
+    }
+
+    fn release_hook(&mut self, now: BootTime, writers_dead: bool, shared: &mut Shared) {
+        self.drain(now, writers_dead, shared);
+        self.count_losses(now, shared);
+        let Some(hook) = self.hook.take() else { return };
+        self.join.finish(&mut shared.rows);
+        if !hook.has_finished() && matches!(self.status, Some(Ok(_))) && self.join.has_work_in_flight() {
+            let reason = if writers_dead {
+                "process ended with work unreported"
+            } else {
+                "recording ended with work unreported"
+            };
+            self.lose(("vendor", reason, None), now, shared);
+        }
+    }
+
+    fn count_losses(&mut self, now: BootTime, shared: &mut Shared) {
+        let mut lost: Vec<_> = self.hook.iter_mut().flat_map(Hook::take_losses).collect();
+        if let (Ok(probes), Some(attachment)) = (&shared.probes, &mut self.attachment) {
+            lost.extend(
+                probes
+                    .take_losses(attachment)
+                    .into_iter()
+                    .filter(|(_, count)| *count > 0)
+                    .map(|(reason, count)| ("probes", reason, Some(count))),
+            );
+        }
+        for lost in lost {
+            self.lose(lost, now, shared);
+        }
+    }
+
+    fn lose(&self, (stage, reason, count): Lost, now: BootTime, shared: &mut Shared) {
+        shared.rows.losses.push(Loss { time: now, process: Some(self.row.id), stage, reason, count });
+    }
+
+    fn coverage(&self, shared: &Shared) -> (Coverage, Option<String>) {
+        let no_probes = match (&shared.probes, &self.attachment, &self.probe_failure) {
+            (Err(reason), ..) => Some(reason.as_str()),
+            (_, Some(attachment), _) if attachment.sees_launches => None,
+            (.., Some(reason)) => Some(reason.as_str()),
+            _ => Some("no library with launch functions to probe is mapped"),
+        };
+        let no_hook = self.status.as_ref().map_or(Some(&shared.no_hook), |status| status.as_ref().err());
+        match (no_probes, no_hook) {
+            (None, None) => (Coverage::Full, None),
+            (None, Some(reason)) => (Coverage::Probes, Some(reason.clone())),
+            (Some(reason), None) => (Coverage::Hook, Some(reason.to_owned())),
+            (Some(probes), Some(hook)) => (Coverage::None, Some(format!("{hook}. Also, {probes}"))),
+        }
+    }
+
+    fn write_row(&mut self, now: BootTime, shared: &mut Shared) {
+        (self.row.coverage, self.row.coverage_reason) = self.coverage(shared);
+        if self.written.as_ref() != Some(&self.row) {
+            shared.rows.processes.push(Process { time: now, ..self.row.clone() });
+            self.written = Some(self.row.clone());
+        }
+    }
+}

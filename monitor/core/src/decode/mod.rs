@@ -1,0 +1,176 @@
+//! Turns the records of one hook's ring into rows. Nothing in them is trusted.
+
+mod cupti;
+
+use std::ffi::CStr;
+use std::sync::Arc;
+
+use monitor_wire::api::Vendor;
+use monitor_wire::record::{self, Binding, MAX_NAME_BYTES, MAX_NAMES, MAX_TOTAL_NAME_BYTES, Record};
+
+use crate::ids::{BootTime, ProcessId};
+use crate::name::Name;
+use crate::rows::{Activity, CuptiRow, Device, Metric};
+use crate::text;
+
+/// Demangled names take several times the room that the hook allows for their symbols.
+const MAX_DECODED_NAME_BYTES: usize = 8 * MAX_TOTAL_NAME_BYTES;
+
+/// What a record says.
+#[derive(Debug)]
+pub enum Message {
+    /// A call that no probe reported.
+    Call(record::Call),
+    /// The end of a probed call.
+    Binding(Binding),
+    /// Device work.
+    Activity(Activity),
+    /// Another CUPTI record.
+    Cupti(CuptiRow),
+    /// Samples of a device, by its ordinal.
+    Metrics(Vec<Metric>),
+    /// A device, with its ordinal for an index.
+    Device(Device),
+    /// The library that traces device work, or why none does.
+    Status(Result<String, String>),
+    /// Something that the user should know.
+    Warning(String),
+    /// Nothing yet: it defined something for later records.
+    Definition,
+}
+
+/// Why a record was refused.
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum DecodeError {
+    /// No record has this tag.
+    #[error("unknown record type {0}")]
+    Tag(u16),
+    /// The record is shorter than its type or layout.
+    #[error("the record is cut short")]
+    Short,
+    /// The name id is out of order, or the name too long.
+    #[error("bad definition of name {0}")]
+    Name(u64),
+    /// The CUPTI kind is unknown, or has had no layout.
+    #[error("no layout for CUPTI kind {0}")]
+    Kind(u64),
+    /// A field has a width that its type cannot have.
+    #[error("field {field} is {size} bytes wide")]
+    Width {
+        /// Its name.
+        field: &'static str,
+        /// Its width.
+        size: u16,
+    },
+}
+
+/// The names that a ring has defined, by id.
+#[derive(Debug, Default)]
+struct Names {
+    by_id: Vec<Arc<Name>>,
+    bytes: usize,
+}
+
+/// The state that one ring's records build up.
+#[derive(Debug)]
+pub struct Decoder {
+    process: ProcessId,
+    names: Names,
+    cupti: cupti::Decoder,
+}
+
+impl Decoder {
+    /// A decoder for a new ring of `process`.
+    pub fn new(process: ProcessId) -> Self {
+        Self { process, names: Names::default(), cupti: cupti::Decoder::default() }
+    }
+
+    /// Decodes one record, read at `now`.
+    pub fn decode(&mut self, tag: u16, payload: &[u8], now: BootTime) -> Result<Message, DecodeError> {
+        match tag {
+            Binding::TAG => return Ok(Message::Binding(split(payload)?.0)),
+            record::CuptiRecord::TAG => return self.cupti.decode(payload, self.process, &self.names, now),
+            record::Call::TAG => return Ok(Message::Call(split(payload)?.0)),
+            record::Device::TAG => {
+                return split(payload).map(|(record, name)| Message::Device(device(&record, name, now)));
+            }
+            record::Warning::TAG => return Ok(Message::Warning(text::from_bytes(payload))),
+            record::Status::TAG => {
+                let (record::Status { tracing }, text) = split(payload)?;
+                let text = text::from_bytes(text);
+                return Ok(Message::Status(if tracing == 0 { Err(text) } else { Ok(text) }));
+            }
+            record::Name::TAG => {
+                let (record::Name { id }, symbol) = split(payload)?;
+                self.names.define(id, symbol)?;
+            }
+            record::Layout::TAG => {
+                let (record::Layout { kind }, entries) = split(payload)?;
+                self.cupti.set_layout(kind, entries)?;
+            }
+            record::CallbackName::TAG => {
+                let (record, name) = split(payload)?;
+                self.cupti.name_callback(record, name);
+            }
+            record::ClockOffset::TAG => {
+                self.cupti.clock_offset_ns = split::<record::ClockOffset>(payload)?.0.offset_ns
+            }
+            _ => return Err(DecodeError::Tag(tag)),
+        }
+        Ok(Message::Definition)
+    }
+}
+
+impl Names {
+    fn define(&mut self, id: u64, symbol: &[u8]) -> Result<(), DecodeError> {
+        if id == 1 {
+            *self = Self::default();
+        }
+        if id != self.by_id.len() as u64 + 1
+            || id > MAX_NAMES.into()
+            || symbol.len() > MAX_NAME_BYTES
+            || self.bytes > MAX_DECODED_NAME_BYTES
+        {
+            return Err(DecodeError::Name(id));
+        }
+        let name = Name::of_kernel(symbol);
+        self.bytes += name.full.len() + name.short.len();
+        self.by_id.push(Arc::new(name));
+        Ok(())
+    }
+
+    fn get(&self, id: u64) -> Option<Arc<Name>> {
+        self.by_id.get(usize::try_from(id).ok()?.checked_sub(1)?).cloned()
+    }
+}
+
+#[inline]
+fn split<R: Record>(payload: &[u8]) -> Result<(R, &[u8]), DecodeError> {
+    R::read_from_prefix(payload).map_err(|_| DecodeError::Short)
+}
+
+fn device(record: &record::Device, name: &[u8], now: BootTime) -> Device {
+    let some_text =
+        |bytes: &[u8]| (!bytes.is_empty()).then(|| text::from_bytes(&bytes[..bytes.len().min(256)]));
+    let uuid = u128::from_be_bytes(record.uuid);
+    let hex = format!("{uuid:032x}");
+    let version = record.driver_version;
+    Device {
+        time: now,
+        vendor: Vendor::Nvidia,
+        device: record.ordinal,
+        uuid: (uuid != 0).then(|| {
+            format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+        }),
+        name: some_text(name),
+        pci_bus_id: CStr::from_bytes_until_nul(&record.pci_bus_id)
+            .ok()
+            .and_then(|id| some_text(id.to_bytes()))
+            .map(|id| id.to_lowercase()),
+        memory_bytes: (record.memory_bytes != 0).then_some(record.memory_bytes),
+        driver_version: (version != 0).then(|| format!("CUDA {}.{}", version / 1000, version % 1000 / 10)),
+    }
+}
+
+#[cfg(test)]
+mod tests;

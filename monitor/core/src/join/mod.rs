@@ -1,0 +1,301 @@
+//! Joins one process's calls, bindings and device work on equal ids. They may arrive in any order.
+//!
+//! Rows are held for a moment, so that their counterparts and the earlier work of their stream can arrive.
+//! One whose counterpart stays away leaves all the same, with nulls.
+
+mod origins;
+mod streams;
+
+use std::mem;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use monitor_wire::api::Class;
+use monitor_wire::record::{self, Binding, CAPTURED, NESTED, UNLISTED};
+use rustc_hash::FxHashMap;
+
+use self::origins::{Lookup, Origins};
+use self::streams::Streams;
+use crate::ids::{BootTime, CallId, ProcessId};
+use crate::rows::{Activity, Call, CuptiRow, Metric, Rows, Source, Work};
+
+/// How often [`Join::step`] is meant to be called. It is longer than the hook's flush period.
+pub const STEP: Duration = Duration::from_millis(250);
+/// How long a row waits for its counterpart. A launch can block for seconds on a full queue.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a call that makes no work waits to learn the id of its stream.
+const STREAM_PATIENCE: Duration = Duration::from_secs(1);
+/// Past this many overdue rows of one table, the oldest stop waiting.
+const MAX_WAITING: usize = 1 << 17;
+const MAX_DEVICES: usize = 256;
+
+/// The join of one process, from one `exec` to the next.
+#[derive(Debug)]
+pub struct Join {
+    process: ProcessId,
+    /// Whether a hook reports bindings and device work. Without one there is nothing to wait for.
+    traced: bool,
+    origins: Origins,
+    streams: Streams,
+    /// The host's index for each of the process's ordinals.
+    devices: FxHashMap<u32, u32>,
+    /// In order of arrival, each with its time of arrival.
+    calls: Vec<(BootTime, Call)>,
+    /// Work that has not been given its place in its stream.
+    unordered: Vec<Activity>,
+    /// Work that waits for its call.
+    unjoined: Vec<Activity>,
+    /// Rows that wait only for the devices to be described: those of this step and of the last.
+    others: [Rows; 2],
+    last_step: BootTime,
+}
+
+impl Join {
+    /// An empty join.
+    pub fn new(process: ProcessId, now: BootTime) -> Self {
+        Self {
+            process,
+            traced: false,
+            origins: Origins::default(),
+            streams: Streams::default(),
+            devices: FxHashMap::default(),
+            calls: Vec::new(),
+            unordered: Vec::new(),
+            unjoined: Vec::new(),
+            others: Default::default(),
+            last_step: now,
+        }
+    }
+
+    /// Says whether a hook is tracing the process.
+    pub fn set_traced(&mut self, traced: bool) {
+        self.traced = traced;
+    }
+
+    /// Says which of the host's devices an ordinal stands for.
+    pub fn set_device(&mut self, ordinal: u32, index: u32) {
+        if self.devices.len() < MAX_DEVICES {
+            self.devices.insert(ordinal, index);
+        }
+    }
+
+    /// Takes a call that a probe reported.
+    #[inline]
+    pub fn add_call(&mut self, call: Call, now: BootTime) {
+        if self.traced {
+            let origin = self.origins.entry(call.id, now);
+            origin.caller = Some(call.caller);
+            origin.unwritten = true;
+            origin.stream_handle = call.stream_handle.filter(|_| names_one_stream(&call));
+        }
+        self.calls.push((now, call));
+    }
+
+    /// Takes the hook's word on a probed call.
+    #[inline]
+    pub fn add_binding(&mut self, binding: &Binding, now: BootTime) {
+        let id = CallId(binding.id);
+        let vendor_id = NonZeroU32::new(binding.vendor_id);
+        let origin = self.origins.entry(id, now);
+        if binding.flags & NESTED == 0 {
+            origin.returned = Some((BootTime::clamped(binding.end_ns), binding.result));
+            origin.captured = binding.flags & CAPTURED != 0;
+            origin.vendor_id = vendor_id;
+        }
+        // Under one runtime call, a module load shares the vendor's id with the launch that follows it.
+        let api = u16::try_from(binding.api).ok().and_then(monitor_wire::api::by_number);
+        if let Some(vendor_id) = vendor_id.filter(|_| api.is_some_and(|api| api.class.enqueues())) {
+            self.origins.alias(vendor_id, id, now);
+        }
+    }
+
+    /// Takes a call that only the hook saw. Returns false if it names no known function.
+    #[must_use]
+    pub fn add_hook_call(&mut self, record: &record::Call, now: BootTime) -> bool {
+        let event = &record.event;
+        let Some(call) = Call::new(self.process, Source::Hook, event) else { return false };
+        if record.flags & UNLISTED == 0 {
+            self.add_call(call, now);
+        } else {
+            self.origins.entry(call.id, now).caller = Some(call.caller);
+        }
+        let (vendor_id, flags) = (record.vendor_id, record.flags & CAPTURED);
+        let binding = Binding {
+            id: event.id,
+            end_ns: event.end_ns,
+            vendor_id,
+            result: event.result,
+            api: event.api.into(),
+            flags,
+        };
+        self.add_binding(&binding, now);
+        true
+    }
+
+    /// Takes a piece of device work.
+    #[inline]
+    pub fn add_activity(&mut self, activity: Activity) {
+        self.unordered.push(activity);
+    }
+
+    /// Takes another CUPTI record.
+    pub fn add_cupti(&mut self, row: CuptiRow) {
+        self.others[0].cupti.push(row);
+    }
+
+    /// Takes samples of a device.
+    pub fn add_metrics(&mut self, metrics: Vec<Metric>) {
+        self.others[0].metrics.extend(metrics);
+    }
+
+    /// Fills in the device and stream of a call from what its stream handle has shown so far.
+    pub fn locate(&self, call: &mut Call) {
+        if let Some((ordinal, stream)) = call
+            .stream_handle
+            .filter(|_| names_one_stream(call))
+            .and_then(|handle| self.streams.behind(handle))
+        {
+            (call.device, call.stream) = (self.devices.get(&ordinal).copied(), Some(stream));
+        }
+    }
+
+    /// Whether any call has made work that may not all have been reported.
+    pub fn has_work_in_flight(&self) -> bool {
+        self.origins.any_in_flight()
+    }
+
+    /// Moves the rows that are complete, or have waited long enough, to `rows`.
+    pub fn step(&mut self, now: BootTime, rows: &mut Rows) {
+        let settled = mem::replace(&mut self.last_step, now);
+        // Whatever started before a record that has had its wait is given its place with it.
+        let due = self.unordered.iter().filter(|row| row.seen <= settled).map(Activity::time).max();
+        self.release_work(due, Some(now), rows);
+        self.release_calls(Some((settled, now)), rows);
+        self.release_others(rows);
+        self.origins.expire(now);
+    }
+
+    /// Moves all rows to `rows`. No more will come.
+    pub fn finish(&mut self, rows: &mut Rows) {
+        self.release_work(self.unordered.iter().map(Activity::time).max(), None, rows);
+        self.release_calls(None, rows);
+        self.release_others(rows);
+        self.release_others(rows);
+    }
+
+    /// Orders the work that started by `due`, and joins it. Without `now`, none of it may wait.
+    fn release_work(&mut self, due: Option<BootTime>, now: Option<BootTime>, rows: &mut Rows) {
+        self.unordered.sort_by_cached_key(Activity::time);
+        let count = self.unordered.partition_point(|row| Some(row.time()) <= due);
+        for row in &mut self.unordered[..count] {
+            row.predecessor = self.streams.append(row);
+        }
+        let waiting = mem::take(&mut self.unjoined);
+        let mut excess = waiting.len().saturating_sub(MAX_WAITING);
+        rows.activity.reserve(count);
+        for mut row in waiting.into_iter().chain(self.unordered.drain(..count)) {
+            let may_wait = excess == 0 && now.is_some_and(|now| now.since(row.seen) < PATIENCE);
+            excess = excess.saturating_sub(1);
+            match row.vendor_id.map_or(Lookup::Never, |vendor_id| self.origins.lookup(vendor_id)) {
+                Lookup::Found(id, origin) if origin.caller.is_some() || !may_wait => {
+                    (row.id, row.caller) = (Some(id), origin.caller);
+                    origin.note_work(&row, now);
+                    if let (Some(handle), Some(device), Some(stream)) =
+                        (origin.stream_handle, origin.device, origin.stream)
+                    {
+                        self.streams.learn(handle, device, stream);
+                    }
+                }
+                Lookup::Found(..) | Lookup::NotYet if may_wait => {
+                    self.unjoined.push(row);
+                    continue;
+                }
+                _ => {}
+            }
+            let host_index = |ordinal: Option<u32>| self.devices.get(&ordinal?).copied();
+            row.device = host_index(row.device);
+            if let Work::Copy { peer, .. } = &mut row.work {
+                *peer = host_index(*peer);
+            }
+            rows.activity.push(row);
+        }
+    }
+
+    /// Completes the calls that arrived by the first of `times`. Without times, none may wait.
+    fn release_calls(&mut self, times: Option<(BootTime, BootTime)>, rows: &mut Rows) {
+        let mut calls = mem::take(&mut self.calls);
+        let due = times
+            .map_or(calls.len(), |(settled, _)| calls.partition_point(|(arrival, _)| *arrival <= settled));
+        let mut excess = calls[..due]
+            .partition_point(|(arrival, _)| times.is_some_and(|(_, now)| now.since(*arrival) > 4 * STEP))
+            .saturating_sub(MAX_WAITING);
+        rows.calls.reserve(due);
+        let released = calls.extract_if(..due, |(arrival, call)| {
+            let waited = times
+                .filter(|_| excess == 0 && self.traced)
+                .map_or(Duration::MAX, |(_, now)| now.since(*arrival));
+            excess = excess.saturating_sub(1);
+            self.complete(call, waited)
+        });
+        rows.calls.extend(released.map(|(_, call)| call));
+        self.calls = calls;
+    }
+
+    /// Adds what the hook knows to `call`. Returns false if more is likely to come.
+    fn complete(&mut self, call: &mut Call, waited: Duration) -> bool {
+        let Some(origin) = self.origins.get(call.id) else { return true };
+        let returned =
+            call.returned.or(origin.returned.map(|(end, result)| (end.max(call.caller.start), result)));
+        let makes_work = call.caller.api.api().class.enqueues();
+        let awaits_work = makes_work
+            && !origin.has_work
+            && !origin.captured
+            && returned.is_none_or(|(_, result)| result == 0);
+        if waited < PATIENCE && (returned.is_none() || awaits_work) {
+            return false;
+        }
+        call.returned = returned;
+        call.vendor_id = origin.vendor_id;
+        call.captured = origin.returned.filter(|_| makes_work).map(|_| origin.captured);
+        (call.device, call.stream) =
+            (origin.device.and_then(|ordinal| self.devices.get(&ordinal).copied()), origin.stream);
+        if call.stream.is_none() && call.stream_handle.is_some() {
+            let device = call.device;
+            self.locate(call);
+            call.device = device.or(call.device);
+            if call.stream.is_none() && waited < STREAM_PATIENCE {
+                return false;
+            }
+            self.origins.get(call.id).into_iter().for_each(|origin| origin.unwritten = false);
+        } else {
+            origin.unwritten = false;
+        }
+        true
+    }
+
+    fn release_others(&mut self, rows: &mut Rows) {
+        self.others.swap(0, 1);
+        let host_index = |ordinal: Option<u32>| self.devices.get(&ordinal?).copied();
+        let old = &mut self.others[0];
+        rows.cupti.extend(old.cupti.drain(..).map(|row| CuptiRow { device: host_index(row.device), ..row }));
+        rows.metrics
+            .extend(old.metrics.drain(..).map(|row| Metric { device: host_index(row.device), ..row }));
+    }
+}
+
+/// Whether the call's stream handle means the same stream on every thread.
+fn names_one_stream(call: &Call) -> bool {
+    const PER_THREAD: u64 = 2;
+    match call.stream_handle {
+        Some(0) => !call.caller.api.api().per_thread_stream,
+        handle => handle != Some(PER_THREAD),
+    }
+}
+
+/// Whether the work of such a call runs on the stream that it names. A graph's nodes need not.
+fn runs_on_its_stream(class: Class) -> bool {
+    class != Class::GraphLaunch
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,169 @@
+//! The calls that work may still be joined to. They expire by age and number, never at the first match.
+
+use std::collections::hash_map::Entry;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use monitor_wire::api::Class;
+use rustc_hash::FxHashMap;
+
+use super::{PATIENCE, STEP, runs_on_its_stream};
+use crate::ids::{BootTime, CallId};
+use crate::rows::{Activity, Caller};
+
+/// Past this many, the longest unused go first.
+pub(super) const MAX_ORIGINS: usize = 400_000;
+/// For work that has not come: a kernel may hang for long and still end. Also for a graph's later nodes.
+const LONG_LIFE: Duration = Duration::from_hours(1);
+/// For the further records of a copy or memset that has had its first.
+const TRANSFER_LIFE: Duration = Duration::from_secs(30);
+/// A vendor's id that comes again after this long has wrapped around.
+const WRAP_AGE: Duration = Duration::from_mins(1);
+
+/// What is known under one correlation id.
+#[derive(Debug)]
+pub(super) struct Origin {
+    pub(super) caller: Option<Caller>,
+    pub(super) returned: Option<(BootTime, i32)>,
+    pub(super) vendor_id: Option<NonZeroU32>,
+    pub(super) stream_handle: Option<u64>,
+    /// The ordinal and stream of its first work.
+    pub(super) device: Option<u32>,
+    pub(super) stream: Option<u32>,
+    pub(super) captured: bool,
+    pub(super) has_work: bool,
+    /// Its row of `calls` is still being held.
+    pub(super) unwritten: bool,
+    used: BootTime,
+}
+
+#[derive(Debug)]
+struct Alias {
+    /// None if two calls claim the vendor's id. A wrong id is worse than none.
+    id: Option<CallId>,
+    made: BootTime,
+}
+
+pub(super) enum Lookup<'a> {
+    Found(CallId, &'a mut Origin),
+    NotYet,
+    Never,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Origins {
+    by_id: FxHashMap<CallId, Origin>,
+    aliases: FxHashMap<NonZeroU32, Alias>,
+}
+
+impl Origin {
+    pub(super) fn note_work(&mut self, row: &Activity, now: Option<BootTime>) {
+        if !self.has_work {
+            self.has_work = true;
+            self.device = row.device;
+            self.stream = row.stream.filter(|_| self.class().is_some_and(runs_on_its_stream));
+        }
+        self.used = now.unwrap_or(self.used);
+    }
+
+    fn class(&self) -> Option<Class> {
+        self.caller.map(|caller| caller.api.api().class)
+    }
+
+    fn in_flight(&self) -> bool {
+        let runs = !self.captured && self.returned.is_none_or(|(_, result)| result == 0);
+        runs && self
+            .class()
+            .is_some_and(|class| class.enqueues() && (!self.has_work || class == Class::GraphLaunch))
+    }
+
+    fn life(&self) -> Duration {
+        match self.class() {
+            _ if self.unwritten || self.in_flight() => LONG_LIFE,
+            None => 3 * PATIENCE,
+            Some(Class::Copy | Class::Memset) => TRANSFER_LIFE,
+            Some(_) => STEP,
+        }
+    }
+}
+
+impl Origins {
+    #[inline]
+    pub(super) fn entry(&mut self, id: CallId, now: BootTime) -> &mut Origin {
+        self.by_id.entry(id).or_insert(Origin {
+            caller: None,
+            returned: None,
+            vendor_id: None,
+            stream_handle: None,
+            device: None,
+            stream: None,
+            captured: false,
+            has_work: false,
+            unwritten: false,
+            used: now,
+        })
+    }
+
+    #[inline]
+    pub(super) fn get(&mut self, id: CallId) -> Option<&mut Origin> {
+        self.by_id.get_mut(&id)
+    }
+
+    #[inline]
+    pub(super) fn alias(&mut self, vendor_id: NonZeroU32, id: CallId, now: BootTime) {
+        let fresh = Alias { id: Some(id), made: now };
+        match self.aliases.entry(vendor_id) {
+            Entry::Occupied(old) if old.get().id == Some(id) => {}
+            Entry::Occupied(mut old) if now.since(old.get().made) < WRAP_AGE => old.get_mut().id = None,
+            entry => drop(entry.insert_entry(fresh)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn lookup(&mut self, vendor_id: NonZeroU32) -> Lookup<'_> {
+        let Some(alias) = self.aliases.get(&vendor_id) else { return Lookup::NotYet };
+        alias.id.and_then(|id| Some(Lookup::Found(id, self.by_id.get_mut(&id)?))).unwrap_or(Lookup::Never)
+    }
+
+    pub(super) fn any_in_flight(&self) -> bool {
+        self.by_id.values().any(Origin::in_flight)
+    }
+
+    pub(super) fn expire(&mut self, now: BootTime) {
+        self.remove(|_, origin| now.since(origin.used) > STEP && now.since(origin.used) > origin.life());
+        if self.by_id.len() > MAX_ORIGINS {
+            // Those whose work has come go before any that still waits.
+            let rank =
+                |id: &CallId, origin: &Origin| (origin.unwritten || !origin.has_work, origin.used, *id);
+            let mut ranks: Vec<_> = self.by_id.iter().map(|(id, origin)| rank(id, origin)).collect();
+            let cutoff = *ranks.select_nth_unstable(self.by_id.len() - MAX_ORIGINS * 3 / 4).1;
+            self.remove(|id, origin| rank(id, origin) < cutoff);
+        }
+        // Only nested and disputed ids outlive their origin, so this is rare.
+        if self.aliases.len() > self.by_id.len() + self.by_id.len() / 2 + 1024 {
+            let live = |alias: &Alias| {
+                alias.id.map_or(now.since(alias.made) < PATIENCE, |id| self.by_id.contains_key(&id))
+            };
+            self.aliases.retain(|_, alias| live(alias));
+        }
+        if self.by_id.is_empty() {
+            *self = Self::default();
+        }
+    }
+
+    fn remove(&mut self, expired: impl Fn(&CallId, &Origin) -> bool) {
+        for (id, origin) in self.by_id.extract_if(|id, origin| expired(id, origin)) {
+            if let Some(vendor_id) = origin.vendor_id
+                && let Entry::Occupied(alias) = self.aliases.entry(vendor_id)
+                && alias.get().id == Some(id)
+            {
+                alias.remove();
+            }
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn len(&self) -> usize {
+        self.by_id.len().max(self.aliases.len())
+    }
+}

@@ -1,0 +1,12 @@
+//! Records, decoders and the join. All of it is pure: time is passed in, and nothing here does any I/O.
+
+pub mod busy;
+pub mod decode;
+#[rustfmt::skip]
+mod error_names;
+pub mod ids;
+pub mod join;
+pub mod name;
+pub mod rows;
+pub mod stats;
+pub mod text;

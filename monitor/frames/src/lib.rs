@@ -1,0 +1,17 @@
+//! The tables: their schemas, the Parquet store, and the summary of a run. Only this crate imports Polars.
+
+mod columns;
+mod parquet;
+mod recorder;
+mod store;
+pub mod summary;
+mod tables;
+
+pub use recorder::Recorder;
+pub use store::{Store, StoreError};
+pub use tables::{cupti_column_name, cupti_table_name};
+
+/// The version of the store's format, kept in each file's footer.
+pub const FORMAT_VERSION: u32 = 1;
+/// The footer's key for it.
+pub const FORMAT_VERSION_KEY: &str = "monitor.format_version";

@@ -1,0 +1,123 @@
+//! The flags of the commands that record.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use monitor_collect::probes::{LinkKind, ProbeOptions};
+use monitor_frames::Store;
+use monitor_wire::api::LaunchLayer;
+use monitor_wire::cupti::Selection;
+use monitor_wire::{env, ring};
+
+use crate::units;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Store")]
+pub struct StoreFlags {
+    /// Write Parquet tables to this folder
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    /// How often rows are written out
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::parse_duration)]
+    pub flush_interval: Duration,
+    /// The host's name in the store [default: its hostname]
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Probes")]
+pub struct ProbeFlags {
+    /// Give launches a return probe too, for their end and result where there is no hook
+    #[arg(long)]
+    call_times: bool,
+    /// Where CUDA launches are followed: driver (libcuda) or runtime (libcudart)
+    #[arg(long, value_name = "LAYER", default_value = "driver")]
+    launch_layer: LaunchLayer,
+    /// The kind of BPF link: auto, multi or perf
+    #[arg(long, value_name = "KIND", default_value = "auto")]
+    links: LinkKind,
+    /// Use no eBPF; the hook reports the calls
+    #[arg(long)]
+    no_probes: bool,
+    /// The size of each ring of records: a power of two from 64KiB to 256MiB
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_ring_size)]
+    ring_size: u32,
+    /// Where sysfs is mounted
+    #[arg(long, value_name = "DIR", default_value = "/sys")]
+    pub sysfs: PathBuf,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Hook")]
+pub struct HookFlags {
+    /// CUPTI record kinds to add to device work, or `all`; see `monitor fields`
+    #[arg(long, value_name = "KIND,...")]
+    kinds: Vec<String>,
+    /// CUPTI fields to add as columns, such as kernel=registers_per_thread,queued, or `all`
+    #[arg(long, value_name = "KIND=FIELD,...")]
+    fields: Vec<String>,
+    /// The libcupti to load, unless the program has one already
+    #[arg(long, value_name = "FILE")]
+    cupti: Option<PathBuf>,
+}
+
+fn parse_ring_size(text: &str) -> Result<u32, String> {
+    let bytes = units::parse_bytes(text)?;
+    let fits = bytes.is_power_of_two() && (ring::MIN_BYTES..=ring::MAX_BYTES).contains(&(bytes as usize));
+    fits.then_some(bytes as u32).ok_or_else(|| "expected a power of two from 64KiB to 256MiB".to_owned())
+}
+
+impl StoreFlags {
+    pub fn open(&self) -> Result<Option<Store>> {
+        let open = |folder: &Path| Store::open(folder, self.host.as_deref());
+        self.output
+            .as_deref()
+            .map(open)
+            .transpose()
+            .map_err(|error| anyhow!("{error}; give -o a folder that you may write to"))
+    }
+}
+
+impl ProbeFlags {
+    /// How to probe, or why not to.
+    pub fn options(&self) -> Result<ProbeOptions, String> {
+        let options = ProbeOptions {
+            links: self.links,
+            launch_layer: self.launch_layer,
+            call_times: self.call_times,
+            ring_bytes: self.ring_size,
+        };
+        if self.no_probes { Err("--no-probes was given".to_owned()) } else { Ok(options) }
+    }
+
+    /// What the hook must know of these flags.
+    pub fn environment(&self) -> [(&'static str, OsString); 2] {
+        [
+            (env::LAUNCH_LAYER, self.launch_layer.as_str().into()),
+            (env::RING_BYTES, self.ring_size.to_string().into()),
+        ]
+    }
+}
+
+impl HookFlags {
+    pub fn selection(&self) -> Result<Selection> {
+        Ok(Selection::parse(&self.kinds.join(","), &self.fields.join(","))?)
+    }
+
+    /// The flags as the hook reads them.
+    pub fn environment(&self) -> Result<Vec<(&'static str, OsString)>> {
+        let mut variables =
+            vec![(env::KINDS, self.kinds.join(",").into()), (env::FIELDS, self.fields.join(",").into())];
+        if let Some(file) = &self.cupti {
+            // Absolute, because the job may change its directory.
+            let found = file.canonicalize().with_context(|| {
+                format!("--cupti must name a libcupti.so file, but {} cannot be found", file.display())
+            })?;
+            variables.push((env::CUPTI, found.into()));
+        }
+        Ok(variables)
+    }
+}

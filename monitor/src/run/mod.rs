@@ -1,0 +1,161 @@
+//! `monitor run`.
+
+mod child;
+mod json;
+mod summary;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use monitor_collect::{Collector, Options};
+use monitor_wire::{HOOK_FILE_STEM, env};
+
+use self::child::{Child, Launcher};
+use crate::hook_file::RunFolder;
+use crate::options::{HookFlags, ProbeFlags, StoreFlags};
+use crate::writer::Writer;
+
+/// The status for a failure before the command starts, as `env` and `timeout` have it.
+pub const OWN_FAILURE: u8 = 125;
+const INJECTION: &str = "CUDA_INJECTION64_PATH";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+    /// Print no summary
+    #[arg(short, long)]
+    quiet: bool,
+    /// Also write the summary to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    summary_json: Option<PathBuf>,
+    /// Leave the hook out, and with it device times. Other profilers then work as usual
+    #[arg(long, conflicts_with = "no_probes")]
+    no_hook: bool,
+    #[command(flatten)]
+    store: StoreFlags,
+    #[command(flatten)]
+    probes: ProbeFlags,
+    #[command(flatten)]
+    hook: HookFlags,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let selection = arguments.hook.selection()?;
+    let mut environment = arguments.hook.environment()?;
+    let launcher = Launcher::before_any_thread()?;
+    let store = arguments.store.open()?;
+    let create = |path: &Path| {
+        File::create(path).with_context(|| {
+            format!("give --summary-json a file that you may write to, not {}", path.display())
+        })
+    };
+    let json_file = arguments.summary_json.as_deref().map(create).transpose()?;
+    let folder = RunFolder::create()?;
+
+    let kept_out = why_no_hook(arguments.no_hook);
+    if arguments.no_hook {
+        environment = vec![(env::HOOK, "off".into())];
+    } else if kept_out.is_none() {
+        environment.extend(arguments.probes.environment());
+        environment.push((env::SOCKET, folder.socket().into()));
+        environment.extend(
+            std::env::var_os(INJECTION)
+                .is_none_or(|path| path.is_empty())
+                .then(|| (INJECTION, folder.hook().into())),
+        );
+    }
+    let no_hook = kept_out.unwrap_or_else(|| {
+        format!("the hook did not load: the process has not started CUDA, or has lost {INJECTION}")
+    });
+    let options = Options {
+        socket: folder.socket(),
+        probes: arguments.probes.options(),
+        no_hook,
+        sysfs: arguments.probes.sysfs.clone(),
+    };
+    let mut collector = Collector::new(options)?;
+    let writer = Writer::start(store, selection)?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start the event loop")?;
+
+    let started = Instant::now();
+    let child = match launcher.spawn(&arguments.command, environment) {
+        Ok(child) => child,
+        Err(failure) => {
+            tracing::error!("{}", failure.message);
+            return Ok(ExitCode::from(failure.status));
+        }
+    };
+    let status = runtime.block_on(watch(&child, &mut collector, &writer, arguments.store.flush_interval))?;
+    let run = summary::Run {
+        status,
+        elapsed: started.elapsed(),
+        output: arguments.store.output.as_deref(),
+        probe_failure: collector.probe_failure().map(str::to_owned),
+    };
+
+    // From here on, nothing may take the place of the command's status.
+    let reported = writer.finish(collector.finish()).and_then(|totals| {
+        if !arguments.quiet {
+            let _ = std::io::stderr().write_all(summary::render(&run, &totals).as_bytes());
+        }
+        let write =
+            |mut file: File| file.write_all(format!("{:#}\n", json::render(&run, &totals)).as_bytes());
+        json_file.map_or(Ok(()), write).context("cannot write the JSON summary")
+    });
+    if let Err(error) = reported {
+        tracing::error!("{error:#}");
+    }
+    drop(folder);
+    Ok(child.exit_alike(status))
+}
+
+/// Why the hook is not put into the command, if it is not.
+fn why_no_hook(asked: bool) -> Option<String> {
+    let is_ours = |path: &OsString| {
+        Path::new(path).file_name().is_some_and(|name| name.to_string_lossy().starts_with(HOOK_FILE_STEM))
+    };
+    if asked {
+        return Some("--no-hook was given".to_owned());
+    }
+    if std::env::var(env::HOOK).is_ok_and(|value| value.eq_ignore_ascii_case("off")) {
+        return Some(format!("{}=off is set", env::HOOK));
+    }
+    let other = std::env::var_os(INJECTION).filter(|path| !path.is_empty() && !is_ours(path))?;
+    Some(format!("{INJECTION} names another tool ({}); unset it for device times", other.display()))
+}
+
+async fn watch(
+    child: &Child,
+    collector: &mut Collector,
+    writer: &Writer,
+    flush_interval: Duration,
+) -> Result<ExitStatus> {
+    let mut exited = std::pin::pin!(child.wait());
+    let mut last_flush = Instant::now();
+    loop {
+        let pause = collector.tick();
+        let flush = last_flush.elapsed() >= flush_interval;
+        if flush {
+            last_flush = Instant::now();
+            collector.sample();
+        }
+        writer.add(collector.take_rows());
+        if flush {
+            writer.flush();
+        }
+        tokio::select! {
+            status = &mut exited => return status.context("cannot wait for the command"),
+            () = tokio::time::sleep(pause) => {}
+        }
+    }
+}

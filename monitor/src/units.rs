@@ -1,0 +1,117 @@
+//! Quantities as people read and type them.
+
+use std::time::Duration;
+
+/// Three significant digits and a unit: `1.76 µs`, `66.1 ms`, `2m 05s`.
+pub fn duration(ns: i64) -> String {
+    match ns / 1_000_000_000 {
+        seconds @ 3600.. => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds @ 100.. => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        _ => scaled(ns as f64, &["ns", "µs", "ms", "s"]),
+    }
+}
+
+/// In powers of 1000, as link speeds are.
+pub fn bytes(count: f64) -> String {
+    scaled(count, &["B", "kB", "MB", "GB", "TB", "PB"])
+}
+
+fn scaled(mut value: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value.abs() >= 999.5 && unit + 1 < units.len() {
+        value /= 1000.0;
+        unit += 1;
+    }
+    let decimals = match value.abs() {
+        _ if unit == 0 => 0,
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+/// With commas between the thousands.
+pub fn count(count: u64) -> String {
+    let digits = count.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// A share that is never rounded up to all, or down to none.
+pub fn percent(part: f64, whole: f64) -> String {
+    match 100.0 * part / whole {
+        share if !share.is_finite() => "-".to_owned(),
+        share if share > 0.0 && share < 0.05 => "<0.1%".to_owned(),
+        share if part < whole => format!("{:.1}%", share.min(99.9)),
+        share => format!("{share:.0}%"),
+    }
+}
+
+/// `500ms`, `10s`, `1.5m`, `2h`, `7d`; a bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let units =
+        [("", 1.0), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0), ("d", 86_400.0)];
+    let duration = quantity(text, &units).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration
+        .filter(|duration| !duration.is_zero() && duration.as_secs() < 1 << 32)
+        .ok_or_else(|| "expected a time such as 500ms, 10s or 2m".to_owned())
+}
+
+/// `4096`, `64K`, `16MiB`, `2GB`. A bare letter is a power of 1024.
+pub fn parse_bytes(text: &str) -> Result<u64, String> {
+    let mut units = vec![(String::new(), 1.0), ("b".to_owned(), 1.0)];
+    for (letter, power) in "kmgt".chars().zip(1..) {
+        let binary = 1024_f64.powi(power);
+        units.extend([
+            (format!("{letter}"), binary),
+            (format!("{letter}ib"), binary),
+            (format!("{letter}b"), 1000_f64.powi(power)),
+        ]);
+    }
+    quantity(text, &units)
+        .map(|bytes| bytes as u64)
+        .ok_or_else(|| "expected a size such as 64KiB, 16MiB or 2GB".to_owned())
+}
+
+fn quantity(text: &str, units: &[(impl AsRef<str>, f64)]) -> Option<f64> {
+    let text = text.trim();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (_, factor) = units.iter().find(|(name, _)| name.as_ref().eq_ignore_ascii_case(unit.trim()))?;
+    Some(number.parse::<f64>().ok()? * factor)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_are_written_with_three_digits() {
+        assert_eq!(
+            [999, 1760, 999_700, 66_141_000, 125_000_000_000].map(duration),
+            ["999 ns", "1.76 µs", "1.00 ms", "66.1 ms", "2m 05s"]
+        );
+        assert_eq!(bytes(244_403_360.0), "244 MB");
+        assert_eq!([0, 999, 1_000_000].map(count), ["0", "999", "1,000,000"]);
+        assert_eq!(
+            [0.0, 1.0, 99_999.0, 100_000.0].map(|part| percent(part, 100_000.0)),
+            ["0.0%", "<0.1%", "99.9%", "100%"]
+        );
+    }
+
+    #[test]
+    fn quantities_are_read_as_people_type_them() {
+        assert_eq!(
+            ["1.5m", " 90 S", "90"].map(parse_duration),
+            [(); 3].map(|()| Ok(Duration::from_secs(90)))
+        );
+        assert_eq!(
+            ["16MiB", "16m", "2 GB"].map(parse_bytes),
+            [Ok(16 << 20), Ok(16 << 20), Ok(2_000_000_000)]
+        );
+        assert!(
+            ["", "0s", "-1s", "1 fortnight", "1,5s"].into_iter().all(|text| parse_duration(text).is_err())
+        );
+    }
+}

@@ -1,0 +1,106 @@
+//! The thread that writes the store, so that a slow disk never holds up the rings.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Sender, channel};
+use std::thread::JoinHandle;
+
+use anyhow::{Result, anyhow};
+use monitor_collect::{now, unix_offset};
+use monitor_core::rows::{Loss, Rows};
+use monitor_frames::summary::Summary;
+use monitor_frames::{Recorder, Store, StoreError};
+use monitor_wire::cupti::Selection;
+
+/// While this many rows wait for the disk, further calls and device work are dropped and counted.
+const MAX_BACKLOG: usize = 1 << 19;
+
+enum Job {
+    Add(Box<Rows>),
+    Flush,
+}
+
+pub struct Writer {
+    jobs: Sender<Job>,
+    backlog: Arc<AtomicUsize>,
+    thread: JoinHandle<Result<Summary, StoreError>>,
+}
+
+impl Writer {
+    pub fn start(store: Option<Store>, selection: Selection) -> Result<Self> {
+        let (jobs, receiver) = channel();
+        let backlog = Arc::new(AtomicUsize::new(0));
+        let waiting = backlog.clone();
+        let write = move || {
+            let mut recorder = Recorder::new(store, &selection, unix_offset());
+            for job in receiver {
+                match job {
+                    Job::Add(rows) => {
+                        waiting.fetch_sub(rows.len(), Ordering::Relaxed);
+                        recorder.add(*rows);
+                    }
+                    Job::Flush => recorder.flush(now(), unix_offset()),
+                }
+            }
+            recorder.finish(now())
+        };
+        Ok(Self {
+            jobs,
+            backlog,
+            thread: std::thread::Builder::new().name("writer".to_owned()).spawn(write)?,
+        })
+    }
+
+    pub fn add(&self, mut rows: Rows) {
+        if self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG {
+            shed(&mut rows);
+        }
+        self.send(rows);
+    }
+
+    fn send(&self, rows: Rows) {
+        if !rows.is_empty() {
+            self.backlog.fetch_add(rows.len(), Ordering::Relaxed);
+            // If the thread has died, `finish` says so. The job goes on.
+            let _ = self.jobs.send(Job::Add(Box::new(rows)));
+        }
+    }
+
+    pub fn flush(&self) {
+        let _ = self.jobs.send(Job::Flush);
+    }
+
+    /// Writes the last rows, however long that takes.
+    pub fn finish(self, last: Rows) -> Result<Summary> {
+        self.send(last);
+        drop(self.jobs);
+        Ok(self
+            .thread
+            .join()
+            .map_err(|_| anyhow!("the writer thread failed, so the recording is incomplete"))??)
+    }
+}
+
+/// Replaces the bulky rows with their counts.
+fn shed(rows: &mut Rows) {
+    let mut lose = |reason, mut processes: Vec<_>| {
+        processes.sort_unstable();
+        let loss = |run: &[_]| Loss {
+            time: now(),
+            process: Some(run[0]),
+            stage: "store",
+            reason,
+            count: Some(run.len() as u64),
+        };
+        rows.losses.extend(processes.chunk_by(PartialEq::eq).map(loss));
+    };
+    lose(
+        "writer behind: activity",
+        std::mem::take(&mut rows.activity).iter().map(|row| row.process).collect(),
+    );
+    lose("writer behind: calls", std::mem::take(&mut rows.calls).iter().map(|row| row.process).collect());
+    lose(
+        "writer behind: CUPTI records",
+        std::mem::take(&mut rows.cupti).iter().map(|row| row.process).collect(),
+    );
+}
