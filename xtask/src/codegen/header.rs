@@ -1,0 +1,76 @@
+//! Just enough reading of C headers to list names. Sizes and offsets are left to the compiler.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+pub struct Header {
+    text: String,
+    /// The text without comments.
+    code: String,
+}
+
+impl Header {
+    pub fn read(folders: &[PathBuf], name: &str) -> Result<Self> {
+        let bytes = folders
+            .iter()
+            .find_map(|folder| std::fs::read(folder.join(name)).ok())
+            .with_context(|| format!("no header {name}"))?;
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        let mut pieces = text.split("/*");
+        let first = pieces.next().unwrap_or_default();
+        let code = std::iter::once(first)
+            .chain(pieces.filter_map(|piece| Some(piece.split_once("*/")?.1)))
+            .collect();
+        Ok(Self { text, code })
+    }
+
+    /// The enumerators with this prefix that are given a decimal value.
+    pub fn enumerators<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, i64)> {
+        self.code.lines().filter(move |line| line.trim().starts_with(prefix)).filter_map(|line| {
+            let (name, value) = line.split_once('=')?;
+            Some((name.trim(), value.trim().trim_end_matches(',').parse().ok()?))
+        })
+    }
+
+    /// Each enumerator of a typedef, with the first line of the comment above it.
+    pub fn documented_enumerators(&self, typedef: &str) -> Vec<(&str, &str)> {
+        let entries = body(&self.text, "typedef enum", typedef).unwrap_or_default().split("/**").skip(1);
+        let entries = entries.filter_map(|entry| {
+            let (comment, code) = entry.split_once("*/")?;
+            Some((
+                identifiers(code).next()?,
+                comment.trim_start_matches(['*', ' ', '\r', '\n']).lines().next()?.trim(),
+            ))
+        });
+        entries.collect()
+    }
+
+    /// The typedef `stem` or `stemN` with the highest N.
+    pub fn newest_struct(&self, stem: &str) -> Option<String> {
+        let mut names = (2..40).rev().map(|revision| format!("{stem}{revision}")).chain([stem.to_owned()]);
+        names.find(|name| body(&self.code, "typedef struct", name).is_some())
+    }
+
+    /// The names of a struct's own members.
+    pub fn members(&self, typedef: &str) -> Vec<&str> {
+        let mut depth = 0;
+        let statements = body(&self.code, "typedef struct", typedef).unwrap_or_default().split(';');
+        let own = statements.filter(|statement| {
+            depth += statement.matches('{').count() as isize - statement.matches('}').count() as isize;
+            depth == 1
+        });
+        own.filter_map(|statement| identifiers(statement).next_back()).collect()
+    }
+}
+
+/// From `opening` to the closing brace of the typedef called `name`.
+fn body<'a>(text: &'a str, opening: &str, name: &str) -> Option<&'a str> {
+    let end = text.find(&format!("}} {name};"))?;
+    Some(&text[text[..end].rfind(opening)?..end])
+}
+
+pub fn identifiers(code: &str) -> impl DoubleEndedIterator<Item = &str> {
+    code.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .filter(|word| word.starts_with(|c: char| c.is_ascii_alphabetic()))
+}

@@ -1,0 +1,58 @@
+//! Development tasks. Each installs what it lacks, or prints the command that would.
+
+mod codegen;
+mod ebpf;
+mod play;
+mod tools;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Development tasks of the monitor.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run a small training loop under the monitor, on a simulated GPU if there is no real one
+    Demo(play::Demo),
+    /// Run all tests
+    Test {
+        /// Passed on to the test binaries, such as a filter
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Play a Kineto trace through the simulated driver and the real monitor
+    Replay(play::Replay),
+    /// Rebuild the committed probe object
+    Ebpf {
+        /// Lint the programs, and fail if the object is stale, instead
+        #[arg(long)]
+        check: bool,
+    },
+    /// Regenerate the tables that come from the vendors' headers
+    Codegen {
+        /// Fail if they are stale, instead
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+fn test(arguments: &[String]) -> Result<()> {
+    tools::need(&[tools::GCC, tools::PIP, tools::MICROMAMBA, tools::UNSHARE])?;
+    tools::run(tools::cargo().args(["test", "--workspace", "--locked", "--"]).args(arguments))
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Demo(demo) => demo.run(),
+        Task::Test { arguments } => test(&arguments),
+        Task::Replay(replay) => replay.run(),
+        Task::Ebpf { check } => ebpf::run(check),
+        Task::Codegen { check } => codegen::run(check),
+    };
+    if let Err(error) = &result {
+        eprintln!("error: {error:#}");
+    }
+    ExitCode::from(u8::from(result.is_err()))
+}

@@ -1,0 +1,92 @@
+//! The tasks that run a workload under the monitor: `demo` and `replay`.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use monitor_rig::kineto::Trace;
+use monitor_rig::sim::Sim;
+use monitor_rig::vendor::Cupti;
+
+use crate::tools;
+
+#[derive(clap::Args)]
+pub struct Demo {
+    /// Where the tables go [default: target/demo]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// How long to train
+    #[arg(long, default_value_t = 3.0)]
+    seconds: f64,
+    /// Use the simulated GPU even if there is a real one
+    #[arg(long)]
+    simulate: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Replay {
+    /// A trace of PyTorch's profiler, as .json or .json.gz
+    trace: PathBuf,
+    /// Where the tables go
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// The CUPTI release to simulate; before 13.3 its records are classic
+    #[arg(long, default_value = "13.5", value_name = "VERSION")]
+    cupti: Cupti,
+    /// Do not wait for the recorded times. Device times keep their spacing, but delays lose their meaning
+    #[arg(long)]
+    fast: bool,
+}
+
+impl Demo {
+    pub fn run(self) -> Result<()> {
+        let mut monitor = Command::new(tools::monitor(false)?);
+        let output = self.output.unwrap_or_else(|| {
+            let own = tools::target().join("demo");
+            let _ = std::fs::remove_dir_all(&own);
+            own
+        });
+        monitor
+            .arg("run")
+            .arg("-o")
+            .arg(output)
+            .arg("--")
+            .arg(monitor_rig::demo()?)
+            .arg("--seconds")
+            .arg(self.seconds.to_string());
+        // The device node proves nothing: libcuda makes it on any machine.
+        let has_gpu =
+            std::fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|mut gpus| gpus.next().is_some());
+        if has_gpu && !self.simulate {
+            return tools::run(&mut monitor);
+        }
+        monitor.env("LD_LIBRARY_PATH", simulation(Cupti::V13_5)?.library_path());
+        tools::run(&mut monitor)?;
+        eprintln!(
+            "\nThe GPU was SIMULATED, so its times are made up. The program, probes, hook, join and store were real."
+        );
+        Ok(())
+    }
+}
+
+impl Replay {
+    pub fn run(self) -> Result<()> {
+        let script = tempfile::NamedTempFile::new()?;
+        Trace::read(&self.trace)?.write_script(script.path())?;
+        let sim = simulation(self.cupti)?;
+        let mut monitor = Command::new(tools::monitor(false)?);
+        monitor
+            .arg("run")
+            .arg("-o")
+            .arg(&self.output)
+            .arg("--")
+            .arg(sim.workload("replay")?)
+            .arg(script.path());
+        tools::run(monitor.args(self.fast.then_some("--fast")).env("LD_LIBRARY_PATH", sim.library_path()))
+    }
+}
+
+fn simulation(version: Cupti) -> Result<Sim> {
+    tools::need(&[tools::GCC, tools::PIP])?;
+    Sim::build(version)
+}
