@@ -71,21 +71,37 @@ pub struct Cookie {
     pub watch: u32,
     /// Number of the function in the API table.
     pub api: u16,
-    /// Whether the function has a return probe too.
-    pub returns: bool,
+    /// The constants below.
+    pub flags: u16,
 }
 
 impl Cookie {
+    /// The function has a return probe too.
+    pub const RETURNS: u16 = 1;
+    /// The function is in a driver, which a runtime calls into.
+    pub const DRIVER: u16 = 2;
+    /// The function makes device work.
+    pub const ENQUEUES: u16 = 4;
+    /// The function only waits.
+    pub const WAITS: u16 = 8;
+
     /// The value to attach with.
     #[inline]
     pub fn pack(self) -> u64 {
-        u64::from(self.watch) << 32 | u64::from(self.returns) << 16 | u64::from(self.api)
+        u64::from(self.watch) << 32 | u64::from(self.flags) << 16 | u64::from(self.api)
     }
 
     /// The inverse of [`Self::pack`].
     #[inline]
     pub fn unpack(value: u64) -> Self {
-        Self { watch: (value >> 32) as u32, api: value as u16, returns: value >> 16 & 1 != 0 }
+        Self { watch: (value >> 32) as u32, api: value as u16, flags: (value >> 16) as u16 }
+    }
+
+    /// Whether a function with the `outer` flags could be calling this one. If not, it was left by `longjmp`.
+    #[inline]
+    pub fn can_nest_in(self, outer: u16) -> bool {
+        self.flags & !outer & Self::DRIVER != 0
+            && (outer & Self::WAITS == 0 || self.flags & Self::ENQUEUES == 0)
     }
 }
 
@@ -132,7 +148,9 @@ pub struct Thread {
     /// The id last posted, kept for a thread that has yet to claim a slot.
     pub posted_id: u64,
     /// The function last posted.
-    pub posted_api: u32,
+    pub posted_api: u16,
+    /// [`Cookie::flags`] of `open`.
+    pub open_flags: u16,
     /// [`Cookie::watch`] of the process.
     pub watch: u32,
     /// The generation of the mailbox that `slot` belongs to. 0 means that there is no slot.

@@ -51,7 +51,7 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
     let regs = unsafe { &*ctx.regs };
 
     if thread.open_sp != 0 {
-        if regs.rsp < thread.open_sp {
+        if regs.rsp < thread.open_sp && cookie.can_nest_in(thread.open_flags) {
             post(thread, thread.open.id, cookie.api);
             return 0;
         }
@@ -73,7 +73,8 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
     recipe.apply(&mut event, |operand| read(regs, operand));
     post(thread, event.id, cookie.api);
 
-    if cookie.returns {
+    if cookie.flags & Cookie::RETURNS != 0 {
+        thread.open_flags = cookie.flags;
         thread.open = event;
         thread.open_out = match recipe.address.mode {
             Operand::OUT => argument(regs, recipe.address.position).unwrap_or(0),
@@ -125,7 +126,7 @@ pub fn on_claim(ctx: ProbeContext) -> u32 {
     thread.slot = ctx.arg(0).unwrap_or(NO_SLOT);
     thread.generation = if thread.slot == NO_SLOT { 0 } else { ctx.arg(1).unwrap_or(0) };
     // The call that made the hook ask for a slot has already passed its probe.
-    post(thread, thread.posted_id, thread.posted_api as u16);
+    post(thread, thread.posted_id, thread.posted_api);
     0
 }
 
@@ -162,7 +163,7 @@ fn thread(tid: u32, watch: u32) -> Option<&'static mut Thread> {
 #[inline(always)]
 fn post(thread: &mut Thread, id: u64, api: u16) {
     thread.posted_id = id;
-    thread.posted_api = u32::from(api);
+    thread.posted_api = api;
     if thread.generation == 0 {
         return;
     }

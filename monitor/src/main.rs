@@ -33,6 +33,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == run::witness::NAME) {
+        return ExitCode::from(u8::from(run::witness::serve().is_err()));
+    }
     let cli = Cli::parse();
     log::init(cli.verbose);
     let (result, failure) = match cli.command {

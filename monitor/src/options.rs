@@ -44,7 +44,7 @@ pub struct ProbeFlags {
     no_probes: bool,
     /// The size of each ring of records: a power of two from 64KiB to 256MiB
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_ring_size)]
-    ring_size: u32,
+    pub ring_size: u32,
     /// Where sysfs is mounted
     #[arg(long, value_name = "DIR", default_value = "/sys")]
     pub sysfs: PathBuf,

@@ -87,7 +87,7 @@ fn shed(rows: &mut Rows) {
         processes.sort_unstable();
         let loss = |run: &[_]| Loss {
             time: now(),
-            process: Some(run[0]),
+            process: run[0],
             stage: "store",
             reason,
             count: Some(run.len() as u64),
@@ -96,11 +96,15 @@ fn shed(rows: &mut Rows) {
     };
     lose(
         "writer behind: activity",
-        std::mem::take(&mut rows.activity).iter().map(|row| row.process).collect(),
+        std::mem::take(&mut rows.activity).iter().map(|row| Some(row.process)).collect(),
     );
-    lose("writer behind: calls", std::mem::take(&mut rows.calls).iter().map(|row| row.process).collect());
+    lose(
+        "writer behind: calls",
+        std::mem::take(&mut rows.calls).iter().map(|row| Some(row.process)).collect(),
+    );
     lose(
         "writer behind: CUPTI records",
-        std::mem::take(&mut rows.cupti).iter().map(|row| row.process).collect(),
+        std::mem::take(&mut rows.cupti).iter().map(|row| Some(row.process)).collect(),
     );
+    lose("writer behind: samples", std::mem::take(&mut rows.metrics).iter().map(|row| row.process).collect());
 }

@@ -11,17 +11,20 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::devices::Devices;
-use crate::discovery::{self, Discovery, Event};
-use crate::listener::{ListenError, Listener};
+use crate::discovery::{Discovery, Event};
+use crate::listener::{ListenError, Listener, Peer};
 use crate::probes::{ProbeOptions, Probes, Target};
 use crate::watched::{Shared, Watched};
-use crate::{maps, now, usage};
+use crate::{identity, maps, now, usage};
 
 /// The pause between ticks while records flow, and while none do.
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
 /// Most forked children run another program at once, and are not worth probing before they have.
 const FORK_WAIT: Duration = Duration::from_millis(200);
+
+/// A million launches a second.
+const MIN_RECORDS_PER_STEP: u32 = 1 << 19;
 
 /// What to collect, and how.
 #[derive(Debug)]
@@ -32,12 +35,15 @@ pub struct Options {
     pub probes: Result<ProbeOptions, String>,
     /// The reason to give for a process whose hook does not load.
     pub no_hook: String,
+    /// The size that a hook's ring is expected to have.
+    pub ring_bytes: u32,
     /// The root of sysfs.
     pub sysfs: PathBuf,
 }
 
-/// Watches the programs that the creating thread starts, and their descendants.
+/// Watches the programs that this process starts, and their descendants.
 pub struct Collector {
+    socket: PathBuf,
     listener: Listener,
     discovery: Option<Discovery>,
     shared: Shared,
@@ -57,12 +63,14 @@ impl Collector {
         let probes =
             options.probes.and_then(|options| Probes::load(options).map_err(|error| error.to_string()));
         Ok(Self {
+            socket: options.socket,
             listener,
             // Without probes, nothing can be learnt of a process whose hook does not call.
-            discovery: probes.is_ok().then(|| Discovery::of_children(now)),
+            discovery: probes.is_ok().then(|| Discovery::start(now)),
             shared: Shared {
                 probes,
                 no_hook: options.no_hook,
+                records_per_step: (options.ring_bytes / 32).max(MIN_RECORDS_PER_STEP),
                 devices: Devices::new(options.sysfs),
                 rows: Rows::default(),
                 warned: FxHashSet::default(),
@@ -191,7 +199,12 @@ impl Collector {
                     .get_mut(&pid)
                     .into_iter()
                     .for_each(|process| process.exec(now, &mut self.shared)),
-                Event::Mapped(pid) => self.inspect(pid, false, now),
+                Event::Mapped(pid)
+                    if self.processes.contains_key(&pid) || identity::is_ours(pid, &self.socket) =>
+                {
+                    self.inspect(pid, false, now)
+                }
+                Event::Mapped(_) => {}
                 // A driver that is in use does not survive a fork, which spares a data loader's workers.
                 Event::Fork { child, parent } => {
                     if self.forks.contains_key(&parent)
@@ -229,11 +242,11 @@ impl Collector {
     }
 
     fn welcome_hooks(&mut self, now: BootTime) {
-        for arrival in self.listener.poll(now) {
+        let is_welcome = |peer: Peer| {
+            peer.uid == rustix::process::geteuid().as_raw() || identity::is_ours(peer.pid, &self.socket)
+        };
+        for arrival in self.listener.poll(now, is_welcome) {
             let peer = arrival.peer;
-            if peer.uid != rustix::process::geteuid().as_raw() && !discovery::is_descendant(peer.pid) {
-                continue;
-            }
             self.inspect(peer.pid, true, now);
             if let Some(process) = self.processes.get_mut(&peer.pid) {
                 process.connect(arrival, now, &mut self.shared);

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::LazyLock;
 
@@ -28,12 +29,7 @@ static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
 /// The row of a process, without coverage. None if it is gone.
 pub(crate) fn describe(pid: i32, now: BootTime) -> Option<Process> {
     let stat = procfs::process::Process::new(pid).ok()?.stat().ok()?;
-    let read = |name, limit| {
-        let mut bytes = Vec::new();
-        let _ = File::open(format!("/proc/{pid}/{name}"))
-            .and_then(|file| file.take(limit).read_to_end(&mut bytes));
-        bytes
-    };
+    let read = |name, limit| read(pid, name, limit);
     let command =
         text::from_bytes(&read("cmdline", MAX_COMMAND_BYTES)).trim_end_matches('\0').replace('\0', " ");
     let status = text::from_bytes(&read("status", 1 << 16));
@@ -64,6 +60,25 @@ pub(crate) fn describe(pid: i32, now: BootTime) -> Option<Process> {
     })
 }
 
+/// Whether this monitor started `pid`, directly or not. An orphan is known by the socket in its environment.
+pub(crate) fn is_ours(pid: i32, socket: &Path) -> bool {
+    let parent = |pid: &i32| Some(procfs::process::Process::new(*pid).ok()?.stat().ok()?.ppid);
+    // Bounded, because pid reuse during the walk could make a cycle.
+    std::iter::successors(parent(&pid), parent)
+        .take(1024)
+        .any(|ancestor| ancestor == std::process::id() as i32)
+        || variable(&read(pid, "environ", MAX_ENVIRONMENT_BYTES), monitor_wire::env::SOCKET)
+            .is_some_and(|path| Path::new(&path) == socket)
+}
+
+/// The start of a file of `/proc`, or nothing.
+fn read(pid: i32, name: &str, limit: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let _ =
+        File::open(format!("/proc/{pid}/{name}")).and_then(|file| file.take(limit).read_to_end(&mut bytes));
+    bytes
+}
+
 /// How a dead process ended: from `/proc` while it is a zombie, and from its pidfd (Linux 6.15) once reaped.
 pub(crate) fn exit_status(id: ProcessId, pidfd: BorrowedFd<'_>) -> Option<ExitStatus> {
     /// `struct pidfd_info` as first published.
@@ -78,11 +93,8 @@ pub(crate) fn exit_status(id: ProcessId, pidfd: BorrowedFd<'_>) -> Option<ExitSt
     const INFO_EXIT: u64 = 1 << 3;
 
     let stat = procfs::process::Process::new(id.pid).and_then(|process| process.stat()).ok();
-    // The kernel shows 0 to a reader that may not trace the process, so that is believed only of our own user.
-    let may_read = || {
-        fs::metadata(format!("/proc/{}", id.pid)).is_ok()
-            && File::open(format!("/proc/{}/io", id.pid)).and_then(|mut file| file.read(&mut [0])).is_ok()
-    };
+    // The kernel shows 0 to a reader that may not trace the process, and refuses that reader `io`.
+    let may_read = || !read(id.pid, "io", 1).is_empty();
     let zombie = stat
         .filter(|stat| ProcessId::new(&BOOT_ID, id.pid, stat.starttime) == id)
         .and_then(|stat| stat.exit_code);

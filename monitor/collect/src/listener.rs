@@ -12,7 +12,9 @@ use rustix::net::{SocketAddrUnix, SocketFlags};
 
 /// How long a connection may stay silent.
 const HELLO_WAIT: Duration = Duration::from_secs(10);
-const MAX_SILENT: usize = 256;
+const MAX_SILENT_PER_USER: usize = 64;
+/// In one poll, so that a flood of connections cannot keep the rings from being drained.
+const MAX_ACCEPTS: usize = 64;
 
 /// The socket could not be made.
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +42,7 @@ pub(crate) struct Arrival {
 
 pub(crate) struct Listener {
     socket: OwnedFd,
-    silent: Vec<(OwnedFd, BootTime)>,
+    silent: Vec<(Peer, OwnedFd, BootTime)>,
 }
 
 impl Listener {
@@ -56,22 +58,26 @@ impl Listener {
         listen().map_err(|cause| ListenError { path: path.to_owned(), cause })
     }
 
-    /// The hooks that have said hello since the last call.
-    pub(crate) fn poll(&mut self, now: BootTime) -> Vec<Arrival> {
-        while self.silent.len() < MAX_SILENT
-            && let Ok(socket) =
-                rustix::net::accept_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)
-        {
-            self.silent.push((socket, now));
-        }
+    /// The hooks that have said hello since the last call. A peer that is not welcome is hung up on.
+    pub(crate) fn poll(&mut self, now: BootTime, is_welcome: impl Fn(Peer) -> bool) -> Vec<Arrival> {
+        let accept =
+            || rustix::net::accept_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).ok();
+        let new = std::iter::from_fn(accept)
+            .take(MAX_ACCEPTS)
+            .filter_map(|socket| Some((peer(&socket).filter(|peer| is_welcome(*peer))?, socket, now)));
         let mut arrivals = Vec::new();
-        for (socket, since) in std::mem::take(&mut self.silent) {
+        for (peer, socket, since) in std::mem::take(&mut self.silent).into_iter().chain(new) {
+            let has_room = || {
+                self.silent.iter().filter(|(other, ..)| other.uid == peer.uid).count() < MAX_SILENT_PER_USER
+            };
             match handshake::receive(socket.as_fd()) {
-                Ok((hello, ring)) => {
-                    arrivals.extend(peer(&socket).map(|peer| Arrival { socket, peer, hello, ring }))
-                }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock && now.since(since) < HELLO_WAIT => {
-                    self.silent.push((socket, since))
+                Ok((hello, ring)) => arrivals.push(Arrival { socket, peer, hello, ring }),
+                Err(error)
+                    if error.kind() == io::ErrorKind::WouldBlock
+                        && now.since(since) < HELLO_WAIT
+                        && has_room() =>
+                {
+                    self.silent.push((peer, socket, since))
                 }
                 Err(_) => {}
             }

@@ -22,6 +22,8 @@ use crate::probes::{Attachment, Probes, Target};
 
 /// A process maps its libraries a moment before its hook loads. That moment gets no row of its own.
 const SETTLE: Duration = Duration::from_secs(2);
+/// Each costs a ring and a mailbox. Past these, a process gets one more every ten seconds.
+const FREE_CONNECTIONS: u64 = 8;
 const MAX_WARNINGS: usize = 1024;
 
 /// What all watched processes have in common.
@@ -30,6 +32,8 @@ pub(crate) struct Shared {
     pub(crate) probes: Result<Probes, String>,
     /// The reason to give for a process whose hook has not spoken.
     pub(crate) no_hook: String,
+    /// How many records one hook may deliver between two steps. It bounds what a join holds.
+    pub(crate) records_per_step: u32,
     pub(crate) devices: Devices,
     pub(crate) rows: Rows,
     pub(crate) warned: FxHashSet<String>,
@@ -55,6 +59,9 @@ pub(crate) struct Watched {
     /// The library that traces its device work, or why none does, once the hook has spoken.
     status: Option<Result<String, String>>,
     join: Join,
+    /// When it was first seen, and how often its hook has connected since.
+    connections: (BootTime, u64),
+    records_this_step: u64,
     pub(crate) has_called: bool,
 }
 
@@ -73,6 +80,8 @@ impl Watched {
             hook: None,
             status: None,
             join,
+            connections: (now, 0),
+            records_this_step: 0,
             has_called: false,
         })
     }
@@ -106,6 +115,10 @@ impl Watched {
 
     /// Serves a hook, in place of any earlier one.
     pub(crate) fn connect(&mut self, arrival: Arrival, now: BootTime, shared: &mut Shared) {
+        if self.connections.1 >= FREE_CONNECTIONS + now.since(self.connections.0).as_secs() / 10 {
+            return;
+        }
+        self.connections.1 += 1;
         if self.hook.is_some() {
             self.start_over(now, shared);
         }
@@ -162,7 +175,9 @@ impl Watched {
         let (mut any, mut status) = (false, None);
         let drained = hook.drain(now, writers_dead, |message| {
             any = true;
+            self.records_this_step += u64::from(message.is_bulk());
             match message {
+                _ if message.is_bulk() && self.records_this_step > shared.records_per_step.into() => {}
                 Message::Call(call) => return self.join.add_hook_call(&call, now),
                 Message::Binding(binding) => self.join.add_binding(&binding, now),
                 Message::Activity(activity) => self.join.add_activity(activity),
@@ -242,6 +257,9 @@ impl Watched {
 
     fn count_losses(&mut self, now: BootTime, shared: &mut Shared) {
         let mut lost: Vec<_> = self.hook.iter_mut().flat_map(Hook::take_losses).collect();
+        let excess =
+            std::mem::take(&mut self.records_this_step).saturating_sub(shared.records_per_step.into());
+        lost.extend((excess > 0).then_some(("join", "too many records at once", Some(excess))));
         if let (Ok(probes), Some(attachment)) = (&shared.probes, &mut self.attachment) {
             lost.extend(
                 probes

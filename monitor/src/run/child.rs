@@ -12,15 +12,28 @@ use monitor_core::text::printable;
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, WaitId, WaitIdOptions};
 use tokio::io::unix::AsyncFd;
 
-/// What a terminal sends to the whole foreground group.
-const FROM_TERMINAL: [c_int; 3] = [libc::SIGINT, libc::SIGQUIT, libc::SIGWINCH];
-const OTHERS: [c_int; 7] =
-    [libc::SIGHUP, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGURG, libc::SIGXCPU];
+use super::witness::Witness;
+
+/// Those that are passed on, besides the real-time ones.
+const SIGNALS: [c_int; 11] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGTERM,
+    libc::SIGUSR1,
+    libc::SIGUSR2,
+    libc::SIGALRM,
+    libc::SIGURG,
+    libc::SIGWINCH,
+    libc::SIGXCPU,
+    libc::SIGXFSZ,
+];
 const POLARS_THREADS: &str = "POLARS_MAX_THREADS";
 
 /// What the monitor changes in itself, as it was before. The command gets it back.
 pub struct Launcher {
     signals: OwnedFd,
+    taken: libc::sigset_t,
     mask: libc::sigset_t,
     on_child: libc::sighandler_t,
     open_files: Rlimit,
@@ -36,6 +49,7 @@ pub struct SpawnFailure {
 
 pub struct Child {
     process: std::process::Child,
+    witness: Option<Witness>,
     signals: OwnedFd,
 }
 
@@ -49,13 +63,8 @@ impl Launcher {
             Rlimit { current: open_files.maximum, ..open_files },
         );
         let polars_threads = std::env::var_os(POLARS_THREADS);
-        let set = signal_set(
-            FROM_TERMINAL
-                .into_iter()
-                .chain(OTHERS)
-                .chain([libc::SIGCHLD])
-                .chain(libc::SIGRTMIN()..=libc::SIGRTMAX()),
-        );
+        let set =
+            signal_set(SIGNALS.into_iter().chain([libc::SIGCHLD]).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()));
         let mut mask = signal_set([]);
         // SAFETY: no other thread reads the environment yet, the sets are initialised, and a descriptor
         // that comes back is new and ours.
@@ -67,9 +76,14 @@ impl Launcher {
             let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             match libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
                 -1 => Err(io::Error::last_os_error()).context("cannot take over signals"),
-                fd => {
-                    Ok(Self { signals: OwnedFd::from_raw_fd(fd), mask, on_child, open_files, polars_threads })
-                }
+                fd => Ok(Self {
+                    signals: OwnedFd::from_raw_fd(fd),
+                    taken: set,
+                    mask,
+                    on_child,
+                    open_files,
+                    polars_threads,
+                }),
             }
         }
     }
@@ -94,7 +108,7 @@ impl Launcher {
                 Ok(rustix::process::setrlimit(Resource::Nofile, open_files)?)
             });
         }
-        command.spawn().map(|process| Child { process, signals: self.signals }).map_err(|error| {
+        command.spawn().map(|process| Child { process, witness: Witness::start(self.taken).ok(), signals: self.signals }).map_err(|error| {
             let (status, remedy) = match error.kind() {
                 ErrorKind::NotFound => (127, "no such command; check its spelling and PATH, or give its full path".to_owned()),
                 ErrorKind::PermissionDenied => (126, "permission denied; make it executable with `chmod +x`, or run it through its interpreter".to_owned()),
@@ -111,6 +125,7 @@ impl Child {
         // SAFETY: the descriptor is borrowed, so it stays open for as long as it is registered.
         let signals = unsafe { AsyncFd::register(self.signals.as_fd()) }?;
         let pid = Pid::from_child(&self.process);
+        let mut witness = self.witness.as_ref();
         loop {
             let mut info = [0; size_of::<libc::signalfd_siginfo>()];
             signals
@@ -127,12 +142,15 @@ impl Child {
                 }
                 continue;
             }
-            // Twice would be worse than useless: many programs take a second Ctrl-C as "stop without saving".
-            let has_had_it = member(std::mem::offset_of!(libc::signalfd_siginfo, ssi_code))
-                == libc::SI_KERNEL
-                && FROM_TERMINAL.contains(&signal)
+            let is_our_own_limit = [libc::SIGXCPU, libc::SIGXFSZ].contains(&signal)
+                && [0, std::process::id() as c_int]
+                    .contains(&member(std::mem::offset_of!(libc::signalfd_siginfo, ssi_pid)));
+            let went_to_group = witness.map(|witness| witness.also_got(signal));
+            // An answer that is late would be taken for the next one.
+            witness = witness.filter(|_| matches!(went_to_group, Some(Ok(_))));
+            let has_had_it = matches!(went_to_group, Some(Ok(true)))
                 && rustix::process::getpgid(Some(pid)) == Ok(rustix::process::getpgrp());
-            if !has_had_it {
+            if !is_our_own_limit && !has_had_it {
                 // SAFETY: the pid is our unreaped child's.
                 unsafe { libc::kill(pid.as_raw_pid(), signal) };
             }
@@ -145,11 +163,10 @@ impl Child {
         let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
         // Our core must not take the place of the command's.
         let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
-        let set = signal_set([signal]);
-        // SAFETY: the set is initialised, and the default action runs no code of ours.
+        unblock(&signal_set([signal]));
+        // SAFETY: the default action runs no code of ours.
         unsafe {
             libc::signal(signal, libc::SIG_DFL);
-            libc::pthread_sigmask(libc::SIG_UNBLOCK, &raw const set, std::ptr::null_mut());
             libc::raise(signal);
         }
         // Reached only as pid 1, which no signal of its own can end.
@@ -157,7 +174,21 @@ impl Child {
     }
 }
 
-fn signal_set(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
+/// Lets an interrupt end the monitor from some time on, in case the disk hangs.
+pub fn allow_interrupts_after(delay: std::time::Duration) {
+    let _ = std::thread::Builder::new().spawn(move || {
+        std::thread::sleep(delay);
+        unblock(&signal_set([libc::SIGINT, libc::SIGTERM]));
+        std::thread::sleep(std::time::Duration::MAX);
+    });
+}
+
+fn unblock(set: &libc::sigset_t) {
+    // SAFETY: the set is initialised.
+    unsafe { libc::pthread_sigmask(libc::SIG_UNBLOCK, set, std::ptr::null_mut()) };
+}
+
+pub fn signal_set(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
     let mut set = MaybeUninit::uninit();
     // SAFETY: `sigemptyset` initialises the set.
     unsafe {

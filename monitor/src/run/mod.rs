@@ -3,10 +3,12 @@
 mod child;
 mod json;
 mod summary;
+pub mod witness;
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
@@ -22,6 +24,8 @@ use crate::writer::Writer;
 
 /// The status for a failure before the command starts, as `env` and `timeout` have it.
 pub const OWN_FAILURE: u8 = 125;
+/// How long the last rows may take to be written before Ctrl-C stops that.
+const PATIENCE: Duration = Duration::from_secs(5);
 const INJECTION: &str = "CUDA_INJECTION64_PATH";
 
 #[derive(clap::Args)]
@@ -64,13 +68,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         environment = vec![(env::HOOK, "off".into())];
     } else if kept_out.is_none() {
         environment.extend(arguments.probes.environment());
-        environment.push((env::SOCKET, folder.socket().into()));
         environment.extend(
             std::env::var_os(INJECTION)
                 .is_none_or(|path| path.is_empty())
                 .then(|| (INJECTION, folder.hook().into())),
         );
     }
+    environment.push((env::SOCKET, folder.socket().into()));
     let no_hook = kept_out.unwrap_or_else(|| {
         format!("the hook did not load: the process has not started CUDA, or has lost {INJECTION}")
     });
@@ -78,9 +82,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         socket: folder.socket(),
         probes: arguments.probes.options(),
         no_hook,
+        ring_bytes: arguments.probes.ring_size,
         sysfs: arguments.probes.sysfs.clone(),
     };
-    let mut collector = Collector::new(options)?;
+    let collector = Collector::new(options)?;
+    let probe_failure = collector.probe_failure().map(str::to_owned);
     let writer = Writer::start(store, selection)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -95,16 +101,18 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             return Ok(ExitCode::from(failure.status));
         }
     };
+    let mut collector = Some(collector);
     let status = runtime.block_on(watch(&child, &mut collector, &writer, arguments.store.flush_interval))?;
+    child::allow_interrupts_after(PATIENCE);
     let run = summary::Run {
         status,
         elapsed: started.elapsed(),
         output: arguments.store.output.as_deref(),
-        probe_failure: collector.probe_failure().map(str::to_owned),
+        probe_failure,
     };
 
     // From here on, nothing may take the place of the command's status.
-    let reported = writer.finish(collector.finish()).and_then(|totals| {
+    let reported = writer.finish(collector.map(Collector::finish).unwrap_or_default()).and_then(|totals| {
         if !arguments.quiet {
             let _ = std::io::stderr().write_all(summary::render(&run, &totals).as_bytes());
         }
@@ -134,15 +142,16 @@ fn why_no_hook(asked: bool) -> Option<String> {
     Some(format!("{INJECTION} names another tool ({}); unset it for device times", other.display()))
 }
 
+/// Records until the command ends. If recording fails the command runs on, and `collector` is left empty.
 async fn watch(
     child: &Child,
-    collector: &mut Collector,
+    collector: &mut Option<Collector>,
     writer: &Writer,
     flush_interval: Duration,
 ) -> Result<ExitStatus> {
     let mut exited = std::pin::pin!(child.wait());
     let mut last_flush = Instant::now();
-    loop {
+    let mut tick = |collector: &mut Collector| {
         let pause = collector.tick();
         let flush = last_flush.elapsed() >= flush_interval;
         if flush {
@@ -153,9 +162,17 @@ async fn watch(
         if flush {
             writer.flush();
         }
-        tokio::select! {
-            status = &mut exited => return status.context("cannot wait for the command"),
-            () = tokio::time::sleep(pause) => {}
+        pause
+    };
+    while let Some(running) = collector {
+        let Ok(pause) = catch_unwind(AssertUnwindSafe(|| tick(running))) else {
+            tracing::error!("recording has stopped after a fault in the monitor; the command runs on");
+            *collector = None;
+            break;
+        };
+        if let Ok(status) = tokio::time::timeout(pause, &mut exited).await {
+            return status.context("cannot wait for the command");
         }
     }
+    exited.await.context("cannot wait for the command")
 }

@@ -15,7 +15,7 @@ use rustc_hash::FxHashSet;
 use zerocopy::IntoBytes;
 
 use super::cupti::Cupti;
-use super::{CUPTI, buffers, ffi};
+use super::{CUPTI, buffers, ffi, watchdog};
 use crate::link::{self, Link};
 use crate::names::Names;
 use crate::{guarded, lock, notices};
@@ -200,6 +200,7 @@ unsafe fn forward(
     layout: impl Fn(Kind, &[&Field]) -> Option<Vec<LayoutEntry>>,
 ) {
     let (Some(cupti), Some(plan), 1..) = (CUPTI.get(), PLAN.get(), valid) else { return };
+    watchdog::buffer_delivered();
     let mut sent = lock(&SENT);
     let link = link::current();
     if sent.link.map(ptr::from_ref) != link.map(ptr::from_ref) {

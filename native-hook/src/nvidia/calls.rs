@@ -8,23 +8,30 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering;
 
 use monitor_ebpf::{CallEvent, Operand};
-use monitor_wire::api::{self, Api, LaunchLayer};
+use monitor_wire::api::{self, Api, Class, LaunchLayer, Library};
 use monitor_wire::now_ns;
-use monitor_wire::record::{Binding, CAPTURED, Call, NESTED, UNLISTED};
+use monitor_wire::record::{Binding, CAPTURED, Call, UNLISTED};
 use monitor_wire::ring::Loss;
 
 use super::cupti::Cupti;
-use super::{CUPTI, TRACING, ffi};
+use super::{CUPTI, TRACING, ffi, watchdog};
 use crate::mailbox::{self, Posted};
 use crate::{guarded, link, notices};
 
 /// Above the highest callback id of any known CUPTI.
 const CALLBACK_IDS: u32 = 1536;
-/// A runtime call, the driver call under it, and room to spare. Deeper calls are ignored.
-const MAX_DEPTH: usize = 4;
+/// Records that are still on the device go with their context, so these are preceded by a flush.
+const DESTROYERS: [&str; 4] =
+    ["cuCtxDestroy_v2", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxReset_v2", "cudaDeviceReset"];
 
 /// The followed functions by callback id, for the driver and then the runtime.
-static FOLLOWED: OnceLock<[Vec<Option<&'static Api>>; 2]> = OnceLock::new();
+static FOLLOWED: OnceLock<[Vec<Option<Followed>>; 2]> = OnceLock::new();
+
+#[derive(Clone, Copy)]
+enum Followed {
+    Call(&'static Api),
+    Destroyer,
+}
 
 /// A call that has been entered and not left.
 #[derive(Clone, Copy)]
@@ -35,27 +42,30 @@ struct Frame {
     id: u64,
     vendor_id: u32,
     start_ns: u64,
+    /// The watchdog's mark at the entry.
+    buffers: u64,
     flags: u32,
     /// A probe reported a call nested in this one, which stands for it.
     covered: bool,
 }
 
 struct Calls {
-    frames: [Option<Frame>; MAX_DEPTH],
-    depth: usize,
+    outer: Option<Frame>,
+    inner: Option<Frame>,
     tid: u32,
 }
 
 thread_local! {
-    static CALLS: RefCell<Calls> = const { RefCell::new(Calls { frames: [None; MAX_DEPTH], depth: 0, tid: 0 }) };
+    static CALLS: RefCell<Calls> = const { RefCell::new(Calls { outer: None, inner: None, tid: 0 }) };
 }
 
 /// Enables the callbacks of the functions that the probes follow too.
 pub(super) fn follow(cupti: &Cupti, layer: LaunchLayer) -> Result<(), String> {
     let domains = [ffi::DOMAIN_DRIVER, ffi::DOMAIN_RUNTIME];
     let followed = FOLLOWED.get_or_init(|| {
-        let find = |domain, id| {
-            api::by_name(symbol(cupti.callback_name(domain, id)?)).filter(|api| api.is_followed(layer))
+        let find = |domain, id| match symbol(cupti.callback_name(domain, id)?) {
+            name if DESTROYERS.contains(&name) => Some(Followed::Destroyer),
+            name => api::by_name(name).filter(|api| api.is_followed(layer)).map(Followed::Call),
         };
         domains.map(|domain| (0..CALLBACK_IDS).map(|id| find(domain, id)).collect())
     });
@@ -90,22 +100,31 @@ pub(super) fn symbol(callback: &str) -> &str {
 pub(super) unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
     guarded(|| match (domain, id) {
         (ffi::DOMAIN_DRIVER | ffi::DOMAIN_RUNTIME, _) => {
-            let api = FOLLOWED.get().and_then(|followed| *followed[domain as usize - 1].get(id as usize)?);
+            let followed =
+                FOLLOWED.get().and_then(|followed| *followed[domain as usize - 1].get(id as usize)?);
             // SAFETY: the caller's promise.
-            if let (Some(api), Some(data)) = (api, unsafe { data.cast::<ffi::CallbackData>().as_ref() }) {
-                with_calls(|calls| match data.site {
-                    ffi::API_ENTER => calls.enter(api, data.correlation_id),
-                    // SAFETY: as above, and this is the exit.
-                    _ => unsafe { calls.leave(api, data) },
-                });
+            let Some((followed, data)) = followed.zip(unsafe { data.cast::<ffi::CallbackData>().as_ref() })
+            else {
+                return;
+            };
+            match (followed, data.site) {
+                (Followed::Call(api), ffi::API_ENTER) => {
+                    with_calls(|calls| calls.enter(api, data.correlation_id))
+                }
+                // SAFETY: as above, and this is the exit.
+                (Followed::Call(api), _) => with_calls(|calls| unsafe { calls.leave(api, data) }),
+                (Followed::Destroyer, ffi::API_ENTER) => {
+                    drop(super::tracing_cupti().map(|cupti| cupti.flush(false)))
+                }
+                (Followed::Destroyer, _) => {}
             }
         }
         // A node made inside a launch or copy means that the stream is being captured.
         (ffi::DOMAIN_RESOURCE, ffi::GRAPH_NODE_CREATED) => with_calls(|calls| {
             calls
-                .frames
+                .outer
                 .iter_mut()
-                .flatten()
+                .chain(&mut calls.inner)
                 .filter(|frame| frame.api.class.enqueues())
                 .for_each(|frame| frame.flags |= CAPTURED);
         }),
@@ -124,73 +143,86 @@ fn with_calls(body: impl FnOnce(&mut Calls)) {
 }
 
 impl Calls {
-    fn outermost(&self) -> Option<&Frame> {
-        self.frames[0].as_ref()
-    }
-
     #[inline]
     fn enter(&mut self, api: &'static Api, vendor_id: u32) {
+        // Only a driver call under a runtime call is nested. Any other open call was left by `longjmp`.
+        let nests_in =
+            |outer: &Frame| outer.api.library == Library::CudaRuntime && api.library == Library::CudaDriver;
+        if let Some(outer) = self.outer.take_if(|outer| !nests_in(outer) || outer.vendor_id != vendor_id)
+            && outer.posted == Posted::Nothing
+            && !nests_in(&outer)
+        {
+            // SAFETY: there are no parameters to read.
+            unsafe { self.report(&outer, std::ptr::null(), None) };
+        }
         let posted = mailbox::take(api.id);
-        let (id, start_ns) = match (posted, self.outermost()) {
+        let (id, start_ns) = match (posted, &self.outer) {
             (Posted::Id(id), _) => (id, 0),
             (_, Some(outer)) => (outer.id, 0),
             (_, None) => (mailbox::mint_id(), now_ns()),
         };
-        if let Some(frame) = self.frames.get_mut(self.depth) {
-            *frame = Some(Frame { api, posted, id, vendor_id, start_ns, flags: 0, covered: false });
-        }
-        self.depth += 1;
+        let frame = Some(Frame {
+            api,
+            posted,
+            id,
+            vendor_id,
+            start_ns,
+            buffers: watchdog::mark(),
+            flags: 0,
+            covered: false,
+        });
+        (self.outer, self.inner) = if self.outer.is_some() { (self.outer, frame) } else { (frame, None) };
     }
 
     /// # Safety
     /// `data` must be CUPTI's, for the exit of `api`.
     #[inline]
     unsafe fn leave(&mut self, api: &'static Api, data: &ffi::CallbackData) {
-        // The call may have been entered before the callback was enabled.
-        let Some(depth) = self.depth.checked_sub(1) else { return };
-        self.depth = depth;
-        let Some(frame) = self.frames.get_mut(depth).and_then(Option::take) else { return };
-        if frame.api.id != api.id {
-            // An exit was skipped, so nothing that is held can be trusted.
-            (self.frames, self.depth) = ([None; MAX_DEPTH], 0);
-            return link::count(Loss::Binding, 1);
-        }
+        let is_this = |frame: &mut Frame| frame.api.id == api.id;
+        // There is none if the call was entered before its callback was enabled.
+        let Some(frame) = self.inner.take().take_if(is_this).or_else(|| self.outer.take_if(is_this)) else {
+            return;
+        };
         // SAFETY: at the exit of a followed function, the pointer is to its 32-bit status.
         let result = unsafe { data.result.as_ref() }.copied().unwrap_or(0);
-        let bind = |flags| {
-            let (id, vendor_id, api) = (frame.id, frame.vendor_id, api.id.number().into());
-            link::send(&Binding { id, end_ns: now_ns(), vendor_id, result, api, flags }, Loss::Binding);
-        };
-        match (&mut self.frames[0], frame.posted) {
-            (Some(outer), _) if outer.id == frame.id => {
-                if outer.vendor_id != frame.vendor_id {
-                    bind(NESTED);
+        match api.class {
+            Class::Launch if result == 0 && frame.flags & CAPTURED == 0 => watchdog::launched(frame.buffers),
+            Class::Sync if api.name.starts_with("cuCtx") => watchdog::device_synchronised(),
+            _ => {}
+        }
+        match (&mut self.outer, frame.posted) {
+            (Some(outer), _) if outer.id == frame.id => {}
+            (outer, Posted::Id(id)) => {
+                // A module load under a launch does not stand for it.
+                if let Some(outer) = outer {
+                    outer.covered |= outer.api.class.enqueues() == api.class.enqueues();
                 }
-            }
-            (outer, Posted::Id(_)) => {
-                outer.iter_mut().for_each(|outer| outer.covered = true);
-                bind(frame.flags);
+                let (vendor_id, flags) = (frame.vendor_id, frame.flags);
+                link::send(
+                    &Binding { id, end_ns: now_ns(), vendor_id, result, api: api.id.number().into(), flags },
+                    Loss::Binding,
+                );
             }
             _ if frame.covered => {}
             // SAFETY: the caller's promise.
-            _ => unsafe { self.report(&frame, data.params, result) },
+            _ => unsafe { self.report(&frame, data.params, Some(result)) },
         }
     }
 
     /// # Safety
     /// `params` must be null or the parameter struct of the frame's function, which has returned `result`.
-    unsafe fn report(&mut self, frame: &Frame, params: *const u64, result: i32) {
+    unsafe fn report(&mut self, frame: &Frame, params: *const u64, result: Option<i32>) {
         if self.tid == 0 {
             self.tid = rustix::thread::gettid().as_raw_pid() as u32;
         }
         let mut event = CallEvent {
             id: frame.id,
             start_ns: frame.start_ns,
-            end_ns: now_ns(),
+            end_ns: result.map_or(0, |_| now_ns()),
             tid: self.tid,
-            result,
+            result: result.unwrap_or(0),
             api: frame.api.id.number(),
-            known: CallEvent::RETURNED,
+            known: result.map_or(0, |_| CallEvent::RETURNED),
             ..CallEvent::default()
         };
         if !params.is_null() {
@@ -200,7 +232,7 @@ impl Calls {
                 let value = params.add(operand.position.into()).read_unaligned();
                 match operand.mode {
                     Operand::DIRECT => Some(value),
-                    _ if result != 0 || value == 0 => None,
+                    _ if result != Some(0) || value == 0 => None,
                     _ => Some((value as *const u64).byte_add(operand.offset.into()).read_unaligned()),
                 }
             });

@@ -56,21 +56,43 @@ fn majors(mapped: &[PathBuf], driver_version: Option<u32>) -> Vec<u32> {
     majors
 }
 
-/// Beside the program's runtime, in its Python environment, on the loader's path, then in a toolkit.
+/// The folders of Python packages that the process uses, or will once it imports something.
+fn python_packages(mapped: &[PathBuf]) -> Vec<PathBuf> {
+    let is_packages = |path: &&Path| path.ends_with("site-packages") || path.ends_with("dist-packages");
+    let mut found: Vec<_> =
+        mapped.iter().filter_map(|path| path.ancestors().find(is_packages)).map(Path::to_owned).collect();
+    if let Some(interpreter) = std::env::current_exe()
+        .ok()
+        .filter(|path| path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"python")))
+    {
+        // A virtual environment's interpreter is a link, which only the command line still shows.
+        let programs = std::env::args_os().next().map(PathBuf::from).into_iter().chain([interpreter]);
+        let prefixes = programs.filter_map(|program| Some(program.parent()?.parent()?.to_owned()));
+        for prefix in std::env::var_os("VIRTUAL_ENV").map(PathBuf::from).into_iter().chain(prefixes) {
+            let versions = std::fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
+            let pythons = versions.filter(|entry| entry.file_name().as_bytes().starts_with(b"python3"));
+            found.extend(pythons.map(|entry| entry.path().join("site-packages")));
+        }
+    }
+    found
+}
+
+/// In the Python environment, beside the program's runtime, on the loader's path, then in a toolkit.
+///
+/// The environment comes first because a later `import torch` binds to whichever copy is loaded.
 fn candidates(mapped: &[PathBuf], major: u32) -> Vec<PathBuf> {
     let mut folders = Vec::new();
-    for runtime in mapped.iter().filter(|path| is_library(path, "libcudart")).filter_map(|path| path.parent())
-    {
-        folders.extend([runtime.to_owned(), runtime.join("../extras/CUPTI/lib64")]);
-    }
-    let is_packages = |path: &&Path| path.ends_with("site-packages") || path.ends_with("dist-packages");
-    for packages in mapped.iter().filter_map(|path| path.ancestors().find(is_packages)) {
+    for packages in python_packages(mapped) {
         for folder in [packages.join(format!("nvidia/cu{major}/lib")), packages.join("nvidia/cuda_cupti/lib")]
         {
             if !folders.contains(&folder) {
                 folders.push(folder);
             }
         }
+    }
+    for runtime in mapped.iter().filter(|path| is_library(path, "libcudart")).filter_map(|path| path.parent())
+    {
+        folders.extend([runtime.to_owned(), runtime.join("../extras/CUPTI/lib64")]);
     }
     folders.push(PathBuf::new());
     let toolkits = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);

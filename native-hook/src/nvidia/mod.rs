@@ -7,6 +7,7 @@ mod cupti;
 mod devices;
 mod ffi;
 mod locate;
+mod watchdog;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,6 +27,8 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(100);
 /// The devices cannot be asked for until `cuInit` returns, and a short program exits soon after.
 const DEVICE_RETRY: Duration = Duration::from_millis(10);
 const DEVICE_QUICK_RETRIES: u32 = 1000;
+/// Ten seconds: a kernel that runs on another device can hold finished ones back for a while.
+const MAX_POLLS_OWED: u64 = 100;
 
 static CUPTI: OnceLock<Cupti> = OnceLock::new();
 /// Whether CUPTI may be called. It finalises itself after a fatal error.
@@ -35,7 +38,8 @@ struct Nvidia {
     /// Kept until the devices have been described.
     driver: Option<Driver>,
     polls: u32,
-    drops_unknown: bool,
+    polls_owed: u64,
+    has_unknown_loss: bool,
 }
 
 /// Starts tracing, or posts the reason why not.
@@ -48,7 +52,7 @@ pub(crate) fn start() -> impl Source {
         }
         Err(reason) => notices::staying_out(&reason),
     }
-    Nvidia { driver, polls: 0, drops_unknown: false }
+    Nvidia { driver, polls: 0, polls_owed: 0, has_unknown_loss: false }
 }
 
 fn trace(driver_version: Option<u32>) -> Result<u32, String> {
@@ -73,22 +77,32 @@ impl Nvidia {
             self.driver = None;
             notices::deliver();
         }
-        let Some(cupti) = CUPTI.get().filter(|_| TRACING.load(Ordering::Acquire)) else { return };
+        let Some(cupti) = tracing_cupti() else { return };
         // A forced flush would give a running kernel's record away without its end, for good.
         if let Err(error) = cupti.flush(exiting) {
-            notices::warn(&error);
+            self.admit_unknown_loss(&error);
         }
         match cupti.dropped() {
             Ok(0) => {}
             Ok(records) => link::count(Loss::Vendor, records),
-            Err(_) if self.drops_unknown => {}
-            Err(error) => {
-                self.drops_unknown = true;
-                link::count(Loss::VendorUnknown, 1);
-                notices::warn(&error);
-            }
+            Err(error) => self.admit_unknown_loss(&error),
+        }
+        self.polls_owed = if watchdog::is_owed(exiting) { self.polls_owed + 1 } else { 0 };
+        if self.polls_owed > if exiting { 0 } else { MAX_POLLS_OWED } {
+            self.admit_unknown_loss("kernels ran but CUPTI delivered no record of them; another tool may have taken over its buffers");
         }
     }
+
+    fn admit_unknown_loss(&mut self, cause: &str) {
+        notices::warn(cause);
+        if !std::mem::replace(&mut self.has_unknown_loss, true) {
+            link::count(Loss::VendorUnknown, 1);
+        }
+    }
+}
+
+fn tracing_cupti() -> Option<&'static Cupti> {
+    CUPTI.get().filter(|_| TRACING.load(Ordering::Acquire))
 }
 
 impl Source for Nvidia {

@@ -14,10 +14,8 @@ pub const MAX_TOTAL_NAME_BYTES: usize = 8 << 20;
 
 /// The call was captured into a graph, so it ran nothing.
 pub const CAPTURED: u32 = 1;
-/// The binding is of a call nested in the one that owns the id, and says nothing of that one's end.
-pub const NESTED: u32 = 2;
 /// A probe has reported the call under another id, so it serves the join and gets no row.
-pub const UNLISTED: u32 = 4;
+pub const UNLISTED: u32 = 2;
 
 /// The fixed part of a record.
 pub trait Record: IntoBytes + FromBytes + Immutable + Sized {
@@ -59,7 +57,7 @@ records! {
         pub result: i32,
         /// Number of the function in the API table.
         pub api: u32,
-        /// [`CAPTURED`] and [`NESTED`].
+        /// [`CAPTURED`] or 0.
         pub flags: u32,
     }
 

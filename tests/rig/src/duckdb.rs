@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::{cache, vendor};
 
@@ -26,9 +26,7 @@ try:
         files = [str(file) for file in table.glob("date=*/host=*/[!.]*.parquet")]
         if files and not table.name.startswith("."):
             db.read_parquet(files, hive_partitioning=True, union_by_name=True).create_view(table.name)
-    result = db.execute(sql)
-    names = [column[0] for column in result.description]
-    json.dump([dict(zip(names, row)) for row in result.fetchall()], sys.stdout, default=plain)
+    json.dump(db.execute(sql).fetchall(), sys.stdout, default=plain)
 except (duckdb.Error, OSError) as error:
     sys.exit(str(error))
 "#;
@@ -37,7 +35,7 @@ except (duckdb.Error, OSError) as error:
 ///
 /// Integers are exact wherever they fit an `i64` or a `u64`, sums included. Dates come as strings.
 /// Select a timestamp with a time zone as `epoch_ns(column)`.
-pub fn query(store_dir: impl AsRef<Path>, sql: &str) -> Result<Vec<Map<String, Value>>> {
+pub fn query(store_dir: impl AsRef<Path>, sql: &str) -> Result<Vec<Vec<Value>>> {
     let mut python = Command::new("python3");
     python
         .env("PYTHONPATH", vendor::wheel("duckdb", VERSION)?)

@@ -284,6 +284,6 @@ fn duckdb_reads_a_store_exactly() {
 
     let sql = "SELECT host, sum(id) AS total FROM kernels GROUP BY host";
     let rows = monitor_rig::duckdb::query(&store, sql).unwrap();
-    assert_eq!(rows[0]["total"], 3 * 4_611_686_018_427_387_905_u64);
-    assert_eq!(rows[0]["host"], "a");
+    assert_eq!(rows[0][1], 3 * 4_611_686_018_427_387_905_u64);
+    assert_eq!(rows[0][0], "a");
 }

@@ -5,7 +5,6 @@ mod sideband;
 use std::time::Duration;
 
 use monitor_core::ids::BootTime;
-use rustc_hash::FxHashMap;
 
 use self::sideband::Sideband;
 
@@ -30,43 +29,24 @@ pub(crate) struct Discovery {
 }
 
 impl Discovery {
-    /// Covers the programs that the calling thread starts from now on.
-    pub(crate) fn of_children(now: BootTime) -> Self {
-        let sideband = Sideband::of_children()
+    pub(crate) fn start(now: BootTime) -> Self {
+        let sideband = Sideband::open()
             .inspect_err(|error| tracing::debug!("searching /proc for want of perf records: {error}"))
             .ok();
         Self { sideband, must_scan: false, next_scan: now }
     }
 
-    /// What has happened since the last call, in the order of [`Event`]'s variants.
+    /// What has happened on the host since the last call, in the order of [`Event`]'s variants.
     pub(crate) fn poll(&mut self, now: BootTime) -> Vec<Event> {
         let mut events = Vec::new();
         self.must_scan |= !self.sideband.as_ref().is_some_and(|sideband| sideband.drain(&mut events));
         if self.must_scan && now >= self.next_scan {
             (self.must_scan, self.next_scan) = (false, now + SCAN_PERIOD);
-            events.extend(descendants().into_iter().map(Event::Mapped));
+            let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+            events.extend(processes.map(|process| Event::Mapped(process.pid)));
         }
         events.sort_unstable();
         events.dedup();
         events
     }
-}
-
-/// Whether the monitor started `pid`, directly or not.
-pub(crate) fn is_descendant(pid: i32) -> bool {
-    descends(pid, |pid| Some(procfs::process::Process::new(pid).ok()?.stat().ok()?.ppid))
-}
-
-fn descendants() -> Vec<i32> {
-    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
-    let parents: FxHashMap<_, _> =
-        processes.filter_map(|process| Some((process.pid, process.stat().ok()?.ppid))).collect();
-    parents.keys().copied().filter(|pid| descends(*pid, |pid| parents.get(&pid).copied())).collect()
-}
-
-fn descends(pid: i32, parent: impl Fn(i32) -> Option<i32>) -> bool {
-    // Bounded, because pid reuse during the walk could make a cycle.
-    std::iter::successors(parent(pid), |pid| parent(*pid))
-        .take(1024)
-        .any(|ancestor| ancestor == std::process::id() as i32)
 }

@@ -30,17 +30,14 @@ const MISC_COMM_EXEC: u16 = 1 << 13;
 pub(super) struct Sideband(Vec<(OwnedFd, Mapping)>);
 
 impl Sideband {
-    /// Follows the programs that this thread starts from now on, and all of their descendants.
-    pub(super) fn of_children() -> io::Result<Self> {
+    /// Follows the whole host. Events that only a job inherits would be copied, for each CPU, to each of its threads.
+    pub(super) fn open() -> io::Result<Self> {
         // SAFETY: all zeroes is a valid `perf_event_attr`.
         let mut attr: perf_event_attr = unsafe { std::mem::zeroed() };
         attr.size = size_of::<perf_event_attr>() as u32;
         attr.type_ = perf_type_id::PERF_TYPE_SOFTWARE as u32;
         attr.config = perf_sw_ids::PERF_COUNT_SW_DUMMY as u64;
         for set in [
-            perf_event_attr::set_disabled,
-            perf_event_attr::set_enable_on_exec,
-            perf_event_attr::set_inherit,
             perf_event_attr::set_exclude_kernel,
             perf_event_attr::set_mmap,
             perf_event_attr::set_task,
@@ -55,7 +52,7 @@ impl Sideband {
                 match libc::syscall(
                     libc::SYS_perf_event_open,
                     &raw const attr,
-                    0,
+                    -1,
                     cpu,
                     -1,
                     PERF_FLAG_FD_CLOEXEC,

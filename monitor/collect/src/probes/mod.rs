@@ -245,11 +245,7 @@ impl Probes {
         for site in &*sites {
             let has_return = may_return
                 && site.function.is_some_and(|api| api.class.can_block() || self.options.call_times);
-            let cookie = Cookie {
-                watch: to.watch,
-                api: site.function.map_or(0, |api| api.id.number()),
-                returns: has_return,
-            };
+            let cookie = cookie(to.watch, site.function, has_return);
             entries.push((site.offset, cookie.pack()));
             returns.extend(has_return.then_some((site.offset, cookie.pack())));
         }
@@ -367,6 +363,21 @@ impl Probes {
         if self.linker.uses_perf() && self.returns_are_safe.is_some() {
             closer::close_after_exit();
         }
+    }
+}
+
+fn cookie(watch: u32, function: Option<&Api>, has_return: bool) -> Cookie {
+    let Some(api) = function else { return Cookie { watch, api: 0, flags: 0 } };
+    let flags = [
+        (has_return, Cookie::RETURNS),
+        (api.library.is_driver(), Cookie::DRIVER),
+        (api.class.enqueues(), Cookie::ENQUEUES),
+        (api.class == api::Class::Sync, Cookie::WAITS),
+    ];
+    Cookie {
+        watch,
+        api: api.id.number(),
+        flags: flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum(),
     }
 }
 

@@ -39,6 +39,16 @@ pub enum Message {
     Definition,
 }
 
+impl Message {
+    /// Whether it is one of those that come in great numbers and take room until they are written.
+    pub fn is_bulk(&self) -> bool {
+        matches!(
+            self,
+            Self::Call(_) | Self::Binding(_) | Self::Activity(_) | Self::Cupti(_) | Self::Metrics(_)
+        )
+    }
+}
+
 /// Why a record was refused.
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum DecodeError {

@@ -11,7 +11,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use monitor_wire::api::Class;
-use monitor_wire::record::{self, Binding, CAPTURED, NESTED, UNLISTED};
+use monitor_wire::record::{self, Binding, CAPTURED, UNLISTED};
 use rustc_hash::FxHashMap;
 
 use self::origins::{Lookup, Origins};
@@ -97,11 +97,9 @@ impl Join {
         let id = CallId(binding.id);
         let vendor_id = NonZeroU32::new(binding.vendor_id);
         let origin = self.origins.entry(id, now);
-        if binding.flags & NESTED == 0 {
-            origin.returned = Some((BootTime::clamped(binding.end_ns), binding.result));
-            origin.captured = binding.flags & CAPTURED != 0;
-            origin.vendor_id = vendor_id;
-        }
+        origin.returned = BootTime::new(binding.end_ns).map(|end| (end, binding.result));
+        origin.captured = binding.flags & CAPTURED != 0;
+        origin.vendor_id = vendor_id;
         // Under one runtime call, a module load shares the vendor's id with the launch that follows it.
         let api = u16::try_from(binding.api).ok().and_then(monitor_wire::api::by_number);
         if let Some(vendor_id) = vendor_id.filter(|_| api.is_some_and(|api| api.class.enqueues())) {

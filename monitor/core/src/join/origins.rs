@@ -139,7 +139,7 @@ impl Origins {
             let cutoff = *ranks.select_nth_unstable(self.by_id.len() - MAX_ORIGINS * 3 / 4).1;
             self.remove(|id, origin| rank(id, origin) < cutoff);
         }
-        // Only nested and disputed ids outlive their origin, so this is rare.
+        // Only disputed ids, and the earlier ones of a call that has several, outlive their origin, so this is rare.
         if self.aliases.len() > self.by_id.len() + self.by_id.len() / 2 + 1024 {
             let live = |alias: &Alias| {
                 alias.id.map_or(now.since(alias.made) < PATIENCE, |id| self.by_id.contains_key(&id))

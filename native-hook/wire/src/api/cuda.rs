@@ -58,6 +58,7 @@ pub(super) const DRIVER: &[Row] = &[
     Row("cuMemPrefetchAsync", Copy, &[Address, Size, Int, Stream]),
     Row("cuMemPrefetchAsync_v2", Copy, &[Address, Size, Word, Int, Stream]),
     Row("cuMemPrefetchBatchAsync", Copy, &[Word, Word, Word, Word, Word, Word, Word, Stream]),
+    Row("cuMemDiscardAndPrefetchBatchAsync", Copy, &[Word, Word, Word, Word, Word, Word, Word, Stream]),
     Row("cuMemsetD8_v2", Memset, &[Address, Int, Size]),
     Row("cuMemsetD8Async", Memset, &[Address, Int, Size, Stream]),
     Row("cuMemsetD2D8_v2", Memset, &[Address, Word, Int, Size, Size]),

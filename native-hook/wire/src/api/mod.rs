@@ -178,6 +178,11 @@ impl Library {
         }
     }
 
+    /// Whether it is the lower of its vendor's two layers.
+    pub fn is_driver(self) -> bool {
+        self == Self::CudaDriver
+    }
+
     /// Its maker.
     pub fn vendor(self) -> Vendor {
         match self {
