@@ -1,0 +1,132 @@
+//! What watching costs, in rounds of off, on and off. A figure counts only if the work was seen.
+
+use std::process::Command;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use crate::bench::{Bench, Program, Records, wrap};
+use crate::cupti::expect_kernels;
+use crate::process::{Lines, int};
+use crate::product::{expect_hook_holds_cupti, need_probes};
+use crate::report::{Outcome, Skip};
+
+/// What is switched on in the middle round.
+#[derive(Clone, Copy)]
+pub enum Layers {
+    Cupti,
+    Callbacks,
+    HookWithoutMonitor,
+    Probes,
+    Hook,
+    Full,
+}
+
+fn run_watched(bench: &Bench, records: Records, layers: Layers, mut workload: Command) -> Result<Lines> {
+    let trace = |switches: &[&str], workload| {
+        let lines = bench.trace(records, switches, workload)?;
+        expect_kernels(&lines, &lines.last("totals")?).map(|()| lines)
+    };
+    let watch = |flags: &[&str], workload: &Command| {
+        let watched = bench.watch(records, flags, workload)?;
+        watched.expect_everything().map(|_| watched.lines)
+    };
+    match layers {
+        Layers::Cupti => trace(&[], workload),
+        Layers::Callbacks => trace(&["CALLBACKS"], workload),
+        Layers::Hook => watch(&["--no-probes"], &workload),
+        Layers::Full => watch(&[], &workload),
+        Layers::Probes => {
+            let watched = bench.watch(records, &["--no-hook"], workload.env("CHECK_SETTLE", "1"))?;
+            watched.expect_calls().map(|()| watched.lines)
+        }
+        Layers::HookWithoutMonitor => {
+            // The monitor supplies the hook, which then looks for it where nothing listens.
+            let mut env = Command::new("env");
+            env.arg(format!("MONITOR_SOCKET={}", bench.scratch("nobody").display()));
+            wrap(&mut env, &bench.with_profiler(workload, records, "SECOND"));
+            let watched = bench.watch(records, &["--no-probes"], &env)?;
+            ensure!(watched.summary["activity_rows"] == 0, "the hook reached the monitor after all");
+            expect_hook_holds_cupti(&watched.lines).map(|()| watched.lines)
+        }
+    }
+}
+
+fn compare([before, on, after]: &[Value; 3], key: &str) -> Result<Value> {
+    let (before, on, after) = (int(before, key)?, int(on, key)?, int(after, key)?);
+    let off = before.midpoint(after);
+    let percent = (1000.0 * (on - off) as f64 / off as f64).round() / 10.0;
+    Ok(json!({"off_on_off": [before, on, after], "added": on - off, "percent": percent}))
+}
+
+pub fn per_launch(bench: &Bench, records: Records, layers: Layers) -> Result<Outcome> {
+    if matches!(layers, Layers::Probes | Layers::Full) {
+        need_probes(&bench.watch(records, &[], &bench.workload(Program::Driver, "mixed", 1))?)?;
+    }
+    let workload = || bench.workload(Program::Driver, "cost", bench.size(200, 3));
+    let rounds = [
+        bench.run(workload())?.last("cost")?,
+        run_watched(bench, records, layers, workload())?.last("cost")?,
+        bench.run(workload())?.last("cost")?,
+    ];
+    let figures = ["launch_call_ns", "eager_kernel_ns", "graph_node_ns"];
+    let figures = figures.into_iter().map(|key| Ok((key, compare(&rounds, key)?)));
+    figures.collect::<Result<_>>().map(Outcome::Measured)
+}
+
+fn torch_loop(bench: &Bench, steps: u32) -> Result<Command> {
+    if bench.is_simulated() {
+        bail!(Skip("torch cannot run on the simulated driver".to_owned()));
+    }
+    let mut version = Command::new("python3");
+    version.arg("--version");
+    if let Err(error) = bench.run(version) {
+        bail!(Skip(format!("torch needs python3: {error:#}")));
+    }
+    let mut python = Command::new("python3");
+    python.arg(bench.file("torch_loop.py")).arg(steps.to_string());
+    Ok(python)
+}
+
+fn torch_result(lines: &Lines) -> Result<Value> {
+    let result = lines.last("torch")?;
+    if let Some(reason) = result["missing"].as_str() {
+        bail!(Skip(reason.to_owned()));
+    }
+    Ok(result)
+}
+
+/// Torch maps a libcupti of its own, which the hook prefers to ours, so this runs once.
+pub fn torch_overhead(bench: &Bench) -> Result<Outcome> {
+    let steps = bench.size(1500, 20);
+    let before = torch_result(&bench.run(torch_loop(bench, steps)?)?)?;
+    let watched = bench.watch(Records::Classic, &[], &torch_loop(bench, steps)?)?;
+    let after = torch_result(&bench.run(torch_loop(bench, steps)?)?)?;
+    let rows = int(&watched.summary, "activity_rows")?;
+    ensure!(rows >= steps.into(), "{steps} steps gave {rows} rows; coverage is {:?}", watched.coverage());
+    Ok(Outcome::Measured(json!({
+        "torch": before["version"].clone(),
+        "step_ns": compare(&[before, torch_result(&watched.lines)?, after], "step_ns")?,
+        "coverage": watched.coverage().0,
+        "library": watched.summary["processes"][0]["library_version"],
+        "rows": rows,
+        "joined_rows": watched.summary["joined_rows"],
+        "losses": watched.summary["losses"],
+    })))
+}
+
+/// `torch.profiler` must work under `--no-hook`, as the summary promises. Also shows what it gets otherwise.
+pub fn torch_profiler(bench: &Bench) -> Result<Outcome> {
+    let run = |flags: &[&str]| -> Result<(i64, Value)> {
+        let watched = bench.watch(Records::Classic, flags, torch_loop(bench, 20)?.arg("profile"))?;
+        Ok((int(&torch_result(&watched.lines)?, "profiler_events")?, watched.summary))
+    };
+    let (without_hook, _) = run(&["--no-hook"])?;
+    ensure!(without_hook > 0, "torch.profiler saw no device work under --no-hook");
+    let (with_hook, summary) = run(&[])?;
+    Ok(Outcome::Passed(json!({
+        "events_without_hook": without_hook,
+        "events_with_hook": with_hook,
+        "monitor_rows_with_hook": summary["activity_rows"],
+    })))
+}

@@ -1,0 +1,97 @@
+//! The checks, in the order in which they run: what can be learnt nowhere else comes first.
+
+use anyhow::Result;
+
+use crate::bench::{Bench, Program, Records};
+use crate::cost::{self, Layers};
+use crate::report::Outcome;
+use crate::{cupti, product};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Always runs. If it fails, the later checks of its kind of records, or else all, are skipped.
+    Gate,
+    Ordinary,
+}
+
+type Run = Box<dyn Fn(&Bench) -> Result<Outcome>>;
+
+pub struct Check {
+    pub name: String,
+    pub role: Role,
+    pub records: Option<Records>,
+    pub run: Run,
+}
+
+struct Plan(Vec<Check>);
+
+impl Plan {
+    fn add(&mut self, name: &str, role: Role, run: fn(&Bench) -> Result<Outcome>) {
+        self.0.push(Check { name: name.to_owned(), role, records: None, run: Box::new(run) });
+    }
+
+    /// Adds a check once for each of `kinds`.
+    fn each(
+        &mut self,
+        kinds: &[Records],
+        name: &str,
+        role: Role,
+        run: impl Fn(&Bench, Records) -> Result<Outcome> + Copy + 'static,
+    ) {
+        self.0.extend(kinds.iter().map(|&records| Check {
+            name: format!("{name}/{}", records.name()),
+            role,
+            records: Some(records),
+            run: Box::new(move |bench| run(bench, records)),
+        }));
+    }
+}
+
+pub fn checks() -> Vec<Check> {
+    use Role::{Gate, Ordinary};
+    const CLASSIC: &[Records] = &[Records::Classic];
+    const USER_DEFINED: &[Records] = &[Records::UserDefined];
+    const BOTH: &[Records] = &[Records::Classic, Records::UserDefined];
+
+    let mut plan = Plan(Vec::new());
+    plan.add("machine", Gate, cupti::machine);
+    plan.add("entry-points", Ordinary, cupti::entry_points);
+    plan.each(BOTH, "library", Gate, cupti::library);
+    plan.each(BOTH, "fixture", Ordinary, cupti::fixture);
+    plan.each(USER_DEFINED, "fixture-all-fields", Ordinary, cupti::fixture_of_all_fields);
+    plan.each(USER_DEFINED, "allow-multiple", Ordinary, cupti::allow_multiple);
+    for program in [Program::Driver, Program::Shared, Program::Static] {
+        let name = format!("callback-ids/{}", program.name());
+        plan.each(BOTH, &name, Ordinary, move |bench, records| cupti::callback_ids(bench, records, program));
+    }
+    plan.each(BOTH, "device-ordinal", Ordinary, cupti::device_ordinal);
+    for program in [Program::Driver, Program::Shared, Program::Static, Program::Late] {
+        let name = format!("counts/{}", program.name());
+        plan.each(BOTH, &name, Ordinary, move |bench, records| product::counts(bench, records, program));
+    }
+    plan.each(BOTH, "probe-order", Ordinary, product::probe_order);
+    plan.each(BOTH, "event-times", Ordinary, product::event_times);
+    plan.each(BOTH, "graph", Ordinary, product::graph);
+    plan.each(BOTH, "profiler-first", Ordinary, product::profiler_first);
+    plan.each(BOTH, "profiler-second", Ordinary, product::profiler_second);
+    plan.each(CLASSIC, "buffers-taken", Ordinary, product::buffers_taken);
+    plan.each(BOTH, "long-kernel", Ordinary, product::long_kernel);
+    plan.each(BOTH, "monitor-killed", Ordinary, product::monitor_killed);
+    plan.add("torch-overhead", Ordinary, cost::torch_overhead);
+    plan.add("torch-profiler", Ordinary, cost::torch_profiler);
+    for (name, kinds, layers) in [
+        ("cost/cupti", BOTH, Layers::Cupti),
+        ("cost/callbacks", BOTH, Layers::Callbacks),
+        ("cost/hook-no-monitor", BOTH, Layers::HookWithoutMonitor),
+        ("cost/probes", CLASSIC, Layers::Probes),
+        ("cost/hook", BOTH, Layers::Hook),
+        ("cost/full", BOTH, Layers::Full),
+    ] {
+        plan.each(kinds, name, Ordinary, move |bench, records| cost::per_launch(bench, records, layers));
+    }
+    plan.each(BOTH, "flush-delay", Ordinary, cupti::flush_delay);
+    plan.each(BOTH, "graph-soak", Ordinary, product::graph_soak);
+    plan.each(BOTH, "small-pool", Ordinary, cupti::small_pool);
+    plan.each(BOTH, "clock-drift", Ordinary, cupti::clock_drift);
+    plan.0
+}

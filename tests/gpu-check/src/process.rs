@@ -1,0 +1,139 @@
+//! Programs that are logged, given a deadline and never left behind, and the JSON lines that they print.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+const POLL: Duration = Duration::from_millis(5);
+/// How much of each stream is logged, from its end.
+const LOGGED_BYTES: usize = 8 << 10;
+
+/// A program in a process group of its own, which is killed on drop.
+pub struct Process<'a> {
+    child: Child,
+    name: String,
+    /// Files, unlike pipes, never block the writer and outlive a killed parent.
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+    log: &'a File,
+    deadline: Instant,
+}
+
+/// The JSON lines of a program.
+pub struct Lines(Vec<Value>);
+
+impl<'a> Process<'a> {
+    pub fn start(command: &mut Command, mut log: &'a File, deadline: Instant) -> Result<Self> {
+        writeln!(log, "$ {command:?}")?;
+        let name = command.get_program().to_string_lossy().rsplit('/').next().unwrap_or_default().to_owned();
+        let (stdout, stderr) = (NamedTempFile::new()?, NamedTempFile::new()?);
+        command.stdin(Stdio::null()).stdout(stdout.reopen()?).stderr(stderr.reopen()?).process_group(0);
+        let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
+        Ok(Self { child, name, stdout, stderr, log, deadline })
+    }
+
+    /// Signals the program but not its children.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(rustix::process::kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    /// It stays unreaped, so that its id cannot pass to a stranger before the group is killed.
+    fn status(&self) -> Result<Option<WaitIdStatus>> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        Ok(rustix::process::waitid(WaitId::Pid(Pid::from_child(&self.child)), options)?)
+    }
+
+    fn pause(&self) -> Result<()> {
+        ensure!(Instant::now() < self.deadline, "{} was killed at the time limit", self.name);
+        sleep(POLL);
+        Ok(())
+    }
+
+    fn lines(&self) -> Lines {
+        Lines(text(&self.stdout).lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+    }
+
+    /// Waits until what has been printed satisfies `ready`.
+    pub fn wait_for(&self, ready: impl Fn(&Lines) -> bool) -> Result<Lines> {
+        loop {
+            let lines = self.lines();
+            if ready(&lines) {
+                return Ok(lines);
+            }
+            self.pause()?;
+        }
+    }
+
+    /// Waits for it to exit with success.
+    pub fn finish(self) -> Result<Lines> {
+        let status = loop {
+            match self.status()? {
+                Some(status) => break status,
+                None => self.pause()?,
+            }
+        };
+        let ending = match (status.exit_status(), status.terminating_signal()) {
+            (Some(0), _) => return Ok(self.lines()),
+            (Some(code), _) => format!("exited with status {code}"),
+            (None, signal) => format!("died of signal {}", signal.unwrap_or_default()),
+        };
+        bail!("{} {ending}: {}", self.name, text(&self.stderr).lines().last().unwrap_or("no message"))
+    }
+}
+
+impl Drop for Process<'_> {
+    fn drop(&mut self) {
+        let _ = rustix::process::kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        // One that is stuck in the driver may never die.
+        let patience = Instant::now() + Duration::from_secs(2);
+        while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < patience {
+            sleep(POLL);
+        }
+        for stream in [text(&self.stdout), text(&self.stderr)] {
+            let _ = self.log.write_all(&stream.as_bytes()[stream.len().saturating_sub(LOGGED_BYTES)..]);
+        }
+    }
+}
+
+fn text(file: &NamedTempFile) -> String {
+    String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned()
+}
+
+impl Lines {
+    /// Those whose `is` is `kind`, or that have none if `kind` is empty, without that key.
+    pub fn all(&self, kind: &str) -> Vec<Value> {
+        let matching = self.0.iter().filter(|line| line["is"].as_str().unwrap_or_default() == kind);
+        let strip = |line: &Value| {
+            let mut line = line.as_object()?.clone();
+            line.remove("is");
+            Some(line.into())
+        };
+        matching.filter_map(strip).collect()
+    }
+
+    pub fn last(&self, kind: &str) -> Result<Value> {
+        self.all(kind).pop().with_context(|| format!("the program printed no line of {kind:?}; see log.txt"))
+    }
+
+    /// How far a figure of the workload's `memory` lines rose above its first reading.
+    pub fn growth(&self, key: &str) -> Result<i64> {
+        let readings = self.all("memory").iter().map(|line| int(line, key)).collect::<Result<Vec<_>>>()?;
+        Ok(readings.iter().max().context("the workload printed no memory use")? - readings[0])
+    }
+}
+
+pub fn int(object: &Value, key: &str) -> Result<i64> {
+    object[key].as_i64().with_context(|| format!("no number {key:?} in {object}"))
+}
+
+pub fn list<'a>(object: &'a Value, key: &str) -> &'a [Value] {
+    object[key].as_array().map_or(&[], Vec::as_slice)
+}

@@ -1,0 +1,100 @@
+//! Lays out the folder that the checker runs from. The end-to-end tests include this file too.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use monitor_rig::sim::{self, Sim};
+use monitor_rig::vendor::Cupti;
+use monitor_rig::workspace;
+
+/// The release of the classic libcupti and of the runtime. Every CUDA 13 driver supports it.
+const BASE: Cupti = Cupti::V13_0;
+/// Where the runtime lies, as in a Python environment.
+const PACKAGES: &str = "site-packages";
+
+/// Whose CUDA libraries a bundle holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Libraries {
+    Nvidia,
+    Simulated,
+}
+
+/// Fills `folder` and returns the checker's path in it.
+pub fn assemble(folder: &Path, monitor: &Path, libraries: Libraries, user_defined: Cupti) -> Result<PathBuf> {
+    let put = |source: &Path, name: &str| {
+        let path = folder.join(name);
+        fs::create_dir_all(path.with_file_name(""))
+            .and_then(|()| fs::copy(source, &path))
+            .with_context(|| format!("cannot copy {} to {}", source.display(), path.display()))
+    };
+    put(monitor, "monitor")?;
+    put(&checker()?, "gpu-check")?;
+    put(&monitor_rig::demo()?, "demo")?;
+    put(&workspace().join("tests/demo/src/kernels.ptx"), "kernels.ptx")?;
+    put(&source("workload/torch_loop.py"), "torch_loop.py")?;
+
+    for (name, version) in [("classic", BASE), ("user-defined", user_defined)] {
+        let cupti = match libraries {
+            Libraries::Nvidia => version.library()?,
+            Libraries::Simulated => Sim::build(version)?.libcupti(),
+        };
+        put(&cupti, &format!("{name}/libcupti.so.13"))?;
+        put(&client(version)?, &format!("{name}/client.so"))?;
+    }
+
+    // The programs link against the simulated libcuda, which has the name and symbols of the real one.
+    let sim = Sim::build(BASE)?;
+    let (shared, linked_in) = match libraries {
+        Libraries::Nvidia => (BASE.cudart()?, BASE.cudart()?.with_file_name("libcudart_static.a")),
+        Libraries::Simulated => (sim.libcudart(), workspace().join("tests/sim/cudart/runtime.c")),
+    };
+    if libraries == Libraries::Simulated {
+        put(&sim.libcuda(), "simulated-driver/libcuda.so.1")?;
+        put(&sim.libcuda(), "simulated-driver/libcuda.so")?;
+    }
+    put(&shared, &format!("{PACKAGES}/libcudart.so.13"))?;
+
+    // An old-style rpath wins over LD_LIBRARY_PATH, and also serves the libraries that a program loads.
+    let rpath = format!("-Wl,--disable-new-dtags,-rpath,$ORIGIN/{PACKAGES}");
+    let workload = source("workload/workload.c");
+    let builds: [(&str, &[&PathBuf], &[&str]); 4] = [
+        ("workload-driver", &[&workload], &[]),
+        ("workload-shared", &[&workload, &shared], &["-DRUNTIME", &rpath]),
+        ("workload-static", &[&workload, &linked_in], &["-DRUNTIME", "-s"]),
+        (&format!("{PACKAGES}/workload.so"), &[&workload, &shared], &["-DRUNTIME", "-shared", "-fPIC"]),
+    ];
+    for (name, inputs, flags) in builds {
+        put(&sim.compile(inputs, &[flags, &["-ldl", "-lrt"]].concat(), "gpu-check-workload")?, name)?;
+    }
+    put(&sim::compile(&[source("workload/late.c")], &["-ldl", &rpath], "gpu-check-late")?, "workload-late")?;
+    Ok(folder.join("gpu-check"))
+}
+
+fn source(name: &str) -> PathBuf {
+    workspace().join("tests/gpu-check").join(name)
+}
+
+fn client(version: Cupti) -> Result<PathBuf> {
+    let mut flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-ldl"].map(OsString::from).to_vec();
+    for folder in version.include_dirs()? {
+        flags.extend(["-isystem".into(), folder.into()]);
+    }
+    sim::compile(&[source("client/subscriber.c"), source("client/records.c")], &flags, "gpu-check-client")
+}
+
+fn checker() -> Result<PathBuf> {
+    // The demo's target folder, because the cargo that runs the tests may hold the usual one.
+    let target = workspace().join("target/rig/demo");
+    let status = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+        .current_dir(workspace())
+        .args(["build", "--quiet", "--package", "monitor-gpu-check"])
+        .args(["--config", "profile.dev.opt-level=1", "--target-dir"])
+        .arg(&target)
+        .status()
+        .context("cannot start cargo")?;
+    ensure!(status.success(), "cannot build the checker ({status})");
+    Ok(target.join("debug/monitor-gpu-check"))
+}
