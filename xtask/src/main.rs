@@ -1,7 +1,9 @@
 //! Development tasks. Each installs what it lacks, or prints the command that would.
 
+mod bench;
 mod codegen;
 mod ebpf;
+mod gpu_check;
 mod play;
 mod tools;
 
@@ -22,8 +24,12 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Measure the optimised monitor against its targets; needs root
+    Bench(bench::Bench),
     /// Play a Kineto trace through the simulated driver and the real monitor
     Replay(play::Replay),
+    /// Build a bundle that checks the monitor on a machine with an NVIDIA GPU
+    GpuCheck(gpu_check::GpuCheck),
     /// Rebuild the committed probe object
     Ebpf {
         /// Lint the programs, and fail if the object is stale, instead
@@ -47,7 +53,9 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(demo) => demo.run(),
         Task::Test { arguments } => test(&arguments),
+        Task::Bench(bench) => bench.run(),
         Task::Replay(replay) => replay.run(),
+        Task::GpuCheck(check) => check.run(),
         Task::Ebpf { check } => ebpf::run(check),
         Task::Codegen { check } => codegen::run(check),
     };
