@@ -6,6 +6,7 @@
 mod cache;
 pub mod duckdb;
 pub mod kineto;
+pub mod rocm;
 pub mod sim;
 pub mod vendor;
 

@@ -193,14 +193,14 @@ fn workload_source(name: &str) -> Result<PathBuf> {
     Ok(source)
 }
 
-fn flag(option: &str, value: impl AsRef<OsStr>) -> OsString {
+pub(crate) fn flag(option: &str, value: impl AsRef<OsStr>) -> OsString {
     let mut flag = OsString::from(option);
     flag.push(value);
     flag
 }
 
 /// The files directly in `folder` that have one of the extensions, sorted.
-fn files(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
+pub(crate) fn files(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     let entries = fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()));
     for entry in entries? {
@@ -214,7 +214,7 @@ fn files(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-fn fingerprint(inputs: &[PathBuf], flags: &[OsString]) -> Result<String> {
+pub(crate) fn fingerprint(inputs: &[PathBuf], flags: &[OsString]) -> Result<String> {
     let mut hasher = DefaultHasher::new();
     // This file holds the remaining flags.
     (include_str!("sim.rs"), flags).hash(&mut hasher);

@@ -28,12 +28,19 @@ pub fn wheel(name: &str, version: &str) -> Result<PathBuf> {
 
 /// Unpacks a package from conda-forge, without its dependencies, and returns its prefix.
 pub fn conda(name: &str, version: &str) -> Result<PathBuf> {
+    conda_prefix(name, version, &["--no-deps"])
+}
+
+/// Like [`conda`], with further options or packages for micromamba.
+pub(crate) fn conda_prefix(name: &str, version: &str, extra: &[&str]) -> Result<PathBuf> {
     let requirement = format!("{name}={version}");
     cache::entry("conda", &format!("{name}-{version}"), |folder| {
         let mut micromamba = Command::new("micromamba");
         micromamba
-            .args(["create", "--quiet", "-y", "--no-deps", "--override-channels"])
-            .args(["-c", "conda-forge", &requirement, "--prefix"])
+            .args(["create", "--quiet", "-y", "--override-channels"])
+            .args(["-c", "conda-forge", &requirement])
+            .args(extra)
+            .arg("--prefix")
             .arg(folder);
         cache::run(&mut micromamba, "conda install -c conda-forge micromamba").map(drop)
     })
