@@ -64,6 +64,13 @@ fn launches_from_a_worker_thread_pass() {
 }
 
 #[test]
+fn data_moves_without_copy_engines() {
+    for line in ["hsa basic", "hip variants", "hip peer 1048576 3"] {
+        lines(workload(line).env("HSA_ENABLE_SDMA", "0"));
+    }
+}
+
+#[test]
 fn variants_report_the_spellings_of_the_release() {
     let calls = json(&mut workload("hip variants"));
     let has = |api: &str| calls.iter().any(|call| call["api"] == api);

@@ -55,9 +55,9 @@ static void fetch(struct processor *self)
 }
 
 /* Like queue_pause, but keeps watching the ring. */
-static bool pause_and_fetch(struct processor *self, uint64_t since)
+static bool pause_and_fetch(struct processor *self, uint64_t wait_ns)
 {
-    if (!queue_pause(self->queue, since))
+    if (!queue_pause(self->queue, wait_ns))
         return false;
     fetch(self);
     return true;
@@ -85,15 +85,15 @@ static amd_signal_t *signal_of(hsa_signal_t handle)
 
 static bool dispatch(struct processor *self, const hsa_kernel_dispatch_packet_t *packet)
 {
-    uint64_t workgroup = (uint64_t)packet->workgroup_size_x * packet->workgroup_size_y * packet->workgroup_size_z;
+    uint64_t workgroup =
+        (uint64_t)packet->workgroup_size_x * packet->workgroup_size_y * packet->workgroup_size_z;
     if (!(packet->setup & 3) || !workgroup || workgroup > MAX_WORKGROUP)
         BREACH("bad packet: %u dimensions and workgroups of %lu", packet->setup & 3, workgroup);
 
-    uint64_t end = now(CLOCK_MONOTONIC);
-    end += kernel_run(packet);
-    /* Pauses are sized by the time that remains, so that they shrink towards the end. */
-    for (uint64_t time; (time = now(CLOCK_MONOTONIC)) < end;)
-        if (!pause_and_fetch(self, time - (end - time < time ? end - time : time)))
+    uint64_t start = now(CLOCK_MONOTONIC), duration = kernel_run(packet);
+    /* Pauses go by the time that remains, so that the last does not overshoot. */
+    for (uint64_t elapsed; (elapsed = since(start)) < duration;)
+        if (!pause_and_fetch(self, duration - elapsed))
             return false;
     return true;
 }
@@ -101,7 +101,7 @@ static bool dispatch(struct processor *self, const hsa_kernel_dispatch_packet_t 
 static bool barrier(struct processor *self, hsa_barrier_and_packet_t *packet)
 {
     bool any = type_of(packet->header) == HSA_PACKET_TYPE_BARRIER_OR;
-    for (uint64_t since = now(CLOCK_MONOTONIC);;) {
+    for (uint64_t began = now(CLOCK_MONOTONIC);;) {
         unsigned met = 0, unmet = 0;
         for (size_t i = 0; i < LENGTH(packet->dep_signal); i++) {
             hsa_signal_t *dependency = &packet->dep_signal[i];
@@ -116,7 +116,7 @@ static bool barrier(struct processor *self, hsa_barrier_and_packet_t *packet)
         }
         if (any ? met : !unmet)
             return true;
-        if (!pause_and_fetch(self, since))
+        if (!pause_and_fetch(self, since(began)))
             return false;
     }
 }
@@ -145,8 +145,8 @@ static bool vendor(struct processor *self, const hsa_amd_barrier_value_packet_t 
         kernels_forget();
         return true;
     case HSA_AMD_PACKET_TYPE_BARRIER_VALUE:
-        for (uint64_t since = now(CLOCK_MONOTONIC); packet->signal.handle && !value_reached(packet);)
-            if (!pause_and_fetch(self, since))
+        for (uint64_t began = now(CLOCK_MONOTONIC); packet->signal.handle && !value_reached(packet);)
+            if (!pause_and_fetch(self, since(began)))
                 return false;
         return true;
     default:
@@ -172,7 +172,8 @@ static bool execute(struct processor *self, union packet *packet)
 
 static void complete(const struct processor *self, amd_signal_t *signal, uint64_t start)
 {
-    amd_queue_t *descriptor = (void *)((char *)self->queue->read_index - offsetof(amd_queue_t, read_dispatch_id));
+    amd_queue_t *descriptor =
+        (void *)((char *)self->queue->read_index - offsetof(amd_queue_t, read_dispatch_id));
     if (LOAD(&descriptor->queue_properties) & AMD_QUEUE_PROPERTIES_ENABLE_PROFILING) {
         signal->start_ts = start;
         signal->end_ts = gpu_ticks();
@@ -188,8 +189,8 @@ static void complete(const struct processor *self, amd_signal_t *signal, uint64_
 static bool run_next(struct processor *self)
 {
     fetch(self);
-    for (uint64_t since = now(CLOCK_MONOTONIC); self->started == self->visible;)
-        if (!pause_and_fetch(self, since))
+    for (uint64_t began = now(CLOCK_MONOTONIC); self->started == self->visible;)
+        if (!pause_and_fetch(self, since(began)))
             return false;
 
     union packet packet = take(self);

@@ -43,6 +43,11 @@ static inline uint64_t now(clockid_t clock)
     return (uint64_t)time.tv_sec * SECOND + time.tv_nsec;
 }
 
+static inline uint64_t since(uint64_t start)
+{
+    return now(CLOCK_MONOTONIC) - start;
+}
+
 static inline struct timespec timespec_of(uint64_t nanoseconds)
 {
     return (struct timespec){nanoseconds / SECOND, nanoseconds % SECOND};
@@ -99,8 +104,8 @@ struct queue {
 
 int queue_create(struct kfd_ioctl_create_queue_args *request);
 int queue_destroy(uint32_t id);
-/* Pauses a poll that began at `since`. Returns false once the queue is being destroyed. */
-bool queue_pause(struct queue *queue, uint64_t since);
+/* Pauses for a small part of a wait of `wait_ns`. Returns false once the queue is being destroyed. */
+bool queue_pause(struct queue *queue, uint64_t wait_ns);
 __attribute__((noreturn, format(printf, 2, 3))) void die(const char *kind, const char *format, ...);
 
 /* aql.c and sdma.c: the thread of a queue. */

@@ -55,7 +55,8 @@ int queue_create(struct kfd_ioctl_create_queue_args *request)
     request->queue_id = id;
     request->doorbell_offset = id * sizeof *doorbells;
 
-    int error = start(&queues[id], request->queue_type == KFD_IOC_QUEUE_TYPE_COMPUTE_AQL ? aql_run : sdma_run);
+    int error =
+        start(&queues[id], request->queue_type == KFD_IOC_QUEUE_TYPE_COMPUTE_AQL ? aql_run : sdma_run);
     taken[id] = !error;
     return error;
 }
@@ -72,11 +73,10 @@ int queue_destroy(uint32_t id)
 
 /* A store to memory wakes nobody, so queues poll. The pause grows with the wait: a busy queue reacts
  * at once, and an idle one costs next to nothing. */
-bool queue_pause(struct queue *queue, uint64_t since)
+bool queue_pause(struct queue *queue, uint64_t wait_ns)
 {
-    uint64_t waited = now(CLOCK_MONOTONIC) - since;
-    if (waited > SPIN_NS) {
-        struct timespec pause = timespec_of(waited / 8 < LONGEST_PAUSE_NS ? waited / 8 : LONGEST_PAUSE_NS);
+    if (wait_ns > SPIN_NS) {
+        struct timespec pause = timespec_of(wait_ns / 8 < LONGEST_PAUSE_NS ? wait_ns / 8 : LONGEST_PAUSE_NS);
         nanosleep(&pause, NULL);
     }
     return !queue->stopping;

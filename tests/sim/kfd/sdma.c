@@ -45,8 +45,8 @@ static void await_value(struct queue *queue, const uint32_t *words)
     if (!in_memory) /* A register: ROCr flushes a cache this way. */
         return;
     uint32_t *word = host_pointer(wide(words + 1));
-    uint64_t since = now(CLOCK_MONOTONIC);
-    while ((LOAD(word) & words[4]) != words[3] && queue_pause(queue, since))
+    uint64_t began = now(CLOCK_MONOTONIC);
+    while ((LOAD(word) & words[4]) != words[3] && queue_pause(queue, since(began)))
         continue;
 }
 
@@ -85,8 +85,8 @@ void *sdma_run(void *argument)
 {
     struct queue *queue = argument;
     for (uint64_t read = 0; !queue->stopping;) {
-        for (uint64_t since = now(CLOCK_MONOTONIC); LOAD(queue->write_index) <= read;)
-            if (!queue_pause(queue, since))
+        for (uint64_t began = now(CLOCK_MONOTONIC); LOAD(queue->write_index) <= read;)
+            if (!queue_pause(queue, since(began)))
                 return NULL;
         read += sizeof(uint32_t) * execute(queue, (uint32_t *)(queue->ring + read % queue->ring_bytes));
         STORE(queue->read_index, read);

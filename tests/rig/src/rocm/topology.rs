@@ -47,8 +47,9 @@ const GPU: Properties = &[
     ("max_engine_clk_fcompute", 1700),
     ("local_mem_size", 0),
     ("fw_version", 200),
-    // Bits 12 and 13 choose 64-bit doorbells that take a packet's index.
-    ("capability", 0xa280),
+    // Bits 12 and 13 choose 64-bit doorbells that take a packet's index. Without bit 29, firmware
+    // that supports debugging, ROCr 7.2 cannot be started again after a shutdown.
+    ("capability", 0x2000_a280),
     ("debug_prop", 470),
     ("sdma_fw_version", 30),
     ("num_xcc", 1),

@@ -76,8 +76,8 @@ void events(const uint64_t *)
     uint32_t checksum = tally.verify();
     for (uint64_t i = 0; i < BYTES; i += 61)
         checksum = checksum * 31 + received[i];
-    printf("{\"record_ms\":%.3f,\"ext_ms\":%.3f,\"copy_ms\":%.3f,\"checksum\":%u}\n", record_ms, ext_ms, copy_ms,
-           checksum);
+    printf("{\"record_ms\":%.3f,\"ext_ms\":%.3f,\"copy_ms\":%.3f,\"checksum\":%u}\n", record_ms, ext_ms,
+           copy_ms, checksum);
     EXPECT(!memcmp(sent, received, BYTES));
     // No upper bounds: a busy machine stretches everything.
     EXPECT(record_ms > SPIN_MS * 0.95 && ext_ms > SPIN_MS * 0.95 && copy_ms > 0);

@@ -17,7 +17,8 @@ KERNEL(tick)
 KERNEL(spin)
 KERNEL(together)
 
-template <typename T, int N> __attribute__((global)) void scaled(unsigned long *sum, unsigned long nanoseconds)
+template <typename T, int N>
+__attribute__((global)) void scaled(unsigned long *sum, unsigned long nanoseconds)
 {
     KERNEL_BODY(sum, nanoseconds);
 }

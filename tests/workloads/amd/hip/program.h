@@ -52,7 +52,10 @@ inline hipFunction_t load_function(const char *path, const char *name)
 // Checks that every work-item ran once. The sum is in pinned memory, so it takes no copy to read.
 class Tally {
 public:
-    explicit Tally(void *zeroed = pinned_memory(sizeof(uint64_t))) : values{static_cast<uint64_t *>(zeroed), 0} {}
+    explicit Tally(void *zeroed = pinned_memory(sizeof(uint64_t)))
+        : values{static_cast<uint64_t *>(zeroed), 0}
+    {
+    }
     Tally(const Tally &) = delete;
 
     // The arguments for one launch, whose work-items are now expected.

@@ -32,7 +32,8 @@ private:
 
     static std::string list(dim3 size)
     {
-        return "[" + std::to_string(size.x) + "," + std::to_string(size.y) + "," + std::to_string(size.z) + "]";
+        return "[" + std::to_string(size.x) + "," + std::to_string(size.y) + "," + std::to_string(size.z) +
+               "]";
     }
 
     const char *api;

@@ -31,8 +31,8 @@ public:
         report("hipLaunchKernel_spt",
                exported<Launch>("hipLaunchKernel_spt")(kernels::tick, grid, block, arguments, 0, stream));
         next();
-        report("hipExtLaunchKernel",
-               hipExtLaunchKernel(kernels::tick, grid, block, arguments, 0, stream, new_event(), new_event(), 0));
+        report("hipExtLaunchKernel", hipExtLaunchKernel(kernels::tick, grid, block, arguments, 0, stream,
+                                                        new_event(), new_event(), 0));
         next();
         CHECK(hipConfigureCall(grid, block, 0, stream));
         CHECK(hipSetupArgument(&tally.values, sizeof tally.values, 0));
@@ -42,13 +42,16 @@ public:
     void by_function()
     {
         next();
-        report("hipModuleLaunchKernel", hipModuleLaunchKernel(function, grid.x, grid.y, grid.z, block.x, block.y,
-                                                              block.z, 0, stream, arguments, nullptr));
+        report("hipModuleLaunchKernel",
+               hipModuleLaunchKernel(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, 0, stream,
+                                     arguments, nullptr));
         for (const char *api : {
                  "hipExtModuleLaunchKernel",
-                 "_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j",
+                 "_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_"
+                 "tS6_j",
                  "hipHccModuleLaunchKernel",
-                 "_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_",
+                 "_Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_"
+                 "tS6_",
              }) {
             if (auto launch = exported<WorkItemLaunch>(api)) {
                 next();
@@ -78,7 +81,8 @@ public:
     {
         for (const char *api : {"hipGraphLaunch", "hipGraphLaunch_spt"}) {
             next();
-            hipKernelNodeParams kernel = {block, nullptr, const_cast<void *>(kernels::node), grid, arguments, 0};
+            hipKernelNodeParams kernel = {block, nullptr,   const_cast<void *>(kernels::node),
+                                          grid,  arguments, 0};
             hipGraph_t graph;
             hipGraphNode_t node;
             hipGraphExec_t executable;
@@ -100,8 +104,8 @@ public:
         report(api, exported<Launch>(api)(kernels::together, grid, block, arguments, 0, stream));
         shape(dim3(5, 2), 11);
         api = "hipModuleLaunchCooperativeKernel";
-        report(api, exported<ModuleLaunch>(api)(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, 0,
-                                                stream, arguments));
+        report(api, exported<ModuleLaunch>(api)(function, grid.x, grid.y, grid.z, block.x, block.y, block.z,
+                                                0, stream, arguments));
     }
 
 private:
@@ -120,7 +124,10 @@ private:
         launches++;
     }
 
-    void report(const char *api, hipError_t result) { Report(api).on(stream).shaped(grid, block).returned(result); }
+    void report(const char *api, hipError_t result)
+    {
+        Report(api).on(stream).shaped(grid, block).returned(result);
+    }
 
     hipStream_t stream;
     Tally &tally;

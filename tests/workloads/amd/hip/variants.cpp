@@ -7,17 +7,19 @@
 // Calls `api` and reports it with `facts`, a chain of Report's setters.
 #define CALL(api, facts, ...) Report(#api) facts.returned(api(__VA_ARGS__))
 // For an export that the headers lack, and whose type is that of `like`.
-#define CALL_LIKE(like, api, facts, ...) Report(#api) facts.returned(exported<decltype(like)>(#api)(__VA_ARGS__))
+#define CALL_LIKE(like, api, facts, ...) \
+    Report(#api) facts.returned(exported<decltype(like)>(#api)(__VA_ARGS__))
 // The address is only known after the call.
-#define ALLOCATE(api, facts, pointer, ...)                  \
-    do {                                                    \
-        hipError_t result = api(&pointer, __VA_ARGS__);     \
-        Report(#api) facts.at(pointer).returned(result);    \
+#define ALLOCATE(api, facts, pointer, ...)               \
+    do {                                                 \
+        hipError_t result = api(&pointer, __VA_ARGS__);  \
+        Report(#api) facts.at(pointer).returned(result); \
     } while (0)
 
 namespace {
 
-constexpr hipMemcpyKind IN = hipMemcpyHostToDevice, OUT = hipMemcpyDeviceToHost, WITHIN = hipMemcpyDeviceToDevice;
+constexpr hipMemcpyKind IN = hipMemcpyHostToDevice, OUT = hipMemcpyDeviceToHost,
+                        WITHIN = hipMemcpyDeviceToDevice;
 constexpr size_t PITCH = 512;
 
 class Variants {
@@ -87,7 +89,8 @@ public:
 
         renew();
         CALL(hipMemcpyHtoDAsync, .on(stream).of(200023), first, sent, 200023, stream);
-        CALL_LIKE(hipMemcpyAsync, hipMemcpyAsync_spt, .on(stream).of(200017), received, first, 200017, OUT, stream);
+        CALL_LIKE(hipMemcpyAsync, hipMemcpyAsync_spt, .on(stream).of(200017), received, first, 200017, OUT,
+                  stream);
         sync();
         arrived(200017);
     }
@@ -110,9 +113,11 @@ public:
     {
         renew();
         CALL(hipMemcpy2D, .of(113 * 19), first, PITCH, sent, PITCH, 113, 19, IN);
-        CALL(hipMemcpy2DAsync, .on(stream).of(109 * 17), second, 2 * PITCH, first, PITCH, 109, 17, WITHIN, stream);
+        CALL(hipMemcpy2DAsync, .on(stream).of(109 * 17), second, 2 * PITCH, first, PITCH, 109, 17, WITHIN,
+             stream);
         sync();
-        CALL_LIKE(hipMemcpy2D, hipMemcpy2D_spt, .of(107 * 13), received, PITCH, second, 2 * PITCH, 107, 13, OUT);
+        CALL_LIKE(hipMemcpy2D, hipMemcpy2D_spt, .of(107 * 13), received, PITCH, second, 2 * PITCH, 107, 13,
+                  OUT);
         for (size_t row = 0; row < 13; row++)
             arrived(107, row * PITCH);
     }
@@ -186,6 +191,8 @@ private:
 
 void variants(const uint64_t *)
 {
+    // HIP 7 would back hipMallocAsync with virtual memory handles, which the simulation lacks.
+    setenv("DEBUG_HIP_MEM_POOL_VMHEAP", "0", 0);
     Variants calls;
     calls.launches();
     calls.blocking_copies();

@@ -113,8 +113,8 @@ void *slot_of(hsa_queue_t *queue, uint64_t index)
     return (hsa_kernel_dispatch_packet_t *)queue->base_address + index % queue->size;
 }
 
-hsa_kernel_dispatch_packet_t *prepare(hsa_queue_t *queue, uint64_t index, struct kernel kernel, uint32_t blocks,
-                                      hsa_signal_t signal)
+hsa_kernel_dispatch_packet_t *prepare(hsa_queue_t *queue, uint64_t index, struct kernel kernel,
+                                      uint32_t blocks, hsa_signal_t signal)
 {
     hsa_kernel_dispatch_packet_t *packet = slot_of(queue, index);
     hsa_kernel_dispatch_packet_t content = {.setup = 1,

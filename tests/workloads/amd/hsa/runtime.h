@@ -40,8 +40,8 @@ void await_zero(hsa_signal_t signal);
 /* Waits for room in the ring, and returns the slot of packet `index`. */
 void *slot_of(hsa_queue_t *queue, uint64_t index);
 /* Fills in a dispatch of `blocks` workgroups, all but its header. */
-hsa_kernel_dispatch_packet_t *prepare(hsa_queue_t *queue, uint64_t index, struct kernel kernel, uint32_t blocks,
-                                      hsa_signal_t signal);
+hsa_kernel_dispatch_packet_t *prepare(hsa_queue_t *queue, uint64_t index, struct kernel kernel,
+                                      uint32_t blocks, hsa_signal_t signal);
 void publish(void *packet, hsa_packet_type_t type);
 /* Reserves, prepares, publishes and rings. */
 hsa_kernel_dispatch_packet_t *dispatch(hsa_queue_t *queue, struct kernel kernel, uint32_t blocks,
