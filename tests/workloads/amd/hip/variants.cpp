@@ -133,6 +133,7 @@ public:
         CALL(hipMemsetD8Async, .on(stream).of(6007), first, 6, 6007, stream);
         CALL(hipMemset, .of(5003), first, 7, 5003);
         CALL(hipMemsetAsync, .on(stream).of(4007), first, 8, 4007, stream);
+        sync(); // The per-thread stream does not wait for ours.
         CALL_LIKE(hipMemset, hipMemset_spt, .of(3019), first, 9, 3019);
         CALL(hipDeviceSynchronize, , );
         CALL(hipMemset2D, .of(131 * 5), first, PITCH, 10, 131, 5);
