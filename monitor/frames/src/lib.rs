@@ -1,12 +1,14 @@
 //! The tables: their schemas, the Parquet store, and the summary of a run. Only this crate imports Polars.
 
 mod columns;
+mod keeper;
 mod parquet;
 mod recorder;
 mod store;
 pub mod summary;
 mod tables;
 
+pub use keeper::{Keeper, Limits};
 pub use recorder::Recorder;
 pub use store::{Store, StoreError};
 pub use tables::{cupti_column_name, cupti_table_name};

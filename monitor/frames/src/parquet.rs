@@ -8,6 +8,9 @@ use polars_parquet::write::{Encoding, FileWriter, KeyValue, Version, WriteOption
 
 use crate::{FORMAT_VERSION, FORMAT_VERSION_KEY};
 
+/// The footer's key for the delta-encoded columns, so that a merge can encode them again.
+pub(crate) const DELTA_KEY: &str = "monitor.delta_columns";
+
 /// Writes `frame` as one row group, with the `delta` columns stored as differences.
 pub(crate) fn write(out: impl Write, mut frame: DataFrame, delta: &[PlSmallStr]) -> PolarsResult<()> {
     frame.rechunk_mut();
@@ -27,9 +30,7 @@ pub(crate) fn write(out: impl Write, mut frame: DataFrame, delta: &[PlSmallStr])
         let (rows, fields) = (batch.len() as u64, file.parquet_schema().fields().to_vec());
         file.write(rows, row_group_iter(batch, encodings.clone().into(), fields, options))?;
     }
-    file.end(Some(vec![KeyValue {
-        key: FORMAT_VERSION_KEY.to_owned(),
-        value: Some(FORMAT_VERSION.to_string()),
-    }]))?;
+    let footer = [(FORMAT_VERSION_KEY, FORMAT_VERSION.to_string()), (DELTA_KEY, delta.join(","))];
+    file.end(Some(footer.map(|(key, value)| KeyValue { key: key.to_owned(), value: Some(value) }).into()))?;
     Ok(())
 }

@@ -1,16 +1,17 @@
 //! The folder of Parquet files: `DIR/<table>/date=YYYY-MM-DD/host=NAME/*.parquet`.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use polars::prelude::{DataFrame, PlSmallStr, PolarsError};
 
 /// Readers skip a folder whose name starts with a dot.
-const STAGING: &str = ".staging";
+pub(crate) const STAGING: &str = ".staging";
 /// A staged file lives for a moment, so one of this age was left by a crash.
-const STALE: Duration = Duration::from_hours(1);
+pub(crate) const STALE: Duration = Duration::from_hours(1);
 pub(crate) const DAY_NS: i64 = 86_400_000_000_000;
 
 /// Why rows could not be stored.
@@ -23,6 +24,20 @@ pub enum StoreError {
         path: PathBuf,
         /// The system's error.
         cause: io::Error,
+    },
+    /// Another daemon keeps this host's part of the folder.
+    #[error(
+        "another monitor{} already keeps {} for host {host}; stop it, or choose another folder",
+        pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default(),
+        path.display()
+    )]
+    Locked {
+        /// The folder.
+        path: PathBuf,
+        /// The host's name in the store.
+        host: String,
+        /// The holder, as its own pid namespace numbers it. It is unknown if the disk was full.
+        pid: Option<u32>,
     },
     /// Polars refused.
     #[error("cannot build a table: {0}")]
@@ -46,11 +61,17 @@ impl std::fmt::Display for Date {
     }
 }
 
+/// Is told the table, the date and the size of each new file.
+pub(crate) trait Listener: std::fmt::Debug + Send + Sync {
+    fn written(&self, table: &str, date: Date, bytes: u64);
+}
+
 /// A store that is open for writing. Several monitors may write to one.
 #[derive(Debug)]
 pub struct Store {
-    root: PathBuf,
-    host: String,
+    pub(crate) root: PathBuf,
+    pub(crate) host: String,
+    pub(crate) listener: Option<Arc<dyn Listener>>,
 }
 
 impl Store {
@@ -60,6 +81,7 @@ impl Store {
         let store = Self {
             root: root.to_owned(),
             host: host_label(host.unwrap_or(&uname.nodename().to_string_lossy())),
+            listener: None,
         };
         let staging = root.join(STAGING);
         let prepare = || {
@@ -116,13 +138,16 @@ impl Store {
             if has_rows {
                 file.sync_data()?;
             }
-            fs::create_dir_all(&folder)?;
-            fs::rename(staging.join(&name), folder.join(format!("{name}.parquet")))
+            move_into(&staging.join(&name), &folder, &format!("{name}.parquet"))
         };
         publish().map_err(|cause| {
             let _ = fs::remove_file(staging.join(&name));
             StoreError::Io { path: self.root.clone(), cause }
-        })
+        })?;
+        if let Some(listener) = &self.listener {
+            listener.written(table, date, bytes.len() as u64);
+        }
+        Ok(())
     }
 
     fn unique_name(&self) -> String {
@@ -133,6 +158,18 @@ impl Store {
             std::process::id()
         )
     }
+}
+
+/// Any host's keeper may remove the folder or its parent while they are empty, so this tries again.
+fn move_into(file: &Path, folder: &Path, name: &str) -> io::Result<()> {
+    let attempt = || fs::create_dir_all(folder).and_then(|()| fs::rename(file, folder.join(name)));
+    for _ in 0..100 {
+        match attempt() {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => {}
+            result => return result,
+        }
+    }
+    attempt()
 }
 
 /// The name as a partition value that needs no escaping, and that no reader takes for a number or a date.
