@@ -1,8 +1,7 @@
 //! Plain text tables.
 
-use std::fmt::Write;
-
 use monitor_core::text::printable;
+use unicode_width::UnicodeWidthStr;
 
 /// Rows of cells under a heading. A heading that ends in `>` is of a column that is aligned to the right.
 pub struct Table {
@@ -26,14 +25,13 @@ impl Table {
         if self.rows.len() == 1 {
             return;
         }
-        let width =
-            |column: usize| self.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let width = |column: usize| self.rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
         let widths: Vec<_> = (0..self.right.len()).map(width).collect();
         for row in &self.rows {
             let mut line = String::new();
             for ((cell, &width), &right) in row.iter().zip(&widths).zip(&self.right) {
-                let _ =
-                    if right { write!(line, "{cell:>width$}  ") } else { write!(line, "{cell:<width$}  ") };
+                let padding = " ".repeat(width - cell.width());
+                line.extend(if right { [&padding, cell, "  "] } else { [cell, &padding, "  "] });
             }
             out.push_str(line.trim_end());
             out.push('\n');
@@ -42,14 +40,30 @@ impl Table {
     }
 }
 
-/// The text, with its middle left out if it is longer than `width`. Names differ at both ends.
+/// The text, with its middle left out if it takes more than `width` columns. Names differ at both ends.
 pub fn elide(text: &str, width: usize) -> String {
-    let chars: Vec<_> = printable(text).chars().collect();
-    if chars.len() <= width {
-        return chars.into_iter().collect();
+    let text = printable(text);
+    if text.width() <= width {
+        return text.into_owned();
     }
-    let head = width.saturating_sub(1) / 2;
-    chars[..head].iter().chain(&['…']).chain(&chars[chars.len() - width.saturating_sub(1 + head)..]).collect()
+    let Some(room) = width.checked_sub(1) else { return String::new() };
+    let head = head(&text, room / 2);
+    format!("{head}…{}", tail(&text, room - head.width()))
+}
+
+/// Bounds the search below, since any number of combining marks fit in one column.
+const CHARS_PER_COLUMN: usize = 4;
+
+/// As much of the text's start as fits in `width` columns.
+pub fn head(text: &str, width: usize) -> &str {
+    let starts = text.char_indices().map(|(at, c)| &text[..at + c.len_utf8()]);
+    starts.take(width * CHARS_PER_COLUMN).take_while(|part| part.width() <= width).last().unwrap_or("")
+}
+
+/// As much of the text's end as fits in `width` columns.
+pub fn tail(text: &str, width: usize) -> &str {
+    let ends = text.char_indices().rev().map(|(at, _)| &text[at..]);
+    ends.take(width * CHARS_PER_COLUMN).take_while(|part| part.width() <= width).last().unwrap_or("")
 }
 
 /// Writes to stdout. A reader that has seen enough, as `head` does, is no error.
@@ -57,5 +71,22 @@ pub fn print(text: &str) -> std::io::Result<()> {
     match std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_characters_take_two_columns() {
+        let mut table = Table::new(&["Name", "N>"]);
+        table.row(["行列積".to_owned(), "1".to_owned()]);
+        table.row(["e\u{301}".to_owned(), "22".to_owned()]);
+        let mut out = String::new();
+        table.write(&mut out);
+        assert_eq!(out, "Name     N\n行列積   1\ne\u{301}       22\n\n");
+        assert_eq!([0, 1, 6, 10].map(|width| elide("一二三四五", width)), ["", "…", "一…五", "一二三四五"]);
+        assert_eq!(elide("abcdefgh", 6), "ab…fgh");
     }
 }
