@@ -84,6 +84,8 @@ impl Cookie {
     pub const ENQUEUES: u16 = 4;
     /// The function only waits.
     pub const WAITS: u16 = 8;
+    /// The function may call others of its own library, as `hipLaunchByPtr` does.
+    pub const CALLS_SIBLINGS: u16 = 16;
 
     /// The value to attach with.
     #[inline]
@@ -100,8 +102,12 @@ impl Cookie {
     /// Whether a function with the `outer` flags could be calling this one. If not, it was left by `longjmp`.
     #[inline]
     pub fn can_nest_in(self, outer: u16) -> bool {
-        self.flags & !outer & Self::DRIVER != 0
-            && (outer & Self::WAITS == 0 || self.flags & Self::ENQUEUES == 0)
+        let is_below = self.flags & !outer & Self::DRIVER != 0;
+        if outer & Self::WAITS == 0 {
+            is_below || outer & Self::CALLS_SIBLINGS != 0
+        } else {
+            is_below && self.flags & Self::ENQUEUES == 0
+        }
     }
 }
 
@@ -132,7 +138,24 @@ pub struct Slot {
     pub id: u64,
     /// The function called. It is 0 once the call has returned or the hook has taken the id.
     pub api: u64,
-    padding: [u64; 6],
+    /// Not 0 if the call's return will clear `api`.
+    pub has_return_probe: u64,
+    /// For a HIP launch, the work-items along x, by which its packet is known.
+    pub width: u64,
+    /// The hook's own: the last id that it gave to a packet.
+    pub taken: u64,
+    padding: [u64; 3],
+}
+
+/// What goes into a [`Slot`], under the same names.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+#[expect(missing_docs, reason = "as in `Slot`")]
+pub struct Posting {
+    pub id: u64,
+    pub width: u32,
+    pub api: u16,
+    pub has_return_probe: u16,
 }
 
 /// What the probes keep for each thread. Watched processes cannot write to it.
@@ -145,12 +168,10 @@ pub struct Thread {
     pub open_sp: u64,
     /// Where `open` will put the address that it allocates, or 0.
     pub open_out: u64,
-    /// The id last posted, kept for a thread that has yet to claim a slot.
-    pub posted_id: u64,
-    /// The function last posted.
-    pub posted_api: u16,
+    /// What was last posted, kept for a thread that has yet to claim a slot.
+    pub posted: Posting,
     /// [`Cookie::flags`] of `open`.
-    pub open_flags: u16,
+    pub open_flags: u32,
     /// [`Cookie::watch`] of the process.
     pub watch: u32,
     /// The generation of the mailbox that `slot` belongs to. 0 means that there is no slot.
@@ -190,6 +211,8 @@ pub struct Recipe {
     pub address: Operand,
     /// The size in bytes is the product of these and `unit`.
     pub factors: [Operand; 3],
+    /// The low halves of these multiply to [`Slot::width`].
+    pub width: [Operand; 2],
     /// Bytes per element; 0 if the call has no size.
     pub unit: u32,
 }

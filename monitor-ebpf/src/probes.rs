@@ -19,7 +19,7 @@ use aya_ebpf::{EbpfContext, bindings::BPF_ANY};
 use aya_log_ebpf::warn;
 use monitor_ebpf::{
     CallEvent, Cookie, Counters, MAILBOX_FLAGS, MAILBOX_SLOTS, MAX_APIS, MAX_PROCESSES, MAX_THREADS, NO_SLOT,
-    Operand, Recipe, Slot, Thread, mailbox_key,
+    Operand, Posting, Recipe, Slot, Thread, mailbox_key,
 };
 
 type Mailbox = Array<Slot, { MAILBOX_SLOTS as usize }, { MAILBOX_FLAGS as usize }>;
@@ -51,8 +51,8 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
     let regs = unsafe { &*ctx.regs };
 
     if thread.open_sp != 0 {
-        if regs.rsp < thread.open_sp && cookie.can_nest_in(thread.open_flags) {
-            post(thread, thread.open.id, cookie.api);
+        if regs.rsp < thread.open_sp && cookie.can_nest_in(thread.open_flags as u16) {
+            post(thread, Posting { id: thread.open.id, width: 0, api: cookie.api, has_return_probe: 1 });
             return 0;
         }
         // The stack has unwound past the open call, so its return probe will never fire.
@@ -71,10 +71,16 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
     };
     let Some(recipe) = RECIPES.get(u32::from(cookie.api)) else { return 0 };
     recipe.apply(&mut event, |operand| read(regs, operand));
-    post(thread, event.id, cookie.api);
+    let factor =
+        |operand: Operand| if operand.mode == 0 { 1 } else { read(regs, operand).unwrap_or(0) as u32 };
+    let width = factor(recipe.width[0]).wrapping_mul(factor(recipe.width[1]));
+    post(
+        thread,
+        Posting { id: event.id, width, api: cookie.api, has_return_probe: cookie.flags & Cookie::RETURNS },
+    );
 
     if cookie.flags & Cookie::RETURNS != 0 {
-        thread.open_flags = cookie.flags;
+        thread.open_flags = cookie.flags.into();
         thread.open = event;
         thread.open_out = match recipe.address.mode {
             Operand::OUT => argument(regs, recipe.address.position).unwrap_or(0),
@@ -98,7 +104,7 @@ pub fn on_return(ctx: RetProbeContext) -> u32 {
         return 0;
     }
     thread.open_sp = 0;
-    post(thread, 0, 0);
+    post(thread, Posting::default());
 
     let mut event = thread.open;
     event.end_ns = now();
@@ -126,7 +132,7 @@ pub fn on_claim(ctx: ProbeContext) -> u32 {
     thread.slot = ctx.arg(0).unwrap_or(NO_SLOT);
     thread.generation = if thread.slot == NO_SLOT { 0 } else { ctx.arg(1).unwrap_or(0) };
     // The call that made the hook ask for a slot has already passed its probe.
-    post(thread, thread.posted_id, thread.posted_api);
+    post(thread, thread.posted);
     0
 }
 
@@ -161,9 +167,8 @@ fn thread(tid: u32, watch: u32) -> Option<&'static mut Thread> {
 
 /// Tells the hook which call the thread is in. The mailbox is only ever written: its process is not trusted.
 #[inline(always)]
-fn post(thread: &mut Thread, id: u64, api: u16) {
-    thread.posted_id = id;
-    thread.posted_api = api;
+fn post(thread: &mut Thread, posting: Posting) {
+    thread.posted = posting;
     if thread.generation == 0 {
         return;
     }
@@ -171,8 +176,10 @@ fn post(thread: &mut Thread, id: u64, api: u16) {
     // SAFETY: the kernel keeps an inner map alive until the programs that looked it up have ended.
     unsafe {
         if let Some(slot) = MAILBOXES.get_value_ptr_mut(&key, &slot) {
-            (*slot).id = id;
-            (*slot).api = u64::from(api);
+            (*slot).id = posting.id;
+            (*slot).api = posting.api.into();
+            (*slot).has_return_probe = posting.has_return_probe.into();
+            (*slot).width = posting.width.into();
         }
     }
 }

@@ -42,6 +42,9 @@ impl RunFolder {
         if parent.as_os_str().len() > MAX_PARENT_BYTES {
             bail!("the path is too long for a socket");
         }
+        if parent.to_string_lossy().contains([' ', ':', '"']) {
+            bail!("the path cannot stand in a list of libraries");
+        }
         if rustix::fs::statvfs(&parent)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
             bail!("it is mounted noexec");
         }

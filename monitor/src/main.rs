@@ -2,6 +2,7 @@
 
 mod fields;
 mod hook_file;
+mod injection;
 mod log;
 mod options;
 mod run;

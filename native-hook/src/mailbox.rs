@@ -35,6 +35,23 @@ pub(crate) enum Posted {
     NoSlot,
 }
 
+/// A copy of a slot.
+#[derive(Clone, Copy)]
+pub(crate) struct InProgress {
+    pub(crate) id: u64,
+    pub(crate) api: u16,
+    pub(crate) has_return_probe: bool,
+    pub(crate) width: u64,
+    taken: &'static AtomicU64,
+}
+
+impl InProgress {
+    /// Takes the id, on any thread. Returns false if that has been done.
+    pub(crate) fn take(&self) -> bool {
+        self.taken.swap(self.id, Relaxed) != self.id
+    }
+}
+
 thread_local! {
     static CLAIM: Cell<Option<(&'static Mailbox, u32)>> = const { Cell::new(None) };
 }
@@ -42,14 +59,8 @@ thread_local! {
 /// Takes the id of the call in progress, if the probe that posted it was on `api`. An id is given out once.
 #[inline]
 pub(crate) fn take(api: ApiId) -> Posted {
-    let Some(mailbox) = link::current().and_then(|link| link.mailbox.get()) else { return Posted::Nothing };
-    let slot = match CLAIM.get() {
-        Some((claimed_in, slot)) if ptr::eq(claimed_in, mailbox) => slot,
-        _ => match mailbox.claim() {
-            Some(slot) => slot,
-            None => return Posted::NoSlot,
-        },
-    };
+    let Some(mailbox) = current() else { return Posted::Nothing };
+    let Some(slot) = mailbox.slot_of_this_thread() else { return Posted::NoSlot };
     // The probe ran on this very thread, so no ordering is needed.
     let posted_api = mailbox.word(slot, offset_of!(Slot, api));
     if posted_api.load(Relaxed) != u64::from(api.number()) {
@@ -60,6 +71,32 @@ pub(crate) fn take(api: ApiId) -> Posted {
         0 => Posted::Nothing,
         id => Posted::Id(id),
     }
+}
+
+/// The call that the probes last saw this thread enter, unless it has returned. It stays in the slot.
+#[inline]
+pub(crate) fn peek() -> Option<InProgress> {
+    let mailbox = current()?;
+    let slot = mailbox.slot_of_this_thread()?;
+    let read = |offset| mailbox.word(slot, offset).load(Relaxed);
+    Some(InProgress {
+        api: Some(read(offset_of!(Slot, api)) as u16).filter(|api| *api != 0)?,
+        id: read(offset_of!(Slot, id)),
+        has_return_probe: read(offset_of!(Slot, has_return_probe)) != 0,
+        width: read(offset_of!(Slot, width)),
+        taken: mailbox.word(slot, offset_of!(Slot, taken)),
+    })
+}
+
+/// Whether the probes report this process's launches.
+#[inline]
+pub(crate) fn launches_are_probed() -> bool {
+    current().is_some()
+}
+
+#[inline]
+fn current() -> Option<&'static Mailbox> {
+    link::current()?.mailbox.get()
 }
 
 /// An id for a call that the probes gave none.
@@ -84,6 +121,14 @@ impl Mailbox {
     #[inline]
     fn word(&self, slot: u32, offset: usize) -> &AtomicU64 {
         &self.slots.words()[(slot as usize * size_of::<Slot>() + offset) / 8]
+    }
+
+    #[inline]
+    fn slot_of_this_thread(&'static self) -> Option<u32> {
+        match CLAIM.get() {
+            Some((claimed_in, slot)) if ptr::eq(claimed_in, self) => Some(slot),
+            _ => self.claim(),
+        }
     }
 
     #[cold]

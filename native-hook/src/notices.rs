@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::Mutex;
 
-use monitor_wire::record::{Record, Status, Warning};
+use monitor_wire::record::{Gap, Record, Status, Warning};
 
 use crate::link::{self, Link};
 use crate::lock;
@@ -42,6 +42,11 @@ pub(crate) fn tracing(library: &str) {
 /// Says why device work is not traced, and what to do about it.
 pub(crate) fn staying_out(reason: &str) {
     post(&Status { tracing: 0 }, reason.as_bytes());
+}
+
+/// Says which device work is not traced, though the rest is.
+pub(crate) fn gap(text: &str) {
+    post(&Gap {}, text.as_bytes());
 }
 
 pub(crate) fn warn(text: &str) {

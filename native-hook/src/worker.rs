@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, Mutex, Once};
 use std::time::Duration;
 
 use crate::link::{self, Connector};
@@ -31,13 +31,20 @@ static PHASE_CHANGED: Condvar = Condvar::new();
 /// The process that has the thread. A child of a raw `clone` runs no fork handler.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
-/// Connects to the monitor and starts the thread.
-pub(crate) fn start(source: impl Source) {
+static SOURCES: Mutex<Vec<Box<dyn Source>>> = Mutex::new(Vec::new());
+
+/// Has a source polled. The first connects to the monitor and starts the thread.
+pub(crate) fn add(source: impl Source) {
+    static STARTED: Once = Once::new();
+    lock(&SOURCES).push(Box::new(source));
+    STARTED.call_once(start);
+}
+
+fn start() {
     // SAFETY: the handler is async-signal-safe, and this library is never unloaded.
     unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
     let connector = Connector::start();
-    let spawn =
-        || std::thread::Builder::new().name("monitor-hook".to_owned()).spawn(|| run(connector, source));
+    let spawn = || std::thread::Builder::new().name("monitor-hook".to_owned()).spawn(|| run(connector));
     match with_signals_blocked(spawn) {
         Ok(_) => {
             OWNER.store(std::process::id(), Ordering::Relaxed);
@@ -53,20 +60,20 @@ pub(crate) fn start(source: impl Source) {
     }
 }
 
-fn run(mut connector: Connector, mut source: impl Source) {
+fn run(mut connector: Connector) {
     loop {
         let mut pause = Duration::from_millis(100);
         guarded(|| {
             connector.maintain();
             notices::deliver();
-            pause = source.poll();
+            pause = lock(&SOURCES).iter_mut().map(|source| source.poll()).fold(pause, Duration::min);
         });
         if wait_while(Phase::Running, pause) != Phase::Running {
             break;
         }
     }
     guarded(|| {
-        source.finish();
+        lock(&SOURCES).iter_mut().for_each(|source| source.finish());
         notices::deliver();
         if let Some(link) = link::current() {
             link.ring.close();

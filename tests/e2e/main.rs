@@ -1,5 +1,6 @@
 //! Tests that drive the real `monitor` binary, with real probes, and read its store back with DuckDB.
 
+mod amd;
 mod command;
 mod correlation;
 mod coverage;

@@ -20,6 +20,9 @@ enum Task {
     Demo(play::Demo),
     /// Run all tests
     Test {
+        /// The ROCm release that the AMD tests run on: 6.3 or 7.2
+        #[arg(long, value_name = "VERSION", default_value = "6.3")]
+        rocm: monitor_rig::rocm::Version,
         /// Passed on to the test binaries, such as a filter
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
@@ -44,15 +47,20 @@ enum Task {
     },
 }
 
-fn test(arguments: &[String]) -> Result<()> {
-    tools::need(&[tools::GCC, tools::PIP, tools::MICROMAMBA, tools::UNSHARE])?;
-    tools::run(tools::cargo().args(["test", "--workspace", "--locked", "--"]).args(arguments))
+fn test(rocm: monitor_rig::rocm::Version, arguments: &[String]) -> Result<()> {
+    tools::need(&[tools::GCC, tools::PIP, tools::MICROMAMBA, tools::UNSHARE, tools::rocm()])?;
+    tools::run(
+        tools::cargo()
+            .args(["test", "--workspace", "--locked", "--"])
+            .args(arguments)
+            .env("MONITOR_TEST_ROCM", rocm.to_string()),
+    )
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(demo) => demo.run(),
-        Task::Test { arguments } => test(&arguments),
+        Task::Test { rocm, arguments } => test(rocm, &arguments),
         Task::Bench(bench) => bench.run(),
         Task::Replay(replay) => replay.run(),
         Task::GpuCheck(check) => check.run(),

@@ -21,6 +21,12 @@ pub const PIP: Tool =
 pub const UNSHARE: Tool = Tool { probe: &["unshare", "--version"], packages: &["util-linux"] };
 pub const MICROMAMBA: Tool = Tool { probe: &["micromamba", "--version"], packages: &[] };
 
+/// The compilers and headers for HIP programs.
+pub fn rocm() -> Tool {
+    let packages = monitor_rig::rocm::PACKAGES;
+    Tool { probe: [&["dpkg", "--status"], packages].concat().leak(), packages }
+}
+
 /// Installs the missing tools if this is root on Debian or its like, and otherwise says how to.
 pub fn need(tools: &[Tool]) -> Result<()> {
     let missing: Vec<_> = tools.iter().filter(|tool| !succeeds(tool.probe)).collect();

@@ -40,6 +40,7 @@ impl Devices {
 fn on_the_bus(sysfs: &std::path::Path, vendor: Vendor) -> Vec<(String, bool)> {
     let vendor_id = match vendor {
         Vendor::Nvidia => "0x10de",
+        Vendor::Amd => "0x1002",
     };
     let is_gpu = |entry: &fs::DirEntry| {
         let starts = |file, prefix| {

@@ -98,6 +98,7 @@ impl Hook {
             (Loss::Binding, count) => ("hook", "ring full: call ends", Some(count)),
             (Loss::Activity, count) => ("hook", "ring full: activity", Some(count)),
             (Loss::Disconnected, count) => ("hook", "no monitor connected", Some(count)),
+            (Loss::NoSignal, count) => ("hook", "signal pool empty", Some(count)),
             (Loss::Vendor, count) => ("vendor", "records dropped", Some(count)),
             (Loss::VendorUnknown, count) => {
                 ("vendor", "records may have been dropped", (count == 0).then_some(0))

@@ -10,6 +10,7 @@ use monitor_core::join::Join;
 use monitor_core::rows::{Call, Coverage, Loss, Process, Rows, Source, Wait};
 use monitor_core::text::printable;
 use monitor_ebpf::CallEvent;
+use monitor_wire::api::Library;
 use rustc_hash::FxHashSet;
 use rustix::process::{Pid, PidfdFlags};
 
@@ -18,7 +19,7 @@ use crate::hook::{Hook, Lost};
 use crate::identity;
 use crate::listener::Arrival;
 use crate::maps::Code;
-use crate::probes::{Attachment, Probes, Target};
+use crate::probes::{Attachment, Group, Probes, Target};
 
 /// A process maps its libraries a moment before its hook loads. That moment gets no row of its own.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -58,6 +59,8 @@ pub(crate) struct Watched {
     hook: Option<Hook>,
     /// The library that traces its device work, or why none does, once the hook has spoken.
     status: Option<Result<String, String>>,
+    /// What the hook leaves untraced.
+    gap: Option<String>,
     join: Join,
     /// When it was first seen, and how often its hook has connected since.
     connections: (BootTime, u64),
@@ -79,6 +82,7 @@ impl Watched {
             probe_failure: None,
             hook: None,
             status: None,
+            gap: None,
             join,
             connections: (now, 0),
             records_this_step: 0,
@@ -98,10 +102,18 @@ impl Watched {
         let failure = match attachment {
             Ok(attachment) => {
                 let attachment = self.attachment.insert(attachment);
+                // Under HIP, a probe of HSA would cost a trap and wipe the id of the launch that it is nested in.
+                let uses_hip = libraries.iter().any(|(_, target)| *target == Target::Vendor(Library::Hip));
+                if uses_hip {
+                    probes.detach_group(attachment, Group::Hsa);
+                }
+                let wanted = libraries
+                    .iter()
+                    .filter(|(_, target)| !uses_hip || *target != Target::Vendor(Library::Hsa));
                 let attach = |(code, target): &(Code, Target)| {
                     probes.attach(attachment, self.row.id.pid, code, *target).err()
                 };
-                libraries.iter().filter_map(attach).reduce(|first, _| first)
+                wanted.filter_map(attach).reduce(|first, _| first)
             }
             Err(error) => Some(error),
         };
@@ -149,7 +161,8 @@ impl Watched {
         if self.status.is_some() || self.has_called {
             self.write_row(now, shared);
         }
-        (self.join, self.status, self.has_called) = (Join::new(self.row.id, now), None, false);
+        (self.join, self.status, self.gap, self.has_called) =
+            (Join::new(self.row.id, now), None, None, false);
         if let Some(row) = identity::describe(self.row.id.pid, now).filter(|row| row.id == self.row.id) {
             self.row = row;
         }
@@ -184,12 +197,13 @@ impl Watched {
                 Message::Cupti(row) => self.join.add_cupti(row),
                 Message::Metrics(metrics) => self.join.add_metrics(metrics),
                 Message::Device(device) => {
-                    let ordinal = device.device;
+                    let (vendor, ordinal) = (device.vendor, device.device);
                     if let Some(index) = shared.devices.index(device, &mut shared.rows.devices) {
-                        self.join.set_device(ordinal, index);
+                        self.join.set_device(vendor, ordinal, index);
                     }
                 }
                 Message::Status(new) => status = Some(new),
+                Message::Gap(text) => self.gap = Some(text),
                 Message::Warning(text) => shared.warn(&text),
                 Message::Definition => {}
             }
@@ -287,9 +301,12 @@ impl Watched {
         };
         let no_hook = self.status.as_ref().map_or(Some(&shared.no_hook), |status| status.as_ref().err());
         match (no_probes, no_hook) {
-            (None, None) => (Coverage::Full, None),
+            (None, None) => (Coverage::Full, self.gap.clone()),
             (None, Some(reason)) => (Coverage::Probes, Some(reason.clone())),
-            (Some(reason), None) => (Coverage::Hook, Some(reason.to_owned())),
+            (Some(reason), None) => (
+                Coverage::Hook,
+                Some(self.gap.as_ref().map_or(reason.to_owned(), |gap| format!("{gap}. Also, {reason}"))),
+            ),
             (Some(probes), Some(hook)) => (Coverage::None, Some(format!("{hook}. Also, {probes}"))),
         }
     }

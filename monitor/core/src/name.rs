@@ -60,8 +60,15 @@ impl Name {
         let full = demangle(symbol).unwrap_or_else(|| text::from_bytes(symbol));
         let short = shorten(&full);
         let function = short.rsplit("::").next().unwrap_or_default();
-        let is_collective = ["nccl", "rccl", "msccl"].iter().any(|library| function.starts_with(library));
-        Self::new(&full, &short, if is_collective { Category::Collective } else { Category::Compute })
+        let category = match function.strip_prefix(monitor_wire::BUILT_IN_KERNEL_PREFIX) {
+            Some(purpose) if purpose.starts_with("copy") => Category::Copy,
+            Some(purpose) if purpose.starts_with("fill") => Category::Memset,
+            _ if ["nccl", "rccl", "msccl"].iter().any(|library| function.starts_with(library)) => {
+                Category::Collective
+            }
+            _ => Category::Compute,
+        };
+        Self::new(&full, &short, category)
     }
 }
 

@@ -53,7 +53,7 @@ pub struct Activity {
     pub vendor: Vendor,
     /// The process's ordinal until the join has seen the row, and the host's index from then on.
     pub device: Option<u32>,
-    /// The vendor's id of the stream.
+    /// CUPTI's id of the stream, or for HIP a number that the join gives each handle.
     pub stream: Option<u32>,
     /// Null if the vendor gave none.
     pub name: Option<Arc<Name>>,
@@ -129,6 +129,8 @@ pub enum Memory {
     Managed,
     DeviceStatic,
     ManagedStatic,
+    /// Pinned, or a staging buffer for pageable memory. HSA does not say which.
+    Host,
 }
 
 /// The call behind a piece of work.
@@ -224,7 +226,8 @@ impl Direction {
 impl Memory {
     /// The column's text.
     pub fn as_str(self) -> &'static str {
-        ["pageable", "pinned", "device", "array", "managed", "device_static", "managed_static"][self as usize]
+        ["pageable", "pinned", "device", "array", "managed", "device_static", "managed_static", "host"]
+            [self as usize]
     }
 }
 
@@ -288,6 +291,11 @@ impl Call {
         })
     }
 
+    /// Whose library it is a call of.
+    pub fn vendor(&self) -> Vendor {
+        self.caller.api.api().library.vendor()
+    }
+
     /// How long it took.
     pub fn duration_ns(&self) -> Option<i64> {
         Some(self.returned?.0.ns() - self.caller.start.ns())
@@ -299,6 +307,8 @@ impl Call {
         let names = match self.caller.api.api().library {
             Library::CudaDriver => error_names::CUDA_DRIVER,
             Library::CudaRuntime => error_names::CUDA_RUNTIME,
+            Library::Hip => error_names::HIP,
+            Library::Hsa => error_names::HSA,
         };
         Some(
             names

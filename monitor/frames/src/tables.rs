@@ -113,7 +113,7 @@ pub(crate) fn activity(selection: &Selection) -> Columns<Activity> {
 pub(crate) fn calls() -> Columns<Call> {
     with_pid(Columns::<Call>::new())
         .int("tid", |row| Some(row.caller.tid))
-        .text("vendor", |row| Some(row.caller.api.api().library.vendor().as_str()))
+        .text("vendor", |row| Some(row.vendor().as_str()))
         .int("device", |row| row.device)
         .text("api", |row| Some(&row.caller.api.api().name))
         .text("category", |row| Some(row.caller.api.api().class.category()))

@@ -15,10 +15,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use monitor_collect::{Collector, Options};
-use monitor_wire::{HOOK_FILE_STEM, env};
+use monitor_wire::env;
 
 use self::child::{Child, Launcher};
 use crate::hook_file::RunFolder;
+use crate::injection::{self, Amd};
 use crate::options::{HookFlags, ProbeFlags, StoreFlags};
 use crate::writer::Writer;
 
@@ -26,7 +27,6 @@ use crate::writer::Writer;
 pub const OWN_FAILURE: u8 = 125;
 /// How long the last rows may take to be written before Ctrl-C stops that.
 const PATIENCE: Duration = Duration::from_secs(5);
-const INJECTION: &str = "CUDA_INJECTION64_PATH";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,6 +42,9 @@ pub struct Arguments {
     /// Leave the hook out, and with it device times. Other profilers then work as usual
     #[arg(long, conflicts_with = "no_probes")]
     no_hook: bool,
+    /// Preload the hook for ROCm even if this host has no /dev/kfd
+    #[arg(long)]
+    amd: bool,
     #[command(flatten)]
     store: StoreFlags,
     #[command(flatten)]
@@ -68,16 +71,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         environment = vec![(env::HOOK, "off".into())];
     } else if kept_out.is_none() {
         environment.extend(arguments.probes.environment());
-        environment.extend(
-            std::env::var_os(INJECTION)
-                .is_none_or(|path| path.is_empty())
-                .then(|| (INJECTION, folder.hook().into())),
-        );
+        let has_amd_gpu = arguments.amd || Path::new("/dev/kfd").exists();
+        environment.extend(injection::variables(
+            &folder.hook(),
+            Some(if has_amd_gpu { Amd::Preload } else { Amd::Variable }),
+        ));
     }
     environment.push((env::SOCKET, folder.socket().into()));
-    let no_hook = kept_out.unwrap_or_else(|| {
-        format!("the hook did not load: the process has not started CUDA, or has lost {INJECTION}")
-    });
+    let no_hook = kept_out.unwrap_or_else(injection::why_absent);
     let options = Options {
         socket: folder.socket(),
         probes: arguments.probes.options(),
@@ -129,17 +130,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 /// Why the hook is not put into the command, if it is not.
 fn why_no_hook(asked: bool) -> Option<String> {
-    let is_ours = |path: &OsString| {
-        Path::new(path).file_name().is_some_and(|name| name.to_string_lossy().starts_with(HOOK_FILE_STEM))
-    };
-    if asked {
-        return Some("--no-hook was given".to_owned());
-    }
-    if std::env::var(env::HOOK).is_ok_and(|value| value.eq_ignore_ascii_case("off")) {
-        return Some(format!("{}=off is set", env::HOOK));
-    }
-    let other = std::env::var_os(INJECTION).filter(|path| !path.is_empty() && !is_ours(path))?;
-    Some(format!("{INJECTION} names another tool ({}); unset it for device times", other.display()))
+    let is_off = std::env::var(env::HOOK).is_ok_and(|value| value.eq_ignore_ascii_case("off"));
+    asked
+        .then(|| "--no-hook was given".to_owned())
+        .or_else(|| is_off.then(|| format!("{}=off is set", env::HOOK)))
 }
 
 /// Records until the command ends. If recording fails the command runs on, and `collector` is left empty.

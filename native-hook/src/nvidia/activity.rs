@@ -17,7 +17,7 @@ use zerocopy::IntoBytes;
 use super::cupti::Cupti;
 use super::{CUPTI, buffers, ffi, watchdog};
 use crate::link::{self, Link};
-use crate::names::Names;
+use crate::names::{self, Names};
 use crate::{guarded, lock, notices};
 
 struct Plan {
@@ -30,7 +30,6 @@ struct Plan {
 #[derive(Default)]
 struct Sent {
     link: Option<&'static Link>,
-    names: Names,
     layouts: [Vec<LayoutEntry>; Kind::ALL.len()],
     callbacks: FxHashSet<(Kind, u32)>,
 }
@@ -206,8 +205,8 @@ unsafe fn forward(
     if sent.link.map(ptr::from_ref) != link.map(ptr::from_ref) {
         *sent = Sent { link, ..Sent::default() };
     }
-    let ring =
-        link.map(|link| &link.ring).filter(|ring| plan.has_our_clock || wall_clock_offset().push(ring, &[]));
+    let link = link.filter(|link| plan.has_our_clock || wall_clock_offset().push(&link.ring, &[]));
+    let mut out = link.map(|link| (&link.ring, names::of(link)));
 
     let mut shapes: [Option<Option<Shape>>; Kind::ALL.len()] = Default::default();
     let (mut record, mut copy, mut lost) = (ptr::null_mut(), Vec::new(), 0);
@@ -240,7 +239,7 @@ unsafe fn forward(
         let pushed = unsafe {
             copy.extend_from_slice(std::slice::from_raw_parts(record, shape.length));
             free_overhead_data(cupti, kind, record);
-            ring.and_then(|ring| sent.push(ring, cupti, kind, shape, &mut copy))
+            out.as_mut().and_then(|(ring, names)| sent.push(ring, names, cupti, kind, shape, &mut copy))
         };
         lost += u64::from(pushed.is_none());
     }
@@ -257,6 +256,7 @@ impl Sent {
     unsafe fn push(
         &mut self,
         ring: &Writer,
+        names: &mut Names,
         cupti: &Cupti,
         kind: Kind,
         shape: &Shape,
@@ -273,7 +273,7 @@ impl Sent {
                 // SAFETY: the caller's promise.
                 let name =
                     unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, MAX_NAME_BYTES)) };
-                *field = u64::from(self.names.id(ring, name)?).to_ne_bytes();
+                *field = u64::from(names.id(ring, name)?).to_ne_bytes();
             }
         }
         if let Some(offset) = shape.cbid {

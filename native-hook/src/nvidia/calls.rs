@@ -52,11 +52,10 @@ struct Frame {
 struct Calls {
     outer: Option<Frame>,
     inner: Option<Frame>,
-    tid: u32,
 }
 
 thread_local! {
-    static CALLS: RefCell<Calls> = const { RefCell::new(Calls { outer: None, inner: None, tid: 0 }) };
+    static CALLS: RefCell<Calls> = const { RefCell::new(Calls { outer: None, inner: None }) };
 }
 
 /// Enables the callbacks of the functions that the probes follow too.
@@ -153,7 +152,7 @@ impl Calls {
             && !nests_in(&outer)
         {
             // SAFETY: there are no parameters to read.
-            unsafe { self.report(&outer, std::ptr::null(), None) };
+            unsafe { Self::report(&outer, std::ptr::null(), None) };
         }
         let posted = mailbox::take(api.id);
         let (id, start_ns) = match (posted, &self.outer) {
@@ -205,21 +204,18 @@ impl Calls {
             }
             _ if frame.covered => {}
             // SAFETY: the caller's promise.
-            _ => unsafe { self.report(&frame, data.params, Some(result)) },
+            _ => unsafe { Self::report(&frame, data.params, Some(result)) },
         }
     }
 
     /// # Safety
     /// `params` must be null or the parameter struct of the frame's function, which has returned `result`.
-    unsafe fn report(&mut self, frame: &Frame, params: *const u64, result: Option<i32>) {
-        if self.tid == 0 {
-            self.tid = rustix::thread::gettid().as_raw_pid() as u32;
-        }
+    unsafe fn report(frame: &Frame, params: *const u64, result: Option<i32>) {
         let mut event = CallEvent {
             id: frame.id,
             start_ns: frame.start_ns,
             end_ns: result.map_or(0, |_| now_ns()),
-            tid: self.tid,
+            tid: crate::tid(),
             result: result.unwrap_or(0),
             api: frame.api.id.number(),
             known: result.map_or(0, |_| CallEvent::RETURNED),

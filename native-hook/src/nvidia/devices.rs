@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_int};
 
 use libloading::os::unix::{Library, RTLD_LAZY};
+use monitor_wire::api::Vendor;
 use monitor_wire::record::Device;
 
 use crate::notices;
@@ -55,14 +56,18 @@ impl Driver {
         if unsafe { (self.count)(&raw mut count) } != 0 {
             return false;
         }
-        for ordinal in 0..count {
-            let mut device =
-                Device { ordinal, driver_version: self.version().unwrap_or(0), ..Device::default() };
+        for ordinal in 0..count as u16 {
+            let mut device = Device {
+                vendor: Vendor::Nvidia as u16,
+                ordinal,
+                driver_version: self.version().unwrap_or(0),
+                ..Device::default()
+            };
             let (mut handle, mut name) = (0, [0; 256]);
             // SAFETY: each pointer is to a local of the size that the call is told. A query that fails
             // leaves zeroes, which the monitor reads as unknown.
             unsafe {
-                if (self.handle)(&raw mut handle, ordinal as c_int) != 0 {
+                if (self.handle)(&raw mut handle, ordinal.into()) != 0 {
                     continue;
                 }
                 (self.memory)(&raw mut device.memory_bytes, handle);

@@ -1,18 +1,19 @@
 //! Finds the libcupti that fits the program.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use monitor_wire::env;
 
+use crate::loaded::{self, is_library};
+
 /// The major versions of CUDA whose CUPTI is known, newest first.
 const MAJORS: [u32; 2] = [13, 12];
 
 /// Loads libcupti. A copy that is already mapped always wins, because two copies collide.
 pub(super) fn libcupti(driver_version: Option<u32>) -> Result<Library, String> {
-    let mapped = mapped_libraries();
+    let mapped = loaded::libraries();
     let chosen = mapped.iter().find(|path| is_library(path, "libcupti")).cloned();
     if let Some(path) = chosen.or_else(|| std::env::var_os(env::CUPTI).map(PathBuf::from)) {
         return open(&path).map_err(|error| {
@@ -36,11 +37,6 @@ fn open(path: &Path) -> Result<Library, String> {
     unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
         std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
     })
-}
-
-fn is_library(path: &Path, stem: &str) -> bool {
-    let name = path.file_name().unwrap_or_default().as_bytes();
-    name.strip_prefix(stem.as_bytes()).is_some_and(|rest| rest.starts_with(b".so") || rest.starts_with(b"-"))
 }
 
 /// The versions to try: none newer than the driver, and first that of the program's own runtime.
@@ -100,23 +96,6 @@ fn candidates(mapped: &[PathBuf], major: u32) -> Vec<PathBuf> {
         folders.extend(["extras/CUPTI/lib64", "lib64", "lib"].map(|folder| toolkit.join(folder)));
     }
     folders.into_iter().map(|folder| folder.join(format!("libcupti.so.{major}"))).collect()
-}
-
-fn mapped_libraries() -> Vec<PathBuf> {
-    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid entry, whose name is null or a C string, and our own pointer.
-        unsafe {
-            if let Some(name) = (*info).dlpi_name.as_ref() {
-                (*paths.cast::<Vec<PathBuf>>())
-                    .push(OsStr::from_bytes(CStr::from_ptr(name).to_bytes()).into());
-            }
-        }
-        0
-    }
-    let mut paths = Vec::<PathBuf>::new();
-    // SAFETY: `paths` outlives the walk.
-    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut paths).cast()) };
-    paths
 }
 
 #[cfg(test)]

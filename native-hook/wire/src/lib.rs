@@ -21,6 +21,8 @@ pub mod env {
     pub const FIELDS: &str = "MONITOR_FIELDS";
     /// `runtime` if launches are followed in libcudart instead of libcuda.
     pub const LAUNCH_LAYER: &str = "MONITOR_LAUNCH_LAYER";
+    /// The most completion signals that the hook makes for AMD dispatches.
+    pub const SIGNAL_POOL: &str = "MONITOR_SIGNAL_POOL";
     /// The size of the hook's ring in bytes.
     pub const RING_BYTES: &str = "MONITOR_RING_BYTES";
 }
@@ -29,6 +31,8 @@ pub mod env {
 pub const HOOK_FILE_STEM: &str = "libmonitor_hook";
 /// The hook's marker function, through which a thread claims its mailbox slot.
 pub const CLAIM_SYMBOL: &str = "monitor_hook_claim";
+/// How the names of the kernels begin that HIP runs on its own account, as for copies and fills.
+pub const BUILT_IN_KERNEL_PREFIX: &str = "__amd_rocclr_";
 /// Set in the correlation ids that the hook mints, so that they never meet those of the probes.
 pub const HOOK_ID_BIT: u64 = 1 << 62;
 

@@ -17,6 +17,9 @@ pub const CAPTURED: u32 = 1;
 /// A probe has reported the call under another id, so it serves the join and gets no row.
 pub const UNLISTED: u32 = 2;
 
+/// The ordinal that stands for the host.
+pub const HOST: u32 = u32::MAX;
+
 /// The fixed part of a record.
 pub trait Record: IntoBytes + FromBytes + Immutable + Sized {
     /// Tells the record's type in the ring.
@@ -88,13 +91,15 @@ records! {
 
     /// A device as the process sees it. Its name follows.
     6 => struct Device {
+        /// Its [`crate::api::Vendor`].
+        pub vendor: u16,
         /// Its number within the process.
-        pub ordinal: u32,
+        pub ordinal: u16,
         /// The version of the driver's API, as `1000 * major + 10 * minor`.
         pub driver_version: u32,
         /// Its memory.
         pub memory_bytes: u64,
-        /// Its UUID.
+        /// Its UUID: NVIDIA's as bytes, AMD's as hex digits.
         pub uuid: [u8; 16],
         /// Its PCI address as text, padded with zeroes.
         pub pci_bus_id: [u8; 16],
@@ -121,6 +126,43 @@ records! {
         pub kind: u32,
         /// The callback id.
         pub cbid: u32,
+    }
+
+    /// Device work that is not traced, though the rest is. The text follows.
+    11 => struct Gap {}
+
+    /// A kernel on an AMD GPU.
+    12 => struct HsaDispatch {
+        /// The id of its call, or 0.
+        pub id: u64,
+        /// When it started, or 0.
+        pub start_ns: u64,
+        /// When it ended, or 0.
+        pub end_ns: u64,
+        /// Its name's id, or 0.
+        pub name: u32,
+        /// Its device.
+        pub ordinal: u32,
+        /// In blocks.
+        pub grid: [u32; 3],
+        /// In work-items.
+        pub block: [u32; 3],
+    }
+
+    /// A copy by an AMD GPU's copy engine.
+    13 => struct HsaCopy {
+        /// The id of its call, or 0.
+        pub id: u64,
+        /// When it started, or 0.
+        pub start_ns: u64,
+        /// When it ended, or 0.
+        pub end_ns: u64,
+        /// Its size.
+        pub bytes: u64,
+        /// The ordinal of the source, or [`HOST`].
+        pub from: u32,
+        /// The ordinal of the target, or [`HOST`].
+        pub to: u32,
     }
 }
 

@@ -48,12 +48,21 @@ pub enum Loss {
     VendorUnknown,
     /// A record was made while no monitor was connected.
     Disconnected,
+    /// A dispatch found the pool of signals empty, and ran untimed.
+    NoSignal,
 }
 
 impl Loss {
     /// All of them, in the order of their counters.
-    pub const ALL: [Self; 6] =
-        [Self::Call, Self::Binding, Self::Activity, Self::Vendor, Self::VendorUnknown, Self::Disconnected];
+    pub const ALL: [Self; 7] = [
+        Self::Call,
+        Self::Binding,
+        Self::Activity,
+        Self::Vendor,
+        Self::VendorUnknown,
+        Self::Disconnected,
+        Self::NoSignal,
+    ];
 }
 
 /// Why a ring cannot be read.

@@ -25,11 +25,15 @@ impl Header {
         Ok(Self { text, code })
     }
 
-    /// The enumerators with this prefix that are given a decimal value.
+    /// The enumerators with this prefix that are given a number.
     pub fn enumerators<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, i64)> {
         self.code.lines().filter(move |line| line.trim().starts_with(prefix)).filter_map(|line| {
             let (name, value) = line.split_once('=')?;
-            Some((name.trim(), value.trim().trim_end_matches(',').parse().ok()?))
+            let value = value.trim().trim_end_matches(',');
+            Some((
+                name.trim(),
+                value.strip_prefix("0x").map_or(value.parse(), |hex| i64::from_str_radix(hex, 16)).ok()?,
+            ))
         })
     }
 
@@ -50,6 +54,17 @@ impl Header {
     pub fn newest_struct(&self, stem: &str) -> Option<String> {
         let mut names = (2..40).rev().map(|revision| format!("{stem}{revision}")).chain([stem.to_owned()]);
         names.find(|name| body(&self.code, "typedef struct", name).is_some())
+    }
+
+    /// The functions in one of HSA's tables, in order.
+    pub fn table_slots(&self, table: &str) -> Vec<&str> {
+        let body = self
+            .code
+            .split_once(&format!("struct {table} {{"))
+            .and_then(|(_, rest)| rest.split_once("};"))
+            .unwrap_or_default()
+            .0;
+        body.split(';').filter_map(|member| identifiers(member).next_back()?.strip_suffix("_fn")).collect()
     }
 
     /// The names of a struct's own members.

@@ -130,10 +130,17 @@ type Mailbox = Array<MapData, Plain<Slot>>;
 /// A site's function, or none for the hook's marker.
 type Sites = Rc<[Site<Option<&'static Api>>]>;
 
+/// Links that can be taken off together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Group {
+    Hsa,
+    Rest,
+}
+
 /// The probes of one process.
 pub(crate) struct Attachment {
     pub(crate) watch: u32,
-    links: Vec<Link>,
+    links: [Vec<Link>; 2],
     /// The files that have been dealt with, by inode and path.
     files: FxHashSet<(u64, PathBuf)>,
     /// Whether a library that all of the process's launches pass is probed.
@@ -216,7 +223,7 @@ impl Probes {
         self.last_watch = watch;
         Ok(Attachment {
             watch,
-            links: Vec::new(),
+            links: Default::default(),
             files: FxHashSet::default(),
             sees_launches: false,
             has_marker: false,
@@ -249,13 +256,14 @@ impl Probes {
             entries.push((site.offset, cookie.pack()));
             returns.extend(has_return.then_some((site.offset, cookie.pack())));
         }
+        let group = if target == Target::Vendor(Library::Hsa) { Group::Hsa } else { Group::Rest };
         // Returns first, or a call entered in between would stay open for good.
-        self.linker.attach(Program::Return, &file, &returns, pid, &mut to.links)?;
+        self.linker.attach(Program::Return, &file, &returns, pid, &mut to.links[group as usize])?;
         let program = if target == Target::Hook { Program::Claim } else { Program::Entry };
-        self.linker.attach(program, &file, &entries, pid, &mut to.links)?;
+        self.linker.attach(program, &file, &entries, pid, &mut to.links[group as usize])?;
         to.has_marker |= target == Target::Hook && !sites.is_empty();
-        to.sees_launches |=
-            sites.iter().any(|site| site.function.is_some_and(|api| api.class == api::Class::Launch));
+        to.sees_launches |= group == Group::Hsa
+            || sites.iter().any(|site| site.function.is_some_and(|api| api.class == api::Class::Launch));
         tracing::debug!("probed {} functions of {} in process {pid}", sites.len(), code.path.display());
         Ok(())
     }
@@ -320,8 +328,14 @@ impl Probes {
     pub(crate) fn detach(&mut self, mut attachment: Attachment) {
         self.close_mailbox(&mut attachment);
         self.used_counters.remove(&(attachment.watch % MAX_PROCESSES));
+        for group in [Group::Hsa, Group::Rest] {
+            self.detach_group(&mut attachment, group);
+        }
+    }
+
+    pub(crate) fn detach_group(&mut self, of: &mut Attachment, group: Group) {
         // Entries go before returns.
-        for link in attachment.links.into_iter().rev() {
+        for link in of.links[group as usize].drain(..).rev() {
             self.closer.run(move || drop(link));
         }
     }
@@ -372,6 +386,7 @@ fn cookie(watch: u32, function: Option<&Api>, has_return: bool) -> Cookie {
         (has_return, Cookie::RETURNS),
         (api.library.is_driver(), Cookie::DRIVER),
         (api.class.enqueues(), Cookie::ENQUEUES),
+        (api.library == Library::Hip, Cookie::CALLS_SIBLINGS),
         (api.class == api::Class::Sync, Cookie::WAITS),
     ];
     Cookie {

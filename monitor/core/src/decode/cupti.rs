@@ -2,7 +2,6 @@
 
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
-use std::time::Duration;
 
 use monitor_wire::api::Vendor;
 use monitor_wire::cupti::{Field, Kind, Selection, Type};
@@ -16,8 +15,6 @@ use crate::name::TransferNames;
 use crate::rows::{Activity, CuptiRow, Direction, Memory, Metric, Predecessor, Value, Work};
 use crate::text;
 
-/// A time further ahead than this was stamped by another clock, or is garbage.
-const MAX_AHEAD: Duration = Duration::from_hours(24);
 const MAX_CALLBACK_NAMES: usize = 4096;
 
 /// `CUpti_ActivityMemcpyKind` and `CUpti_ActivityMemoryKind`, from 1.
@@ -81,7 +78,6 @@ pub(super) struct Decoder {
     pub(super) clock_offset_ns: i64,
     layouts: [Option<Box<Layout>>; Kind::ALL.len()],
     callbacks: FxHashMap<(u32, u32), Arc<str>>,
-    transfers: TransferNames,
 }
 
 /// One record, whose length has been checked against its layout.
@@ -89,7 +85,7 @@ struct Fields<'a> {
     bytes: &'a [u8],
     names: &'a Names,
     clock_offset_ns: i64,
-    latest: BootTime,
+    now: BootTime,
 }
 
 impl Decoder {
@@ -134,6 +130,7 @@ impl Decoder {
         bytes: &[u8],
         process: ProcessId,
         names: &Names,
+        transfers: &mut TransferNames,
         now: BootTime,
     ) -> Result<Message, DecodeError> {
         let number = u32::from_ne_bytes(*bytes.first_chunk().ok_or(DecodeError::Short)?);
@@ -143,7 +140,7 @@ impl Decoder {
         if bytes.len() < layout.length {
             return Err(DecodeError::Short);
         }
-        let fields = Fields { bytes, names, clock_offset_ns: self.clock_offset_ns, latest: now + MAX_AHEAD };
+        let fields = Fields { bytes, names, clock_offset_ns: self.clock_offset_ns, now };
         let (start, device) = (fields.time(layout.start), fields.small(layout.device));
         let values =
             || layout.others.iter().filter_map(|place| Some((place.field, fields.value(*place)?))).collect();
@@ -168,7 +165,7 @@ impl Decoder {
             vendor: Vendor::Nvidia,
             device,
             stream: fields.small(layout.stream),
-            name: self.transfers.of(&work).or_else(|| names.get(fields.raw(layout.name)?)),
+            name: transfers.of(&work).or_else(|| names.get(fields.raw(layout.name)?)),
             seen: now,
             start,
             end: fields.time(layout.end).filter(|end| start.is_some_and(|start| start <= *end)),
@@ -242,7 +239,7 @@ impl Fields<'_> {
     #[inline]
     fn time(&self, place: Option<Place>) -> Option<BootTime> {
         let stamp = self.raw(place).filter(|stamp| *stamp != 0)?;
-        BootTime::new(stamp.checked_add_signed(self.clock_offset_ns)?).filter(|time| *time <= self.latest)
+        super::plausible(stamp.checked_add_signed(self.clock_offset_ns)?, self.now)
     }
 
     fn member<T: Copy>(&self, place: Option<Place>, members: &[T]) -> Option<T> {

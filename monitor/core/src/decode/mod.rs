@@ -1,6 +1,7 @@
 //! Turns the records of one hook's ring into rows. Nothing in them is trusted.
 
 mod cupti;
+mod hsa;
 
 use std::ffi::CStr;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use monitor_wire::api::Vendor;
 use monitor_wire::record::{self, Binding, MAX_NAME_BYTES, MAX_NAMES, MAX_TOTAL_NAME_BYTES, Record};
 
 use crate::ids::{BootTime, ProcessId};
-use crate::name::Name;
+use crate::name::{Name, TransferNames};
 use crate::rows::{Activity, CuptiRow, Device, Metric};
 use crate::text;
 
@@ -33,6 +34,8 @@ pub enum Message {
     Device(Device),
     /// The library that traces device work, or why none does.
     Status(Result<String, String>),
+    /// Device work that is not traced, though the rest is.
+    Gap(String),
     /// Something that the user should know.
     Warning(String),
     /// Nothing yet: it defined something for later records.
@@ -86,24 +89,49 @@ struct Names {
 pub struct Decoder {
     process: ProcessId,
     names: Names,
+    transfers: TransferNames,
     cupti: cupti::Decoder,
 }
 
 impl Decoder {
     /// A decoder for a new ring of `process`.
     pub fn new(process: ProcessId) -> Self {
-        Self { process, names: Names::default(), cupti: cupti::Decoder::default() }
+        Self {
+            process,
+            names: Names::default(),
+            transfers: TransferNames::default(),
+            cupti: cupti::Decoder::default(),
+        }
     }
 
     /// Decodes one record, read at `now`.
     pub fn decode(&mut self, tag: u16, payload: &[u8], now: BootTime) -> Result<Message, DecodeError> {
         match tag {
             Binding::TAG => return Ok(Message::Binding(split(payload)?.0)),
-            record::CuptiRecord::TAG => return self.cupti.decode(payload, self.process, &self.names, now),
+            record::CuptiRecord::TAG => {
+                return self.cupti.decode(payload, self.process, &self.names, &mut self.transfers, now);
+            }
             record::Call::TAG => return Ok(Message::Call(split(payload)?.0)),
             record::Device::TAG => {
                 return split(payload).map(|(record, name)| Message::Device(device(&record, name, now)));
             }
+            record::HsaDispatch::TAG => {
+                return Ok(Message::Activity(hsa::dispatch(
+                    &split(payload)?.0,
+                    self.process,
+                    &self.names,
+                    now,
+                )));
+            }
+            record::HsaCopy::TAG => {
+                return Ok(Message::Activity(hsa::copy(
+                    &split(payload)?.0,
+                    self.process,
+                    &mut self.transfers,
+                    now,
+                )));
+            }
+            record::Gap::TAG => return Ok(Message::Gap(text::from_bytes(payload))),
             record::Warning::TAG => return Ok(Message::Warning(text::from_bytes(payload))),
             record::Status::TAG => {
                 let (record::Status { tracing }, text) = split(payload)?;
@@ -154,6 +182,12 @@ impl Names {
     }
 }
 
+/// A stamp as a time. One far ahead of `now` was made by another clock, or is garbage.
+#[inline]
+fn plausible(stamp: u64, now: BootTime) -> Option<BootTime> {
+    BootTime::new(stamp).filter(|time| time.since(now) <= std::time::Duration::from_hours(24))
+}
+
 #[inline]
 fn split<R: Record>(payload: &[u8]) -> Result<(R, &[u8]), DecodeError> {
     R::read_from_prefix(payload).map_err(|_| DecodeError::Short)
@@ -165,12 +199,16 @@ fn device(record: &record::Device, name: &[u8], now: BootTime) -> Device {
     let uuid = u128::from_be_bytes(record.uuid);
     let hex = format!("{uuid:032x}");
     let version = record.driver_version;
+    let vendor = if record.vendor == Vendor::Amd as u16 { Vendor::Amd } else { Vendor::Nvidia };
     Device {
         time: now,
-        vendor: Vendor::Nvidia,
-        device: record.ordinal,
-        uuid: (uuid != 0).then(|| {
-            format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+        vendor,
+        device: record.ordinal.into(),
+        uuid: (uuid != 0).then(|| match vendor {
+            Vendor::Nvidia => {
+                format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+            }
+            Vendor::Amd => format!("GPU-{}", text::from_bytes(&record.uuid).trim_end_matches('\0')),
         }),
         name: some_text(name),
         pci_bus_id: CStr::from_bytes_until_nul(&record.pci_bus_id)

@@ -3,6 +3,7 @@
 //! Rows are held for a moment, so that their counterparts and the earlier work of their stream can arrive.
 //! One whose counterpart stays away leaves all the same, with nulls.
 
+mod hip;
 mod origins;
 mod streams;
 
@@ -10,10 +11,11 @@ use std::mem;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use monitor_wire::api::Class;
+use monitor_wire::api::{Class, Vendor};
 use monitor_wire::record::{self, Binding, CAPTURED, UNLISTED};
 use rustc_hash::FxHashMap;
 
+use self::hip::HipStreams;
 use self::origins::{Lookup, Origins};
 use self::streams::Streams;
 use crate::ids::{BootTime, CallId, ProcessId};
@@ -37,8 +39,8 @@ pub struct Join {
     traced: bool,
     origins: Origins,
     streams: Streams,
-    /// The host's index for each of the process's ordinals.
-    devices: FxHashMap<u32, u32>,
+    hip: HipStreams,
+    devices: Devices,
     /// In order of arrival, each with its time of arrival.
     calls: Vec<(BootTime, Call)>,
     /// Work that has not been given its place in its stream.
@@ -50,6 +52,17 @@ pub struct Join {
     last_step: BootTime,
 }
 
+/// The host's index for each of the process's ordinals.
+#[derive(Debug, Default)]
+struct Devices(FxHashMap<(Vendor, u32), u32>);
+
+impl Devices {
+    #[inline]
+    fn index(&self, vendor: Vendor, ordinal: Option<u32>) -> Option<u32> {
+        self.0.get(&(vendor, ordinal?)).copied()
+    }
+}
+
 impl Join {
     /// An empty join.
     pub fn new(process: ProcessId, now: BootTime) -> Self {
@@ -58,7 +71,8 @@ impl Join {
             traced: false,
             origins: Origins::default(),
             streams: Streams::default(),
-            devices: FxHashMap::default(),
+            hip: HipStreams::default(),
+            devices: Devices::default(),
             calls: Vec::new(),
             unordered: Vec::new(),
             unjoined: Vec::new(),
@@ -73,20 +87,24 @@ impl Join {
     }
 
     /// Says which of the host's devices an ordinal stands for.
-    pub fn set_device(&mut self, ordinal: u32, index: u32) {
-        if self.devices.len() < MAX_DEVICES {
-            self.devices.insert(ordinal, index);
+    pub fn set_device(&mut self, vendor: Vendor, ordinal: u32, index: u32) {
+        if self.devices.0.len() < MAX_DEVICES {
+            self.devices.0.insert((vendor, ordinal), index);
         }
     }
 
     /// Takes a call that a probe reported.
     #[inline]
-    pub fn add_call(&mut self, call: Call, now: BootTime) {
+    pub fn add_call(&mut self, mut call: Call, now: BootTime) {
+        let may_be_captured = call.vendor() == Vendor::Amd && self.hip.describe(&mut call);
         if self.traced {
             let origin = self.origins.entry(call.id, now);
             origin.caller = Some(call.caller);
             origin.unwritten = true;
             origin.stream_handle = call.stream_handle.filter(|_| names_one_stream(&call));
+            origin.stream = call.stream;
+            origin.captured |= may_be_captured;
+            origin.returned = origin.returned.or(call.returned);
         }
         self.calls.push((now, call));
     }
@@ -148,13 +166,12 @@ impl Join {
 
     /// Fills in the device and stream of a call from what its stream handle has shown so far.
     pub fn locate(&self, call: &mut Call) {
-        if let Some((ordinal, stream)) = call
+        let behind = call
             .stream_handle
             .filter(|_| names_one_stream(call))
-            .and_then(|handle| self.streams.behind(handle))
-        {
-            (call.device, call.stream) = (self.devices.get(&ordinal).copied(), Some(stream));
-        }
+            .and_then(|handle| self.streams.behind(handle));
+        call.device = call.device.or_else(|| self.devices.index(call.vendor(), Some(behind?.0)));
+        call.stream = call.stream.or(behind.map(|(_, stream)| stream));
     }
 
     /// Whether any call has made work that may not all have been reported.
@@ -186,6 +203,7 @@ impl Join {
         self.unordered.sort_by_cached_key(Activity::time);
         let count = self.unordered.partition_point(|row| Some(row.time()) <= due);
         for row in &mut self.unordered[..count] {
+            row.stream = row.stream.or_else(|| self.origins.get(row.id?)?.stream);
             row.predecessor = self.streams.append(row);
         }
         let waiting = mem::take(&mut self.unjoined);
@@ -194,9 +212,10 @@ impl Join {
         for mut row in waiting.into_iter().chain(self.unordered.drain(..count)) {
             let may_wait = excess == 0 && now.is_some_and(|now| now.since(row.seen) < PATIENCE);
             excess = excess.saturating_sub(1);
-            match row.vendor_id.map_or(Lookup::Never, |vendor_id| self.origins.lookup(vendor_id)) {
+            match self.origins.lookup(&row) {
                 Lookup::Found(id, origin) if origin.caller.is_some() || !may_wait => {
                     (row.id, row.caller) = (Some(id), origin.caller);
+                    row.stream = row.stream.or(origin.stream);
                     origin.note_work(&row, now);
                     if let (Some(handle), Some(device), Some(stream)) =
                         (origin.stream_handle, origin.device, origin.stream)
@@ -210,10 +229,9 @@ impl Join {
                 }
                 _ => {}
             }
-            let host_index = |ordinal: Option<u32>| self.devices.get(&ordinal?).copied();
-            row.device = host_index(row.device);
+            row.device = self.devices.index(row.vendor, row.device);
             if let Work::Copy { peer, .. } = &mut row.work {
-                *peer = host_index(*peer);
+                *peer = self.devices.index(row.vendor, *peer);
             }
             rows.activity.push(row);
         }
@@ -249,31 +267,33 @@ impl Join {
             && !origin.has_work
             && !origin.captured
             && returned.is_none_or(|(_, result)| result == 0);
-        if waited < PATIENCE && (returned.is_none() || awaits_work) {
+        // Only CUPTI tells the hook of a call's end.
+        let has_binding = call.vendor() == Vendor::Nvidia;
+        if waited < PATIENCE && (awaits_work || has_binding && returned.is_none()) {
             return false;
         }
         call.returned = returned;
         call.vendor_id = origin.vendor_id;
-        call.captured = origin.returned.filter(|_| makes_work).map(|_| origin.captured);
-        (call.device, call.stream) =
-            (origin.device.and_then(|ordinal| self.devices.get(&ordinal).copied()), origin.stream);
-        if call.stream.is_none() && call.stream_handle.is_some() {
-            let device = call.device;
+        if has_binding && makes_work && origin.vendor_id.is_some() {
+            call.captured = Some(origin.captured);
+        }
+        (call.device, call.stream) = (self.devices.index(call.vendor(), origin.device), origin.stream);
+        let is_placed =
+            |call: &Call| call.stream_handle.is_none() || call.stream.is_some() && call.device.is_some();
+        origin.unwritten = !is_placed(call) && waited < STREAM_PATIENCE;
+        if !is_placed(call) {
             self.locate(call);
-            call.device = device.or(call.device);
-            if call.stream.is_none() && waited < STREAM_PATIENCE {
+            if !is_placed(call) && waited < STREAM_PATIENCE {
                 return false;
             }
             self.origins.get(call.id).into_iter().for_each(|origin| origin.unwritten = false);
-        } else {
-            origin.unwritten = false;
         }
         true
     }
 
     fn release_others(&mut self, rows: &mut Rows) {
         self.others.swap(0, 1);
-        let host_index = |ordinal: Option<u32>| self.devices.get(&ordinal?).copied();
+        let host_index = |ordinal| self.devices.index(Vendor::Nvidia, ordinal);
         let old = &mut self.others[0];
         rows.cupti.extend(old.cupti.drain(..).map(|row| CuptiRow { device: host_index(row.device), ..row }));
         rows.metrics

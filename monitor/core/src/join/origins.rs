@@ -17,6 +17,8 @@ pub(super) const MAX_ORIGINS: usize = 400_000;
 const LONG_LIFE: Duration = Duration::from_hours(1);
 /// For the further records of a copy or memset that has had its first.
 const TRANSFER_LIFE: Duration = Duration::from_secs(30);
+/// For a call that is not expected to make work. On AMD an allocation or a module load can.
+const OTHER_LIFE: Duration = Duration::from_secs(2);
 /// A vendor's id that comes again after this long has wrapped around.
 const WRAP_AGE: Duration = Duration::from_mins(1);
 
@@ -61,7 +63,7 @@ impl Origin {
         if !self.has_work {
             self.has_work = true;
             self.device = row.device;
-            self.stream = row.stream.filter(|_| self.class().is_some_and(runs_on_its_stream));
+            self.stream = self.stream.or(row.stream.filter(|_| self.class().is_some_and(runs_on_its_stream)));
         }
         self.used = now.unwrap_or(self.used);
     }
@@ -82,7 +84,8 @@ impl Origin {
             _ if self.unwritten || self.in_flight() => LONG_LIFE,
             None => 3 * PATIENCE,
             Some(Class::Copy | Class::Memset) => TRANSFER_LIFE,
-            Some(_) => STEP,
+            Some(Class::Launch) if self.has_work => STEP,
+            Some(_) => OTHER_LIFE,
         }
     }
 }
@@ -120,7 +123,11 @@ impl Origins {
     }
 
     #[inline]
-    pub(super) fn lookup(&mut self, vendor_id: NonZeroU32) -> Lookup<'_> {
+    pub(super) fn lookup(&mut self, row: &Activity) -> Lookup<'_> {
+        if let Some(id) = row.id {
+            return self.by_id.get_mut(&id).map_or(Lookup::NotYet, |origin| Lookup::Found(id, origin));
+        }
+        let Some(vendor_id) = row.vendor_id else { return Lookup::Never };
         let Some(alias) = self.aliases.get(&vendor_id) else { return Lookup::NotYet };
         alias.id.and_then(|id| Some(Lookup::Found(id, self.by_id.get_mut(&id)?))).unwrap_or(Lookup::Never)
     }

@@ -6,7 +6,7 @@ use crate::ids::BootTime;
 use crate::rows::{Activity, Predecessor};
 
 /// A program that makes streams without end has them forgotten past this many.
-const MAX_STREAMS: usize = 1 << 16;
+pub(super) const MAX_STREAMS: usize = 1 << 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Streams {

@@ -19,7 +19,7 @@ impl Rig {
         let now = BootTime::clamped(1_000_000_000);
         let mut join = Join::new(PROCESS, now);
         join.set_traced(true);
-        join.set_device(0, 3);
+        join.set_device(Vendor::Nvidia, 0, 3);
         Self { join, now, rows: Rows::default() }
     }
 

@@ -1,6 +1,7 @@
 //! The one table of functions that are followed. It drives the probes and the hook's callbacks alike.
 
 mod cuda;
+mod rocm;
 mod signature;
 
 use std::sync::LazyLock;
@@ -17,6 +18,8 @@ pub struct ApiId(u16);
 pub enum Vendor {
     /// CUDA.
     Nvidia,
+    /// ROCm.
+    Amd,
 }
 
 /// The library that exports a function.
@@ -26,6 +29,10 @@ pub enum Library {
     CudaDriver,
     /// libcudart.
     CudaRuntime,
+    /// libamdhip64.
+    Hip,
+    /// libhsa-runtime64, which is probed only in programs without HIP.
+    Hsa,
 }
 
 /// What a function does.
@@ -33,7 +40,7 @@ pub enum Library {
 pub enum Class {
     /// Enqueues one kernel.
     Launch,
-    /// Enqueues a graph, which may be any amount of work.
+    /// Enqueues a graph, or any other number of kernels.
     GraphLaunch,
     /// Enqueues a function that runs on the host.
     HostFunction,
@@ -49,6 +56,12 @@ pub enum Class {
     Free,
     /// Loads code or instantiates a graph.
     Load,
+    /// Starts to capture a stream into a graph.
+    BeginCapture,
+    /// Ends that.
+    EndCapture,
+    /// Writes or awaits a value in stream order, which may take a kernel.
+    StreamOperation,
 }
 
 /// The CUDA library in which launches are followed. One is enough: each trap costs time.
@@ -67,6 +80,8 @@ pub struct Api {
     /// Its number.
     pub id: ApiId,
     /// Its symbol.
+    pub symbol: String,
+    /// Its symbol, without C++ mangling.
     pub name: String,
     /// Its library.
     pub library: Library,
@@ -85,13 +100,20 @@ struct Row(&'static str, Class, &'static [Arg]);
 
 static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
     let mut apis = Vec::new();
-    for (library, rows) in [(Library::CudaDriver, cuda::DRIVER), (Library::CudaRuntime, cuda::RUNTIME)] {
-        for Row(name, class, args) in rows {
+    let cuda = &["", "_ptsz", "_ptds"][..];
+    for (library, rows, suffixes) in [
+        (Library::CudaDriver, cuda::DRIVER, cuda),
+        (Library::CudaRuntime, cuda::RUNTIME, cuda),
+        (Library::Hip, rocm::HIP, &["", "_spt"]),
+        (Library::Hsa, rocm::HSA, &[""]),
+    ] {
+        for Row(symbol, class, args) in rows {
             // Which spellings a library has varies by version, so all are listed and absent ones are skipped.
-            for suffix in ["", "_ptsz", "_ptds"] {
+            for suffix in suffixes {
                 apis.push(Api {
                     id: ApiId(apis.len() as u16 + 1),
-                    name: format!("{name}{suffix}"),
+                    symbol: format!("{symbol}{suffix}"),
+                    name: format!("{}{suffix}", unmangled(symbol).unwrap_or(symbol)),
                     library,
                     class: *class,
                     per_thread_stream: !suffix.is_empty(),
@@ -104,6 +126,21 @@ static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
     apis
 });
 
+fn unmangled(symbol: &str) -> Option<&str> {
+    let (length, rest) = symbol.strip_prefix("_Z")?.split_at(2);
+    rest.get(..length.parse().ok()?)
+}
+
+/// Stands for a packet that the hook saw submitted. HSA has no function for that.
+pub fn hsa_dispatch() -> &'static Api {
+    &all()[all().len() - rocm::HSA.len()]
+}
+
+/// HSA's asynchronous copy.
+pub fn hsa_copy() -> &'static Api {
+    &all()[all().len() - rocm::HSA.len() + 1]
+}
+
 /// Every function, in the order of their ids.
 pub fn all() -> &'static [Api] {
     &APIS
@@ -111,7 +148,7 @@ pub fn all() -> &'static [Api] {
 
 /// The function with this symbol.
 pub fn by_name(name: &str) -> Option<&'static Api> {
-    all().iter().find(|api| api.name == name)
+    all().iter().find(|api| api.symbol == name)
 }
 
 /// The function with this number, which may come from an untrusted process.
@@ -138,6 +175,7 @@ impl Api {
             || match self.library {
                 Library::CudaDriver => layer == LaunchLayer::Driver,
                 Library::CudaRuntime => layer == LaunchLayer::Runtime,
+                Library::Hip | Library::Hsa => true,
             }
     }
 }
@@ -163,6 +201,8 @@ impl Class {
             Self::Sync => "sync",
             Self::Alloc | Self::Free => "memory",
             Self::Load => "module",
+            Self::BeginCapture | Self::EndCapture => "capture",
+            Self::StreamOperation => "stream",
         }
     }
 }
@@ -174,28 +214,34 @@ impl Library {
         match stem.split('-').next()? {
             "libcuda" => Some(Self::CudaDriver),
             "libcudart" => Some(Self::CudaRuntime),
-            _ => None,
+            "libamdhip64" => Some(Self::Hip),
+            _ => stem.starts_with("libhsa-runtime64").then_some(Self::Hsa),
         }
     }
 
     /// Whether it is the lower of its vendor's two layers.
     pub fn is_driver(self) -> bool {
-        self == Self::CudaDriver
+        matches!(self, Self::CudaDriver | Self::Hsa)
     }
 
     /// Its maker.
     pub fn vendor(self) -> Vendor {
         match self {
             Self::CudaDriver | Self::CudaRuntime => Vendor::Nvidia,
+            Self::Hip | Self::Hsa => Vendor::Amd,
         }
     }
 }
 
 impl Vendor {
+    /// All of them, by number.
+    pub const ALL: [Self; 2] = [Self::Nvidia, Self::Amd];
+
     /// The `vendor` column.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Nvidia => "nvidia",
+            Self::Amd => "amd",
         }
     }
 }
@@ -227,9 +273,10 @@ mod tests {
 
     #[test]
     fn names_are_unique_and_ids_fit_the_probes_table() {
-        let names: std::collections::HashSet<_> = all().iter().map(|api| &api.name).collect();
+        let names: std::collections::HashSet<_> = all().iter().map(|api| &api.symbol).collect();
         assert_eq!(names.len(), all().len());
         assert!(all().len() < monitor_ebpf::MAX_APIS as usize);
+        assert_eq!([&hsa_dispatch().name, &hsa_copy().name], ["hsa_dispatch", "hsa_amd_memory_async_copy"]);
         assert!(by_number(0).is_none() && by_number(u16::MAX).is_none());
     }
 

@@ -11,6 +11,12 @@ pub(super) enum Arg {
     Int,
     /// A `dim3` by value.
     Dim3,
+    /// A `dim3` by value, whose x is a factor of a launch's width.
+    WidthDim3,
+    /// An integer that is a factor of a launch's width.
+    Width,
+    /// A pointer to HIP's launch configuration, which has the grid, the block and the stream.
+    HipConfig,
     /// The stream.
     Stream,
     /// A pointer to a struct with the stream at this offset.
@@ -33,7 +39,7 @@ const REGISTERS: u8 = 6;
 pub(super) fn in_registers(args: &[Arg]) -> Recipe {
     let (mut register, mut stack) = (0, REGISTERS);
     recipe(args, |arg| {
-        let words = if matches!(arg, Arg::Dim3) { 2 } else { 1 };
+        let words = if matches!(arg, Arg::Dim3 | Arg::WidthDim3) { 2 } else { 1 };
         // A struct that does not fit goes on the stack whole, and leaves the register to a later argument.
         let next = if register + words <= REGISTERS { &mut register } else { &mut stack };
         *next += words;
@@ -46,8 +52,8 @@ pub(super) fn in_struct(args: &[Arg]) -> Recipe {
     let mut end = 0_u8;
     recipe(args, |arg| {
         let (size, align) = match arg {
-            Arg::Int => (4, 4),
-            Arg::Dim3 => (12, 4),
+            Arg::Int | Arg::Width => (4, 4),
+            Arg::Dim3 | Arg::WidthDim3 => (12, 4),
             _ => (8, 8),
         };
         let start = end.next_multiple_of(align);
@@ -66,6 +72,8 @@ fn recipe(args: &[Arg], mut place: impl FnMut(Arg) -> u8) -> Recipe {
         let behind = |offset| Operand { mode: Operand::BEHIND, position, offset };
         match arg {
             Arg::Word | Arg::Int | Arg::Dim3 => {}
+            Arg::Width | Arg::WidthDim3 => recipe.width = [direct, recipe.width[0]],
+            Arg::HipConfig => (recipe.width, recipe.stream) = ([behind(0), behind(12)], behind(32)),
             Arg::Stream => recipe.stream = direct,
             Arg::StreamAt(offset) => recipe.stream = behind(offset),
             Arg::Address => recipe.address = direct,

@@ -1,0 +1,135 @@
+//! The hook's thread looks for finished work, and writes it to the ring.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use monitor_wire::record::{HsaCopy, HsaDispatch, Record};
+use monitor_wire::ring::Loss;
+use rustc_hash::FxHashMap;
+
+use super::hsa::{Signal, hsa};
+use super::signals::{Dispatch, Times, Work};
+use super::{STATE, State};
+use crate::worker::Source;
+use crate::{link, lock, names};
+
+const BUSY_PAUSE: Duration = Duration::from_millis(10);
+const IDLE_PAUSE: Duration = Duration::from_millis(100);
+/// A queue finishes nearly in order, so a deep backlog is not searched past this many unfinished dispatches.
+const LOOK_AHEAD: usize = 64;
+
+/// Dispatches with a signal of the pool, by queue. It is apart from the state so that launches do not wait for a search.
+static IN_FLIGHT: LazyLock<Mutex<InFlight>> = LazyLock::new(Mutex::default);
+
+type InFlight = FxHashMap<usize, VecDeque<(Signal, Dispatch)>>;
+
+#[derive(Default)]
+pub(super) struct Drain {
+    last_work: Option<Instant>,
+}
+
+impl Source for Drain {
+    fn poll(&mut self) -> Duration {
+        if collect(&mut lock(&IN_FLIGHT), false) {
+            self.last_work = Some(Instant::now());
+        }
+        if self.last_work.is_some_and(|last| last.elapsed() < Duration::from_secs(1)) {
+            BUSY_PAUSE
+        } else {
+            IDLE_PAUSE
+        }
+    }
+
+    fn finish(&mut self) {
+        collect(&mut lock(&IN_FLIGHT), true);
+    }
+}
+
+/// After this no signal or queue is touched again.
+pub(super) fn shut_down() {
+    let mut in_flight = lock(&IN_FLIGHT);
+    collect(&mut in_flight, true);
+    for signal in mem::take(&mut *lock(&STATE)).signals.free {
+        // SAFETY: the signal is ours, and no packet names it.
+        unsafe { (hsa().hsa_signal_destroy)(signal) };
+    }
+}
+
+/// Reports finished work, or with `all` unfinished work too, without times. Returns whether there is any work.
+fn collect(in_flight: &mut InFlight, all: bool) -> bool {
+    let (new, mut finished, is_waiting) = {
+        let State { queues, kernels, signals } = &mut *lock(&STATE);
+        // The device would have found a packet that became valid after its doorbell, or was rung past the hook.
+        queues
+            .iter_mut()
+            .filter(|queue| queue.has_unpublished())
+            .for_each(|queue| queue.publish(kernels, signals));
+        signals.poll_borrowed(all);
+        let is_waiting = signals.has_borrowed() || queues.iter().any(super::Shadow::has_unpublished);
+        (mem::take(&mut signals.pooled), mem::take(&mut signals.finished), is_waiting)
+    };
+    for (signal, dispatch) in new {
+        in_flight.entry(dispatch.queue.address).or_default().push_back((signal, dispatch));
+    }
+
+    let (mut free, mut unfinished) = (Vec::new(), Vec::new());
+    for queue in in_flight.values_mut() {
+        while unfinished.len() < LOOK_AHEAD
+            && let Some((signal, dispatch)) = queue.pop_front()
+        {
+            let is_abandoned = dispatch.queue.destroyed.load(Acquire);
+            // SAFETY: the signal is ours, and lives until the runtime shuts down.
+            let is_done = unsafe { signal.value() } < 1;
+            if !is_done && !is_abandoned && !all {
+                unfinished.push((signal, dispatch));
+                continue;
+            }
+            // SAFETY: as above. It is armed again only once the device is done with it.
+            unsafe {
+                let times = if is_done { dispatch.times(signal) } else { Times::default() };
+                finished.push((Work::Dispatch(dispatch), times));
+                if is_done || is_abandoned {
+                    (hsa().hsa_signal_store_relaxed)(signal, 1);
+                    free.push(signal);
+                }
+            }
+        }
+        unfinished.drain(..).rev().for_each(|entry| queue.push_front(entry));
+    }
+    in_flight.retain(|_, queue| !queue.is_empty());
+    if !free.is_empty() {
+        lock(&STATE).signals.free.append(&mut free);
+    }
+    report(&finished);
+    is_waiting || !finished.is_empty() || !in_flight.is_empty()
+}
+
+fn report(finished: &[(Work, Times)]) {
+    let Some(link) = link::current() else { return link::count(Loss::Activity, finished.len() as u64) };
+    let mut names = names::of(link);
+    let mut push = |work: &Work, [start_ns, end_ns]: Times| match work {
+        Work::Copy(copy) => HsaCopy { start_ns, end_ns, ..*copy }.push(&link.ring, &[]),
+        Work::Dispatch(Dispatch { id, name, grid, block, queue }) => {
+            let name = name.as_ref().map_or(Some(0), |name| names.id(&link.ring, name));
+            name.is_some_and(|name| {
+                HsaDispatch {
+                    id: *id,
+                    start_ns,
+                    end_ns,
+                    name,
+                    ordinal: queue.ordinal,
+                    grid: *grid,
+                    block: *block,
+                }
+                .push(&link.ring, &[])
+            })
+        }
+    };
+    let lost = finished.iter().filter(|(work, times)| !push(work, *times)).count();
+    if lost > 0 {
+        link::count(Loss::Activity, lost as u64);
+    }
+}

@@ -1,0 +1,105 @@
+//! AMD: the hook wraps functions of HSA's table, and times each dispatch and copy by its completion signal.
+//!
+//! The program never waits for the hook. A packet without a signal gets one from a pool, and a signal of the
+//! program's own is left in place and only read.
+
+mod agents;
+mod drain;
+mod hsa;
+mod kernels;
+mod owner;
+mod queue;
+mod signals;
+#[rustfmt::skip]
+mod slots;
+mod wrappers;
+
+use std::sync::{LazyLock, Mutex, Once};
+
+pub use self::hsa::Root;
+use self::hsa::{Hsa, ORIGINALS};
+use self::kernels::Kernels;
+use self::queue::Shadow;
+use self::signals::Signals;
+use crate::{loaded, lock, notices, worker};
+
+/// That of ROCm 7.2. Later ones make queues through a function that is not wrapped.
+const LAST_KNOWN_STEP: u32 = 8;
+
+/// All that a submitting thread touches. It is never held while the device is waited for.
+#[derive(Default)]
+struct State {
+    queues: Vec<Shadow>,
+    kernels: Kernels,
+    signals: Signals,
+}
+
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+
+/// Starts tracing, or posts the reason why not. The runtime calls this again after each shutdown.
+///
+/// # Safety
+/// `root` must be the runtime's table, and no other thread may be using it.
+pub(crate) unsafe fn load(root: &Root) {
+    static WORKER: Once = Once::new();
+    // SAFETY: the caller's promise.
+    match unsafe { wrap(root) } {
+        Ok(library) => notices::tracing(&library),
+        Err(reason) => notices::staying_out(&reason),
+    }
+    WORKER.call_once(|| worker::add(drain::Drain::default()));
+}
+
+/// Reports what is left, and lets go of all that belongs to the runtime, which is shutting down.
+pub(crate) fn unload() {
+    drain::shut_down();
+}
+
+/// # Safety
+/// As [`load`].
+unsafe fn wrap(root: &Root) -> Result<String, String> {
+    if let Some(reason) = conflict() {
+        return Err(reason.to_owned());
+    }
+    let untested = |what: String| format!("this ROCm's {what} is untested; the hook knows ROCm 6.0 to 7.2");
+    if !(2..=3).contains(&root.version.major) {
+        return Err(untested(format!("table of version {}", root.version.major)));
+    }
+    // SAFETY: in these versions the root starts with the two tables, and each of those with its version.
+    let (core, extension) = unsafe { (*root.core, *root.extension) };
+    let version = format!("API table {}.{}", extension.major, extension.step);
+    if core.major != 2 || extension.major != 2 || extension.step > LAST_KNOWN_STEP {
+        return Err(untested(version));
+    }
+    // SAFETY: the versions have been checked.
+    unsafe {
+        // The runtime may find the hook both through its variable and among the preloaded libraries.
+        if !wrappers::are_installed(root) {
+            let originals = Hsa::read(root).ok_or_else(|| untested(format!("short {version}")))?;
+            ORIGINALS.get_or_init(|| originals);
+            agents::describe();
+            owner::set_uses_hip(
+                loaded::libraries().iter().any(|path| loaded::is_library(path, "libamdhip64")),
+            );
+            *lock(&STATE) = State::default();
+            wrappers::install(root);
+        }
+    }
+    Ok(format!("ROCr, {version}"))
+}
+
+fn conflict() -> Option<&'static str> {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0");
+    // SAFETY: the name is a C string, and the result is only compared.
+    let has_sdk_client =
+        !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"rocprofiler_configure".as_ptr()) }.is_null();
+    if is_set("DEBUG_CLR_DIRECT_DOORBELL") {
+        Some(
+            "with DEBUG_CLR_DIRECT_DOORBELL set, HIP rings doorbells behind the hook's back; unset it for device times",
+        )
+    } else if has_sdk_client || is_set("ROCP_TOOL_LIBRARIES") {
+        Some("a rocprofiler-sdk client is in the process, and both would hide the queues' write index")
+    } else {
+        None
+    }
+}

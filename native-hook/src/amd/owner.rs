@@ -1,0 +1,86 @@
+//! Which call a piece of work belongs to. HSA has no correlation id, so the probe's is all there is.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use monitor_ebpf::CallEvent;
+use monitor_wire::api::{self, Api, Class};
+use monitor_wire::now_ns;
+use monitor_wire::record::Call;
+use monitor_wire::ring::Loss;
+
+use crate::link;
+use crate::mailbox::{self, InProgress};
+
+static USES_HIP: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn set_uses_hip(uses_hip: bool) {
+    USES_HIP.store(uses_hip, Relaxed);
+}
+
+/// What the submitting thread was doing. For a packet this is taken when its slot is reserved: streams share
+/// queues, so the thread that rings the doorbell may be another.
+#[derive(Clone, Copy)]
+pub(super) enum Owner {
+    /// A return-probed call, which owns all that is submitted until it returns.
+    Open(u64),
+    /// A launch that may be long over. It owns one kernel of its width.
+    Launch(InProgress),
+    /// No probe reports this thread's submissions, so the hook does.
+    Unprobed { tid: u32, start_ns: u64 },
+    /// A probe reported the call on another thread, or not at all.
+    Unknown,
+}
+
+impl Owner {
+    #[inline]
+    pub(super) fn of_this_thread() -> Self {
+        let call = mailbox::peek();
+        let class = call.and_then(|call| api::by_number(call.api)).map(|api| api.class);
+        match call {
+            // A launch within another call is posted without a width.
+            Some(call)
+                if class == Some(Class::Launch) && call.width != 0 && mailbox::launches_are_probed() =>
+            {
+                Self::Launch(call)
+            }
+            Some(call) if call.has_return_probe => Self::Open(call.id),
+            _ if USES_HIP.load(Relaxed) && mailbox::launches_are_probed() => Self::Unknown,
+            _ => Self::Unprobed { tid: crate::tid(), start_ns: now_ns() },
+        }
+    }
+
+    /// The id for a kernel that is `width` work-items wide, or 0. The runtime's own kernels are no launch's.
+    pub(super) fn id_for_kernel(self, width: u32, is_built_in: bool, queue: usize) -> u64 {
+        match self {
+            Self::Launch(call) if !is_built_in && call.width == u64::from(width) && call.take() => call.id,
+            _ => self.id(api::hsa_dispatch(), |event| {
+                (event.stream, event.known) = (queue as u64, CallEvent::STREAM)
+            }),
+        }
+    }
+
+    /// The id for a copy, or 0.
+    pub(super) fn id_for_copy(self, bytes: u64) -> u64 {
+        self.id(api::hsa_copy(), |event| (event.bytes, event.known) = (bytes, CallEvent::BYTES))
+    }
+
+    fn id(self, function: &Api, describe: impl FnOnce(&mut CallEvent)) -> u64 {
+        match self {
+            Self::Open(id) => id,
+            Self::Launch(_) | Self::Unknown => 0,
+            Self::Unprobed { tid, start_ns } => {
+                let mut event = CallEvent {
+                    id: mailbox::mint_id(),
+                    start_ns,
+                    tid,
+                    api: function.id.number(),
+                    ..CallEvent::default()
+                };
+                describe(&mut event);
+                link::send(&Call { event, vendor_id: 0, flags: 0 }, Loss::Call);
+                event.id
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The shadow write index. Producers reserve slots from the hook's counter, and the device learns of a packet
+//! only after the hook has seen it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Acquire;
+
+use monitor_wire::BUILT_IN_KERNEL_PREFIX;
+
+use super::hsa::{Handle, PACKET_DISPATCH, PACKET_INVALID, Queue, Signal, hsa};
+use super::kernels::Kernels;
+use super::owner::Owner;
+use super::signals::{Dispatch, Signals};
+
+/// What work in flight needs to know of its queue, which it may outlive.
+pub(super) struct QueueInfo {
+    pub(super) address: usize,
+    pub(super) agent: Handle,
+    pub(super) ordinal: u32,
+    pub(super) destroyed: AtomicBool,
+}
+
+pub(super) struct Shadow {
+    pub(super) info: Arc<QueueInfo>,
+    pub(super) doorbell: Signal,
+    /// The write index as the program sees it.
+    reserved: u64,
+    /// The write index as the device sees it.
+    published: u64,
+    /// The end of each reservation that is not wholly published, and who made it.
+    owners: VecDeque<(u64, Owner)>,
+}
+
+impl Shadow {
+    /// # Safety
+    /// The queue must be new, and outlive the shadow.
+    pub(super) unsafe fn new(queue: *const Queue, agent: Handle, ordinal: u32) -> Self {
+        // SAFETY: the caller's promise.
+        let (doorbell, index) =
+            unsafe { ((*queue).doorbell, (hsa().hsa_queue_load_write_index_scacquire)(queue)) };
+        let info = Arc::new(QueueInfo {
+            address: queue.expose_provenance(),
+            agent,
+            ordinal,
+            destroyed: AtomicBool::new(false),
+        });
+        Self { info, doorbell, reserved: index, published: index, owners: VecDeque::new() }
+    }
+
+    pub(super) fn write_index(&self) -> u64 {
+        self.reserved
+    }
+
+    /// Moves the write index, and returns the old one.
+    pub(super) fn reserve_until(&mut self, end: u64, owner: Owner) -> u64 {
+        while self.owners.back().is_some_and(|(earlier_end, _)| *earlier_end >= end) {
+            self.owners.pop_back();
+        }
+        self.owners.push_back((end, owner));
+        std::mem::replace(&mut self.reserved, end)
+    }
+
+    pub(super) fn has_unpublished(&self) -> bool {
+        self.published < self.reserved
+    }
+
+    /// Shows the device the packets that have become valid, up to the first that has not.
+    pub(super) fn publish(&mut self, kernels: &Kernels, signals: &mut Signals) {
+        let (hsa, queue) = (hsa(), std::ptr::with_exposed_provenance::<Queue>(self.info.address));
+        // SAFETY: the queue outlives its shadow. A slot below `end` has been consumed since its last use, so
+        // a valid header is a finished packet, which its producer has let go of and the device cannot see yet.
+        unsafe {
+            let size = u64::from((*queue).size);
+            // Code on the device may have moved the real index itself.
+            let first = self.published.max((hsa.hsa_queue_load_write_index_scacquire)(queue));
+            (self.published, self.reserved) = (first, self.reserved.max(first));
+            let end =
+                self.reserved.min((hsa.hsa_queue_load_read_index_scacquire)(queue).saturating_add(size));
+            while self.published < end {
+                let packet = (*queue).packets.add((self.published % size) as usize);
+                let kind = (*packet).header.load(Acquire) & 0xff;
+                if kind == PACKET_INVALID {
+                    break;
+                }
+                let owner = self.next_owner();
+                self.published += 1;
+                // Should anything below fail, the packet still goes to the device, as it is.
+                crate::guarded(|| {
+                    if kind != PACKET_DISPATCH {
+                        return signals.before_reuse((*packet).signal);
+                    }
+                    let (name, items, block) =
+                        (kernels.name((*packet).kernel), (*packet).grid, (*packet).block.map(u32::from));
+                    let is_built_in =
+                        name.as_ref().is_some_and(|name| name.starts_with(BUILT_IN_KERNEL_PREFIX.as_bytes()));
+                    let id = owner.id_for_kernel(items[0], is_built_in, self.info.address);
+                    let grid = [0, 1, 2].map(|axis| items[axis].div_ceil(block[axis].max(1)));
+                    (*packet).signal = signals.watch_dispatch(
+                        (*packet).signal,
+                        Dispatch { id, name, grid, block, queue: self.info.clone() },
+                    );
+                });
+            }
+            if self.published > first {
+                (hsa.hsa_queue_store_write_index_screlease)(queue, self.published);
+                (hsa.hsa_signal_store_screlease)(self.doorbell, self.published as i64 - 1);
+            }
+        }
+    }
+
+    fn next_owner(&mut self) -> Owner {
+        while self.owners.front().is_some_and(|(end, _)| *end <= self.published) {
+            self.owners.pop_front();
+        }
+        self.owners.front().map_or(Owner::Unknown, |(_, owner)| *owner)
+    }
+}
