@@ -189,8 +189,9 @@ fn a_hung_job_stands_out_without_colour() {
     let _jobs = [
         steady(&daemon, &sim, "fine", "10"),
         job(&daemon, &sim, true, "long", "scenario", &["long-kernel", "600000"]),
-        job(&daemon, &sim, true, "hung", "scenario", &["hang", "600000"]),
     ];
+    let mut hung = job(&daemon, &sim, true, "hung", "scenario", &["hang", "600000"]);
+    hung.close_stdin();
     let top = Top::start(&daemon, (80, 24), "1");
     let screen = top.until("both waits", |screen| {
         let has = |state, name| screen.lines().any(|line| line.contains(state) && line.contains(name));

@@ -29,7 +29,7 @@ use crate::options::SocketFlag;
 use crate::{table, units};
 
 /// How long `--once` watches when it collects by itself: enough to find processes and to see a stall.
-const OWN_WATCH: Duration = Duration::from_secs(3);
+const OWN_WATCH: Duration = Duration::from_millis(3200);
 /// The width of text that goes to no terminal.
 const PIPE_WIDTH: usize = 200;
 
@@ -52,11 +52,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let mut source = Source::open(&arguments.socket)?;
+    let source = Source::open(&arguments.socket)?;
     if arguments.json && !arguments.once {
-        stream(&mut source, arguments)?;
+        stream(&source, arguments)?;
     } else if arguments.once || !std::io::stdout().is_terminal() {
-        once(&mut source, arguments)?;
+        once(&source, arguments)?;
     } else {
         return terminal::run(source, arguments.interval, arguments.pid);
     }
@@ -64,15 +64,15 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 /// A snapshot; with a pid, of that process alone and with its detail.
-fn fetch(source: &mut Source, pid: Option<i32>, otherwise: Detail) -> Result<Snapshot> {
+fn fetch(source: &Source, pid: Option<i32>, otherwise: Detail) -> Result<Snapshot> {
     let mut snapshot = source.snapshot(pid.map_or(otherwise, Detail::Of))?;
     snapshot.processes.retain(|process| pid.is_none_or(|pid| process.pid == pid));
     Ok(snapshot)
 }
 
-fn once(source: &mut Source, arguments: &Arguments) -> Result<()> {
+fn once(source: &Source, arguments: &Arguments) -> Result<()> {
     if source.is_own() {
-        std::thread::sleep(OWN_WATCH.max(arguments.interval));
+        std::thread::sleep(OWN_WATCH);
     }
     let snapshot = fetch(source, arguments.pid, if arguments.json { Detail::All } else { Detail::None })?;
     if let Some(pid) = arguments.pid {
@@ -92,7 +92,7 @@ fn once(source: &mut Source, arguments: &Arguments) -> Result<()> {
 }
 
 /// Prints until the reader leaves. A daemon that is away leaves a gap and one warning.
-fn stream(source: &mut Source, arguments: &Arguments) -> Result<()> {
+fn stream(source: &Source, arguments: &Arguments) -> Result<()> {
     let mut away = false;
     loop {
         let started = std::time::Instant::now();

@@ -48,7 +48,7 @@ const FIELDS: [Field; 17] = [
     field("Launch/s", Fit::Right, 0, 5, |p| seen(p, || rate(p.launches_per_second))),
     field("Sync", Fit::Right, 5, 6, |p| seen(p, || share(p.in_sync.share))),
     field("Alloc", Fit::Right, 7, 7, |p| seen(p, || bytes(p.allocated_bytes as f64))),
-    field("Copied", Fit::Right, 7, 14, |p| seen(p, || bytes(p.copied_bytes as f64))),
+    field("Copied", Fit::Right, 7, 14, |p| p.busy.map(|_| plain(bytes(p.copied_bytes as f64)))),
     label("Failed", Fit::Right, 11, |p| (p.failed_calls > 0).then(|| line(count(p.failed_calls), WARNING))),
     label("Job", Fit::Left, 9, |p| p.job.as_ref().map(|job| plain(elide(job, 12)))),
     label("Rank", Fit::Right, 8, |p| p.rank.map(plain)),

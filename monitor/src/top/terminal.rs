@@ -43,8 +43,8 @@ pub fn run(source: Source, interval: Duration, pid: Option<i32>) -> Result<ExitC
     crate::log::mute();
     let fetched = sender.clone();
     thread::spawn(move || {
-        fetch(source, interval, pid, &inbox, &fetched);
-        drop(fetching);
+        fetch(&source, interval, pid, &inbox, &fetched);
+        drop((source, fetching));
     });
 
     let (report, panicked) = (std::panic::take_hook(), sender.clone());
@@ -107,7 +107,7 @@ fn restore() {
 
 /// Fetches at each interval, and at once when another process's detail is wished for.
 fn fetch(
-    mut source: Source,
+    source: &Source,
     interval: Duration,
     mut pid: Option<i32>,
     wishes: &Receiver<Option<i32>>,
