@@ -1,8 +1,10 @@
 //! Puts the hook, which this binary carries, where a job can load it.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use monitor_wire::HOOK_FILE_STEM;
@@ -37,17 +39,12 @@ impl RunFolder {
         )
     }
 
-    fn create_in(parent: &std::path::Path) -> Result<Self> {
+    fn create_in(parent: &Path) -> Result<Self> {
         let parent = parent.canonicalize()?;
         if parent.as_os_str().len() > MAX_PARENT_BYTES {
             bail!("the path is too long for a socket");
         }
-        if parent.to_string_lossy().contains([' ', ':', '"']) {
-            bail!("the path cannot stand in a list of libraries");
-        }
-        if rustix::fs::statvfs(&parent)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
-            bail!("it is mounted noexec");
-        }
+        check_loadable(&parent)?;
         let folder = Self(
             tempfile::Builder::new()
                 .prefix("monitor-")
@@ -68,4 +65,58 @@ impl RunFolder {
     pub fn socket(&self) -> PathBuf {
         self.0.path().join("socket")
     }
+}
+
+/// Keeps the hook for jobs that outlive this command, and returns its path.
+///
+/// The name depends on the content, so a file that running jobs have mapped is never overwritten.
+pub fn install(socket: &Path, chosen: Option<&Path>) -> Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    LIBRARY.hash(&mut hasher);
+    let name = format!("{HOOK_FILE_STEM}-{:016x}.so", hasher.finish());
+    let usual = [
+        Some(socket.with_file_name("")),
+        Some("/var/lib/monitor".into()),
+        std::env::home_dir().map(|home| home.join(".cache/monitor")),
+    ];
+    let mut refusals = Vec::new();
+    for folder in
+        chosen.map_or_else(|| usual.into_iter().flatten().collect(), |folder| vec![folder.to_owned()])
+    {
+        match install_in(&folder, &name) {
+            Ok(path) => return Ok(path),
+            Err(error) => refusals.push(format!("{}: {error}", folder.display())),
+        }
+    }
+    bail!(
+        "there is no place for the hook ({}); give `monitor env` a folder with --hook-dir",
+        refusals.join("; ")
+    )
+}
+
+fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
+    fs::create_dir_all(Path::new(".").join(folder))?;
+    let folder = Path::new(".").join(folder).canonicalize()?;
+    check_loadable(&folder)?;
+    let path = folder.join(name);
+    // A file of some other user's could be changed after it has been compared.
+    let is_trusted =
+        |file: fs::Metadata| file.is_file() && [0, rustix::process::geteuid().as_raw()].contains(&file.uid());
+    if !fs::symlink_metadata(&path).is_ok_and(is_trusted) || fs::read(&path)? != LIBRARY {
+        let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
+        draft.write_all(LIBRARY)?;
+        draft.as_file().set_permissions(PermissionsExt::from_mode(0o555))?;
+        draft.persist(&path)?;
+    }
+    Ok(path)
+}
+
+fn check_loadable(folder: &Path) -> Result<()> {
+    if folder.to_string_lossy().contains([' ', ':', '"']) {
+        bail!("the path cannot stand in a list of libraries");
+    }
+    if rustix::fs::statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        bail!("it is mounted noexec");
+    }
+    Ok(())
 }

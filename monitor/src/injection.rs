@@ -21,30 +21,33 @@ pub enum Amd {
 
 pub fn variables(hook: &Path, amd: Option<Amd>) -> Vec<(&'static str, OsString)> {
     let mut variables = Vec::new();
-    if current(CUDA).is_none() {
+    if other_cuda_tool().is_none() {
         variables.push((CUDA, hook.into()));
     }
     for name in amd.map(|_| HSA).into_iter().chain((amd == Some(Amd::Preload)).then_some(PRELOAD)) {
         // Both are lists. Ours goes last, so that it wraps whatever the others do.
-        match current(name) {
-            Some(list) if has_our_hook(&list) => {}
-            list => variables.push((
-                name,
-                list.into_iter().chain([hook.into()]).collect::<Vec<_>>().join(OsStr::new(" ")),
-            )),
-        }
+        let list = current(name).unwrap_or_default();
+        let others = list
+            .as_bytes()
+            .split(|byte| b" :".contains(byte))
+            .map(OsStr::from_bytes)
+            .filter(|path| !path.is_empty() && !has_our_hook(path));
+        variables.push((name, others.chain([hook.as_os_str()]).collect::<Vec<_>>().join(OsStr::new(" "))));
     }
     variables
 }
 
 /// The reason to give for a process whose hook does not load.
 pub fn why_absent() -> String {
-    match current(CUDA).filter(|path| !has_our_hook(path)) {
-        Some(other) => format!("{CUDA} names another tool ({}); unset it for device times", other.display()),
-        None => format!(
-            "the hook did not load: the process has not started its GPU, has lost {CUDA} or {HSA}, or has a rocprofiler-sdk client, which makes ROCm skip it"
-        ),
-    }
+    other_cuda_tool().unwrap_or_else(|| {
+        format!("the hook did not load: the process has not started its GPU, has lost {CUDA} or {HSA}, or has a rocprofiler-sdk client, which makes ROCm skip it")
+    })
+}
+
+/// What to say if CUDA's one place for a tool is taken.
+pub fn other_cuda_tool() -> Option<String> {
+    let other = current(CUDA).filter(|path| !has_our_hook(path))?;
+    Some(format!("{CUDA} names another tool ({}); unset it for device times", other.display()))
 }
 
 fn current(name: &str) -> Option<OsString> {

@@ -1,6 +1,7 @@
 //! Messages on stderr, marked as the monitor's because a job may write there too.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -22,6 +23,9 @@ where
         mut out: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
+        if MUTED.load(Ordering::Relaxed) {
+            return Ok(());
+        }
         out.write_str(match *event.metadata().level() {
             Level::ERROR => "monitor: error: ",
             Level::WARN => "monitor: warning: ",
@@ -30,6 +34,13 @@ where
         context.format_fields(out.by_ref(), event)?;
         writeln!(out)
     }
+}
+
+static MUTED: AtomicBool = AtomicBool::new(false);
+
+/// Logs nothing more, since the terminal has been taken over.
+pub fn mute() {
+    MUTED.store(true, Ordering::Relaxed);
 }
 
 pub fn init(verbose: bool) {

@@ -1,18 +1,33 @@
 //! The `monitor` command.
 
+mod ask;
+mod client;
+mod control;
+mod daemon;
+mod env;
 mod fields;
 mod hook_file;
 mod injection;
+mod limits;
 mod log;
 mod options;
+mod pipeline;
+mod record;
 mod run;
+mod socket;
+mod summary;
 mod table;
+mod top;
 mod units;
 mod writer;
 
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{Parser, Subcommand};
+
+use crate::control::Request;
+use crate::options::SocketFlag;
 
 /// An always-on, low-overhead monitor for GPUs.
 #[derive(Parser)]
@@ -28,7 +43,21 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a command and its children under watch, then print a summary to stderr
-    Run(Box<run::Arguments>),
+    Run(run::Arguments),
+    /// Record a process that is already running
+    Record(record::Arguments),
+    /// Watch every GPU process on this host, until stopped
+    Daemon(daemon::Arguments),
+    /// Print the `export` lines that put the hook into a job, for the daemon
+    Env(env::Arguments),
+    /// Show what the GPUs and their processes are doing
+    Top(top::Arguments),
+    /// Print each process's open calls and the last kernel of each stream
+    Dump(ask::Dump),
+    /// Take all probes off and stop recording, without stopping the daemon
+    Pause(SocketFlag),
+    /// Undo `pause`
+    Resume(SocketFlag),
     /// List the CUPTI record kinds and fields that --kinds and --fields take
     Fields(fields::Arguments),
 }
@@ -39,12 +68,34 @@ fn main() -> ExitCode {
     }
     let cli = Cli::parse();
     log::init(cli.verbose);
-    let (result, failure) = match cli.command {
-        Command::Run(arguments) => (run::run(&arguments), run::OWN_FAILURE),
-        Command::Fields(arguments) => (fields::run(&arguments), 2),
-    };
-    result.unwrap_or_else(|error| {
+    // SAFETY: no thread has been started.
+    let inherited = unsafe { limits::apply() };
+    let failure = if matches!(cli.command, Command::Run(_)) { run::OWN_FAILURE } else { 2 };
+    dispatch(&cli.command, inherited).unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         ExitCode::from(failure)
     })
+}
+
+fn dispatch(command: &Command, inherited: limits::Inherited) -> Result<ExitCode> {
+    match command {
+        Command::Run(arguments) => run::run(arguments, inherited),
+        Command::Record(arguments) => record::run(arguments),
+        Command::Daemon(arguments) => {
+            let words = arguments
+                .config
+                .as_deref()
+                .map(|file| daemon::with_file(std::env::args_os().collect(), file));
+            match words.transpose()?.map(|words| Cli::parse_from(words).command) {
+                Some(Command::Daemon(with_file)) => daemon::run(&with_file),
+                _ => daemon::run(arguments),
+            }
+        }
+        Command::Env(arguments) => env::run(arguments),
+        Command::Top(arguments) => top::run(arguments),
+        Command::Dump(arguments) => ask::dump(arguments),
+        Command::Pause(socket) => ask::switch(socket, Request::Pause),
+        Command::Resume(socket) => ask::switch(socket, Request::Resume),
+        Command::Fields(arguments) => fields::run(arguments),
+    }
 }

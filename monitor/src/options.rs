@@ -6,12 +6,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use monitor_collect::probes::{LinkKind, ProbeOptions};
+use monitor_collect::{Options, Scope};
 use monitor_frames::Store;
 use monitor_wire::api::LaunchLayer;
 use monitor_wire::cupti::Selection;
 use monitor_wire::{env, ring};
 
 use crate::units;
+
+#[derive(clap::Args)]
+pub struct SocketFlag {
+    /// The daemon's socket
+    #[arg(long, value_name = "PATH", env = env::SOCKET, default_value = crate::socket::DEFAULT)]
+    pub socket: PathBuf,
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Store")]
@@ -24,7 +32,10 @@ pub struct StoreFlags {
     pub flush_interval: Duration,
     /// The host's name in the store [default: its hostname]
     #[arg(long, value_name = "NAME")]
-    host: Option<String>,
+    pub host: Option<String>,
+    /// A wait of this length is written out at once, and counts as a stall if nothing else moves
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = units::parse_duration)]
+    pub stall_after: Duration,
 }
 
 #[derive(clap::Args)]
@@ -44,10 +55,10 @@ pub struct ProbeFlags {
     no_probes: bool,
     /// The size of each ring of records: a power of two from 64KiB to 256MiB
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_ring_size)]
-    pub ring_size: u32,
+    ring_size: u32,
     /// Where sysfs is mounted
     #[arg(long, value_name = "DIR", default_value = "/sys")]
-    pub sysfs: PathBuf,
+    sysfs: PathBuf,
 }
 
 #[derive(clap::Args)]
@@ -82,15 +93,16 @@ impl StoreFlags {
 }
 
 impl ProbeFlags {
-    /// How to probe, or why not to.
-    pub fn options(&self) -> Result<ProbeOptions, String> {
-        let options = ProbeOptions {
+    /// What to collect with. `no_hook` is the reason to give for a process whose hook is silent.
+    pub fn collector(&self, scope: Scope, socket: Option<PathBuf>, no_hook: String) -> Options {
+        let probes = ProbeOptions {
             links: self.links,
             launch_layer: self.launch_layer,
             call_times: self.call_times,
             ring_bytes: self.ring_size,
         };
-        if self.no_probes { Err("--no-probes was given".to_owned()) } else { Ok(options) }
+        let probes = if self.no_probes { Err("--no-probes was given".to_owned()) } else { Ok(probes) };
+        Options { scope, socket, probes, no_hook, ring_bytes: self.ring_size, sysfs: self.sysfs.clone() }
     }
 
     /// What the hook must know of these flags.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow};
@@ -18,21 +18,26 @@ const MAX_BACKLOG: usize = 1 << 19;
 enum Job {
     Add(Box<Rows>),
     Flush,
+    FlushWaits,
 }
 
 pub struct Writer {
     jobs: Sender<Job>,
     backlog: Arc<AtomicUsize>,
+    /// The losses of this stage, for the live view.
+    losses: (Sender<Loss>, Receiver<Loss>),
     thread: JoinHandle<Result<Summary, StoreError>>,
 }
 
 impl Writer {
-    pub fn start(store: Option<Store>, selection: Selection) -> Result<Self> {
+    pub fn start(store: Option<Store>, selection: Selection, summarise: bool) -> Result<Self> {
+        let losses = channel();
+        let report = losses.0.clone();
         let (jobs, receiver) = channel();
         let backlog = Arc::new(AtomicUsize::new(0));
         let waiting = backlog.clone();
         let write = move || {
-            let mut recorder = Recorder::new(store, &selection, unix_offset());
+            let mut recorder = Recorder::new(store, &selection, summarise, unix_offset());
             for job in receiver {
                 match job {
                     Job::Add(rows) => {
@@ -40,20 +45,25 @@ impl Writer {
                         recorder.add(*rows);
                     }
                     Job::Flush => recorder.flush(now(), unix_offset()),
+                    Job::FlushWaits => recorder.flush_waits(),
                 }
+                recorder.take_losses().into_iter().for_each(|loss| drop(report.send(loss)));
             }
             recorder.finish(now())
         };
         Ok(Self {
             jobs,
             backlog,
+            losses,
             thread: std::thread::Builder::new().name("writer".to_owned()).spawn(write)?,
         })
     }
 
     pub fn add(&self, mut rows: Rows) {
         if self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG {
+            let known = rows.losses.len();
             shed(&mut rows);
+            rows.losses[known..].iter().for_each(|loss| drop(self.losses.0.send(loss.clone())));
         }
         self.send(rows);
     }
@@ -68,6 +78,18 @@ impl Writer {
 
     pub fn flush(&self) {
         let _ = self.jobs.send(Job::Flush);
+    }
+
+    pub fn flush_waits(&self) {
+        let _ = self.jobs.send(Job::FlushWaits);
+    }
+
+    pub fn take_losses(&self) -> Vec<Loss> {
+        self.losses.1.try_iter().collect()
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !self.thread.is_finished()
     }
 
     /// Writes the last rows, however long that takes.

@@ -109,7 +109,7 @@ pub(crate) fn mint_id() -> u64 {
 
 impl Mailbox {
     pub(crate) fn map(file: BorrowedFd<'_>, generation: u32) -> io::Result<Self> {
-        let slots = Mapping::new(file, MAILBOX_SLOTS as usize * size_of::<Slot>())?;
+        let slots = Mapping::new(file, MAILBOX_SLOTS as usize * size_of::<Slot>(), true)?;
         Ok(Self { slots, generation, claimed: Default::default() })
     }
 

@@ -65,6 +65,25 @@ static void long_kernel(const char *milliseconds)
     stop_busy(busy);
 }
 
+/* Allocates 1 MiB, runs 10 kernels, prints "ready", and waits for a line on stdin. Then it waits in
+ * cuStreamSynchronize for the kernel "hung", of MS milliseconds, with nothing else going on. */
+static void hang(const char *milliseconds)
+{
+    start();
+    CUdeviceptr memory;
+    CHECK(cuMemAlloc_v2(&memory, 1 << 20));
+    launch_ten(kernel);
+    CUfunction hung = function_in(module, "hung");
+    simSetDuration(hung, number(milliseconds) * 1000000);
+    puts("ready");
+    fflush(stdout);
+    getchar();
+    /* CUPTI would hold the finished kernels back together with the hung one. */
+    sleep_for(300000000);
+    launch(hung, 1, 1, stream);
+    CHECK(cuStreamSynchronize(stream));
+}
+
 /* Forks N children, which call exit(), while another thread launches. Fails unless every child
  * exits with 0. Prints the number of launches. */
 static void forks(const char *count)
@@ -145,8 +164,9 @@ static void launch_named(CUmodule owner, const char *name, unsigned grid_x)
 }
 
 /* By grid_x: 1 a null name, 2 100,000 times "x", 3 invalid UTF-8, 4 terminal escape codes,
- * 5 a mangled C++ name, 6 "before_unload", 7 "after_unload" at the same address. */
-static void names(__attribute__((unused)) const char *unused)
+ * 5 a mangled C++ name, 6 "before_unload", 7 "after_unload" at the same address. With an
+ * argument, it then waits for stdin. */
+static void names(const char *stay)
 {
     static char huge[100001], reused[32];
     start();
@@ -167,6 +187,8 @@ static void names(__attribute__((unused)) const char *unused)
     CHECK(cuModuleUnload(passing));
     launch_named(load_module(), strcpy(reused, "after_unload"), 7);
     CHECK(cuStreamSynchronize(stream));
+    if (stay)
+        getchar();
 }
 
 /* By grid_x: 1 both times zero, 2 the end 1 us before the start, 3 an end of 2^63, 4 both times
@@ -236,6 +258,7 @@ int main(int argc, char **argv)
         void (*run)(const char *argument);
     } scenarios[] = {
         {"long-kernel", long_kernel},
+        {"hang", hang},
         {"fork", forks},
         {"exec", exec},
         {"exit", leave},
@@ -250,6 +273,6 @@ int main(int argc, char **argv)
             scenarios[i].run(argv[2]);
             return 0;
         }
-    usage("scenario long-kernel MS | fork N | exec | exit HOW | threads N | names | bad-times | "
+    usage("scenario long-kernel MS | hang MS | fork N | exec | exit HOW | threads N | names | bad-times | "
           "subscriber-first | forever");
 }

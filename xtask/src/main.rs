@@ -48,7 +48,15 @@ enum Task {
 }
 
 fn test(rocm: monitor_rig::rocm::Version, arguments: &[String]) -> Result<()> {
-    tools::need(&[tools::GCC, tools::PIP, tools::MICROMAMBA, tools::UNSHARE, tools::rocm()])?;
+    tools::need(&[
+        tools::GCC,
+        tools::PIP,
+        tools::MICROMAMBA,
+        tools::UNSHARE,
+        tools::TMUX,
+        tools::PROMETHEUS,
+        tools::rocm(),
+    ])?;
     tools::run(
         tools::cargo()
             .args(["test", "--workspace", "--locked", "--"])

@@ -1,7 +1,8 @@
 //! The tasks that run a workload under the monitor: `demo` and `replay`.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use monitor_rig::kineto::Trace;
@@ -40,32 +41,49 @@ pub struct Replay {
 
 impl Demo {
     pub fn run(self) -> Result<()> {
-        let mut monitor = Command::new(tools::monitor(false)?);
+        let (monitor, workload) = (tools::monitor(false)?, monitor_rig::demo()?);
         let output = self.output.unwrap_or_else(|| {
             let own = tools::target().join("demo");
             let _ = std::fs::remove_dir_all(&own);
             own
         });
-        monitor
-            .arg("run")
-            .arg("-o")
-            .arg(output)
-            .arg("--")
-            .arg(monitor_rig::demo()?)
-            .arg("--seconds")
-            .arg(self.seconds.to_string());
         // The device node proves nothing: libcuda makes it on any machine.
         let has_gpu =
             std::fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|mut gpus| gpus.next().is_some());
-        if has_gpu && !self.simulate {
-            return tools::run(&mut monitor);
+        let sim = (self.simulate || !has_gpu).then(|| simulation(Cupti::V13_5)).transpose()?;
+        let libraries = sim.map(|sim| ("LD_LIBRARY_PATH", sim.library_path()));
+
+        let mut run = Command::new(&monitor);
+        run.arg("run")
+            .arg("-o")
+            .arg(output)
+            .arg("--")
+            .arg(&workload)
+            .arg("--seconds")
+            .arg(self.seconds.to_string());
+        tools::run(run.envs(libraries.clone()))?;
+        if libraries.is_some() {
+            eprintln!(
+                "\nThe GPU was SIMULATED, so its times are made up. The program, probes, hook, join and store were real."
+            );
         }
-        monitor.env("LD_LIBRARY_PATH", simulation(Cupti::V13_5)?.library_path());
-        tools::run(&mut monitor)?;
-        eprintln!(
-            "\nThe GPU was SIMULATED, so its times are made up. The program, probes, hook, join and store were real."
-        );
-        Ok(())
+        if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
+            return Ok(());
+        }
+        eprintln!("\nNow the same program in `monitor top`; q leaves it.");
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        let folder = tempfile::tempdir()?;
+        let socket = folder.path().join("socket");
+        let mut job = Command::new("sh");
+        job.args(["-c", r#"eval "$("$0" env)"; exec "$1" --seconds 3600"#])
+            .arg(&monitor)
+            .arg(workload)
+            .env("MONITOR_SOCKET", &socket);
+        let mut job = job.envs(libraries).stdin(Stdio::null()).stdout(Stdio::null()).spawn()?;
+        let shown = tools::run(Command::new(&monitor).arg("top").arg("--socket").arg(socket));
+        job.kill()?;
+        job.wait()?;
+        shown
     }
 }
 

@@ -19,6 +19,8 @@ pub const GCC: Tool = Tool { probe: &["gcc", "--version"], packages: &["gcc", "l
 pub const PIP: Tool =
     Tool { probe: &["python3", "-m", "pip", "--version"], packages: &["python3", "python3-pip"] };
 pub const UNSHARE: Tool = Tool { probe: &["unshare", "--version"], packages: &["util-linux"] };
+pub const TMUX: Tool = Tool { probe: &["tmux", "-V"], packages: &["tmux"] };
+pub const PROMETHEUS: Tool = Tool { probe: &["promtool", "--version"], packages: &["prometheus"] };
 pub const MICROMAMBA: Tool = Tool { probe: &["micromamba", "--version"], packages: &[] };
 
 /// The compilers and headers for HIP programs.

@@ -1,21 +1,21 @@
 //! Ties discovery, probes and hooks together. It is driven by a timer and never waits for a process.
 
-use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use monitor_core::ids::BootTime;
 use monitor_core::join::STEP;
-use monitor_core::rows::{Loss, Rows};
+use monitor_core::rows::{Loss, Presence, Rows, Wait};
+use monitor_ebpf::CallEvent;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::devices::Devices;
 use crate::discovery::{Discovery, Event};
-use crate::listener::{ListenError, Listener, Peer};
+use crate::listener::{ListenError, Listener};
 use crate::probes::{ProbeOptions, Probes, Target};
 use crate::watched::{Shared, Watched};
-use crate::{identity, maps, now, usage};
+use crate::{Scope, maps, now, usage};
 
 /// The pause between ticks while records flow, and while none do.
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
@@ -23,14 +23,17 @@ const IDLE_PAUSE: Duration = Duration::from_millis(50);
 /// Most forked children run another program at once, and are not worth probing before they have.
 const FORK_WAIT: Duration = Duration::from_millis(200);
 
+const MAX_PROCESSES_PER_USER: usize = 1024;
 /// A million launches a second.
 const MIN_RECORDS_PER_STEP: u32 = 1 << 19;
 
 /// What to collect, and how.
 #[derive(Debug)]
 pub struct Options {
-    /// Where hooks connect.
-    pub socket: PathBuf,
+    /// The processes to watch.
+    pub scope: Scope,
+    /// Where hooks connect, if anywhere.
+    pub socket: Option<PathBuf>,
     /// How to probe, or the reason to give for not probing.
     pub probes: Result<ProbeOptions, String>,
     /// The reason to give for a process whose hook does not load.
@@ -41,10 +44,12 @@ pub struct Options {
     pub sysfs: PathBuf,
 }
 
-/// Watches the programs that this process starts, and their descendants.
+/// Watches the processes of its scope.
 pub struct Collector {
-    socket: PathBuf,
-    listener: Listener,
+    scope: Scope,
+    socket: Option<PathBuf>,
+    listener: Option<Listener>,
+    is_paused: bool,
     discovery: Option<Discovery>,
     shared: Shared,
     processes: FxHashMap<i32, Watched>,
@@ -59,18 +64,19 @@ impl Collector {
     /// Starts listening, and loads the probes if it may.
     pub fn new(options: Options) -> Result<Self, ListenError> {
         let now = now();
-        let listener = Listener::bind(&options.socket)?;
         let probes =
             options.probes.and_then(|options| Probes::load(options).map_err(|error| error.to_string()));
-        Ok(Self {
+        let mut collector = Self {
+            scope: options.scope,
             socket: options.socket,
-            listener,
-            // Without probes, nothing can be learnt of a process whose hook does not call.
-            discovery: probes.is_ok().then(|| Discovery::start(now)),
+            listener: None,
+            is_paused: true,
+            discovery: None,
             shared: Shared {
                 probes,
                 no_hook: options.no_hook,
                 records_per_step: (options.ring_bytes / 32).max(MIN_RECORDS_PER_STEP),
+                watching_since: now,
                 devices: Devices::new(options.sysfs),
                 rows: Rows::default(),
                 warned: FxHashSet::default(),
@@ -80,7 +86,44 @@ impl Collector {
             forks: FxHashMap::default(),
             next_step: now + STEP,
             busy_until: now + Duration::from_secs(1),
-        })
+        };
+        collector.resume()?;
+        Ok(collector)
+    }
+
+    /// Takes all probes off and hangs up on all hooks.
+    pub fn pause(&mut self) {
+        if !std::mem::replace(&mut self.is_paused, true) {
+            (self.listener, self.discovery) = (None, None);
+            self.forget_all();
+            self.shared.rows.losses.push(Loss {
+                time: now(),
+                process: None,
+                stage: "monitor",
+                reason: "paused",
+                count: None,
+            });
+        }
+    }
+
+    /// Finds the processes again. Their hooks call back within a second.
+    pub fn resume(&mut self) -> Result<(), ListenError> {
+        if self.is_paused {
+            self.listener = self.socket.as_deref().map(Listener::bind).transpose()?;
+            // Without probes, nothing can be learnt of a process whose hook does not call.
+            self.discovery = self
+                .shared
+                .probes
+                .is_ok()
+                .then(|| Discovery::start(now(), !matches!(self.scope, Scope::Descendants(_))));
+            (self.is_paused, self.shared.watching_since) = (false, now());
+        }
+        Ok(())
+    }
+
+    /// Whether [`Self::pause`] is in force.
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
     }
 
     /// Why there are no probes, if there are none.
@@ -111,14 +154,34 @@ impl Collector {
 
     /// Adds a row for each call that is open now, and the monitor's own cost.
     pub fn sample(&mut self) {
-        let now = now();
-        if let Ok(probes) = &self.shared.probes {
-            let wait = |event: monitor_ebpf::CallEvent| {
-                self.processes.get(self.pid_of_watch.get(&event.watch)?)?.wait(&event, now)
-            };
-            self.shared.rows.waits.extend(probes.open_calls().filter_map(wait));
-        }
-        self.shared.rows.metrics.extend(usage::sample(now));
+        let waits = self.waits();
+        self.shared.rows.waits.extend(waits);
+        self.shared.rows.metrics.extend(usage::sample(now()));
+    }
+
+    /// The calls that are open now.
+    pub fn waits(&mut self) -> Vec<Wait> {
+        let (events, time) = (self.open_events(), now());
+        self.processes
+            .values_mut()
+            .flat_map(|process| process.open_calls(&events))
+            .map(|call| Wait { time, call })
+            .collect()
+    }
+
+    /// The watched processes as they are now.
+    pub fn presences(&mut self) -> Vec<Presence> {
+        let events = self.open_events();
+        self.processes.values_mut().map(|process| process.presence(&events, &self.shared)).collect()
+    }
+
+    fn open_events(&self) -> Vec<CallEvent> {
+        self.shared
+            .probes
+            .iter()
+            .filter(|_| !self.processes.is_empty())
+            .flat_map(Probes::open_calls)
+            .collect()
     }
 
     /// The rows that are ready.
@@ -133,10 +196,16 @@ impl Collector {
         }
         self.tick();
         self.sample();
+        self.forget_all();
+        self.take_rows()
+    }
+
+    fn forget_all(&mut self) {
+        self.forks.clear();
+        self.drain(now());
         for pid in self.processes.keys().copied().collect::<Vec<_>>() {
             self.forget(pid, false);
         }
-        self.take_rows()
     }
 
     fn ended(&self) -> Vec<i32> {
@@ -164,7 +233,8 @@ impl Collector {
                 }
             });
         }
-        if strays > 0 {
+        // Probes take a moment to come off, and a pause is on record already.
+        if strays > 0 && !self.is_paused {
             let reason = "read after the process had ended";
             self.shared.rows.losses.push(Loss {
                 time: now,
@@ -199,17 +269,15 @@ impl Collector {
                     .get_mut(&pid)
                     .into_iter()
                     .for_each(|process| process.exec(now, &mut self.shared)),
-                Event::Mapped(pid)
-                    if self.processes.contains_key(&pid) || identity::is_ours(pid, &self.socket) =>
-                {
+                Event::Mapped(pid) if self.processes.contains_key(&pid) || self.scope.covers(pid) => {
                     self.inspect(pid, false, now)
                 }
                 Event::Mapped(_) => {}
                 // A driver that is in use does not survive a fork, which spares a data loader's workers.
                 Event::Fork { child, parent } => {
-                    if self.forks.contains_key(&parent)
-                        || self.processes.get(&parent).is_some_and(|parent| !parent.has_called)
-                    {
+                    let is_unused = self.forks.contains_key(&parent)
+                        || self.processes.get(&parent).is_some_and(|parent| !parent.has_called);
+                    if is_unused && self.scope.covers(child) {
                         self.forks.insert(child, now + FORK_WAIT);
                     }
                 }
@@ -226,32 +294,34 @@ impl Collector {
             if self.shared.probes.is_ok() { maps::code_of(pid).unwrap_or_default() } else { Vec::new() };
         let libraries: Vec<_> =
             code.into_iter().filter_map(|code| Target::of(&code.path).map(|target| (code, target))).collect();
-        let process = match self.processes.entry(pid) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(_) if !has_hook && libraries.iter().all(|(_, target)| *target == Target::Hook) => {
-                return;
+        if !self.processes.contains_key(&pid)
+            && (has_hook || libraries.iter().any(|(_, target)| *target != Target::Hook))
+        {
+            let Some(process) = Watched::new(pid, now) else { return };
+            if process.uid != 0
+                && self.processes.values().filter(|other| other.uid == process.uid).count()
+                    >= MAX_PROCESSES_PER_USER
+            {
+                return self.shared.warn(&format!("user {} has {MAX_PROCESSES_PER_USER} GPU processes already, so further ones are not watched", process.uid));
             }
-            Entry::Vacant(entry) => match Watched::new(pid, now) {
-                Some(process) => entry.insert(process),
-                None => return,
-            },
-        };
+            self.processes.insert(pid, process);
+        }
+        let Some(process) = self.processes.get_mut(&pid) else { return };
         process.probe(&libraries, &mut self.shared);
         self.pid_of_watch.extend(process.watch().map(|watch| (watch, pid)));
         self.busy_until = now + Duration::from_secs(1);
     }
 
     fn welcome_hooks(&mut self, now: BootTime) {
-        let is_welcome = |peer: Peer| {
-            peer.uid == rustix::process::geteuid().as_raw() || identity::is_ours(peer.pid, &self.socket)
-        };
-        for arrival in self.listener.poll(now, is_welcome) {
+        let arrivals =
+            self.listener.as_mut().map(|listener| listener.poll(now, |peer| self.scope.welcomes(peer)));
+        for arrival in arrivals.unwrap_or_default() {
             let peer = arrival.peer;
             self.inspect(peer.pid, true, now);
             if let Some(process) = self.processes.get_mut(&peer.pid) {
                 process.connect(arrival, now, &mut self.shared);
             } else {
-                self.shared.warn("a hook's process had ended, or is outside the monitor's pid namespace, so it is not recorded");
+                self.shared.warn("a hook's process had ended, is over its user's quota or is outside the monitor's pid namespace, so it is not recorded");
                 self.shared.rows.losses.push(Loss {
                     time: now,
                     process: None,

@@ -60,6 +60,13 @@ pub(crate) fn describe(pid: i32, now: BootTime) -> Option<Process> {
     })
 }
 
+/// The real user of a process.
+pub(crate) fn user(pid: i32) -> Option<u32> {
+    text::from_bytes(&read(pid, "status", 1 << 16))
+        .lines()
+        .find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next()?.parse().ok())
+}
+
 /// Whether this monitor started `pid`, directly or not. An orphan is known by the socket in its environment.
 pub(crate) fn is_ours(pid: i32, socket: &Path) -> bool {
     let parent = |pid: &i32| Some(procfs::process::Process::new(*pid).ok()?.stat().ok()?.ppid);

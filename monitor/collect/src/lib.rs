@@ -8,12 +8,14 @@ mod identity;
 mod listener;
 mod maps;
 pub mod probes;
-mod usage;
+mod scope;
+pub mod usage;
 mod watched;
 
 pub use collector::{Collector, Options};
 pub use listener::ListenError;
 use monitor_core::ids::{BootTime, UnixOffset};
+pub use scope::Scope;
 
 /// The time on the clock that all rows are stamped with.
 pub fn now() -> BootTime {

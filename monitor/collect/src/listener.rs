@@ -42,6 +42,7 @@ pub(crate) struct Arrival {
 
 pub(crate) struct Listener {
     socket: OwnedFd,
+    path: PathBuf,
     silent: Vec<(Peer, OwnedFd, BootTime)>,
 }
 
@@ -53,7 +54,7 @@ impl Listener {
             rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
             std::fs::set_permissions(path, PermissionsExt::from_mode(0o666))?;
             rustix::net::listen(&socket, 1024)?;
-            Ok(Self { socket, silent: Vec::new() })
+            Ok(Self { socket, path: path.to_owned(), silent: Vec::new() })
         };
         listen().map_err(|cause| ListenError { path: path.to_owned(), cause })
     }
@@ -83,6 +84,12 @@ impl Listener {
             }
         }
         arrivals
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
     }
 }
 

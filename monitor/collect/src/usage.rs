@@ -4,15 +4,20 @@ use monitor_core::ids::BootTime;
 use monitor_core::rows::Metric;
 use rustix::time::{ClockId, clock_gettime};
 
+/// The CPU time of all its threads.
+pub fn cpu_time() -> std::time::Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
+
+/// Its resident memory, which includes the rings that it has mapped.
+pub fn resident_bytes() -> Option<u64> {
+    Some(procfs::process::Process::myself().ok()?.statm().ok()?.resident * procfs::page_size())
+}
+
 pub(crate) fn sample(now: BootTime) -> impl Iterator<Item = Metric> {
-    let cpu = clock_gettime(ClockId::ProcessCPUTime);
-    let pages = procfs::process::Process::myself()
-        .and_then(|myself| myself.statm())
-        .ok()
-        .map(|memory| memory.resident);
     let samples = [
-        ("monitor_cpu_time", Some(cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9), "s"),
-        ("monitor_memory", pages.map(|pages| (pages * procfs::page_size()) as f64), "bytes"),
+        ("monitor_cpu_time", Some(cpu_time().as_secs_f64()), "s"),
+        ("monitor_memory", resident_bytes().map(|bytes| bytes as f64), "bytes"),
     ];
     samples.into_iter().filter_map(move |(metric, value, unit)| {
         Some(Metric {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use monitor_core::decode::Message;
 use monitor_core::ids::BootTime;
 use monitor_core::join::Join;
-use monitor_core::rows::{Call, Coverage, Loss, Process, Rows, Source, Wait};
+use monitor_core::rows::{Call, Coverage, Loss, Presence, Process, Rows, Source};
 use monitor_core::text::printable;
 use monitor_ebpf::CallEvent;
 use monitor_wire::api::Library;
@@ -35,6 +35,7 @@ pub(crate) struct Shared {
     pub(crate) no_hook: String,
     /// How many records one hook may deliver between two steps. It bounds what a join holds.
     pub(crate) records_per_step: u32,
+    pub(crate) watching_since: BootTime,
     pub(crate) devices: Devices,
     pub(crate) rows: Rows,
     pub(crate) warned: FxHashSet<String>,
@@ -53,6 +54,7 @@ pub(crate) struct Watched {
     /// Its `time` is when the process was first seen.
     row: Process,
     written: Option<Process>,
+    pub(crate) uid: u32,
     pub(crate) pidfd: OwnedFd,
     attachment: Option<Attachment>,
     probe_failure: Option<String>,
@@ -77,6 +79,7 @@ impl Watched {
         Some(Self {
             row,
             written: None,
+            uid: identity::user(pid)?,
             pidfd,
             attachment: None,
             probe_failure: None,
@@ -176,10 +179,28 @@ impl Watched {
         }
     }
 
-    pub(crate) fn wait(&self, event: &CallEvent, now: BootTime) -> Option<Wait> {
-        let mut call = Call::new(self.row.id, Source::Probe, event)?;
-        self.join.locate(&mut call);
-        Some(Wait { time: now, call })
+    /// The calls that it is in, of which `events` are the return-probed ones.
+    pub(crate) fn open_calls(&mut self, events: &[CallEvent]) -> Vec<Call> {
+        let own = events.iter().filter(|event| Some(event.watch) == self.watch());
+        let mut calls: Vec<_> =
+            own.filter_map(|event| Call::new(self.row.id, Source::Probe, event)).collect();
+        calls.iter_mut().for_each(|call| self.join.locate(call));
+        calls.extend(self.join.open_launches());
+        calls
+    }
+
+    pub(crate) fn presence(&mut self, events: &[CallEvent], shared: &Shared) -> Presence {
+        let (coverage, coverage_reason) = self.coverage(shared);
+        // It may have dropped its privileges since it was found.
+        self.uid = identity::user(self.row.id.pid).unwrap_or(self.uid);
+        Presence {
+            row: Process { coverage, coverage_reason, ..self.row.clone() },
+            uid: self.uid,
+            was_found_running: self.row.start < shared.watching_since,
+            open_calls: self.open_calls(events),
+            outstanding: self.join.outstanding(),
+            allocated_bytes: self.join.allocated_bytes(),
+        }
     }
 
     /// Reads the hook's ring. Returns whether there was anything in it.

@@ -274,21 +274,34 @@ impl Call {
     pub fn new(process: ProcessId, source: Source, event: &CallEvent) -> Option<Self> {
         let known = |flag, value| (event.known & flag != 0).then_some(value);
         let start = BootTime::clamped(event.start_ns);
+        let caller = Caller { api: monitor_wire::api::by_number(event.api)?.id, tid: event.tid, start };
         Some(Self {
-            process,
-            source,
-            id: CallId(event.id),
-            caller: Caller { api: monitor_wire::api::by_number(event.api)?.id, tid: event.tid, start },
             returned: known(CallEvent::RETURNED, event.end_ns)
                 .map(|end| (BootTime::clamped(end).max(start), event.result)),
+            stream_handle: known(CallEvent::STREAM, event.stream),
+            bytes: known(CallEvent::BYTES, event.bytes),
+            address: known(CallEvent::ADDRESS, event.address),
+            ..Self::entered(process, source, CallId(event.id), caller)
+        })
+    }
+
+    /// A call of which only the entry is known.
+    #[inline]
+    pub fn entered(process: ProcessId, source: Source, id: CallId, caller: Caller) -> Self {
+        Self {
+            process,
+            source,
+            id,
+            caller,
+            returned: None,
             vendor_id: None,
             captured: None,
             device: None,
             stream: None,
-            stream_handle: known(CallEvent::STREAM, event.stream),
-            bytes: known(CallEvent::BYTES, event.bytes),
-            address: known(CallEvent::ADDRESS, event.address),
-        })
+            stream_handle: None,
+            bytes: None,
+            address: None,
+        }
     }
 
     /// Whose library it is a call of.
@@ -325,6 +338,36 @@ pub struct Wait {
     pub time: BootTime,
     /// The call.
     pub call: Call,
+}
+
+/// A watched process as it is now.
+#[derive(Clone, Debug)]
+pub struct Presence {
+    /// Its latest row.
+    pub row: Process,
+    /// Its user.
+    pub uid: u32,
+    /// Whether it may have been inside a call before the watch began.
+    pub was_found_running: bool,
+    /// The calls that it is in.
+    pub open_calls: Vec<Call>,
+    /// Its launches that have not been reported.
+    pub outstanding: Vec<Outstanding>,
+    /// Device memory that it has allocated and not freed.
+    pub allocated_bytes: u64,
+}
+
+/// The launches of one stream whose work has not been reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outstanding {
+    /// The host's index, if the stream has ever finished work.
+    pub device: Option<u32>,
+    /// The stream's id, if that is known.
+    pub stream: Option<u32>,
+    /// How many there are.
+    pub count: u64,
+    /// When the first was made.
+    pub oldest: BootTime,
 }
 
 /// How much is known of a process.

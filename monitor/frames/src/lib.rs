@@ -2,8 +2,10 @@
 
 mod columns;
 mod keeper;
+pub mod live;
 mod parquet;
 mod recorder;
+pub mod snapshot;
 mod store;
 pub mod summary;
 mod tables;

@@ -6,7 +6,7 @@ use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
 use monitor_core::rows::{Activity, Call, CuptiRow, Device, Loss, Metric, Process, Rows, Wait};
 use monitor_core::stats::{KernelStats, Stats};
 use monitor_wire::api::Vendor;
-use monitor_wire::cupti::{Kind, Selection};
+use monitor_wire::cupti::{Field, Kind, Selection};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::columns::Columns;
@@ -24,7 +24,6 @@ struct Table<R> {
     name: String,
     columns: Columns<R>,
     batches: Vec<Vec<R>>,
-    exists: bool,
 }
 
 /// What tables are written through.
@@ -33,8 +32,8 @@ struct Output {
     offset: UnixOffset,
     /// The dates that have had rows, and the processes that they named, since this was last cleared.
     used: FxHashSet<(Date, Option<ProcessId>)>,
-    /// Rows that could not be written, by process.
-    lost: FxHashMap<Option<ProcessId>, u64>,
+    /// Rows that could not be written, by process and reason.
+    lost: FxHashMap<(Option<ProcessId>, &'static str), u64>,
     failing: bool,
 }
 
@@ -50,17 +49,20 @@ pub struct Recorder {
     kernel_stats: Table<KernelStats>,
     losses: Table<Loss>,
     cupti: BTreeMap<Kind, Table<CuptiRow>>,
-    reserved_exist: bool,
+    /// The CUPTI fields that `activity` has columns for. A job may bring more.
+    added_fields: Vec<&'static Field>,
+    /// The losses of the store itself that the caller has not been told of.
+    unwritten: Vec<Loss>,
     stats: Stats,
     /// The latest row of each process and device, and the dates that have one.
     known_processes: FxHashMap<ProcessId, (Process, Vec<Date>)>,
     known_devices: FxHashMap<(Vendor, u32), (Device, Vec<Date>)>,
-    tally: Tally,
+    tally: Option<Tally>,
 }
 
 impl<R: Row> Table<R> {
     fn new(name: &str, columns: Columns<R>) -> Self {
-        Self { name: name.to_owned(), columns, batches: Vec::new(), exists: false }
+        Self { name: name.to_owned(), columns, batches: Vec::new() }
     }
 
     fn add(&mut self, rows: Vec<R>, output: &mut Output) {
@@ -74,6 +76,11 @@ impl<R: Row> Table<R> {
 
     /// Writes one file for each date among the rows.
     fn write(&mut self, output: &mut Output) {
+        let reason = match self.name.as_str() {
+            "activity" => "write failed: activity",
+            "calls" => "write failed: calls",
+            _ => "write failed: other tables",
+        };
         let batches = std::mem::take(&mut self.batches);
         let keyed = |row| {
             let time = R::time_ns(row, output.offset);
@@ -84,12 +91,11 @@ impl<R: Row> Table<R> {
         for file in sorted.chunk_by(|(a, _), (b, _)| a.0 == b.0) {
             let rows: Vec<_> = file.iter().map(|(_, row)| *row).collect();
             let written = output.write(&self.name, file[0].0.0, &self.columns, &rows);
-            self.exists |= written;
             for run in file.chunk_by(|(a, _), (b, _)| a.1 == b.1) {
                 let (date, process, _) = run[0].0;
                 output.used.insert((date, process));
                 if !written {
-                    *output.lost.entry(process).or_default() += run.len() as u64;
+                    *output.lost.entry((process, reason)).or_default() += run.len() as u64;
                 }
             }
         }
@@ -98,7 +104,7 @@ impl<R: Row> Table<R> {
     /// Writes the rows, or a file without any if the table would otherwise be missing.
     fn flush(&mut self, today: Date, output: &mut Output) {
         self.write(output);
-        self.exists = self.exists || output.create(&self.name, today, &self.columns);
+        output.create(&self.name, today, &self.columns);
     }
 }
 
@@ -116,15 +122,21 @@ impl Output {
         written.is_ok()
     }
 
-    fn create<R: 'static>(&mut self, table: &str, today: Date, columns: &Columns<R>) -> bool {
-        self.store.as_ref().is_none_or(|store| store.has_table(table))
-            || self.write(table, today, columns, &[])
+    fn create<R: 'static>(&mut self, table: &str, today: Date, columns: &Columns<R>) {
+        // Looked at each time, since retention can empty a table.
+        if self.store.as_ref().is_some_and(|store| !store.has_table(table)) {
+            self.write(table, today, columns, &[]);
+        }
     }
 }
 
 impl Recorder {
-    /// A recorder for the records of `selection`. Without a store it keeps only the summary.
-    pub fn new(store: Option<Store>, selection: &Selection, offset: UnixOffset) -> Self {
+    /// A recorder for the records of `selection`. It keeps a summary only if `summarise`.
+    pub fn new(store: Option<Store>, selection: &Selection, summarise: bool, offset: UnixOffset) -> Self {
+        let kinds = selection.kinds().filter(|kind| kind.is_device_work());
+        let added_fields: Vec<_> = kinds
+            .flat_map(|kind| selection.fields(kind).filter(move |field| !Selection::is_default(kind, field)))
+            .collect();
         let own_table = |kind: &Kind| !kind.is_device_work() && *kind != Kind::Environment;
         Self {
             output: Output {
@@ -134,7 +146,7 @@ impl Recorder {
                 lost: FxHashMap::default(),
                 failing: false,
             },
-            activity: Table::new("activity", tables::activity(selection)),
+            activity: Table::new("activity", tables::activity(&added_fields)),
             calls: Table::new("calls", tables::calls()),
             waits: Table::new("waits", tables::waits()),
             processes: Table::new("processes", tables::processes()),
@@ -143,17 +155,19 @@ impl Recorder {
             kernel_stats: Table::new("kernel_stats", tables::kernel_stats()),
             losses: Table::new("losses", tables::losses()),
             cupti: selection.kinds().filter(own_table).map(|kind| (kind, cupti_table(kind))).collect(),
-            reserved_exist: false,
+            added_fields,
+            unwritten: Vec::new(),
             stats: Stats::default(),
             known_processes: FxHashMap::default(),
             known_devices: FxHashMap::default(),
-            tally: Tally::default(),
+            tally: summarise.then(Tally::default),
         }
     }
 
     /// Takes rows, and writes the tables that have a file's worth.
     pub fn add(&mut self, rows: Rows) {
-        self.tally.add(&rows);
+        self.tally.iter_mut().for_each(|tally| tally.add(&rows));
+        self.make_columns_for(&rows.activity);
         let output = &mut self.output;
         let date = |time: BootTime| Date::of(time.unix(output.offset));
         for row in &rows.activity {
@@ -181,6 +195,29 @@ impl Recorder {
         self.losses.add(rows.losses, output);
     }
 
+    fn make_columns_for(&mut self, rows: &[Activity]) {
+        let known = self.added_fields.len();
+        for (field, _) in rows.iter().flat_map(|row| &row.extra) {
+            if !self.added_fields.iter().any(|known| std::ptr::eq(*known, *field)) {
+                self.added_fields.push(field);
+            }
+        }
+        if self.added_fields.len() > known {
+            self.activity.columns = tables::activity(&self.added_fields);
+        }
+    }
+
+    /// Writes the open calls and their processes, ahead of the next flush.
+    pub fn flush_waits(&mut self) {
+        self.waits.write(&mut self.output);
+        self.processes.write(&mut self.output);
+    }
+
+    /// The rows that could not be written since the last call.
+    pub fn take_losses(&mut self) -> Vec<Loss> {
+        std::mem::take(&mut self.unwritten)
+    }
+
     /// Writes all rows. `offset` replaces the one in use if the wall clock has been stepped.
     pub fn flush(&mut self, now: BootTime, offset: UnixOffset) {
         self.flush_until(now, now.unix(self.output.offset));
@@ -193,13 +230,13 @@ impl Recorder {
     /// Writes all rows, the open minutes too, and sums the run up.
     pub fn finish(mut self, now: BootTime) -> Result<Summary, StoreError> {
         self.flush_until(now, i64::MAX);
-        Ok(self.tally.finish()?)
+        Ok(self.tally.map(Tally::finish).transpose()?.unwrap_or_default())
     }
 
     fn flush_until(&mut self, now: BootTime, stats_until_ns: i64) {
         let today = Date::of(now.unix(self.output.offset));
         let closed = self.stats.take_closed(stats_until_ns);
-        self.tally.add_stats(&closed);
+        self.tally.iter_mut().for_each(|tally| tally.add_stats(&closed));
         let output = &mut self.output;
         self.kernel_stats.add(closed, output);
 
@@ -214,8 +251,9 @@ impl Recorder {
         self.processes.flush(today, output);
         self.devices.flush(today, output);
         self.flush_losses(now, today);
-        self.reserved_exist = self.reserved_exist
-            || tables::reserved().iter().all(|(name, columns)| self.output.create(name, today, columns));
+        for (name, columns) in tables::reserved() {
+            self.output.create(name, today, &columns);
+        }
     }
 
     /// A reader of one date must find there every process and device that its rows name.
@@ -245,15 +283,16 @@ impl Recorder {
 
     /// Losses that cannot be written are kept, summed, until they can.
     fn flush_losses(&mut self, now: BootTime, today: Date) {
-        let failed = |(process, count)| Loss {
+        let failed = |((process, reason), count)| Loss {
             time: now,
             process,
             stage: "store",
-            reason: "write failed",
+            reason,
             count: Some(count),
         };
         let new = Rows { losses: self.output.lost.drain().map(failed).collect(), ..Rows::default() };
-        self.tally.add(&new);
+        self.tally.iter_mut().for_each(|tally| tally.add(&new));
+        self.unwritten.extend_from_slice(&new.losses);
         self.losses.batches.push(new.losses);
 
         let mut kept = FxHashMap::<_, Loss>::default();

@@ -6,7 +6,7 @@ use monitor_core::rows::{
 };
 use monitor_core::stats::KernelStats;
 use monitor_wire::api::Vendor;
-use monitor_wire::cupti::{Field, Kind, Selection, Type};
+use monitor_wire::cupti::{Field, Kind, Type};
 
 use crate::columns::Columns;
 
@@ -62,7 +62,7 @@ fn with_pid<R: Row>(columns: Columns<R>) -> Columns<R> {
     with_process(columns).int("pid", |row| row.process().map(|process| process.pid))
 }
 
-pub(crate) fn activity(selection: &Selection) -> Columns<Activity> {
+pub(crate) fn activity(added: &[&'static Field]) -> Columns<Activity> {
     let copy = |row: &Activity| match row.work {
         Work::Copy { direction, src, dst, peer, .. } => (direction, src, dst, peer),
         Work::Memset { dst, .. } => (None, None, dst, None),
@@ -104,10 +104,7 @@ pub(crate) fn activity(selection: &Selection) -> Columns<Activity> {
         .rising("launch_delay_ns", Activity::launch_delay_ns)
         .rising("queue_delay_ns", Activity::queue_delay_ns)
         .int("stack_id", |_| None::<i64>);
-    let kinds = selection.kinds().filter(|kind| kind.is_device_work());
-    let added = kinds
-        .flat_map(|kind| selection.fields(kind).filter(move |field| !Selection::is_default(kind, field)));
-    added.fold(columns, |columns, field| with_field(columns, field, |row| &row.extra))
+    added.iter().fold(columns, |columns, field| with_field(columns, field, |row| &row.extra))
 }
 
 pub(crate) fn calls() -> Columns<Call> {

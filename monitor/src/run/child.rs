@@ -9,10 +9,11 @@ use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result};
 use monitor_core::text::printable;
-use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, WaitId, WaitIdOptions};
+use rustix::process::{DumpableBehavior, Pid, Resource, WaitId, WaitIdOptions};
 use tokio::io::unix::AsyncFd;
 
 use super::witness::Witness;
+use crate::limits::{Inherited, POLARS_THREADS};
 
 /// Those that are passed on, besides the real-time ones.
 const SIGNALS: [c_int; 11] = [
@@ -28,7 +29,6 @@ const SIGNALS: [c_int; 11] = [
     libc::SIGXCPU,
     libc::SIGXFSZ,
 ];
-const POLARS_THREADS: &str = "POLARS_MAX_THREADS";
 
 /// What the monitor changes in itself, as it was before. The command gets it back.
 pub struct Launcher {
@@ -36,8 +36,7 @@ pub struct Launcher {
     taken: libc::sigset_t,
     mask: libc::sigset_t,
     on_child: libc::sighandler_t,
-    open_files: Rlimit,
-    polars_threads: Option<OsString>,
+    inherited: Inherited,
 }
 
 /// A command that did not start.
@@ -55,35 +54,18 @@ pub struct Child {
 
 impl Launcher {
     /// Takes over the signals. There must be only one thread.
-    pub fn before_any_thread() -> Result<Self> {
-        let open_files = rustix::process::getrlimit(Resource::Nofile);
-        // A perf link is a descriptor for each site.
-        let _ = rustix::process::setrlimit(
-            Resource::Nofile,
-            Rlimit { current: open_files.maximum, ..open_files },
-        );
-        let polars_threads = std::env::var_os(POLARS_THREADS);
+    pub fn before_any_thread(inherited: Inherited) -> Result<Self> {
         let set =
             signal_set(SIGNALS.into_iter().chain([libc::SIGCHLD]).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()));
         let mut mask = signal_set([]);
-        // SAFETY: no other thread reads the environment yet, the sets are initialised, and a descriptor
-        // that comes back is new and ours.
+        // SAFETY: the sets are initialised, and a descriptor that comes back is new and ours.
         unsafe {
-            // It would start a thread for each core of the job's host.
-            std::env::set_var(POLARS_THREADS, "1");
             libc::pthread_sigmask(libc::SIG_BLOCK, &raw const set, &raw mut mask);
             // Left ignored, it would take the command's status with it.
             let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             match libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
                 -1 => Err(io::Error::last_os_error()).context("cannot take over signals"),
-                fd => Ok(Self {
-                    signals: OwnedFd::from_raw_fd(fd),
-                    taken: set,
-                    mask,
-                    on_child,
-                    open_files,
-                    polars_threads,
-                }),
+                fd => Ok(Self { signals: OwnedFd::from_raw_fd(fd), taken: set, mask, on_child, inherited }),
             }
         }
     }
@@ -98,8 +80,8 @@ impl Launcher {
             .args(&words[1..])
             .envs(environment)
             .env_remove(POLARS_THREADS)
-            .envs(self.polars_threads.map(|value| (POLARS_THREADS, value)));
-        let Self { mask, on_child, open_files, .. } = self;
+            .envs(self.inherited.polars_threads.map(|value| (POLARS_THREADS, value)));
+        let (mask, on_child, open_files) = (self.mask, self.on_child, self.inherited.open_files);
         // SAFETY: the closure makes only system calls that are async-signal-safe, on its own copies.
         unsafe {
             command.pre_exec(move || {

@@ -184,7 +184,7 @@ fn style(state: State) -> Style {
         State::Stalled => ALARM,
         State::Waiting => WARNING.bold(),
         State::Running => GOOD,
-        State::Idle => FAINT,
+        State::Unknown | State::Idle => FAINT,
     }
 }
 
@@ -194,6 +194,7 @@ fn state(process: &Process) -> Line {
         State::Waiting => "WAITING",
         State::Running => "running",
         State::Idle if process.coverage == "none" => "-",
+        State::Unknown => "unknown",
         State::Idle => "idle",
     };
     line(word, style(process.state))

@@ -48,6 +48,17 @@ impl Shadow {
         Self { info, doorbell, reserved: index, published: index, owners: VecDeque::new() }
     }
 
+    /// Follows the real write index, which code on the device may have moved.
+    pub(super) fn catch_up(&mut self) {
+        // SAFETY: the queue outlives its shadow.
+        let real = unsafe {
+            (hsa().hsa_queue_load_write_index_scacquire)(std::ptr::with_exposed_provenance(self.info.address))
+        };
+        if real > self.published {
+            (self.published, self.reserved) = (real, self.reserved.max(real));
+        }
+    }
+
     pub(super) fn write_index(&self) -> u64 {
         self.reserved
     }
@@ -72,9 +83,8 @@ impl Shadow {
         // a valid header is a finished packet, which its producer has let go of and the device cannot see yet.
         unsafe {
             let size = u64::from((*queue).size);
-            // Code on the device may have moved the real index itself.
-            let first = self.published.max((hsa.hsa_queue_load_write_index_scacquire)(queue));
-            (self.published, self.reserved) = (first, self.reserved.max(first));
+            self.catch_up();
+            let first = self.published;
             let end =
                 self.reserved.min((hsa.hsa_queue_load_read_index_scacquire)(queue).saturating_add(size));
             while self.published < end {

@@ -1,11 +1,13 @@
 //! The completion signals that work is timed by: ours from a pool, or the program's own.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
+use monitor_wire::record::HsaCopy;
 use monitor_wire::ring::Loss;
 use monitor_wire::{env, now_ns};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::hsa::{SUCCESS, Signal, hsa};
 use super::kernels::KernelName;
@@ -31,7 +33,7 @@ pub(super) struct Dispatch {
 
 pub(super) enum Work {
     Dispatch(Dispatch),
-    Copy(monitor_wire::record::HsaCopy),
+    Copy(HsaCopy),
 }
 
 /// Start and end on `CLOCK_BOOTTIME`, or zeroes.
@@ -42,12 +44,14 @@ struct Borrowed {
     work: Work,
     /// For a dispatch, the signal's end time before it; for a copy, when it was submitted.
     before: u64,
+    /// The runtime has yet to accept the copy, and the signal still holds the stamps of its last use.
+    is_submitting: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Signals {
     pub(super) free: Vec<Signal>,
-    created: usize,
+    created: FxHashSet<Signal>,
     /// Dispatches with a signal of the pool, which the hook's thread has yet to take over.
     pub(super) pooled: Vec<(Signal, Dispatch)>,
     borrowed: FxHashMap<Signal, Borrowed>,
@@ -60,7 +64,8 @@ impl Signals {
     /// # Safety
     /// `own` must be the packet's signal.
     pub(super) unsafe fn watch_dispatch(&mut self, own: Signal, dispatch: Dispatch) -> Signal {
-        if own != Signal(0) {
+        // A producer that fills packets in place may leave one of ours from the last time around.
+        if own != Signal(0) && !self.created.contains(&own) {
             // SAFETY: the caller's promise. Its destruction is wrapped, and ends the watch.
             unsafe {
                 let is_alone = self.is_free_for_one(own);
@@ -73,7 +78,7 @@ impl Signals {
         }
         let Some(signal) = self.free.pop() else {
             link::count(Loss::NoSignal, 1);
-            return own;
+            return Signal(0);
         };
         self.pooled.push((signal, dispatch));
         signal
@@ -83,25 +88,34 @@ impl Signals {
     ///
     /// # Safety
     /// The signal must exist.
-    pub(super) unsafe fn is_free_for_one(&mut self, signal: Signal) -> bool {
+    unsafe fn is_free_for_one(&mut self, signal: Signal) -> bool {
         // SAFETY: the caller's promise.
         self.settle(signal) && unsafe { signal.value() } == 1
     }
 
-    /// Watches a copy that has been submitted at `submitted_ns`.
-    pub(super) fn watch_copy(
-        &mut self,
-        signal: Signal,
-        is_alone: bool,
-        submitted_ns: u64,
-        copy: monitor_wire::record::HsaCopy,
-    ) {
-        self.borrow(signal, is_alone, submitted_ns, Work::Copy(copy));
+    /// Watches a copy that is about to be submitted: afterwards, another thread may destroy the signal at once.
+    ///
+    /// # Safety
+    /// The signal must exist.
+    pub(super) unsafe fn watch_copy(&mut self, signal: Signal, copy: HsaCopy) {
+        // SAFETY: the caller's promise.
+        let is_alone = unsafe { self.is_free_for_one(signal) };
+        self.borrow(signal, is_alone, now_ns(), Work::Copy(copy));
+    }
+
+    /// Says whether the runtime took the copy.
+    pub(super) fn copy_submitted(&mut self, signal: Signal, is_accepted: bool) {
+        match self.borrowed.entry(signal) {
+            Entry::Occupied(mut watch) if is_accepted => watch.get_mut().is_submitting = false,
+            Entry::Occupied(watch) if watch.get().is_submitting => drop(watch.remove()),
+            _ => {}
+        }
     }
 
     fn borrow(&mut self, signal: Signal, is_alone: bool, before: u64, work: Work) {
-        if is_alone && self.borrowed.len() < MAX_HELD && !self.borrowed.contains_key(&signal) {
-            self.borrowed.insert(signal, Borrowed { work, before });
+        if is_alone && self.borrowed.len() < MAX_HELD {
+            self.borrowed
+                .insert(signal, Borrowed { is_submitting: matches!(work, Work::Copy(_)), work, before });
         } else {
             self.finish(work, Times::default());
         }
@@ -154,7 +168,7 @@ impl Signals {
         static LIMIT: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
             std::env::var(env::SIGNAL_POOL).ok().and_then(|count| count.parse().ok()).unwrap_or(DEFAULT_POOL)
         });
-        for _ in 0..GROWTH.min(LIMIT.saturating_sub(self.created)) {
+        for _ in 0..GROWTH.min(LIMIT.saturating_sub(self.created.len())) {
             let mut signal = Signal(0);
             // SAFETY: there are no consumers to list, and the pointer is to a local.
             if unsafe { (hsa().hsa_amd_signal_create)(1, 0, std::ptr::null(), GPU_ONLY, &raw mut signal) }
@@ -162,7 +176,7 @@ impl Signals {
             {
                 break;
             }
-            self.created += 1;
+            self.created.insert(signal);
             self.free.push(signal);
         }
     }
@@ -188,13 +202,16 @@ impl Borrowed {
         unsafe {
             let has_fired = signal.value() < 1;
             let Work::Dispatch(dispatch) = &self.work else {
-                if !has_fired && !is_last_chance && now_ns() < self.before + 20 * SKEW_NS {
+                // Asked too early, some builds of the runtime complain on the program's stderr.
+                if self.is_submitting || !has_fired && !is_last_chance {
                     return None;
                 }
                 let mut times = Times::default();
                 (hsa().hsa_amd_profiling_get_async_copy_time)(signal, &raw mut times);
-                let earliest = self.before.saturating_sub(if is_last_chance { SKEW_NS } else { 0 });
-                return (has_fired || earliest <= times[0] && times[0] <= times[1]).then_some(times);
+                // A copy that the runtime did not time leaves the stamps of the signal's last use.
+                let is_its_own = times[0] <= times[1]
+                    && (self.before.saturating_sub(SKEW_NS)..now_ns() + 100 * SKEW_NS).contains(&times[1]);
+                return is_its_own.then_some(times).or(has_fired.then(Times::default));
             };
             if [0, self.before].contains(&signal.end_ticks()) {
                 has_fired.then(Times::default)

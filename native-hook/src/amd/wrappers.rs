@@ -6,7 +6,6 @@ use std::ffi::c_char;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use monitor_wire::now_ns;
 use monitor_wire::record::{HOST, HsaCopy};
 
 use super::hsa::{Handle, Queue, Root, SUCCESS, Signal, Status, hsa, slot};
@@ -76,7 +75,10 @@ pub(super) unsafe fn install(root: &Root) {
 #[inline]
 fn with_shadow<T>(queue: *const Queue, body: impl FnOnce(&mut Shadow) -> T) -> Option<T> {
     let mut state = is_armed().then(|| lock(&STATE))?;
-    state.queues.iter_mut().find(|shadow| shadow.info.address == queue.addr()).map(body)
+    state.queues.iter_mut().find(|shadow| shadow.info.address == queue.addr()).map(|shadow| {
+        shadow.catch_up();
+        body(shadow)
+    })
 }
 
 unsafe extern "C" fn init() -> Status {
@@ -171,12 +173,12 @@ unsafe extern "C" fn swap_index(queue: *const Queue, expected: u64, index: u64) 
 }
 
 unsafe extern "C" fn store_signal<const WHICH: usize>(signal: Signal, value: i64) {
-    // SAFETY: see the module.
-    if signal != Signal(0) && unsafe { signal.is_doorbell() } && is_armed() {
+    if is_armed() {
         let State { queues, kernels, signals } = &mut *lock(&STATE);
         if let Some(shadow) = queues.iter_mut().find(|shadow| shadow.doorbell == signal) {
             return shadow.publish(kernels, signals);
         }
+        guarded(|| signals.before_reuse(signal));
     }
     let hsa = hsa();
     let stores = [
@@ -314,21 +316,15 @@ unsafe fn watch_copy(
     if signal == Signal(0) || bytes == 0 || !is_armed() {
         return submit();
     }
-    let (owner, mut is_alone) = (Owner::of_this_thread(), false);
+    let owner = Owner::of_this_thread();
     // SAFETY: the caller's promise.
     guarded(|| unsafe {
-        // Submitting wipes the times of the signal's last copy.
-        is_alone = lock(&STATE).signals.is_free_for_one(signal);
+        let (from, to) = (from.unwrap_or(HOST), to.unwrap_or(HOST));
+        let copy = HsaCopy { id: owner.id_for_copy(bytes), start_ns: 0, end_ns: 0, bytes, from, to };
+        lock(&STATE).signals.watch_copy(signal, copy);
         keep_timing_copies(true);
     });
-    let submitted_ns = now_ns();
     let status = submit();
-    if status == SUCCESS {
-        guarded(|| {
-            let (from, to) = (from.unwrap_or(HOST), to.unwrap_or(HOST));
-            let copy = HsaCopy { id: owner.id_for_copy(bytes), start_ns: 0, end_ns: 0, bytes, from, to };
-            lock(&STATE).signals.watch_copy(signal, is_alone, submitted_ns, copy);
-        });
-    }
+    guarded(|| lock(&STATE).signals.copy_submitted(signal, status == SUCCESS));
     status
 }

@@ -22,10 +22,9 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps the first `bytes` of a file that cannot shrink.
-    pub fn new(file: BorrowedFd<'_>, bytes: usize) -> io::Result<Self> {
-        // Populated now, so that no launch pays for a page fault.
-        let flags = MapFlags::SHARED | MapFlags::POPULATE;
+    /// Maps the first `bytes` of a file that cannot shrink. With `populate`, no later access pays for a page fault.
+    pub fn new(file: BorrowedFd<'_>, bytes: usize, populate: bool) -> io::Result<Self> {
+        let flags = MapFlags::SHARED | if populate { MapFlags::POPULATE } else { MapFlags::empty() };
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start = unsafe { mmap(ptr::null_mut(), bytes, READ_WRITE, flags, file, 0) }?;
         Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, bytes })

@@ -86,11 +86,11 @@ pub enum RingError {
 struct Shared(Mapping);
 
 impl Shared {
-    fn map(file: BorrowedFd<'_>, bytes: usize) -> Result<Self, RingError> {
+    fn map(file: BorrowedFd<'_>, bytes: usize, populate: bool) -> Result<Self, RingError> {
         if !bytes.is_power_of_two() || !(MIN_BYTES..=MAX_BYTES).contains(&bytes) {
             return Err(RingError::Size(bytes));
         }
-        Ok(Self(Mapping::new(file, CONTROL_WORDS * 8 + bytes)?))
+        Ok(Self(Mapping::new(file, CONTROL_WORDS * 8 + bytes, populate)?))
     }
 
     #[inline]
@@ -124,7 +124,7 @@ impl Writer {
             io::Result::Ok(file)
         };
         let file = file()?;
-        Ok((Self(Shared::map(file.as_fd(), bytes)?), file))
+        Ok((Self(Shared::map(file.as_fd(), bytes, true)?), file))
     }
 
     /// Appends a record made of `fixed`, which is whole words, and `rest`. Returns false if there is no room.
@@ -196,7 +196,7 @@ impl Reader {
         }
         let size = rustix::fs::fstat(file).map_err(io::Error::from)?.st_size as usize;
         Ok(Self {
-            ring: Shared::map(file, size.saturating_sub(CONTROL_WORDS * 8))?,
+            ring: Shared::map(file, size.saturating_sub(CONTROL_WORDS * 8), false)?,
             tail: 0,
             payload: Vec::new(),
         })

@@ -29,11 +29,12 @@ pub(crate) struct Discovery {
 }
 
 impl Discovery {
-    pub(crate) fn start(now: BootTime) -> Self {
+    /// With `scan`, the processes that are already running are looked at too.
+    pub(crate) fn start(now: BootTime, scan: bool) -> Self {
         let sideband = Sideband::open()
             .inspect_err(|error| tracing::debug!("searching /proc for want of perf records: {error}"))
             .ok();
-        Self { sideband, must_scan: false, next_scan: now }
+        Self { sideband, must_scan: scan, next_scan: now }
     }
 
     /// What has happened on the host since the last call, in the order of [`Event`]'s variants.

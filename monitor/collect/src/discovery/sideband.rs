@@ -61,7 +61,7 @@ impl Sideband {
                     fd => OwnedFd::from_raw_fd(fd as i32),
                 }
             };
-            let ring = Mapping::new(event.as_fd(), (PAGE_WORDS + DATA_WORDS) * 8)?;
+            let ring = Mapping::new(event.as_fd(), (PAGE_WORDS + DATA_WORDS) * 8, false)?;
             Ok((event, ring))
         };
         aya::util::online_cpus()

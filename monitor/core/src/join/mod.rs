@@ -4,7 +4,9 @@
 //! One whose counterpart stays away leaves all the same, with nulls.
 
 mod hip;
+mod ledger;
 mod origins;
+mod present;
 mod streams;
 
 use std::mem;
@@ -16,6 +18,7 @@ use monitor_wire::record::{self, Binding, CAPTURED, UNLISTED};
 use rustc_hash::FxHashMap;
 
 use self::hip::HipStreams;
+use self::ledger::Ledger;
 use self::origins::{Lookup, Origins};
 use self::streams::Streams;
 use crate::ids::{BootTime, CallId, ProcessId};
@@ -40,6 +43,7 @@ pub struct Join {
     origins: Origins,
     streams: Streams,
     hip: HipStreams,
+    ledger: Ledger,
     devices: Devices,
     /// In order of arrival, each with its time of arrival.
     calls: Vec<(BootTime, Call)>,
@@ -72,6 +76,7 @@ impl Join {
             origins: Origins::default(),
             streams: Streams::default(),
             hip: HipStreams::default(),
+            ledger: Ledger::default(),
             devices: Devices::default(),
             calls: Vec::new(),
             unordered: Vec::new(),
@@ -97,6 +102,7 @@ impl Join {
     #[inline]
     pub fn add_call(&mut self, mut call: Call, now: BootTime) {
         let may_be_captured = call.vendor() == Vendor::Amd && self.hip.describe(&mut call);
+        self.ledger.add(&call);
         if self.traced {
             let origin = self.origins.entry(call.id, now);
             origin.caller = Some(call.caller);
@@ -176,7 +182,7 @@ impl Join {
 
     /// Whether any call has made work that may not all have been reported.
     pub fn has_work_in_flight(&self) -> bool {
-        self.origins.any_in_flight()
+        self.origins.iter().any(origins::Origin::in_flight)
     }
 
     /// Moves the rows that are complete, or have waited long enough, to `rows`.
@@ -221,6 +227,7 @@ impl Join {
                         (origin.stream_handle, origin.device, origin.stream)
                     {
                         self.streams.learn(handle, device, stream);
+                        origin.caller.into_iter().for_each(|caller| self.ledger.pass(handle, caller.start));
                     }
                 }
                 Lookup::Found(..) | Lookup::NotYet if may_wait => {

@@ -72,7 +72,7 @@ impl Origin {
         self.caller.map(|caller| caller.api.api().class)
     }
 
-    fn in_flight(&self) -> bool {
+    pub(super) fn in_flight(&self) -> bool {
         let runs = !self.captured && self.returned.is_none_or(|(_, result)| result == 0);
         runs && self
             .class()
@@ -132,8 +132,8 @@ impl Origins {
         alias.id.and_then(|id| Some(Lookup::Found(id, self.by_id.get_mut(&id)?))).unwrap_or(Lookup::Never)
     }
 
-    pub(super) fn any_in_flight(&self) -> bool {
-        self.by_id.values().any(Origin::in_flight)
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Origin> {
+        self.by_id.values()
     }
 
     pub(super) fn expire(&mut self, now: BootTime) {

@@ -202,3 +202,29 @@ fn state_is_bounded_when_no_work_ever_comes() {
     rig.join.finish(&mut rig.rows);
     assert_eq!(rig.rows.calls.len(), 1_000_000);
 }
+
+#[test]
+fn a_launch_is_outstanding_until_it_or_a_later_one_of_its_stream_is_reported() {
+    let mut rig = Rig::new();
+    for n in 1..=4 {
+        rig.call("cuLaunchKernel", n, n * 10);
+        rig.bind("cuLaunchKernel", n, n as u32);
+    }
+    rig.call("cuLaunchKernel", 5, 50);
+    // The record of the first is lost.
+    rig.kernel(2, 100, 110);
+    rig.pass(2 * STEP);
+    let expected = crate::rows::Outstanding {
+        device: Some(3),
+        stream: Some(7),
+        count: 3,
+        oldest: BootTime::clamped(30),
+    };
+    assert_eq!(rig.join.outstanding(), [expected]);
+    assert_eq!(
+        rig.join.open_launches().iter().map(|call| (call.id.0, call.stream)).collect::<Vec<_>>(),
+        [(5, Some(7))]
+    );
+    rig.bind("cuLaunchKernel", 5, 5);
+    assert!(rig.join.open_launches().is_empty());
+}

@@ -16,7 +16,7 @@ fn second(n: u64) -> BootTime {
 }
 
 fn recorder(folder: &Path) -> Recorder {
-    Recorder::new(Some(Store::open(folder, Some("box")).unwrap()), &Selection::default(), OFFSET)
+    Recorder::new(Some(Store::open(folder, Some("box")).unwrap()), &Selection::default(), true, OFFSET)
 }
 
 fn sample(time: BootTime) -> Rows {
@@ -126,5 +126,5 @@ fn rows_that_cannot_be_written_are_counted_once_the_store_is_back() {
 
     assert_eq!(column(&folder, "metrics", "2026-12-25", "time_ns").len(), 1);
     assert_eq!(column(&folder, "losses", "2026-12-25", "count"), [3]);
-    assert_eq!(summary.losses[&("store", "write failed")], Some(3));
+    assert_eq!(summary.losses[&("store", "write failed: other tables")], Some(3));
 }

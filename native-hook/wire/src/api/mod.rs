@@ -186,6 +186,11 @@ impl Class {
         !matches!(self, Self::Launch | Self::HostFunction)
     }
 
+    /// Whether the call launches kernels.
+    pub fn is_launch(self) -> bool {
+        matches!(self, Self::Launch | Self::GraphLaunch)
+    }
+
     /// Whether the call makes device work.
     pub fn enqueues(self) -> bool {
         matches!(self, Self::Launch | Self::GraphLaunch | Self::Copy | Self::Memset)

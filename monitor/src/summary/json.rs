@@ -1,11 +1,11 @@
-//! The summary of `monitor run`, for programs. Times are integer nanoseconds.
+//! The summary for programs. Times are integer nanoseconds.
 
 use std::os::unix::process::ExitStatusExt;
 
 use monitor_frames::summary::{Summary, WorkTotal};
 use serde_json::{Value, json};
 
-use super::summary::Run;
+use super::{End, Run};
 
 pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
     let work = |is_kernel: bool| -> Value {
@@ -44,9 +44,10 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
         .losses
         .iter()
         .map(|((stage, reason), count)| json!({"stage": stage, "reason": reason, "count": count}));
+    let status = if let End::Command(status) = run.end { Some(status) } else { None };
     json!({
-        "exit_code": run.status.code(),
-        "signal": run.status.signal(),
+        "exit_code": status.and_then(|status| status.code()),
+        "signal": status.and_then(|status| status.signal()),
         "elapsed_ns": run.elapsed.as_nanos() as u64,
         "processes": processes.collect::<Value>(),
         "devices": devices.collect::<Value>(),

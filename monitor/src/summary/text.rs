@@ -1,16 +1,14 @@
-//! The text that `monitor run` ends with.
+//! The summary as text.
 
 use std::fmt::Write;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::process::ExitStatus;
-use std::time::Duration;
 
 use monitor_core::rows::{Call, Coverage};
 use monitor_core::text::printable;
 use monitor_frames::summary::{Summary, WorkTotal};
 use monitor_wire::api::Class;
 
+use super::{End, Run};
 use crate::table::{Table, elide};
 use crate::units::{bytes, count, duration, percent};
 
@@ -19,20 +17,15 @@ const MAX_KERNELS: usize = 10;
 const MAX_WAITS: usize = 6;
 const NAME_WIDTH: usize = 48;
 
-/// What only the command knows of a run.
-pub struct Run<'a> {
-    pub status: ExitStatus,
-    pub elapsed: Duration,
-    pub output: Option<&'a Path>,
-    pub probe_failure: Option<String>,
-}
-
 pub fn render(run: &Run<'_>, totals: &Summary) -> String {
-    let end = match (run.status.code(), run.status.signal()) {
-        (Some(code), _) => format!("exited with status {code}"),
-        (_, signal) => format!("was ended by signal {}", signal.unwrap_or(0)),
+    let end = match run.end {
+        End::Recorded(pid) => format!("recorded process {pid} for"),
+        End::Command(status) => match status.code() {
+            Some(code) => format!("the command exited with status {code} after"),
+            None => format!("the command was ended by signal {} after", status.signal().unwrap_or(0)),
+        },
     };
-    let mut out = format!("monitor: the command {end} after {}", duration(run.elapsed.as_nanos() as i64));
+    let mut out = format!("monitor: {end} {}", duration(run.elapsed.as_nanos() as i64));
     if totals.processes.is_empty() {
         out += "; no process was seen to use a GPU\n";
         if let Some(reason) = &run.probe_failure {
@@ -179,8 +172,7 @@ fn health(totals: &Summary, out: &mut String) {
     let calls = |wanted: fn(Class) -> bool| {
         totals.calls.iter().filter(|(api, _)| wanted(api.api().class)).map(|(_, total)| total.count).sum()
     };
-    let (all, launches) =
-        (calls(|_| true), calls(|class| matches!(class, Class::Launch | Class::GraphLaunch)));
+    let (all, launches) = (calls(|_| true), calls(Class::is_launch));
     let _ = writeln!(out, "Calls      {}, of which {} launches", count(all), count(launches));
     let caller = |call: &Call| {
         format!("{} in pid {}, thread {}", call.caller.api.api().name, call.process.pid, call.caller.tid)

@@ -1,0 +1,34 @@
+//! Which processes a collector watches.
+
+use std::path::PathBuf;
+
+use crate::identity;
+use crate::listener::Peer;
+
+/// The processes to watch.
+#[derive(Debug)]
+pub enum Scope {
+    /// Those that this process starts, and their descendants. Their environment names this socket.
+    Descendants(PathBuf),
+    /// One that is already running.
+    Process(i32),
+    /// All.
+    Host,
+}
+
+impl Scope {
+    pub(crate) fn covers(&self, pid: i32) -> bool {
+        match self {
+            Self::Descendants(socket) => identity::is_ours(pid, socket),
+            Self::Process(only) => pid == *only,
+            Self::Host => true,
+        }
+    }
+
+    pub(crate) fn welcomes(&self, peer: Peer) -> bool {
+        // A worker that some other service started for the job may have been handed its variables.
+        let is_same_user =
+            matches!(self, Self::Descendants(_)) && peer.uid == rustix::process::geteuid().as_raw();
+        is_same_user || self.covers(peer.pid)
+    }
+}

@@ -1,0 +1,134 @@
+//! Busy time second by second: the union of intervals that arrive a little late and out of order.
+
+use std::collections::BTreeMap;
+
+const SECOND: i64 = 1_000_000_000;
+/// An old second with more intervals than this keeps only their sum.
+const MAX_KEPT: usize = 512;
+
+#[derive(Debug, Default)]
+struct Second {
+    /// From the start of the second.
+    intervals: Vec<(u32, u32)>,
+    /// As last counted in the total.
+    busy_ns: i64,
+    changed: bool,
+}
+
+/// The last `SECONDS` seconds, and the total of all.
+///
+/// It is exact unless work is reported seconds late into a very crowded second, which is then undercounted,
+/// or reaches back beyond the history, where it is taken to have run alone.
+#[derive(Debug, Default)]
+pub struct History<const SECONDS: usize> {
+    seconds: BTreeMap<i64, Second>,
+    /// The first second that is not complete.
+    end: i64,
+    total_ns: i64,
+}
+
+impl<const SECONDS: usize> History<SECONDS> {
+    /// A history whose first incomplete second is `end`.
+    pub fn new(end: i64) -> Self {
+        Self { end, ..Self::default() }
+    }
+
+    /// Adds the interval from `start` to `end`, in nanoseconds. What lies well in the future is left out.
+    #[inline]
+    pub fn add(&mut self, start: i64, end: i64) {
+        let oldest = (self.end - SECONDS as i64) * SECOND;
+        self.total_ns = self.total_ns.saturating_add((end.min(oldest) - start).max(0));
+        let (mut at, end) = (start.max(oldest), end.min((self.end + 10) * SECOND));
+        while at < end {
+            let base = at - at.rem_euclid(SECOND);
+            let (from, to) = ((at - base) as u32, (end - base).min(SECOND) as u32);
+            let second = self.seconds.entry(base / SECOND).or_default();
+            second.changed = true;
+            match second.intervals.last_mut() {
+                Some((last_from, last_to)) if (*last_from..=*last_to).contains(&from) => {
+                    *last_to = to.max(*last_to)
+                }
+                _ => second.intervals.push((from, to)),
+            }
+            at = base + SECOND;
+        }
+    }
+
+    /// Declares the seconds before `end` complete.
+    pub fn advance(&mut self, end: i64) {
+        self.end = end;
+        for (index, second) in self.seconds.range_mut(..end) {
+            if std::mem::take(&mut second.changed) {
+                let busy_ns = merge(&mut second.intervals).max(second.busy_ns);
+                self.total_ns =
+                    self.total_ns.saturating_add(busy_ns - std::mem::replace(&mut second.busy_ns, busy_ns));
+            }
+            if *index < end - 1 && second.intervals.capacity() > MAX_KEPT {
+                second.intervals =
+                    if second.intervals.len() > MAX_KEPT { Vec::new() } else { second.intervals.clone() };
+            }
+        }
+        self.seconds.retain(|index, _| *index >= end - SECONDS as i64);
+    }
+
+    /// The busy share of each of the last `count` complete seconds, the oldest first, as if all time from
+    /// `open_since` on were busy too.
+    pub fn shares(&self, count: usize, open_since: Option<i64>) -> impl Iterator<Item = f64> {
+        (self.end - count as i64..self.end).map(move |index| {
+            let open_ns = open_since.map_or(0, |since| (index + 1) * SECOND - since).max(0);
+            (self.seconds.get(&index).map_or(0, |second| second.busy_ns) + open_ns).min(SECOND) as f64
+                / SECOND as f64
+        })
+    }
+
+    /// The busy time of all complete seconds. It never falls.
+    pub fn total_ns(&self) -> i64 {
+        self.total_ns
+    }
+}
+
+fn merge(intervals: &mut Vec<(u32, u32)>) -> i64 {
+    intervals.sort_by_key(|(from, _)| *from);
+    intervals.dedup_by(|(from, to), (_, kept_to)| {
+        let overlaps = from <= kept_to;
+        if overlaps {
+            *kept_to = *to.max(kept_to);
+        }
+        overlaps
+    });
+    intervals.iter().map(|(from, to)| i64::from(to - from)).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const TICK: i64 = SECOND / 10;
+
+    proptest! {
+        #[test]
+        fn late_and_overlapping_intervals_count_once(intervals in prop::collection::vec((0..70_i64, 0..30_i64), 1..40)) {
+            let mut history = History::<20>::new(0);
+            for (n, &(start, length)) in intervals.iter().enumerate() {
+                history.add(start * TICK, (start + length) * TICK);
+                history.advance(n as i64 / 4);
+            }
+            history.advance(10);
+            let covered = |tick: &i64| intervals.iter().any(|(start, length)| (*start..start + length).contains(tick));
+            let expected: Vec<_> = (0..10).map(|second| (second * 10..second * 10 + 10).filter(covered).count() as f64 / 10.0).collect();
+            prop_assert_eq!(history.shares(10, None).collect::<Vec<_>>(), expected);
+            prop_assert_eq!(history.total_ns(), (0..100).filter(covered).count() as i64 * TICK);
+        }
+    }
+
+    #[test]
+    fn a_kernel_longer_than_the_history_is_all_in_the_total() {
+        let mut history = History::<5>::new(100);
+        history.add(10 * SECOND, 99 * SECOND + TICK);
+        history.advance(100);
+        assert_eq!(history.total_ns(), 89 * SECOND + TICK);
+        assert_eq!(history.shares(2, Some(99 * SECOND + 5 * TICK)).collect::<Vec<_>>(), [1.0, 0.6]);
+    }
+}
