@@ -1,0 +1,173 @@
+//! Decodes arbitrary records and joins the results. Every row that goes in must come out.
+
+#![no_main]
+
+use std::time::Duration;
+
+use libfuzzer_sys::arbitrary::{Result, Unstructured};
+use monitor_core::decode::{Decoder, Message};
+use monitor_core::ids::{BootTime, ProcessId};
+use monitor_core::join::Join;
+use monitor_core::rows::{Call, Rows, Source};
+use monitor_ebpf::CallEvent;
+use monitor_wire::api;
+use monitor_wire::cupti::Kind;
+use monitor_wire::record::{self, Binding, HsaCopy, HsaDispatch, LayoutEntry, Record, UNLISTED};
+use zerocopy::IntoBytes;
+
+const PROCESS: ProcessId = ProcessId { key: 1, pid: 2 };
+/// Far more than a demangled name, and far less than an unbounded one.
+const MAX_NAME_BYTES: usize = 128 << 10;
+
+struct Rig {
+    decoder: Decoder,
+    join: Join,
+    now: BootTime,
+    rows: Rows,
+    /// The calls, activity, other CUPTI rows and metrics that went in.
+    added: [usize; 4],
+    call_records: usize,
+}
+
+impl Rig {
+    fn record<R: Record>(&mut self, fixed: &R, rest: &[u8]) {
+        self.decode(R::TAG, &[fixed.as_bytes(), rest].concat());
+    }
+
+    fn decode(&mut self, tag: u16, payload: &[u8]) {
+        let Ok(message) = self.decoder.decode(tag, payload, self.now) else { return };
+        match message {
+            Message::Call(call) => {
+                let known = self.join.add_hook_call(&call, self.now);
+                self.added[0] += usize::from(known && call.flags & UNLISTED == 0);
+                self.call_records += 1;
+            }
+            Message::Binding(binding) => self.join.add_binding(&binding, self.now),
+            Message::Activity(row) => {
+                assert!(row.name.as_ref().is_none_or(|name| name.full.len() <= MAX_NAME_BYTES));
+                self.added[1] += 1;
+                self.join.add_activity(row);
+            }
+            Message::Cupti(row) => {
+                assert!(row.values.len() <= row.kind.fields().len());
+                self.added[2] += 1;
+                self.join.add_cupti(row);
+            }
+            Message::Metrics(metrics) => {
+                assert!(metrics.len() <= payload.len() / 4);
+                self.added[3] += metrics.len();
+                self.join.add_metrics(metrics);
+            }
+            Message::Device(device) => self.join.set_device(device.vendor, device.device, device.device),
+            Message::Status(status) => self.join.set_traced(status.is_ok()),
+            Message::Gap(_) | Message::Warning(_) | Message::Definition => {}
+        }
+    }
+
+    fn step(&mut self, time: Duration) {
+        self.now = self.now + time;
+        self.join.step(self.now, &mut self.rows);
+        let outstanding: u64 = self.join.outstanding().iter().map(|stream| stream.count).sum();
+        assert!(outstanding as usize <= self.call_records);
+        assert!(self.join.open_launches().len() <= self.call_records);
+    }
+
+    /// Besides raw records there are well-formed ones, since random bytes seldom meet on an id.
+    fn act(&mut self, input: &mut Unstructured) -> Result<()> {
+        match input.int_in_range(0..=9)? {
+            0 => self.decode(input.int_in_range(0..=14)?, bytes(input)?),
+            1 => self.step(Duration::from_millis(50) * input.arbitrary::<u8>()?.into()),
+            2 => self.record(&record::Name { id: number(input)? }, bytes(input)?),
+            3 => {
+                let kind = *input.choose(&Kind::ALL)? as u64;
+                let entries = (0..input.int_in_range(0..=24)?).map(|_| entry(input));
+                self.record(&record::Layout { kind }, entries.collect::<Result<Vec<_>>>()?.as_bytes());
+            }
+            4 => {
+                let kind = *input.choose(&Kind::ALL)? as u64;
+                let words = (0..input.int_in_range(0..=16)?).map(|_| number(input));
+                let words = [Ok(kind)].into_iter().chain(words).collect::<Result<Vec<_>>>()?;
+                self.record(&record::CuptiRecord {}, words.as_bytes());
+            }
+            5 => {
+                let call = Call::new(PROCESS, Source::Probe, &event(input)?).unwrap();
+                self.join.add_call(call, self.now);
+                self.added[0] += 1;
+                self.call_records += 1;
+            }
+            6 => {
+                let [vendor_id, flags] = numbers(input)?.map(|n| n as u32);
+                self.record(&record::Call { event: event(input)?, vendor_id, flags }, &[]);
+            }
+            7 => {
+                let CallEvent { id, end_ns, result, api, .. } = event(input)?;
+                let [vendor_id, flags] = numbers(input)?.map(|n| n as u32);
+                self.record(&Binding { id, end_ns, vendor_id, result, api: api.into(), flags }, &[]);
+            }
+            8 => {
+                let [id, start_ns, end_ns] = numbers(input)?;
+                let [name, ordinal, size] = numbers(input)?.map(|n| n as u32);
+                let (grid, block) = ([size; 3], [size; 3]);
+                self.record(&HsaDispatch { id, start_ns, end_ns, name, ordinal, grid, block }, &[]);
+            }
+            _ => {
+                let [id, start_ns, end_ns, bytes] = numbers(input)?;
+                let [from, to] = numbers(input)?.map(|n| n as u32);
+                self.record(&HsaCopy { id, start_ns, end_ns, bytes, from, to }, &[]);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Mostly small, so that ids meet; otherwise at an edge, or anything.
+fn number(input: &mut Unstructured) -> Result<u64> {
+    Ok(match input.arbitrary::<u8>()? {
+        small @ ..200 => (small % 8).into(),
+        edge @ 200..240 => u64::MAX >> [0, 1, 2, 32][usize::from(edge % 4)],
+        _ => input.arbitrary()?,
+    })
+}
+
+fn numbers<const N: usize>(input: &mut Unstructured) -> Result<[u64; N]> {
+    let mut all = [0; N];
+    for each in &mut all {
+        *each = number(input)?;
+    }
+    Ok(all)
+}
+
+fn bytes<'a>(input: &mut Unstructured<'a>) -> Result<&'a [u8]> {
+    let length = usize::from(input.arbitrary::<u8>()?);
+    input.bytes(length.min(input.len()))
+}
+
+fn entry(input: &mut Unstructured) -> Result<LayoutEntry> {
+    Ok(LayoutEntry {
+        field: input.int_in_range(0..=63)?,
+        offset: (number(input)? as u16).wrapping_mul(8),
+        size: *input.choose(&[8, 8, 8, 8, 4, 4, 2, 1, 20, 0])?,
+        nibble: input.int_in_range(0..=2)?,
+    })
+}
+
+fn event(input: &mut Unstructured) -> Result<CallEvent> {
+    let [id, start_ns, end_ns, stream, bytes, address, tid, result] = numbers(input)?;
+    let (api, known) = (input.choose(api::all())?.id.number(), input.arbitrary()?);
+    let (tid, result) = (tid as u32, result as i32);
+    Ok(CallEvent { id, start_ns, end_ns, stream, bytes, address, tid, result, api, known, watch: 0 })
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let now = BootTime::clamped(1_000_000_000);
+    let (decoder, join) = (Decoder::new(PROCESS), Join::new(PROCESS, now));
+    let mut rig = Rig { decoder, join, now, rows: Rows::default(), added: [0; 4], call_records: 0 };
+    rig.join.set_traced(true);
+    let mut input = Unstructured::new(data);
+    while !input.is_empty() && rig.act(&mut input).is_ok() {}
+    rig.join.finish(&mut rig.rows);
+    let rows = &rig.rows;
+    assert_eq!([rows.calls.len(), rows.activity.len(), rows.cupti.len(), rows.metrics.len()], rig.added);
+    assert_eq!(rows.len(), rig.added.iter().sum());
+    assert!(rows.calls.iter().all(|call| call.duration_ns().is_none_or(|ns| ns >= 0)));
+});
