@@ -1,5 +1,7 @@
 //! The hook's one thread, and what happens to it at `fork` and `exit`.
 
+use std::ffi::c_void;
+use std::io;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Condvar, Mutex, Once};
@@ -44,9 +46,8 @@ fn start() {
     // SAFETY: the handler is async-signal-safe, and this library is never unloaded.
     unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
     let connector = Connector::start();
-    let spawn = || std::thread::Builder::new().name("monitor-hook".to_owned()).spawn(|| run(connector));
-    match with_signals_blocked(spawn) {
-        Ok(_) => {
+    match with_signals_blocked(|| spawn(connector)) {
+        Ok(()) => {
             OWNER.store(std::process::id(), Ordering::Relaxed);
             // SAFETY: this library is never unloaded.
             unsafe { libc::atexit(at_exit) };
@@ -57,6 +58,24 @@ fn start() {
             ));
             notices::deliver();
         }
+    }
+}
+
+/// Not `std::thread`: such a thread takes the dynamic loader's lock as it starts, and so never runs if the
+/// program exits from a library's constructor.
+fn spawn(connector: Connector) -> io::Result<()> {
+    extern "C" fn main(connector: *mut c_void) -> *mut c_void {
+        let _ = rustix::thread::set_name(c"monitor-hook");
+        // SAFETY: the box was given up for this thread alone.
+        let connector = unsafe { Box::from_raw(connector.cast()) };
+        guarded(|| run(*connector));
+        std::ptr::null_mut()
+    }
+    let (mut thread, connector) = (0, Box::into_raw(Box::new(connector)));
+    // SAFETY: `thread` is writable, and this library is never unloaded.
+    match unsafe { libc::pthread_create(&raw mut thread, std::ptr::null(), main, connector.cast()) } {
+        0 => Ok(()),
+        error => Err(io::Error::from_raw_os_error(error)),
     }
 }
 
