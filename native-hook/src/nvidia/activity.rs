@@ -3,7 +3,6 @@
 use std::ffi::{c_char, c_void};
 use std::ptr;
 use std::sync::{LazyLock, Mutex, OnceLock};
-use std::time::SystemTime;
 
 use monitor_wire::cupti::{Field, Kind, Selection, Type, version_name};
 use monitor_wire::now_ns;
@@ -14,6 +13,7 @@ use monitor_wire::ring::{Loss, Writer};
 use rustc_hash::FxHashSet;
 use zerocopy::IntoBytes;
 
+use super::clock::WallClock;
 use super::cupti::Cupti;
 use super::{CUPTI, buffers, ffi, watchdog};
 use crate::link::{self, Link};
@@ -23,7 +23,8 @@ use crate::{guarded, lock, notices};
 struct Plan {
     /// The fields that were asked for and that this CUPTI has, by [`Kind::index`].
     fields: [Vec<&'static Field>; Kind::ALL.len()],
-    has_our_clock: bool,
+    /// Present if CUPTI would not take our clock.
+    wall_clock: Option<Mutex<WallClock>>,
 }
 
 /// What the current ring has been told.
@@ -32,6 +33,7 @@ struct Sent {
     link: Option<&'static Link>,
     layouts: [Vec<LayoutEntry>; Kind::ALL.len()],
     callbacks: FxHashSet<(Kind, u32)>,
+    clock_offset_ns: i64,
 }
 
 static PLAN: OnceLock<Plan> = OnceLock::new();
@@ -45,7 +47,7 @@ pub(super) fn start(cupti: &Cupti, selection: &Selection) -> Result<(), String> 
     cupti.prepare()?;
     let plan = PLAN.get_or_init(|| Plan {
         fields: Kind::ALL.map(|kind| available_fields(cupti, selection, kind)),
-        has_our_clock: cupti.set_clock(clock).is_ok(),
+        wall_clock: cupti.set_clock(clock).is_err().then(|| Mutex::new(WallClock::read())),
     });
     let wants = |kind: Kind, name| plan.fields[kind.index()].iter().any(|field| field.name == name);
     if wants(Kind::Kernel, "queued") || wants(Kind::Kernel, "submitted") {
@@ -167,6 +169,7 @@ struct Shape {
     entries: Vec<LayoutEntry>,
     length: usize,
     strings: Vec<usize>,
+    times: Vec<usize>,
     cbid: Option<usize>,
 }
 
@@ -185,9 +188,15 @@ impl Shape {
                 .max()
                 .unwrap_or(0),
             strings: offsets(8, |field| field.ty == Type::String).collect(),
+            times: offsets(8, Field::is_time).collect(),
             cbid: offsets(4, |field| field.name == "cbid").next(),
             entries,
         }
+    }
+
+    fn last_time(&self, record: &[u8]) -> i64 {
+        let times = self.times.iter().filter_map(|&offset| record[offset..].first_chunk());
+        times.map(|bytes| i64::from_ne_bytes(*bytes)).max().unwrap_or(0)
     }
 }
 
@@ -205,7 +214,7 @@ unsafe fn forward(
     if sent.link.map(ptr::from_ref) != link.map(ptr::from_ref) {
         *sent = Sent { link, ..Sent::default() };
     }
-    let link = link.filter(|link| plan.has_our_clock || wall_clock_offset().push(&link.ring, &[]));
+    let wall_clock = plan.wall_clock.as_ref().map(|clock| lock(clock).update());
     let mut out = link.map(|link| (&link.ring, names::of(link)));
 
     let mut shapes: [Option<Option<Shape>>; Kind::ALL.len()] = Default::default();
@@ -239,7 +248,12 @@ unsafe fn forward(
         let pushed = unsafe {
             copy.extend_from_slice(std::slice::from_raw_parts(record, shape.length));
             free_overhead_data(cupti, kind, record);
-            out.as_mut().and_then(|(ring, names)| sent.push(ring, names, cupti, kind, shape, &mut copy))
+            out.as_mut().and_then(|(ring, names)| {
+                if let Some(clock) = &wall_clock {
+                    sent.set_clock_offset(ring, clock.offset_for(shape.last_time(&copy)))?;
+                }
+                sent.push(ring, names, cupti, kind, shape, &mut copy)
+            })
         };
         lost += u64::from(pushed.is_none());
     }
@@ -249,6 +263,15 @@ unsafe fn forward(
 }
 
 impl Sent {
+    /// Returns `None` if the ring is full.
+    fn set_clock_offset(&mut self, ring: &Writer, offset_ns: i64) -> Option<()> {
+        if self.clock_offset_ns != offset_ns {
+            ClockOffset { offset_ns }.push(ring, &[]).then_some(())?;
+            self.clock_offset_ns = offset_ns;
+        }
+        Some(())
+    }
+
     /// Sends one record after whatever it depends on. Returns `None` if the ring is full.
     ///
     /// # Safety
@@ -306,10 +329,4 @@ unsafe fn free_overhead_data(cupti: &Cupti, kind: Kind, record: *const u8) {
                 as *mut c_void)
         };
     }
-}
-
-/// Left to itself, CUPTI stamps with the wall clock.
-fn wall_clock_offset() -> ClockOffset {
-    let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    ClockOffset { offset_ns: now_ns() as i64 - wall.as_nanos() as i64 }
 }

@@ -3,6 +3,7 @@
 mod activity;
 mod buffers;
 mod calls;
+mod clock;
 mod cupti;
 mod devices;
 mod ffi;

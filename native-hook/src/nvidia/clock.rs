@@ -1,0 +1,58 @@
+//! Converts the times of a CUPTI that would not take the hook's clock, and so stamps with the wall clock.
+
+use std::time::SystemTime;
+
+use monitor_wire::now_ns;
+
+/// A smaller change of the offset is taken for the error of measuring it.
+const STEP_NS: u64 = 10_000_000;
+/// How long after a step was noticed CUPTI may still stamp with the clock from before it.
+const LAG_NS: i64 = 1_000_000_000;
+
+/// The wall clock's relation to `CLOCK_BOOTTIME`, now and before its last step.
+#[derive(Clone, Copy)]
+pub(super) struct WallClock {
+    now_ns: i64,
+    offset_ns: i64,
+    step: Option<Step>,
+}
+
+#[derive(Clone, Copy)]
+struct Step {
+    noticed_ns: i64,
+    earlier_offset_ns: i64,
+}
+
+impl WallClock {
+    pub(super) fn read() -> Self {
+        // The thread may be preempted between two readings, so the tightest of a few is kept.
+        let sample = || {
+            let before = now_ns() as i64;
+            let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+            (now_ns() as i64 - before, before, wall)
+        };
+        let (_, now_ns, wall) = sample().min(sample()).min(sample());
+        Self { now_ns, offset_ns: now_ns - wall, step: None }
+    }
+
+    /// Reads the clocks again, and notes a step.
+    pub(super) fn update(&mut self) -> Self {
+        let mut next = Self { step: self.step, ..Self::read() };
+        if next.offset_ns.abs_diff(self.offset_ns) > STEP_NS {
+            next.step = Some(Step { noticed_ns: next.now_ns, earlier_offset_ns: self.offset_ns });
+        }
+        *self = next;
+        next
+    }
+
+    /// What to add to a record whose last time is `stamp`. It may be from either side of a step, and is
+    /// taken to be from the side that puts it nearer to the present.
+    pub(super) fn offset_for(&self, stamp: i64) -> i64 {
+        let distance = |offset| stamp.saturating_add(offset).abs_diff(self.now_ns);
+        self.step
+            .filter(|step| stamp.saturating_add(step.earlier_offset_ns) <= step.noticed_ns + LAG_NS)
+            .map(|step| step.earlier_offset_ns)
+            .filter(|earlier| distance(*earlier) < distance(self.offset_ns))
+            .unwrap_or(self.offset_ns)
+    }
+}
