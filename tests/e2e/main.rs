@@ -7,6 +7,7 @@ mod coverage;
 mod daemon;
 mod daemon_rig;
 mod daemon_store;
+mod faults;
 mod gpu_check;
 mod harness;
 mod prometheus;

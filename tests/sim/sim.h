@@ -5,6 +5,7 @@
  *   SIM_FIRST_CORRELATION_ID=n  first correlation id (default 1)
  *   SIM_SEED=n                  user-defined layouts and delivery order (default random)
  *   SIM_DROP_EVERY=n            CUPTI drops and counts every nth record
+ *   SIM_LATE_DELIVERY=1         a flush returns at once, and CUPTI's thread delivers afterwards
  *   SIM_FAIL=function[:code]    that CUPTI function returns the code (default 999)
  *   SIM_FATAL_AFTER=n           CUPTI reports a fatal error after n kernels, then goes silent
  *
@@ -110,6 +111,10 @@ void simSetStreamId(CUstream stream, uint32_t id);
 /* The calling thread's next API call makes these records instead of its own, moves no data and
  * returns no earlier than `return_at`. The array must live until then. */
 void simDictate(const struct sim_record *records, size_t count, uint64_t return_at);
+
+/* Says that the thread has left its API call by longjmp, which the simulation cannot see. CUPTI's
+ * client is not told. */
+void simCallAbandoned(void);
 
 /* Makes a record under a correlation id that no call has. */
 void simEmitUnmatched(const struct sim_record *record);

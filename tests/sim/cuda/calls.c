@@ -98,6 +98,11 @@ void simDictate(const struct sim_record *records, size_t count, uint64_t return_
     dictation = (struct dictation){true, records, count, return_at};
 }
 
+void simCallAbandoned(void)
+{
+    open_call = NULL;
+}
+
 void simEmitUnmatched(const struct sim_record *record)
 {
     emit(*record, new_correlation());

@@ -42,6 +42,8 @@ static CUpti_BuffersCallbackRequestFunc_v2 request_v2;
 static CUpti_BuffersCallbackCompleteFunc_v2 complete_v2;
 #endif
 static atomic_bool registered;
+/* How far a flush that has already returned asked to deliver. */
+static _Atomic enum reach owed = FULL_ONLY;
 
 /* Lock order: lanes, a lane or delivery, queue. */
 static pthread_mutex_t lanes_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -276,7 +278,7 @@ static void *deliver_full_buffers(__attribute__((unused)) void *unused)
 
         /* The pause lets later buffers overtake. */
         sim_sleep_until(sim_now() + DELIVERY_PAUSE);
-        deliver(FULL_ONLY);
+        deliver(atomic_exchange(&owed, FULL_ONLY));
         calibrate_clock();
     }
     return NULL;
@@ -347,7 +349,10 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags)
         pthread_mutex_unlock(&lane->lock);
     }
     pthread_mutex_unlock(&lanes_lock);
-    deliver(reach);
+    if (getenv("SIM_LATE_DELIVERY"))
+        owed = reach;
+    else
+        deliver(reach);
     return CUPTI_SUCCESS;
 }
 

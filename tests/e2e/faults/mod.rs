@@ -1,0 +1,50 @@
+//! Jobs, vendor libraries and peers that misbehave, and a daemon that comes and goes.
+
+mod cupti;
+mod daemon;
+mod job;
+
+use std::path::PathBuf;
+
+use monitor_rig::sim::Sim;
+use serde_json::json;
+
+use crate::harness::{Recording, Run, Store, privileged};
+
+/// A run at `hook` coverage, and one at `full` if the test may use probes.
+fn at_each_coverage() -> Vec<(&'static str, Run)> {
+    let as_root = rustix::process::geteuid().is_root();
+    let unprivileged = Run::under(if as_root { &["setpriv", "--bounding-set", "-all"] } else { &[] });
+    [("hook", unprivileged)].into_iter().chain(privileged().then(|| ("full", Run::new()))).collect()
+}
+
+fn source(name: &str) -> PathBuf {
+    monitor_rig::workspace().join(format!("tests/workloads/{name}.c"))
+}
+
+/// Builds a workload as a shared library.
+fn library(sim: &Sim, name: &str) -> String {
+    let built = sim.compile(&[source(name)], &["-shared", "-fPIC"], &format!("{name}.so"));
+    built.unwrap().to_str().unwrap().to_owned()
+}
+
+/// How many kernels of the processes that meet `condition` are joined to their own launch, where the nth
+/// launch has grid n.
+#[track_caller]
+fn rightly_joined(store: &Store, condition: &str) -> i64 {
+    store.count(&format!(
+        "select count(*) from activity join (
+             select process, correlation_id, row_number() over (partition by process order by start_ns) nth
+             from calls where category = 'launch' and {condition}
+         ) using (process, correlation_id) where grid_x = nth"
+    ))
+}
+
+/// The job printed `launches` last, and each is stored once with its kernel.
+#[track_caller]
+fn is_whole(recording: &Recording, launches: i64) {
+    assert_eq!(recording.printed().last(), Some(&json!(launches)));
+    assert_eq!(recording.count("select count(*) from activity"), launches);
+    assert_eq!(rightly_joined(recording, "true"), launches);
+    recording.lost_nothing();
+}
