@@ -18,10 +18,12 @@ pub const MAX_PROCESSES: u32 = 4096;
 pub const MAX_THREADS: u32 = 32_768;
 /// Size of the table of [`Recipe`]s.
 pub const MAX_APIS: u32 = 2048;
-/// Threads of one process that can hold a mailbox slot at once.
+/// The slots of a mailbox: one for each calling thread, and [`CONTROL_SLOT`].
 pub const MAILBOX_SLOTS: u32 = 1024;
 /// `BPF_F_MMAPABLE`, the flag that a mailbox is created with.
 pub const MAILBOX_FLAGS: u32 = 1 << 10;
+/// The slot that no thread has. The monitor sets its `id` to 1 while the process's launch probes are off.
+pub const CONTROL_SLOT: u32 = 0;
 /// The slot number with which a thread gives its slot back.
 pub const NO_SLOT: u32 = u32::MAX;
 

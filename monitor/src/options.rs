@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use monitor_collect::probes::{LinkKind, ProbeOptions};
-use monitor_collect::{Options, Scope};
+use monitor_collect::{Collector, Options, Scope};
 use monitor_frames::Store;
 use monitor_wire::api::LaunchLayer;
 use monitor_wire::cupti::Selection;
@@ -59,6 +59,40 @@ pub struct ProbeFlags {
     /// Where sysfs is mounted
     #[arg(long, value_name = "DIR", default_value = "/sys")]
     sysfs: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct BudgetFlag {
+    /// What probes may cost a process, in percent of one thread, or `off`. Over it, its launch probes come off
+    #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = parse_budget)]
+    overhead_budget: Share,
+}
+
+#[derive(Clone, Copy)]
+struct Share(Option<f64>);
+
+fn parse_budget(text: &str) -> Result<Share, String> {
+    match text.trim().trim_end_matches('%').trim_end().parse::<f64>() {
+        _ if text == "off" => Ok(Share(None)),
+        Ok(percent) if percent > 0.0 && percent.is_finite() => Ok(Share(Some(percent / 100.0))),
+        _ => Err("expected a percentage above 0, such as 1% or 0.5%, or `off`".to_owned()),
+    }
+}
+
+impl BudgetFlag {
+    pub fn apply(&self, collector: &mut Collector) -> Result<()> {
+        if let Some(share) = self.overhead_budget.0
+            && let Some(trap_ns) = collector
+                .limit_overhead(share)
+                .context("cannot measure a trap; `--overhead-budget off` does without")?
+        {
+            tracing::debug!(
+                "a trap costs {trap_ns:.0} ns, so the budget is {:.0} launches a second",
+                share * 1e9 / trap_ns
+            );
+        }
+        Ok(())
+    }
 }
 
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::sync::{LazyLock, OnceLock};
 
-use monitor_ebpf::{MAILBOX_SLOTS, NO_SLOT, Slot};
+use monitor_ebpf::{CONTROL_SLOT, MAILBOX_SLOTS, NO_SLOT, Slot};
 use monitor_wire::api::ApiId;
 use monitor_wire::mapping::Mapping;
 use monitor_wire::{HOOK_ID_BIT, now_ns};
@@ -60,7 +60,13 @@ thread_local! {
 #[inline]
 pub(crate) fn take(api: ApiId) -> Posted {
     let Some(mailbox) = current() else { return Posted::Nothing };
-    let Some(slot) = mailbox.slot_of_this_thread() else { return Posted::NoSlot };
+    let Some(slot) = mailbox.slot_of_this_thread() else {
+        return if mailbox.launches_are_probed() || api.api().class.can_block() {
+            Posted::NoSlot
+        } else {
+            Posted::Nothing
+        };
+    };
     // The probe ran on this very thread, so no ordering is needed.
     let posted_api = mailbox.word(slot, offset_of!(Slot, api));
     if posted_api.load(Relaxed) != u64::from(api.number()) {
@@ -91,7 +97,7 @@ pub(crate) fn peek() -> Option<InProgress> {
 /// Whether the probes report this process's launches.
 #[inline]
 pub(crate) fn launches_are_probed() -> bool {
-    current().is_some()
+    current().is_some_and(Mailbox::launches_are_probed)
 }
 
 #[inline]
@@ -110,7 +116,14 @@ pub(crate) fn mint_id() -> u64 {
 impl Mailbox {
     pub(crate) fn map(file: BorrowedFd<'_>, generation: u32) -> io::Result<Self> {
         let slots = Mapping::new(file, MAILBOX_SLOTS as usize * size_of::<Slot>(), true)?;
-        Ok(Self { slots, generation, claimed: Default::default() })
+        let mailbox = Self { slots, generation, claimed: Default::default() };
+        mailbox.claimed[0].store(1 << CONTROL_SLOT, Relaxed);
+        Ok(mailbox)
+    }
+
+    #[inline]
+    fn launches_are_probed(&self) -> bool {
+        self.word(CONTROL_SLOT, offset_of!(Slot, id)).load(Relaxed) == 0
     }
 
     /// Frees the memory. Threads may go on reading, and find nothing.

@@ -169,6 +169,10 @@ impl Job {
 
     pub fn signal(&self, which: Signal) {
         signal(self.pid(), which);
+        // `nsenter` stops when its child does.
+        if which == Signal::CONT {
+            signal(self.entry.0.id(), which);
+        }
     }
 
     pub fn line(&mut self) -> String {

@@ -8,6 +8,7 @@ mod daemon;
 mod daemon_rig;
 mod daemon_store;
 mod faults;
+mod governor;
 mod gpu_check;
 mod harness;
 mod prometheus;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use monitor_core::governor::Budget;
 use monitor_core::ids::BootTime;
 use monitor_core::join::STEP;
 use monitor_core::rows::{Loss, Presence, Rows, Wait};
@@ -13,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use crate::devices::Devices;
 use crate::discovery::{Discovery, Event};
 use crate::listener::{ListenError, Listener};
-use crate::probes::{ProbeOptions, Probes, Target};
+use crate::probes::{ProbeError, ProbeOptions, Probes, Target};
 use crate::watched::{Shared, Watched};
 use crate::{Scope, maps, now, usage};
 
@@ -76,6 +77,7 @@ impl Collector {
                 probes,
                 no_hook: options.no_hook,
                 records_per_step: (options.ring_bytes / 32).max(MIN_RECORDS_PER_STEP),
+                budget: None,
                 watching_since: now,
                 devices: Devices::new(options.sysfs),
                 rows: Rows::default(),
@@ -89,6 +91,14 @@ impl Collector {
         };
         collector.resume()?;
         Ok(collector)
+    }
+
+    /// Holds each process's probes to a share of one thread, and returns the cost of a trap that it reckons with.
+    /// It must be called before the first tick.
+    pub fn limit_overhead(&mut self, share: f64) -> Result<Option<f64>, ProbeError> {
+        let trap_ns = self.shared.probes.as_mut().ok().map(Probes::measure_trap_ns).transpose()?;
+        self.shared.budget = trap_ns.map(|trap_ns| Budget { share, trap_ns });
+        Ok(trap_ns)
     }
 
     /// Takes all probes off and hangs up on all hooks.

@@ -5,12 +5,13 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use monitor_core::decode::Message;
+use monitor_core::governor::{Budget, Governor};
 use monitor_core::ids::BootTime;
 use monitor_core::join::Join;
 use monitor_core::rows::{Call, Coverage, Loss, Presence, Process, Rows, Source};
 use monitor_core::text::printable;
 use monitor_ebpf::CallEvent;
-use monitor_wire::api::Library;
+use monitor_wire::api::{self, Library};
 use rustc_hash::FxHashSet;
 use rustix::process::{Pid, PidfdFlags};
 
@@ -25,6 +26,7 @@ use crate::probes::{Attachment, Group, Probes, Target};
 const SETTLE: Duration = Duration::from_secs(2);
 /// Each costs a ring and a mailbox. Past these, a process gets one more every ten seconds.
 const FREE_CONNECTIONS: u64 = 8;
+const GOVERNED: &str = "its launch probes are off, because they cost more than --overhead-budget";
 const MAX_WARNINGS: usize = 1024;
 
 /// What all watched processes have in common.
@@ -35,6 +37,8 @@ pub(crate) struct Shared {
     pub(crate) no_hook: String,
     /// How many records one hook may deliver between two steps. It bounds what a join holds.
     pub(crate) records_per_step: u32,
+    /// What the probes may cost each process, if there is a limit.
+    pub(crate) budget: Option<Budget>,
     pub(crate) watching_since: BootTime,
     pub(crate) devices: Devices,
     pub(crate) rows: Rows,
@@ -64,6 +68,7 @@ pub(crate) struct Watched {
     /// What the hook leaves untraced.
     gap: Option<String>,
     join: Join,
+    governor: Governor,
     /// When it was first seen, and how often its hook has connected since.
     connections: (BootTime, u64),
     records_this_step: u64,
@@ -87,6 +92,7 @@ impl Watched {
             status: None,
             gap: None,
             join,
+            governor: Governor::new(now),
             connections: (now, 0),
             records_this_step: 0,
             has_called: false,
@@ -101,7 +107,7 @@ impl Watched {
     /// Probes those of `libraries` that are not probed yet.
     pub(crate) fn probe(&mut self, libraries: &[(Code, Target)], shared: &mut Shared) {
         let Ok(probes) = &mut shared.probes else { return };
-        let attachment = self.attachment.take().map_or_else(|| probes.admit(), Ok);
+        let attachment = self.attachment.take().map_or_else(|| probes.admit(self.row.id.pid), Ok);
         let failure = match attachment {
             Ok(attachment) => {
                 let attachment = self.attachment.insert(attachment);
@@ -113,9 +119,7 @@ impl Watched {
                 let wanted = libraries
                     .iter()
                     .filter(|(_, target)| !uses_hip || *target != Target::Vendor(Library::Hsa));
-                let attach = |(code, target): &(Code, Target)| {
-                    probes.attach(attachment, self.row.id.pid, code, *target).err()
-                };
+                let attach = |(code, target): &(Code, Target)| probes.attach(attachment, code, *target).err();
                 wanted.filter_map(attach).reduce(|first, _| first)
             }
             Err(error) => Some(error),
@@ -175,6 +179,8 @@ impl Watched {
     pub(crate) fn add_call(&mut self, event: &CallEvent, now: BootTime) {
         self.has_called = true;
         if let Some(call) = Call::new(self.row.id, Source::Probe, event) {
+            self.governor
+                .count(!call.caller.api.api().class.can_block(), 1 + u64::from(call.returned.is_some()));
             self.join.add_call(call, now);
         }
     }
@@ -205,6 +211,8 @@ impl Watched {
 
     /// Reads the hook's ring. Returns whether there was anything in it.
     pub(crate) fn drain(&mut self, now: BootTime, writers_dead: bool, shared: &mut Shared) -> bool {
+        let call_times = shared.probes.as_ref().is_ok_and(|probes| probes.options.call_times);
+        let traps_saved = u64::from(self.is_governed()) * (1 + u64::from(call_times));
         let Some(hook) = &mut self.hook else { return false };
         let (mut any, mut status) = (false, None);
         let drained = hook.drain(now, writers_dead, |message| {
@@ -212,7 +220,12 @@ impl Watched {
             self.records_this_step += u64::from(message.is_bulk());
             match message {
                 _ if message.is_bulk() && self.records_this_step > shared.records_per_step.into() => {}
-                Message::Call(call) => return self.join.add_hook_call(&call, now),
+                Message::Call(call) => {
+                    // While the probes are on, a call that the hook reports is one that costs no trap.
+                    let is_launch = api::by_number(call.event.api).is_some_and(|api| !api.class.can_block());
+                    self.governor.count(true, if is_launch { traps_saved } else { 0 });
+                    return self.join.add_hook_call(&call, now);
+                }
                 Message::Binding(binding) => self.join.add_binding(&binding, now),
                 Message::Activity(activity) => self.join.add_activity(activity),
                 Message::Cupti(row) => self.join.add_cupti(row),
@@ -252,10 +265,37 @@ impl Watched {
 
     /// Moves on the rows that are ready.
     pub(crate) fn step(&mut self, now: BootTime, shared: &mut Shared) {
+        self.govern(now, shared);
         self.join.step(now, &mut shared.rows);
         self.count_losses(now, shared);
         if self.status.is_some() || self.has_called || now.since(self.row.time) >= SETTLE {
             self.write_row(now, shared);
+        }
+    }
+
+    /// Whether its launch probes are off for costing too much.
+    fn is_governed(&self) -> bool {
+        self.attachment.as_ref().is_some_and(|attachment| !attachment.launches_are_on)
+    }
+
+    fn govern(&mut self, now: BootTime, shared: &mut Shared) {
+        let (Some(budget), Ok(probes), Some(attachment)) =
+            (shared.budget, &mut shared.probes, &mut self.attachment)
+        else {
+            return;
+        };
+        let is_traced = matches!(self.status, Some(Ok(_)));
+        let on = self.governor.decide(budget, is_traced, now);
+        if on == attachment.launches_are_on {
+            return;
+        }
+        self.join.excuse_launches(now + Duration::from_secs(1));
+        match probes.switch_launches(attachment, on) {
+            Err(error) => shared.warn(&error.to_string()),
+            Ok(()) if !on && !is_traced => {
+                self.lose(("probes", "launches over the overhead budget", None), now, shared)
+            }
+            Ok(()) => {}
         }
     }
 
@@ -316,7 +356,8 @@ impl Watched {
     fn coverage(&self, shared: &Shared) -> (Coverage, Option<String>) {
         let no_probes = match (&shared.probes, &self.attachment, &self.probe_failure) {
             (Err(reason), ..) => Some(reason.as_str()),
-            (_, Some(attachment), _) if attachment.sees_launches => None,
+            _ if self.is_governed() => Some(GOVERNED),
+            (_, Some(attachment), _) if attachment.sees_launches() => None,
             (.., Some(reason)) => Some(reason.as_str()),
             _ => Some("no library with launch functions to probe is mapped"),
         };
@@ -328,6 +369,7 @@ impl Watched {
                 Coverage::Hook,
                 Some(self.gap.as_ref().map_or(reason.to_owned(), |gap| format!("{gap}. Also, {reason}"))),
             ),
+            (Some(GOVERNED), Some(hook)) => (Coverage::Probes, Some(format!("{GOVERNED}. Also, {hook}"))),
             (Some(probes), Some(hook)) => (Coverage::None, Some(format!("{hook}. Also, {probes}"))),
         }
     }

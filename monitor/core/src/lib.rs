@@ -4,6 +4,7 @@ pub mod busy;
 pub mod decode;
 #[rustfmt::skip]
 mod error_names;
+pub mod governor;
 pub mod history;
 pub mod ids;
 pub mod join;

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::server::Server;
 use super::watcher::Watcher;
-use crate::options::{ProbeFlags, StoreFlags};
+use crate::options::{BudgetFlag, ProbeFlags, StoreFlags};
 use crate::socket::Claim;
 
 #[derive(Parser)]
@@ -19,6 +19,8 @@ struct Defaults {
     store: StoreFlags,
     #[command(flatten)]
     probes: ProbeFlags,
+    #[command(flatten)]
+    budget: BudgetFlag,
 }
 
 pub struct Embedded {
@@ -41,7 +43,7 @@ impl Embedded {
         let (ready, is_ready) = std::sync::mpsc::channel();
         let set_up = move || {
             let defaults = Defaults::try_parse_from(["monitor"])?;
-            let watcher = Watcher::start(claim, None, &defaults.store, &defaults.probes)?;
+            let watcher = Watcher::start(claim, None, &defaults.store, &defaults.probes, &defaults.budget)?;
             if let Some(reason) = watcher.probe_failure().filter(|_| needs_probes) {
                 bail!("{reason}");
             }

@@ -19,7 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use self::config::with_file;
 pub use self::embedded::Embedded;
 use self::watcher::Watcher;
-use crate::options::{ProbeFlags, SocketFlag, StoreFlags};
+use crate::options::{BudgetFlag, ProbeFlags, SocketFlag, StoreFlags};
 use crate::socket::Claim;
 use crate::units;
 
@@ -52,6 +52,8 @@ pub struct Arguments {
     retain_stats: Option<Duration>,
     #[command(flatten)]
     probes: ProbeFlags,
+    #[command(flatten)]
+    budget: BudgetFlag,
 }
 
 #[derive(Clone, Copy)]
@@ -93,7 +95,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         tracing::warn!("{error:#}");
     }
 
-    let mut watcher = Watcher::start(claim, store, &arguments.store, &arguments.probes)?;
+    let mut watcher = Watcher::start(claim, store, &arguments.store, &arguments.probes, &arguments.budget)?;
     watcher.kernel_metrics = arguments.kernel_metrics.into();
     if let Some(reason) = watcher.probe_failure() {
         tracing::warn!("only processes with the hook are seen: {reason}");

@@ -10,7 +10,7 @@ use monitor_frames::snapshot::Snapshot;
 use monitor_wire::cupti::Selection;
 
 use crate::control::{Detail, Request};
-use crate::options::{ProbeFlags, StoreFlags};
+use crate::options::{BudgetFlag, ProbeFlags, StoreFlags};
 use crate::pipeline::Pipeline;
 use crate::socket::Claim;
 use crate::writer::Writer;
@@ -39,12 +39,14 @@ impl Watcher {
         store: Option<Store>,
         flags: &StoreFlags,
         probes: &ProbeFlags,
+        budget: &BudgetFlag,
     ) -> Result<Self> {
-        let collector = Collector::new(probes.collector(
+        let mut collector = Collector::new(probes.collector(
             Scope::Host,
             Some(claim.path.clone()),
             super::NO_HOOK.to_owned(),
         ))?;
+        budget.apply(&mut collector)?;
         let writer = Writer::start(store, Selection::default(), false)?;
         Ok(Self {
             pipeline: Pipeline::new(collector, writer, Some(Live::new(flags.stall_after, now())), flags),

@@ -1,115 +1,232 @@
 //! The time that watching adds to a call.
 
-use std::io::{BufRead, BufReader, Lines, Write};
-use std::path::Path;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use monitor_rig::sim;
-use monitor_rig::vendor::Driver;
-use serde_json::Value;
+use monitor_rig::rocm::{Rocm, Version};
+use monitor_rig::sim::{self, Sim};
+use monitor_rig::vendor::{Cupti, Driver};
+use monitor_rig::workspace;
 
+use super::jobs::{Daemon, Job, Recording};
 use super::stats::Estimate;
 use super::{Setup, Verdict, at_most};
 use crate::tools::{self, Tool};
 
 const BPFTRACE: Tool = Tool { probe: &["bpftrace", "--version"], packages: &["bpftrace"] };
-const CALLS: u64 = 100_000;
+/// What each is called, its calls, and the nanoseconds from one to the next.
+const PACES: [(&str, u64, u64); 2] = [("tight loop", 50_000, 0), ("one every 20 µs", 15_000, 20_000)];
 
-/// `call_loop`, started and waiting for the word to go.
+/// A way to run the workload, which returns its time per call.
+type Variant<'a> = &'a dyn Fn() -> Result<f64>;
+
+/// `call_loop` on one library.
 struct Loop {
-    child: Child,
-    lines: Lines<BufReader<ChildStdout>>,
+    library: PathBuf,
+    search_path: Option<OsString>,
+    calls: u64,
+    pace_ns: u64,
 }
 
 impl Loop {
-    /// `command` must end with the program.
-    fn start(command: &mut Command, library: &Path) -> Result<Self> {
-        let mut child = command
-            .arg(library)
-            .arg(CALLS.to_string())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
-        let mut lines = BufReader::new(child.stdout.take().context("no stdout")?).lines();
-        lines.next().context("the workload did not start")??;
-        Ok(Self { child, lines })
+    /// Appends the workload to `command`, and starts that.
+    fn under(&self, command: &mut Command) -> Result<Job> {
+        command
+            .arg(sim::call_loop()?)
+            .arg(&self.library)
+            .args([self.calls, self.pace_ns].map(|number| number.to_string()));
+        Job::ready(command.envs(self.search_path.iter().map(|path| ("LD_LIBRARY_PATH", path))))
     }
 
-    fn ns_per_call(mut self) -> Result<f64> {
-        self.child.stdin.take().context("no stdin")?.write_all(b"\n")?;
-        let result: Value =
-            serde_json::from_str(&self.lines.next().context("the workload gave no result")??)?;
-        ensure!(self.child.wait()?.success(), "the workload failed");
-        result["ns_per_call"].as_f64().context("the workload gave no time")
+    fn alone(&self) -> Result<Job> {
+        self.under(&mut Command::new("env"))
+    }
+
+    fn monitored(&self, setup: &Setup<'_>, flags: &[&str]) -> Result<f64> {
+        let (recording, mut monitor) = Recording::prepare(setup, flags)?;
+        let time = self.under(&mut monitor)?.ns_per_call()?;
+        recording.check(self.calls, if self.search_path.is_some() { self.calls } else { 0 })?;
+        Ok(time)
+    }
+
+    /// An empty program on the function's first instruction.
+    fn on_the_floor(&self, workload: Job) -> Result<f64> {
+        // In the simulated library an address is its own file offset.
+        let symbols = tools::output(Command::new("nm").arg("-D").arg(&self.library))?;
+        let address = symbols
+            .lines()
+            .find_map(|line| line.strip_suffix(" T cuLaunchKernel"))
+            .context("no cuLaunchKernel")?;
+        let mut floor = Command::new(sim::compile(
+            &[workspace().join("tests/workloads/floor.c")],
+            &[] as &[&str],
+            "floor",
+        )?);
+        let _floor = Job::ready(
+            floor
+                .arg(&self.library)
+                .arg(u64::from_str_radix(address, 16)?.to_string())
+                .arg(workload.child.id().to_string()),
+        )?;
+        workload.ns_per_call()
+    }
+
+    /// The usual way to time a call with bpftrace: an entry probe, a return probe and a histogram.
+    fn under_bpftrace(&self, workload: Job) -> Result<f64> {
+        let function = format!("{}:cuLaunchKernel", self.library.display());
+        let script = format!(
+            "uprobe:{function} {{ @start[tid] = nsecs; }}
+             uretprobe:{function} /@start[tid]/ {{ @ns = hist(nsecs - @start[tid]); @calls = count(); delete(@start[tid]); }}
+             interval:ms:100 {{ printf(\"attached\\n\"); }}"
+        );
+        let mut bpftrace = Command::new("bpftrace");
+        let mut bpftrace = Job::start(
+            bpftrace
+                .args(["-B", "line", "-p", &workload.child.id().to_string(), "-e", &script])
+                .stderr(Stdio::null()),
+        )?;
+        let mut lines = bpftrace.lines.by_ref().map_while(Result::ok);
+        // The second tick, since the timer may be attached before the probes.
+        lines.by_ref().filter(|line| line == "attached").nth(1).context("bpftrace did not start")?;
+        let time = workload.ns_per_call()?;
+        ensure!(
+            lines.filter(|line| *line == format!("@calls: {}", self.calls)).count() == 1,
+            "bpftrace did not see every call"
+        );
+        Ok(time)
     }
 }
 
-fn monitored(setup: &Setup<'_>, program: &Path, library: &Path, flags: &[&str]) -> Result<f64> {
-    let folder = tempfile::tempdir()?;
-    let summary = folder.path().join("summary.json");
-    let mut monitor = Command::new(setup.monitor);
-    monitor
-        .args(["run", "--quiet", "--summary-json"])
-        .arg(&summary)
-        .arg("-o")
-        .arg(folder.path())
-        .args(flags)
-        .arg("--")
-        .arg(program);
-    let time = Loop::start(monitor.stderr(Stdio::null()), library)?.ns_per_call()?;
-    let summary: Value = serde_json::from_slice(&std::fs::read(summary)?)?;
-    ensure!(
-        summary["calls"][0]["count"] == CALLS,
-        "the monitor did not record every call (is this root?): {summary}"
-    );
-    Ok(time)
-}
-
-/// The usual way to time a call with bpftrace: an entry probe, a return probe and a histogram.
-fn under_bpftrace(program: &Path, library: &Path) -> Result<f64> {
-    let workload = Loop::start(&mut Command::new(program), library)?;
-    let function = format!("{}:cuLaunchKernel", library.display());
-    let script = format!(
-        "uprobe:{function} {{ @start[tid] = nsecs; }}
-         uretprobe:{function} /@start[tid]/ {{ @ns = hist(nsecs - @start[tid]); @calls = count(); delete(@start[tid]); }}
-         interval:ms:200 {{ printf(\"attached\\n\"); }}"
-    );
-    let mut bpftrace = Command::new("bpftrace")
-        .args(["-B", "line", "-p", &workload.child.id().to_string(), "-e", &script])
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()?;
-    let mut lines =
-        BufReader::new(bpftrace.stdout.take().context("no stdout")?).lines().map_while(Result::ok);
-    // The second tick, since the timer may be attached before the probes.
-    lines.by_ref().filter(|line| line == "attached").nth(1).context("bpftrace did not start")?;
-    let time = workload.ns_per_call()?;
-    let counted = lines.filter(|line| *line == format!("@calls: {CALLS}")).count();
-    ensure!(bpftrace.wait()?.success() && counted == 1, "bpftrace did not see every call");
-    Ok(time)
+/// What each variant adds in each round, over the mean of the rounds without it on either side.
+fn added<const N: usize>(
+    setup: &Setup<'_>,
+    off: Variant<'_>,
+    variants: [(&str, Variant<'_>); N],
+) -> Result<[Vec<f64>; N]> {
+    let (mut added, mut before) = ([const { Vec::new() }; N], off()?);
+    for _ in 0..setup.rounds {
+        for ((_, variant), samples) in variants.iter().zip(&mut added) {
+            let (on, after) = (variant()?, off()?);
+            samples.push(on - std::mem::replace(&mut before, after).midpoint(after));
+        }
+    }
+    for ((name, _), samples) in variants.iter().zip(&added) {
+        println!("  ns added by {name}: {}", Estimate::of(samples));
+    }
+    Ok(added)
 }
 
 /// `cuLaunchKernel` in NVIDIA's driver 595, which without a GPU returns an error at once.
 pub(super) fn real_libcuda(setup: &Setup<'_>) -> Result<Verdict> {
     tools::need(&[tools::GCC, tools::MICROMAMBA, BPFTRACE])?;
-    let (program, library) =
-        (&sim::call_loop()?, &Driver::R595.library_dir()?.join("libcuda.so.1").canonicalize()?);
-    let alone = || Loop::start(&mut Command::new(program), library)?.ns_per_call();
-    let variants: [(&str, &dyn Fn() -> Result<f64>); 3] = [
-        ("monitor run", &|| monitored(setup, program, library, &[])),
-        ("monitor run --call-times", &|| monitored(setup, program, library, &["--call-times"])),
-        ("bpftrace, entry and return", &|| under_bpftrace(program, library)),
-    ];
-    let mut added = [const { Vec::new() }; 3];
-    for _ in 0..setup.rounds {
-        for ((_, variant), samples) in variants.iter().zip(&mut added) {
-            let (before, on, after) = (alone()?, variant()?, alone()?);
-            samples.push(on - before.midpoint(after));
-        }
+    let mut met = true;
+    for (name, calls, pace_ns) in PACES {
+        println!("{name}");
+        let work = Loop {
+            library: Driver::R595.library_dir()?.join("libcuda.so.1").canonicalize()?,
+            search_path: None,
+            calls,
+            pace_ns,
+        };
+        let [ours, _, peer] = added(
+            setup,
+            &|| work.alone()?.ns_per_call(),
+            [
+                ("monitor run", &|| work.monitored(setup, &[])),
+                ("monitor run --call-times", &|| work.monitored(setup, &["--call-times"])),
+                ("bpftrace", &|| work.under_bpftrace(work.alone()?)),
+            ],
+        )?;
+        met &= at_most("  monitor over bpftrace", Estimate::ratio(&ours, &peer), 0.1);
     }
-    for ((name, _), samples) in variants.iter().zip(&added) {
-        println!("ns added to a call by {name}: {}", Estimate::of(samples));
+    Ok(met)
+}
+
+/// The library that makes the simulated CUPTI do its part with nobody listening.
+pub(super) fn null_client(sim: &Sim) -> Result<PathBuf> {
+    let flags = [Path::new("-shared"), Path::new("-fPIC"), &sim.libcupti()].map(Path::to_owned);
+    sim.compile(&[workspace().join("tests/workloads/null_client.c")], &flags, "libnull_client.so")
+}
+
+/// A launch in the simulated driver, net of what the simulated CUPTI costs.
+pub(super) fn launch(setup: &Setup<'_>) -> Result<Verdict> {
+    tools::need(&[tools::GCC, tools::PIP, BPFTRACE])?;
+    let sim = Sim::build(Cupti::V13_0)?;
+    let client = null_client(&sim)?;
+    let mut met = true;
+    for (name, calls, pace_ns) in PACES {
+        println!("{name}");
+        let work = Loop { library: sim.libcuda(), search_path: Some(sim.library_path()), calls, pace_ns };
+        let off = || work.under(Command::new("env").env("CUDA_INJECTION64_PATH", &client));
+        let [full, hook, floor, peer] = added(
+            setup,
+            &|| off()?.ns_per_call(),
+            [
+                ("full coverage", &|| work.monitored(setup, &[])),
+                ("hook coverage", &|| work.monitored(setup, &["--no-probes"])),
+                ("an empty program", &|| work.on_the_floor(off()?)),
+                ("bpftrace", &|| work.under_bpftrace(off()?)),
+            ],
+        )?;
+        met &= at_most("  full over the floor", Estimate::ratio(&full, &floor), 1.35);
+        met &= at_most("  full over bpftrace", Estimate::ratio(&full, &peer), 0.7);
+        met &= at_most("  hook over the floor", Estimate::ratio(&hook, &floor), 0.15);
     }
-    Ok(at_most("monitor over bpftrace", Estimate::ratio(&added[0], &added[2]), 0.1))
+    Ok(met)
+}
+
+/// The kernel checks every process's link at each trap, so probed neighbours cost a launch something.
+pub(super) fn neighbours(setup: &Setup<'_>) -> Result<Verdict> {
+    let work = Loop {
+        library: Driver::R595.library_dir()?.join("libcuda.so.1"),
+        search_path: None,
+        calls: PACES[0].1,
+        pace_ns: 0,
+    };
+    let among = |processes: usize| {
+        let daemon = Daemon::start(setup, &["--overhead-budget", "off"])?;
+        let mut jobs =
+            (0..processes).map(|_| work.under(&mut daemon.hooked())).collect::<Result<Vec<_>>>()?;
+        ensure!(
+            daemon.snapshot()?["processes"].as_array().map(Vec::len) == Some(processes),
+            "not all processes are probed"
+        );
+        jobs.pop().context("no job")?.ns_per_call()
+    };
+    let few_rounds = Setup { rounds: setup.rounds.min(4), ..*setup };
+    added(
+        &few_rounds,
+        &|| work.alone()?.ns_per_call(),
+        [("1 probed process", &|| among(1)), ("8", &|| among(8)), ("64", &|| among(64))],
+    )?;
+    Ok(true)
+}
+
+/// `hipLaunchKernel` in the real HIP, on a simulated GPU.
+pub(super) fn amd(setup: &Setup<'_>) -> Result<Verdict> {
+    const CALLS: u64 = 10_000;
+    tools::need(&[tools::rocm()])?;
+    let rocm = Rocm::build(Version::V6_3)?;
+    let run = |command: &mut Command| {
+        Job::start(
+            command
+                .args(rocm.workload("hip")?)
+                .args(["launch-loop", &CALLS.to_string()])
+                .envs(rocm.environment()),
+        )?
+        .ns_per_call()
+    };
+    let monitored = |flags| {
+        let (recording, mut monitor) = Recording::prepare(setup, flags)?;
+        let time = run(&mut monitor)?;
+        recording.check_rows(CALLS).map(|_| time)
+    };
+    added(
+        setup,
+        &|| run(&mut Command::new("env")),
+        [("the hook", &|| monitored(&["--no-probes"])), ("the hook and probes", &|| monitored(&[]))],
+    )?;
+    Ok(true)
 }

@@ -1,6 +1,8 @@
 //! Benchmarks. Each compares variants within one run, in interleaved rounds, so that drift hits all alike.
 
 mod calls;
+mod jobs;
+mod load;
 mod stats;
 
 use std::path::Path;
@@ -31,7 +33,18 @@ type Benchmark = fn(&Setup<'_>) -> Result<Verdict>;
 /// Whether the benchmark's targets were met.
 type Verdict = bool;
 
-const BENCHMARKS: [(&str, Benchmark); 2] = [("start-up", start_up), ("libcuda", calls::real_libcuda)];
+const BENCHMARKS: [(&str, Benchmark); 10] = [
+    ("start-up", start_up),
+    ("launch", calls::launch),
+    ("libcuda", calls::real_libcuda),
+    ("neighbours", calls::neighbours),
+    ("amd", calls::amd),
+    ("throughput", load::throughput),
+    ("idle", load::idle),
+    ("size", load::size),
+    ("latency", load::latency),
+    ("sustained", load::sustained),
+];
 
 impl Bench {
     pub fn run(self) -> Result<()> {
@@ -51,10 +64,16 @@ impl Bench {
     }
 }
 
-/// Prints a measure beside its target, and returns whether it is at most that.
 fn at_most(what: &str, measured: Estimate, target: f64) -> Verdict {
-    let met = measured.mean <= target;
-    println!("{what}: {measured} (target at most {target}: {})", if met { "met" } else { "MISSED" });
+    judge(what, measured, &format!("at most {target}"), measured.mean <= target)
+}
+
+fn at_least(what: &str, measured: Estimate, target: f64) -> Verdict {
+    judge(what, measured, &format!("at least {target}"), measured.mean >= target)
+}
+
+fn judge(what: &str, measured: Estimate, target: &str, met: Verdict) -> Verdict {
+    println!("{what}: {measured} (target {target}: {})", if met { "met" } else { "MISSED" });
     met
 }
 

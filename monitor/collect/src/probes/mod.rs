@@ -1,40 +1,35 @@
 //! The eBPF side: loading the programs, attaching them to a process, and reading their maps.
 
+mod attachment;
 mod closer;
 mod links;
 mod multi;
 pub mod placement;
-mod return_safety;
 pub mod sites;
+mod trials;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use aya::maps::{Array, HashMap, HashOfMaps, IterableMap, Map, MapData, MapError, RingBuf};
+use aya::maps::{Array, HashMap, HashOfMaps, Map, MapData, MapError, RingBuf};
 use aya::{Ebpf, EbpfLoader};
-use monitor_ebpf::{
-    CallEvent, Cookie, Counters, MAILBOX_FLAGS, MAILBOX_SLOTS, MAX_PROCESSES, Recipe, Slot, Thread,
-    mailbox_key,
-};
+use monitor_ebpf::{CallEvent, Counters, MAX_PROCESSES, Recipe, Slot, Thread};
 use monitor_wire::api::{self, Api, LaunchLayer, Library};
 use monitor_wire::{CLAIM_SYMBOL, HOOK_FILE_STEM};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::FromBytes;
 
+pub(crate) use self::attachment::{Attachment, Group};
 use self::closer::Closer;
 pub use self::links::LinkKind;
-use self::links::{Link, Linker, Program};
+use self::links::Linker;
 use self::sites::Site;
-use crate::maps;
 
 const MAX_CACHED_FILES: usize = 256;
-/// No real program maps this many GPU libraries.
-const MAX_FILES_PER_PROCESS: usize = 16;
 
 /// How processes are probed.
 #[derive(Clone, Copy, Debug)]
@@ -130,30 +125,9 @@ type Mailbox = Array<MapData, Plain<Slot>>;
 /// A site's function, or none for the hook's marker.
 type Sites = Rc<[Site<Option<&'static Api>>]>;
 
-/// Links that can be taken off together.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Group {
-    Hsa,
-    Rest,
-}
-
-/// The probes of one process.
-pub(crate) struct Attachment {
-    pub(crate) watch: u32,
-    links: [Vec<Link>; 2],
-    /// The files that have been dealt with, by inode and path.
-    files: FxHashSet<(u64, PathBuf)>,
-    /// Whether a library that all of the process's launches pass is probed.
-    pub(crate) sees_launches: bool,
-    has_marker: bool,
-    /// The generation of its mailbox, or 0.
-    mailbox: u32,
-    counted: Counters,
-}
-
 /// The loaded programs and their maps.
 pub(crate) struct Probes {
-    options: ProbeOptions,
+    pub(crate) options: ProbeOptions,
     linker: Linker,
     calls: RingBuf<MapData>,
     counters: Array<MapData, Plain<Counters>>,
@@ -209,65 +183,6 @@ impl Probes {
         })
     }
 
-    /// Makes room for a process.
-    pub(crate) fn admit(&mut self) -> Result<Attachment, ProbeError> {
-        let mut candidates = (1..=MAX_PROCESSES).map(|step| self.last_watch.wrapping_add(step));
-        let watch = candidates
-            .find(|watch| !self.used_counters.contains(&(watch % MAX_PROCESSES)))
-            .ok_or(ProbeError::Full)?;
-        let mut counted = Counters::default();
-        // The clock outruns any program, so no id of an earlier monitor comes again.
-        counted.next_id = monitor_wire::now_ns();
-        self.counters.set(watch % MAX_PROCESSES, Plain(counted), 0)?;
-        self.used_counters.insert(watch % MAX_PROCESSES);
-        self.last_watch = watch;
-        Ok(Attachment {
-            watch,
-            links: Default::default(),
-            files: FxHashSet::default(),
-            sees_launches: false,
-            has_marker: false,
-            mailbox: 0,
-            counted,
-        })
-    }
-
-    /// Probes `code` in process `pid`, unless that has been tried.
-    pub(crate) fn attach(
-        &mut self,
-        to: &mut Attachment,
-        pid: i32,
-        code: &maps::Code,
-        target: Target,
-    ) -> Result<(), ProbeError> {
-        if to.files.len() >= MAX_FILES_PER_PROCESS || !to.files.insert((code.inode, code.path.clone())) {
-            return Ok(());
-        }
-        let file = code.open(pid).map_err(|source| ProbeError::Open { path: code.path.clone(), source })?;
-        let sites = self
-            .sites_of(&file, target)
-            .map_err(|source| ProbeError::Elf { path: code.path.clone(), source })?;
-        let may_return = self.returns_are_safe()?;
-        let (mut entries, mut returns) = (Vec::new(), Vec::new());
-        for site in &*sites {
-            let has_return = may_return
-                && site.function.is_some_and(|api| api.class.can_block() || self.options.call_times);
-            let cookie = cookie(to.watch, site.function, has_return);
-            entries.push((site.offset, cookie.pack()));
-            returns.extend(has_return.then_some((site.offset, cookie.pack())));
-        }
-        let group = if target == Target::Vendor(Library::Hsa) { Group::Hsa } else { Group::Rest };
-        // Returns first, or a call entered in between would stay open for good.
-        self.linker.attach(Program::Return, &file, &returns, pid, &mut to.links[group as usize])?;
-        let program = if target == Target::Hook { Program::Claim } else { Program::Entry };
-        self.linker.attach(program, &file, &entries, pid, &mut to.links[group as usize])?;
-        to.has_marker |= target == Target::Hook && !sites.is_empty();
-        to.sees_launches |= group == Group::Hsa
-            || sites.iter().any(|site| site.function.is_some_and(|api| api.class == api::Class::Launch));
-        tracing::debug!("probed {} functions of {} in process {pid}", sites.len(), code.path.display());
-        Ok(())
-    }
-
     fn sites_of(&mut self, file: &File, target: Target) -> Result<Sites, sites::ElfError> {
         let key = file.metadata().ok().map(|file| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec()));
         if let Some(sites) = key.and_then(|key| self.sites.get(&key)) {
@@ -292,7 +207,7 @@ impl Probes {
             return Ok(known);
         }
         let mut links = Vec::new();
-        let safe = return_safety::child_survives(&mut self.linker, &mut links)?;
+        let safe = trials::child_survives(&mut self.linker, &mut links)?;
         self.closer.run(move || drop(links));
         if !safe {
             tracing::warn!(
@@ -300,44 +215,6 @@ impl Probes {
             );
         }
         Ok(*self.returns_are_safe.insert(safe))
-    }
-
-    /// Gives a process a new mailbox, and returns its generation and descriptor.
-    pub(crate) fn open_mailbox(&mut self, of: &mut Attachment) -> Result<Option<(u32, OwnedFd)>, ProbeError> {
-        self.close_mailbox(of);
-        if !of.has_marker {
-            return Ok(None);
-        }
-        let mailbox = Mailbox::create(MAILBOX_SLOTS, MAILBOX_FLAGS)?;
-        self.last_mailbox = self.last_mailbox.checked_add(1).unwrap_or(1);
-        let mut mailboxes = self.mailboxes.lock().unwrap_or_else(PoisonError::into_inner);
-        mailboxes.insert(mailbox_key(of.watch, self.last_mailbox), &mailbox, 0)?;
-        of.mailbox = self.last_mailbox;
-        Ok(Some((of.mailbox, mailbox.map().fd().as_fd().try_clone_to_owned().map_err(ProbeError::Attach)?)))
-    }
-
-    fn close_mailbox(&mut self, of: &mut Attachment) {
-        if of.mailbox != 0 {
-            let (mailboxes, key) =
-                (self.mailboxes.clone(), mailbox_key(of.watch, std::mem::take(&mut of.mailbox)));
-            self.closer.run(move || drop(mailboxes.lock().map(|mut mailboxes| mailboxes.remove(&key))));
-        }
-    }
-
-    /// Takes a process's probes off, in the background.
-    pub(crate) fn detach(&mut self, mut attachment: Attachment) {
-        self.close_mailbox(&mut attachment);
-        self.used_counters.remove(&(attachment.watch % MAX_PROCESSES));
-        for group in [Group::Hsa, Group::Rest] {
-            self.detach_group(&mut attachment, group);
-        }
-    }
-
-    pub(crate) fn detach_group(&mut self, of: &mut Attachment, group: Group) {
-        // Entries go before returns.
-        for link in of.links[group as usize].drain(..).rev() {
-            self.closer.run(move || drop(link));
-        }
     }
 
     /// Hands over the calls in the ring, at most one ring's worth.
@@ -351,16 +228,6 @@ impl Probes {
         if let Some(log) = &mut self.log {
             log.flush();
         }
-    }
-
-    /// The calls of a process that were lost since the last look, with the reasons.
-    pub(crate) fn take_losses(&self, of: &mut Attachment) -> [(&'static str, u64); 2] {
-        let now = self.counters.get(&(of.watch % MAX_PROCESSES), 0).map_or(of.counted, |counters| counters.0);
-        let before = std::mem::replace(&mut of.counted, now);
-        [
-            ("ring full", now.ring_full - before.ring_full),
-            ("too many threads", now.threads_full - before.threads_full),
-        ]
     }
 
     /// The return-probed calls that are in progress.
@@ -377,22 +244,6 @@ impl Probes {
         if self.linker.uses_perf() && self.returns_are_safe.is_some() {
             closer::close_after_exit();
         }
-    }
-}
-
-fn cookie(watch: u32, function: Option<&Api>, has_return: bool) -> Cookie {
-    let Some(api) = function else { return Cookie { watch, api: 0, flags: 0 } };
-    let flags = [
-        (has_return, Cookie::RETURNS),
-        (api.library.is_driver(), Cookie::DRIVER),
-        (api.class.enqueues(), Cookie::ENQUEUES),
-        (api.library == Library::Hip, Cookie::CALLS_SIBLINGS),
-        (api.class == api::Class::Sync, Cookie::WAITS),
-    ];
-    Cookie {
-        watch,
-        api: api.id.number(),
-        flags: flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum(),
     }
 }
 

@@ -17,7 +17,7 @@ pub(super) struct Ledger {
     pub(super) last_calls: FxHashMap<u32, CallId>,
     /// By stream handle, and for all streams: the launches before this have run, whether or not that was reported.
     passed: FxHashMap<u64, BootTime>,
-    all_passed: Option<BootTime>,
+    pub(super) all_passed: Option<BootTime>,
 }
 
 impl Ledger {
@@ -43,7 +43,9 @@ impl Ledger {
             }
             (Class::Sync, _) => match call.stream_handle {
                 Some(handle) => self.pass(handle, call.caller.start),
-                None if !api.name.contains("Event") => self.all_passed = Some(call.caller.start),
+                None if !api.name.contains("Event") => {
+                    self.all_passed = self.all_passed.max(Some(call.caller.start))
+                }
                 None => {}
             },
             _ => {}

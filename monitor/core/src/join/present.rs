@@ -13,6 +13,11 @@ impl Join {
         self.ledger.allocated_bytes
     }
 
+    /// Counts no launch before `until` as outstanding. While probes come and go, its work may have another id.
+    pub fn excuse_launches(&mut self, until: BootTime) {
+        self.ledger.all_passed = Some(until);
+    }
+
     /// The launches that have not returned, as when a hung device has let its queue fill. They have no
     /// return probe, so only the want of the hook's word shows them.
     pub fn open_launches(&mut self) -> Vec<Call> {

@@ -1,5 +1,6 @@
-//! Finds out whether a return probe kills a process under seccomp, as it does on some kernels from 6.11.
+//! Tries probes on a function of the monitor's own, before any job depends on the answer.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 
@@ -15,16 +16,28 @@ extern "C" fn guinea_pig() {
     core::arch::naked_asm!("push rbp", "pop rbp", "ret");
 }
 
-/// Has a child that may make no system call but `exit_group` return through a probe.
-pub(super) fn child_survives(linker: &mut Linker, links: &mut Vec<Link>) -> Result<bool, ProbeError> {
-    let pid = std::process::id() as i32;
-    let address = guinea_pig as *const () as u64;
+/// The file and offset of the guinea pig.
+pub(super) fn site() -> Result<(File, u64), ProbeError> {
+    let (pid, address) = (std::process::id() as i32, guinea_pig as *const () as u64);
     let code = maps::code_of(pid)
         .map_err(ProbeError::Attach)?
         .into_iter()
         .find(|code| code.addresses.contains(&address));
     let code = code.ok_or(ProbeError::Missing("the monitor's own code"))?;
-    let file = code.open(pid).map_err(ProbeError::Attach)?;
+    Ok((code.open(pid).map_err(ProbeError::Attach)?, address - code.addresses.start + code.offset))
+}
+
+/// The mean nanoseconds of a few hundred calls of the guinea pig.
+pub(super) fn time_calls() -> f64 {
+    const CALLS: u32 = 400;
+    let start = std::time::Instant::now();
+    (0..CALLS).for_each(|_| guinea_pig());
+    start.elapsed().as_nanos() as f64 / f64::from(CALLS)
+}
+
+/// Has a child that may make no system call but `exit_group` return through a probe, which on some kernels from 6.11 kills it.
+pub(super) fn child_survives(linker: &mut Linker, links: &mut Vec<Link>) -> Result<bool, ProbeError> {
+    let (file, offset) = site()?;
     let (reader, mut writer) = io::pipe().map_err(ProbeError::Attach)?;
 
     // SAFETY: the child runs only `sacrifice`, which is async-signal-safe.
@@ -33,8 +46,7 @@ pub(super) fn child_survives(linker: &mut Linker, links: &mut Vec<Link>) -> Resu
         0 => sacrifice(reader.as_raw_fd(), writer.as_raw_fd()),
         child => child,
     };
-    let site = (address - code.addresses.start + code.offset, 0);
-    let attached = linker.attach(Program::Return, &file, &[site], child, links);
+    let attached = linker.attach(Program::Return, &file, &[(offset, 0)], child, links);
     let _ = writer.write_all(b"go");
     drop(writer);
     let status =

@@ -1,0 +1,251 @@
+//! The probes of one process: putting them on, taking them off, and its mailbox.
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::PoisonError;
+
+use aya::maps::IterableMap;
+use monitor_ebpf::{
+    CONTROL_SLOT, Cookie, Counters, MAILBOX_FLAGS, MAILBOX_SLOTS, MAX_PROCESSES, Slot, mailbox_key,
+};
+use monitor_wire::api::{Api, Class, Library};
+use rustc_hash::FxHashSet;
+
+use super::links::{Link, Program};
+use super::{Mailbox, Plain, ProbeError, Probes, Sites, Target};
+use crate::maps;
+
+/// No real program maps this many GPU libraries.
+const MAX_FILES: usize = 16;
+
+/// Links that are taken off together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Group {
+    /// The calls that cannot block, which the governor may take off.
+    Launches,
+    Hsa,
+    Rest,
+}
+
+pub(crate) struct Attachment {
+    pub(crate) watch: u32,
+    pid: i32,
+    links: [Vec<Link>; 3],
+    /// The files that have been dealt with, by inode and path.
+    tried: FxHashSet<(u64, PathBuf)>,
+    /// Those of them with launch functions.
+    launchers: Vec<(Rc<File>, Sites)>,
+    pub(crate) launches_are_on: bool,
+    has_hsa: bool,
+    has_marker: bool,
+    /// With its generation.
+    mailbox: Option<(u32, Mailbox)>,
+    counted: Counters,
+}
+
+impl Attachment {
+    /// Whether a library that all of the process's launches pass has been probed.
+    pub(crate) fn sees_launches(&self) -> bool {
+        self.has_hsa || !self.launchers.is_empty()
+    }
+
+    fn tell_hook(&mut self) -> Result<(), ProbeError> {
+        let mut control = Slot::default();
+        control.id = (!self.launches_are_on).into();
+        Ok(self
+            .mailbox
+            .as_mut()
+            .map_or(Ok(()), |(_, mailbox)| mailbox.set(CONTROL_SLOT, Plain(control), 0))?)
+    }
+}
+
+impl Group {
+    fn of(function: Option<&Api>) -> Self {
+        match function {
+            Some(api) if api.library == Library::Hsa => Self::Hsa,
+            Some(api) if !api.class.can_block() => Self::Launches,
+            _ => Self::Rest,
+        }
+    }
+}
+
+impl Probes {
+    /// Makes room for a process.
+    pub(crate) fn admit(&mut self, pid: i32) -> Result<Attachment, ProbeError> {
+        let mut candidates = (1..=MAX_PROCESSES).map(|step| self.last_watch.wrapping_add(step));
+        let watch = candidates
+            .find(|watch| !self.used_counters.contains(&(watch % MAX_PROCESSES)))
+            .ok_or(ProbeError::Full)?;
+        let mut counted = Counters::default();
+        // The clock outruns any program, so no id of an earlier monitor comes again.
+        counted.next_id = monitor_wire::now_ns();
+        self.counters.set(watch % MAX_PROCESSES, Plain(counted), 0)?;
+        self.used_counters.insert(watch % MAX_PROCESSES);
+        self.last_watch = watch;
+        Ok(Attachment {
+            watch,
+            pid,
+            links: Default::default(),
+            tried: FxHashSet::default(),
+            launchers: Vec::new(),
+            launches_are_on: true,
+            has_hsa: false,
+            has_marker: false,
+            mailbox: None,
+            counted,
+        })
+    }
+
+    /// Probes a library, unless that has been tried.
+    pub(crate) fn attach(
+        &mut self,
+        to: &mut Attachment,
+        code: &maps::Code,
+        target: Target,
+    ) -> Result<(), ProbeError> {
+        if to.tried.len() >= MAX_FILES || !to.tried.insert((code.inode, code.path.clone())) {
+            return Ok(());
+        }
+        let file =
+            code.open(to.pid).map_err(|source| ProbeError::Open { path: code.path.clone(), source })?;
+        let sites = self
+            .sites_of(&file, target)
+            .map_err(|source| ProbeError::Elf { path: code.path.clone(), source })?;
+        for group in
+            [Group::Rest, Group::Hsa].into_iter().chain(to.launches_are_on.then_some(Group::Launches))
+        {
+            self.link(to, &file, &sites, group)?;
+        }
+        tracing::debug!("probed {} functions of {} in process {}", sites.len(), code.path.display(), to.pid);
+        to.has_marker |= target == Target::Hook && !sites.is_empty();
+        to.has_hsa |= target == Target::Vendor(Library::Hsa);
+        if sites.iter().any(|site| Group::of(site.function) == Group::Launches) {
+            to.launchers.push((Rc::new(file), sites));
+        }
+        Ok(())
+    }
+
+    fn link(
+        &mut self,
+        to: &mut Attachment,
+        file: &File,
+        sites: &Sites,
+        group: Group,
+    ) -> Result<(), ProbeError> {
+        let may_return = self.returns_are_safe()?;
+        let (mut entries, mut returns) = (Vec::new(), Vec::new());
+        for site in sites.iter().filter(|site| Group::of(site.function) == group) {
+            let has_return = may_return
+                && site.function.is_some_and(|api| api.class.can_block() || self.options.call_times);
+            let probe = (site.offset, cookie(to.watch, site.function, has_return).pack());
+            entries.push(probe);
+            returns.extend(has_return.then_some(probe));
+        }
+        let links = &mut to.links[group as usize];
+        // Returns first, or a call entered in between would stay open for good.
+        self.linker.attach(Program::Return, file, &returns, to.pid, links)?;
+        let program =
+            if sites.iter().all(|site| site.function.is_none()) { Program::Claim } else { Program::Entry };
+        self.linker.attach(program, file, &entries, to.pid, links)
+    }
+
+    /// Puts the launch probes on or takes them off. The hook is told to do without them whenever one may be missing.
+    pub(crate) fn switch_launches(&mut self, of: &mut Attachment, on: bool) -> Result<(), ProbeError> {
+        if on {
+            for (file, sites) in of.launchers.clone() {
+                self.link(of, &file, &sites, Group::Launches)
+                    .inspect_err(|_| self.detach_group(of, Group::Launches))?;
+            }
+        }
+        of.launches_are_on = on;
+        of.tell_hook()?;
+        if !on {
+            self.detach_group(of, Group::Launches);
+        }
+        Ok(())
+    }
+
+    /// Gives a process a new mailbox, and returns its generation and descriptor.
+    pub(crate) fn open_mailbox(&mut self, of: &mut Attachment) -> Result<Option<(u32, OwnedFd)>, ProbeError> {
+        self.close_mailbox(of);
+        if !of.has_marker {
+            return Ok(None);
+        }
+        let mailbox = Mailbox::create(MAILBOX_SLOTS, MAILBOX_FLAGS)?;
+        let file = mailbox.map().fd().as_fd().try_clone_to_owned().map_err(ProbeError::Attach)?;
+        self.last_mailbox = self.last_mailbox.checked_add(1).unwrap_or(1);
+        self.mailboxes.lock().unwrap_or_else(PoisonError::into_inner).insert(
+            mailbox_key(of.watch, self.last_mailbox),
+            &mailbox,
+            0,
+        )?;
+        of.mailbox = Some((self.last_mailbox, mailbox));
+        of.tell_hook()?;
+        Ok(Some((self.last_mailbox, file)))
+    }
+
+    fn close_mailbox(&mut self, of: &mut Attachment) {
+        if let Some((generation, _)) = of.mailbox.take() {
+            let (mailboxes, key) = (self.mailboxes.clone(), mailbox_key(of.watch, generation));
+            self.closer.run(move || drop(mailboxes.lock().map(|mut mailboxes| mailboxes.remove(&key))));
+        }
+    }
+
+    /// Takes a process's probes off, in the background.
+    pub(crate) fn detach(&mut self, mut attachment: Attachment) {
+        self.close_mailbox(&mut attachment);
+        self.used_counters.remove(&(attachment.watch % MAX_PROCESSES));
+        for link in attachment.links.into_iter().flatten() {
+            self.closer.run(move || drop(link));
+        }
+    }
+
+    /// Entries go before returns, so that no call is left open.
+    pub(crate) fn detach_group(&mut self, of: &mut Attachment, group: Group) {
+        let links = std::mem::take(&mut of.links[group as usize]);
+        if !links.is_empty() {
+            self.closer.run(move || links.into_iter().rev().for_each(drop));
+        }
+    }
+
+    /// The calls of a process that were lost since the last look, with the reasons.
+    pub(crate) fn take_losses(&self, of: &mut Attachment) -> [(&'static str, u64); 2] {
+        let now = self.counters.get(&(of.watch % MAX_PROCESSES), 0).map_or(of.counted, |counters| counters.0);
+        let before = std::mem::replace(&mut of.counted, now);
+        [
+            ("ring full", now.ring_full - before.ring_full),
+            ("too many threads", now.threads_full - before.threads_full),
+        ]
+    }
+
+    /// What one trap costs on this machine: the launch probe itself, on a function that does nothing.
+    pub(crate) fn measure_trap_ns(&mut self) -> Result<f64, ProbeError> {
+        let (file, offset) = super::trials::site()?;
+        let mut own = self.admit(std::process::id() as i32)?;
+        let site = (offset, cookie(own.watch, monitor_wire::api::by_name("cuLaunchKernel"), false).pack());
+        let attached = self.linker.attach(Program::Entry, &file, &[site], own.pid, &mut own.links[0]);
+        // The fastest round was not interrupted.
+        let round = |_| (super::trials::time_calls(), self.drain(|_| {})).0;
+        let trap_ns = (0..8).map(round).fold(f64::INFINITY, f64::min);
+        self.detach(own);
+        attached.map(|()| trap_ns)
+    }
+}
+
+fn cookie(watch: u32, function: Option<&Api>, has_return: bool) -> Cookie {
+    let Some(api) = function else { return Cookie { watch, api: 0, flags: 0 } };
+    let flags = [
+        (has_return, Cookie::RETURNS),
+        (api.library.is_driver(), Cookie::DRIVER),
+        (api.class.enqueues(), Cookie::ENQUEUES),
+        (api.library == Library::Hip, Cookie::CALLS_SIBLINGS),
+        (api.class == Class::Sync, Cookie::WAITS),
+    ];
+    Cookie {
+        watch,
+        api: api.id.number(),
+        flags: flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum(),
+    }
+}

@@ -1,0 +1,87 @@
+//! Over its budget a process loses its launch probes, and nothing else.
+
+use monitor_rig::vendor::Cupti;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::daemon::scenario;
+use crate::daemon_rig::{Daemon, Job};
+use crate::harness::{privileged, sim};
+
+/// A few dozen launches a second.
+const TINY: [&str; 2] = ["--overhead-budget", "0.005%"];
+
+fn is_governed(process: &Value, coverage: &str) -> bool {
+    process["coverage"] == coverage
+        && process["coverage_reason"].as_str().is_some_and(|reason| reason.contains("--overhead-budget"))
+}
+
+/// Lets a job run over its budget, stops it until its probes are back, and lets it run over again.
+fn off_on_and_off_again(daemon: &mut Daemon, job: Job) -> i64 {
+    daemon.process("the probes to come off", |process| is_governed(process, "hook"));
+    job.signal(Signal::STOP);
+    daemon.process("the probes to come back", |process| process["coverage"] == "full");
+    job.signal(Signal::CONT);
+    daemon.process("the probes to come off again", |process| is_governed(process, "hook"));
+    let rounds = job.finish().trim().parse().unwrap();
+    assert!(daemon.stop(Signal::TERM));
+    daemon.store.lost_nothing();
+    let changes = daemon.store.row("select list(coverage order by time_ns) from processes where end_ns is null and library_version is not null");
+    assert_eq!(changes, json!([["full", "hook", "full", "hook"]]));
+    rounds
+}
+
+#[test]
+fn a_cuda_job_loses_no_row_and_gets_no_wrong_id_across_the_changes() {
+    if !privileged() {
+        return;
+    }
+    let mut daemon = Daemon::start(&TINY);
+    let job = scenario(&daemon, &sim(Cupti::V13_5), true, &["forever"]);
+    let launches = off_on_and_off_again(&mut daemon, job);
+    let rows = daemon.store.row(
+        "with launches as (select *, row_number() over (order by start_ns) nth from calls where category = 'launch')
+         select count(*), count(*) filter (grid_x = nth), count(distinct source), (select list(source) from calls where category = 'sync')
+         from activity full join launches using (correlation_id)",
+    );
+    assert_eq!(rows, json!([launches, launches, 2, ["probe"]]));
+}
+
+#[test]
+fn a_hip_job_loses_no_row_across_the_changes() {
+    if !privileged() {
+        return;
+    }
+    let mut daemon = Daemon::start(&TINY);
+    let mut job = Job::spawn(
+        daemon.enter_job(true).args(crate::amd::words("hip forever")).envs(crate::amd::rocm().environment()),
+    );
+    assert_eq!(job.line(), "ready");
+    let rounds = off_on_and_off_again(&mut daemon, job);
+    let kernels = daemon.store.row("select count(duration_ns), count(api), list(distinct api order by api) from activity where category = 'compute'");
+    assert_eq!(
+        kernels,
+        json!([2 * rounds, 2 * rounds, ["hipExtLaunchKernel", "hipLaunchKernel", "hsa_dispatch"]])
+    );
+}
+
+#[test]
+fn a_job_without_the_hook_keeps_its_blocking_calls_and_the_loss_is_on_record() {
+    if !privileged() {
+        return;
+    }
+    let mut daemon = Daemon::start(&TINY);
+    let job = scenario(&daemon, &sim(Cupti::V13_5), false, &["forever"]);
+    daemon.process("the probes to come off", |process| is_governed(process, "probes"));
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let launches: i64 = job.finish().trim().parse().unwrap();
+    assert!(daemon.stop(Signal::TERM));
+    let counts = format!(
+        "select count(*) filter (category = 'launch') < {launches} - 100, count(*) filter (category = 'sync') from calls"
+    );
+    assert_eq!(daemon.store.row(&counts), json!([true, 1]));
+    assert_eq!(
+        daemon.store.rows("select reason, count from losses"),
+        json!([["launches over the overhead budget", null]])
+    );
+}
