@@ -53,7 +53,7 @@ pub struct ProbeFlags {
     /// Use no eBPF; the hook reports the calls
     #[arg(long)]
     no_probes: bool,
-    /// The size of each ring of records: a power of two from 64KiB to 256MiB
+    /// The size of a hook's ring, and twice that of the probes': a power of two from 64KiB to 256MiB
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_ring_size)]
     ring_size: u32,
     /// Where sysfs is mounted
@@ -133,7 +133,8 @@ impl ProbeFlags {
             links: self.links,
             launch_layer: self.launch_layer,
             call_times: self.call_times,
-            ring_bytes: self.ring_size,
+            // A launch takes under half as much of this ring as of the hook's.
+            ring_bytes: self.ring_size / 2,
         };
         let probes = if self.no_probes { Err("--no-probes was given".to_owned()) } else { Ok(probes) };
         Options { scope, socket, probes, no_hook, ring_bytes: self.ring_size, sysfs: self.sysfs.clone() }

@@ -25,7 +25,7 @@ const IDLE_PAUSE: Duration = Duration::from_millis(50);
 const FORK_WAIT: Duration = Duration::from_millis(200);
 
 const MAX_PROCESSES_PER_USER: usize = 1024;
-/// A million launches a second.
+/// Well over a million launches a second.
 const MIN_RECORDS_PER_STEP: u32 = 1 << 19;
 
 /// What to collect, and how.

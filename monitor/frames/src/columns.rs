@@ -4,6 +4,8 @@ use monitor_core::ids::{BootTime, UnixOffset};
 use polars::prelude::*;
 use rustc_hash::FxHashMap;
 
+const PIECE_ROWS: usize = 2048;
+
 type Builder<R> = Box<dyn Fn(&[&R], UnixOffset) -> PolarsResult<Series> + Send>;
 
 /// How a table's rows become a frame.
@@ -110,6 +112,16 @@ impl<R: 'static> Columns<R> {
     }
 
     pub(crate) fn frame(&self, rows: &[&R], offset: UnixOffset) -> PolarsResult<DataFrame> {
+        // Each column is a pass over the rows, so they are taken in pieces that stay in the cache.
+        let (first, rest) = rows.split_at(rows.len().min(PIECE_ROWS));
+        let mut frame = self.piece(first, offset)?;
+        for piece in rest.chunks(PIECE_ROWS) {
+            frame.vstack_mut_owned(self.piece(piece, offset)?)?;
+        }
+        Ok(frame)
+    }
+
+    fn piece(&self, rows: &[&R], offset: UnixOffset) -> PolarsResult<DataFrame> {
         let build = |(name, build): &(PlSmallStr, Builder<R>)| {
             Ok(build(rows, offset)?.with_name(name.clone()).into_column())
         };

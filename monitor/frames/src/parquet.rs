@@ -4,33 +4,114 @@ use std::io::Write;
 
 use polars::io::parquet::write::get_encodings;
 use polars::prelude::*;
-use polars_parquet::write::{Encoding, FileWriter, KeyValue, Version, WriteOptions, row_group_iter};
+use polars_arrow::array::{Array, DictionaryArray, PrimitiveArray, Utf8ViewArray};
+use polars_parquet::read::ParquetError;
+use polars_parquet::write::{
+    Compressor, DynIter, DynStreamingIterator, Encoding, FallibleStreamingIterator, FileWriter, KeyValue,
+    Version, WriteOptions, array_to_columns,
+};
+use rustc_hash::FxHashMap;
 
 use crate::{FORMAT_VERSION, FORMAT_VERSION_KEY};
 
 /// The footer's key for the delta-encoded columns, so that a merge can encode them again.
 pub(crate) const DELTA_KEY: &str = "monitor.delta_columns";
 
-/// Writes `frame` as one row group, with the `delta` columns stored as differences.
-pub(crate) fn write(out: impl Write, mut frame: DataFrame, delta: &[PlSmallStr]) -> PolarsResult<()> {
-    frame.rechunk_mut();
-    let schema = frame.schema().to_arrow(CompatLevel::newest());
+/// Writes each frame as a row group, with the `delta` columns stored as differences. There must be one at least.
+pub(crate) fn write(
+    out: impl Write,
+    frames: impl IntoIterator<Item = PolarsResult<DataFrame>>,
+    delta: &[PlSmallStr],
+) -> PolarsResult<()> {
+    let mut frames = frames.into_iter();
+    let first = frames.next().ok_or_else(|| polars_err!(NoData: "a file needs a frame for its schema"))??;
+    let schema = first.schema().to_arrow(CompatLevel::newest());
     let mut encodings = get_encodings(&schema).to_vec();
     for name in delta {
-        encodings[frame.schema().try_index_of(name)?] = vec![Encoding::DeltaBinaryPacked];
+        encodings[first.schema().try_index_of(name)?] = vec![Encoding::DeltaBinaryPacked];
     }
-    let options = WriteOptions {
-        statistics: StatisticsOptions::default(),
-        version: Version::V1,
-        compression: ParquetCompression::Zstd(None).into(),
-        data_page_size: None,
-    };
-    let mut file = FileWriter::try_new(out, schema, options)?;
-    for batch in frame.iter_chunks(CompatLevel::newest(), false).filter(|batch| !batch.is_empty()) {
-        let (rows, fields) = (batch.len() as u64, file.parquet_schema().fields().to_vec());
-        file.write(rows, row_group_iter(batch, encodings.clone().into(), fields, options))?;
+    // This leaves out the index of pages, of which a column has about one. The columns keep their statistics.
+    let mut file = FileWriter::try_new(out, schema, options(StatisticsOptions::empty()))?;
+    for frame in std::iter::once(Ok(first)).chain(frames) {
+        write_group(&mut file, &frame?, &encodings)?;
     }
     let footer = [(FORMAT_VERSION_KEY, FORMAT_VERSION.to_string()), (DELTA_KEY, delta.join(","))];
     file.end(Some(footer.map(|(key, value)| KeyValue { key: key.to_owned(), value: Some(value) }).into()))?;
     Ok(())
+}
+
+fn options(statistics: StatisticsOptions) -> WriteOptions {
+    WriteOptions {
+        statistics,
+        version: Version::V1,
+        compression: ParquetCompression::Zstd(None).into(),
+        data_page_size: None,
+    }
+}
+
+fn write_group(
+    file: &mut FileWriter<impl Write>,
+    frame: &DataFrame,
+    encodings: &[Vec<Encoding>],
+) -> PolarsResult<()> {
+    if frame.height() == 0 {
+        return Ok(());
+    }
+    let mut columns = Vec::new();
+    for ((column, field), encoding) in
+        frame.columns().iter().zip(file.parquet_schema().fields().to_vec()).zip(encodings)
+    {
+        let array = column.as_materialized_series().rechunk().to_arrow(0, CompatLevel::newest());
+        let is_all_null = array.null_count() == array.len();
+        let dictionary =
+            array.as_any().downcast_ref().filter(|_| !is_all_null).map(as_dictionary).transpose()?;
+        // The least and greatest of some kernel names prune nothing, and can take kilobytes.
+        let options = options(if field.name().ends_with("name") {
+            StatisticsOptions::empty()
+        } else {
+            StatisticsOptions::default()
+        });
+        let encoding = if is_all_null && *encoding == [Encoding::RleDictionary] {
+            &[Encoding::Plain]
+        } else {
+            encoding.as_slice()
+        };
+        for pages in array_to_columns(dictionary.unwrap_or(array), field, options, encoding)? {
+            let pages =
+                pages.map(|page| page.map_err(|error| ParquetError::FeatureNotSupported(error.to_string())));
+            let compressed =
+                Compressor::new_from_vec(pages, options.compression, Vec::new()).map_err(PolarsError::from);
+            columns.push(Ok(DynStreamingIterator::new(compressed)));
+        }
+    }
+    file.write(frame.height() as u64, DynIter::new(columns.into_iter()))
+}
+
+/// The strings as a dictionary, found without reading them: rows that were gathered from one string have equal views.
+fn as_dictionary(strings: &Utf8ViewArray) -> PolarsResult<Box<dyn Array>> {
+    let (mut distinct, mut keys, mut last) = (Vec::new(), FxHashMap::default(), None);
+    let key = |(row, view): (usize, &polars_arrow::array::View)| match last {
+        _ if strings.is_null(row) => 0,
+        Some((known, key)) if known == view.as_u128() => key,
+        _ => {
+            let key = *keys.entry(view.as_u128()).or_insert_with(|| {
+                distinct.push(strings.value(row));
+                distinct.len() as u32 - 1
+            });
+            last.insert((view.as_u128(), key)).1
+        }
+    };
+    let keys = PrimitiveArray::from_vec(strings.views().iter().enumerate().map(key).collect())
+        .with_validity(strings.validity().cloned());
+    // Equal strings with different views get one entry after all.
+    let (mut values, mut positions) = (Vec::new(), FxHashMap::default());
+    let position =
+        |text| *positions.entry(text).or_insert_with(|| (values.push(text), values.len() as u32 - 1).1);
+    let merged: Vec<_> = distinct.into_iter().map(position).collect();
+    let keys = polars_arrow::compute::arity::unary(
+        &keys,
+        |key: u32| merged.get(key as usize).copied().unwrap_or(0),
+        keys.dtype().clone(),
+    );
+    Ok(DictionaryArray::try_from_keys(keys, Utf8ViewArray::from_slice_values(values).boxed(), false)?.boxed())
 }

@@ -15,7 +15,9 @@ use crate::summary::{Summary, Tally};
 use crate::tables::{self, Row, cupti_table_name};
 
 /// A table with this many rows is written without waiting for the flush.
-const BATCH_ROWS: usize = 1 << 16;
+const BATCH_ROWS: usize = 40_000;
+/// Only one row group's frame is in memory at a time.
+const GROUP_ROWS: usize = 1 << 14;
 /// How long an ended process is remembered, for rows of it that are yet to be written.
 const LINGER: std::time::Duration = std::time::Duration::from_mins(5);
 
@@ -111,10 +113,9 @@ impl<R: Row> Table<R> {
 impl Output {
     fn write<R: 'static>(&mut self, table: &str, date: Date, columns: &Columns<R>, rows: &[&R]) -> bool {
         let Some(store) = &self.store else { return true };
-        let written = columns
-            .frame(rows, self.offset)
-            .map_err(StoreError::from)
-            .and_then(|frame| store.write(table, date, frame, &columns.delta));
+        let groups = rows.chunks(GROUP_ROWS).chain(rows.is_empty().then_some(rows));
+        let written =
+            store.write(table, date, groups.map(|group| columns.frame(group, self.offset)), &columns.delta);
         if let (Err(error), false) = (&written, self.failing) {
             tracing::warn!("{error}; rows are counted as lost until that is mended");
         }

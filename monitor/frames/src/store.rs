@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use polars::prelude::{DataFrame, PlSmallStr, PolarsError};
+use polars::prelude::{DataFrame, PlSmallStr, PolarsError, PolarsResult};
 
 /// Readers skip a folder whose name starts with a dot.
 pub(crate) const STAGING: &str = ".staging";
@@ -120,12 +120,15 @@ impl Store {
         &self,
         table: &str,
         date: Date,
-        frame: DataFrame,
+        frames: impl IntoIterator<Item = PolarsResult<DataFrame>>,
         delta: &[PlSmallStr],
     ) -> Result<(), StoreError> {
-        let has_rows = frame.height() > 0;
+        let mut has_rows = false;
+        let frames = frames
+            .into_iter()
+            .inspect(|frame| has_rows |= frame.as_ref().is_ok_and(|frame| frame.height() > 0));
         let mut bytes = Vec::new();
-        crate::parquet::write(&mut bytes, frame, delta)?;
+        crate::parquet::write(&mut bytes, frames, delta)?;
 
         let name = self.unique_name();
         let staging = self.root.join(STAGING);

@@ -29,7 +29,7 @@ pub(super) fn site() -> Result<(File, u64), ProbeError> {
 
 /// The mean nanoseconds of a few hundred calls of the guinea pig.
 pub(super) fn time_calls() -> f64 {
-    const CALLS: u32 = 400;
+    const CALLS: u32 = 300;
     let start = std::time::Instant::now();
     (0..CALLS).for_each(|_| guinea_pig());
     start.elapsed().as_nanos() as f64 / f64::from(CALLS)

@@ -3,6 +3,7 @@
 //! Rows are held for a moment, so that their counterparts and the earlier work of their stream can arrive.
 //! One whose counterpart stays away leaves all the same, with nulls.
 
+mod held;
 mod hip;
 mod ledger;
 mod origins;
@@ -17,6 +18,7 @@ use monitor_wire::api::{Class, Vendor};
 use monitor_wire::record::{self, Binding, CAPTURED, UNLISTED};
 use rustc_hash::FxHashMap;
 
+use self::held::Held;
 use self::hip::HipStreams;
 use self::ledger::Ledger;
 use self::origins::{Lookup, Origins};
@@ -25,7 +27,7 @@ use crate::ids::{BootTime, CallId, ProcessId};
 use crate::rows::{Activity, Call, CuptiRow, Metric, Rows, Source, Work};
 
 /// How often [`Join::step`] is meant to be called. It is longer than the hook's flush period.
-pub const STEP: Duration = Duration::from_millis(250);
+pub const STEP: Duration = Duration::from_millis(150);
 /// How long a row waits for its counterpart. A launch can block for seconds on a full queue.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a call that makes no work waits to learn the id of its stream.
@@ -48,7 +50,7 @@ pub struct Join {
     /// In order of arrival, each with its time of arrival.
     calls: Vec<(BootTime, Call)>,
     /// Work that has not been given its place in its stream.
-    unordered: Vec<Activity>,
+    unordered: Held,
     /// Work that waits for its call.
     unjoined: Vec<Activity>,
     /// Rows that wait only for the devices to be described: those of this step and of the last.
@@ -79,7 +81,7 @@ impl Join {
             ledger: Ledger::default(),
             devices: Devices::default(),
             calls: Vec::new(),
-            unordered: Vec::new(),
+            unordered: Held::default(),
             unjoined: Vec::new(),
             others: Default::default(),
             last_step: now,
@@ -188,9 +190,7 @@ impl Join {
     /// Moves the rows that are complete, or have waited long enough, to `rows`.
     pub fn step(&mut self, now: BootTime, rows: &mut Rows) {
         let settled = mem::replace(&mut self.last_step, now);
-        // Whatever started before a record that has had its wait is given its place with it.
-        let due = self.unordered.iter().filter(|row| row.seen <= settled).map(Activity::time).max();
-        self.release_work(due, Some(now), rows);
+        self.release_work(Some(now), rows);
         self.release_calls(Some((settled, now)), rows);
         self.release_others(rows);
         self.origins.expire(now);
@@ -198,24 +198,25 @@ impl Join {
 
     /// Moves all rows to `rows`. No more will come.
     pub fn finish(&mut self, rows: &mut Rows) {
-        self.release_work(self.unordered.iter().map(Activity::time).max(), None, rows);
+        self.release_work(None, rows);
         self.release_calls(None, rows);
         self.release_others(rows);
         self.release_others(rows);
     }
 
-    /// Orders the work that started by `due`, and joins it. Without `now`, none of it may wait.
-    fn release_work(&mut self, due: Option<BootTime>, now: Option<BootTime>, rows: &mut Rows) {
-        self.unordered.sort_by_cached_key(Activity::time);
-        let count = self.unordered.partition_point(|row| Some(row.time()) <= due);
-        for row in &mut self.unordered[..count] {
-            row.stream = row.stream.or_else(|| self.origins.get(row.id?)?.stream);
-            row.predecessor = self.streams.append(row);
-        }
+    /// Orders the work that has had its wait, and joins it. Without `now`, none of it may wait any longer.
+    fn release_work(&mut self, now: Option<BootTime>, rows: &mut Rows) {
         let waiting = mem::take(&mut self.unjoined);
         let mut excess = waiting.len().saturating_sub(MAX_WAITING);
-        rows.activity.reserve(count);
-        for mut row in waiting.into_iter().chain(self.unordered.drain(..count)) {
+        let ordered = self.unordered.take(now.is_none());
+        rows.activity.reserve(ordered.len());
+        for (mut row, is_new) in
+            waiting.into_iter().map(|row| (row, false)).chain(ordered.flatten().map(|row| (row, true)))
+        {
+            if is_new {
+                row.stream = row.stream.or_else(|| self.origins.get(row.id?)?.stream);
+                row.predecessor = self.streams.append(&row);
+            }
             let may_wait = excess == 0 && now.is_some_and(|now| now.since(row.seen) < PATIENCE);
             excess = excess.saturating_sub(1);
             match self.origins.lookup(&row) {
@@ -242,6 +243,7 @@ impl Join {
             }
             rows.activity.push(row);
         }
+        self.unordered.recycle();
     }
 
     /// Completes the calls that arrived by the first of `times`. Without times, none may wait.
@@ -261,6 +263,7 @@ impl Join {
             self.complete(call, waited)
         });
         rows.calls.extend(released.map(|(_, call)| call));
+        calls.shrink_to(4 * due);
         self.calls = calls;
     }
 

@@ -1,13 +1,13 @@
 //! The calls that work may still be joined to. They expire by age and number, never at the first match.
 
 use std::collections::hash_map::Entry;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use monitor_wire::api::Class;
-use rustc_hash::FxHashMap;
 
-use super::{PATIENCE, STEP, runs_on_its_stream};
+use super::{PATIENCE, runs_on_its_stream};
 use crate::ids::{BootTime, CallId};
 use crate::rows::{Activity, Caller};
 
@@ -21,6 +21,32 @@ const TRANSFER_LIFE: Duration = Duration::from_secs(30);
 const OTHER_LIFE: Duration = Duration::from_secs(2);
 /// A vendor's id that comes again after this long has wrapped around.
 const WRAP_AGE: Duration = Duration::from_mins(1);
+
+type IdMap<K, V> = std::collections::HashMap<K, V, BuildHasherDefault<Neighbourly>>;
+
+/// Keeps runs of 16 ids together in a table. Ids come in order, and scattering each would miss the cache each time.
+#[derive(Default)]
+struct Neighbourly(u64);
+
+impl Hasher for Neighbourly {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.iter().fold(self.0, |id, byte| id << 8 | u64::from(*byte));
+    }
+
+    fn write_u32(&mut self, id: u32) {
+        self.0 = id.into();
+    }
+
+    fn write_u64(&mut self, id: u64) {
+        self.0 = id;
+    }
+
+    fn finish(&self) -> u64 {
+        // The low bits choose the place, and the top seven tell the entries of a group apart.
+        let (run, member) = ((self.0 >> 4).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26), self.0 & 15);
+        (run & !15 | member) ^ member << 60
+    }
+}
 
 /// What is known under one correlation id.
 #[derive(Debug)]
@@ -54,8 +80,8 @@ pub(super) enum Lookup<'a> {
 
 #[derive(Debug, Default)]
 pub(super) struct Origins {
-    by_id: FxHashMap<CallId, Origin>,
-    aliases: FxHashMap<NonZeroU32, Alias>,
+    by_id: IdMap<CallId, Origin>,
+    aliases: IdMap<NonZeroU32, Alias>,
 }
 
 impl Origin {
@@ -80,11 +106,15 @@ impl Origin {
     }
 
     fn life(&self) -> Duration {
+        if self.unwritten {
+            return LONG_LIFE;
+        }
         match self.class() {
-            _ if self.unwritten || self.in_flight() => LONG_LIFE,
+            _ if self.in_flight() => LONG_LIFE,
             None => 3 * PATIENCE,
             Some(Class::Copy | Class::Memset) => TRANSFER_LIFE,
-            Some(Class::Launch) if self.has_work => STEP,
+            // One more step.
+            Some(Class::Launch) if self.has_work => Duration::ZERO,
             Some(_) => OTHER_LIFE,
         }
     }
@@ -137,7 +167,7 @@ impl Origins {
     }
 
     pub(super) fn expire(&mut self, now: BootTime) {
-        self.remove(|_, origin| now.since(origin.used) > STEP && now.since(origin.used) > origin.life());
+        self.remove(|_, origin| now.since(origin.used) > origin.life());
         if self.by_id.len() > MAX_ORIGINS {
             // Those whose work has come go before any that still waits.
             let rank =

@@ -78,7 +78,7 @@ impl Merge {
             let sort = |column: Column| column.rechunk().take(&order);
             let columns = frame.into_columns().into_iter().map(sort).collect::<PolarsResult<_>>()?;
             let mut bytes = Vec::new();
-            crate::parquet::write(&mut bytes, DataFrame::new(order.len(), columns)?, &self.delta)?;
+            crate::parquet::write(&mut bytes, [DataFrame::new(order.len(), columns)], &self.delta)?;
             Ok(bytes)
         })
     }

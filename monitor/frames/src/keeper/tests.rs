@@ -31,7 +31,7 @@ fn frame(time: i64) -> DataFrame {
 
 fn encode(frame: DataFrame) -> Vec<u8> {
     let mut bytes = Vec::new();
-    crate::parquet::write(&mut bytes, frame, &["start_ns".into()]).unwrap();
+    crate::parquet::write(&mut bytes, [Ok(frame)], &["start_ns".into()]).unwrap();
     bytes
 }
 
@@ -216,9 +216,9 @@ fn a_second_keeper_is_refused_unless_it_is_another_hosts() {
 fn writing_wakes_the_keeper_to_make_room() {
     let (root, mut store) = open();
     let _keeper = Keeper::start(&mut store, Limits { max_disk: 20_000, ..LIMITS }).unwrap();
-    store.write("metrics", Date(0), frame(0), &[]).unwrap();
+    store.write("metrics", Date(0), [Ok(frame(0))], &[]).unwrap();
     // One date each, so that merging cannot make the room.
-    (0..40).for_each(|day| store.write("calls", Date(day), frame(day), &[]).unwrap());
+    (0..40).for_each(|day| store.write("calls", Date(day), [Ok(frame(day))], &[]).unwrap());
     eventually(|| files(&root.path().join("calls")).len() < 20);
     assert!(store.has_table("metrics") && root.path().join("calls/date=1970-02-09").exists());
 }
@@ -230,7 +230,7 @@ fn the_writer_survives_the_removal_of_empty_folders() {
     thread::scope(|scope| {
         let writer = scope.spawn(|| {
             for _ in 0..200 {
-                store.write("calls", Date(0), frame(0).clear(), &[]).unwrap();
+                store.write("calls", Date(0), [Ok(frame(0).clear())], &[]).unwrap();
                 fs::remove_file(&files(&root.path().join(FOLDER))[0]).unwrap();
             }
         });

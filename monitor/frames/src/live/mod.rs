@@ -19,6 +19,7 @@ use crate::snapshot::{self, Busy, HISTORY_SECONDS, Health, RATE_SECONDS, Snapsho
 
 /// How long after its end a second's rows have all arrived, as a rule.
 const SETTLE_NS: i64 = 750_000_000;
+const PIECE_ROWS: usize = 512;
 const SECOND_NS: i64 = 1_000_000_000;
 
 struct LiveDevice {
@@ -68,13 +69,21 @@ impl Live {
             };
             self.devices.entry((row.vendor, row.device)).or_insert(device);
         }
-        for run in rows.activity.chunk_by(|a, b| a.process == b.process) {
-            self.processes.entry(run[0].process).or_insert_with(|| LiveProcess::new(second)).add_work(run);
+        // In pieces that stay in the cache, since each is gone over several times.
+        for piece in rows.activity.chunks(PIECE_ROWS) {
+            for run in piece.chunk_by(|a, b| a.process == b.process) {
+                self.processes
+                    .entry(run[0].process)
+                    .or_insert_with(|| LiveProcess::new(second))
+                    .add_work(run);
+            }
+            for run in piece.chunk_by(|a, b| (a.vendor, a.device) == (b.vendor, b.device)) {
+                self.add_device_work(run, now);
+            }
         }
-        for run in rows.activity.chunk_by(|a, b| (a.vendor, a.device) == (b.vendor, b.device)) {
-            self.add_device_work(run, now);
-        }
-        for run in rows.calls.chunk_by(|a, b| a.process == b.process) {
+        for run in
+            rows.calls.chunks(PIECE_ROWS).flat_map(|piece| piece.chunk_by(|a, b| a.process == b.process))
+        {
             self.processes.entry(run[0].process).or_insert_with(|| LiveProcess::new(second)).add_calls(run);
         }
         for row in rows.processes.iter().filter(|row| row.end.is_some()) {

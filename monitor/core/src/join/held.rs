@@ -1,0 +1,47 @@
+//! Holds device work for a step or two, and gives it back in order of start.
+
+use std::mem;
+
+use crate::ids::BootTime;
+use crate::rows::Activity;
+
+/// Rows are large, so they stay where they were put, and only their keys are sorted.
+#[derive(Debug, Default)]
+pub(super) struct Held {
+    /// The rows of this step and of the last, which take turns.
+    rows: [Vec<Option<Activity>>; 2],
+    current: usize,
+    /// The time, list and position of each row that is still there.
+    keys: Vec<(BootTime, u32, u32)>,
+    /// The latest time in each list.
+    latest: [Option<BootTime>; 2],
+}
+
+impl Held {
+    #[inline]
+    pub(super) fn push(&mut self, row: Activity) {
+        let (list, time) = (self.current, row.time());
+        self.keys.push((time, list as u32, self.rows[list].len() as u32));
+        self.latest[list] = self.latest[list].max(Some(time));
+        self.rows[list].push(Some(row));
+    }
+
+    /// Ends a step. Takes the rows of the last one, and any that started before one of those; or else `all`.
+    pub(super) fn take(&mut self, all: bool) -> impl ExactSizeIterator<Item = Option<Activity>> {
+        self.current = 1 - self.current;
+        let due = mem::take(&mut self.latest[self.current]);
+        self.keys.sort_by_key(|(time, ..)| *time);
+        let count = self.keys.partition_point(|(time, ..)| all || Some(*time) <= due);
+        let rows = &mut self.rows;
+        self.keys.drain(..count).map(|(_, list, position)| rows[list as usize][position as usize].take())
+    }
+
+    /// Makes the list that [`Self::take`] has emptied ready for the next step.
+    pub(super) fn recycle(&mut self) {
+        let emptied = &mut self.rows[self.current];
+        let needed = emptied.len();
+        emptied.clear();
+        emptied.shrink_to(2 * needed);
+        self.keys.shrink_to(4 * needed);
+    }
+}
