@@ -18,9 +18,10 @@ use crate::probes::{ProbeError, ProbeOptions, Probes, Target};
 use crate::watched::{Shared, Watched};
 use crate::{Scope, maps, now, usage};
 
-/// The pause between ticks while records flow, and while none do.
+/// The pause between ticks while records flow, while none do, and while there is no process to send any.
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
-const IDLE_PAUSE: Duration = Duration::from_millis(50);
+const QUIET_PAUSE: Duration = Duration::from_millis(100);
+const IDLE_PAUSE: Duration = Duration::from_millis(250);
 /// Most forked children run another program at once, and are not worth probing before they have.
 const FORK_WAIT: Duration = Duration::from_millis(200);
 
@@ -159,7 +160,11 @@ impl Collector {
             self.next_step = now + STEP;
             self.processes.values_mut().for_each(|process| process.step(now, &mut self.shared));
         }
-        if now < self.busy_until { BUSY_PAUSE } else { IDLE_PAUSE }
+        match self.processes.len() + self.forks.len() {
+            _ if now < self.busy_until => BUSY_PAUSE,
+            0 => IDLE_PAUSE,
+            _ => QUIET_PAUSE,
+        }
     }
 
     /// Adds a row for each call that is open now, and the monitor's own cost.

@@ -101,8 +101,8 @@ pub(crate) fn activity(added: &[&'static Field]) -> Columns<Activity> {
         .text("api", |row| Some(&row.caller?.api.api().name))
         .int("tid", |row| Some(row.caller?.tid))
         .time("call_start_ns", |row| Some(row.caller?.start))
-        .rising("launch_delay_ns", Activity::launch_delay_ns)
-        .rising("queue_delay_ns", Activity::queue_delay_ns)
+        .int("launch_delay_ns", Activity::launch_delay_ns)
+        .int("queue_delay_ns", Activity::queue_delay_ns)
         .int("stack_id", |_| None::<i64>);
     added.iter().fold(columns, |columns, field| with_field(columns, field, |row| &row.extra))
 }

@@ -160,11 +160,20 @@ pub(super) fn launch(setup: &Setup<'_>) -> Result<Verdict> {
         println!("{name}");
         let work = Loop { library: sim.libcuda(), search_path: Some(sim.library_path()), calls, pace_ns };
         let off = || work.under(Command::new("env").env("CUDA_INJECTION64_PATH", &client));
-        let [full, hook, floor, peer] = added(
+        // The null client keeps the hook out, so the process is found without its help.
+        let probes_alone = || {
+            let (recording, mut monitor) = Recording::prepare(setup, &[])?;
+            let job = work.under(monitor.env("CUDA_INJECTION64_PATH", &client))?;
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            let time = job.ns_per_call()?;
+            recording.check(calls, 0).map(|()| time)
+        };
+        let [full, _, hook, floor, peer] = added(
             setup,
             &|| off()?.ns_per_call(),
             [
                 ("full coverage", &|| work.monitored(setup, &[])),
+                ("its probes alone", &probes_alone),
                 ("hook coverage", &|| work.monitored(setup, &["--no-probes"])),
                 ("an empty program", &|| work.on_the_floor(off()?)),
                 ("bpftrace", &|| work.under_bpftrace(off()?)),

@@ -152,6 +152,8 @@ pub(super) fn latency(setup: &Setup<'_>) -> Result<Verdict> {
     let scenario = sim.workload("scenario")?;
     for hooked in [false, true, false, true] {
         let daemon = Daemon::start(setup, &[])?;
+        // Until it has slowed to its idle pace.
+        sleep(Duration::from_millis(1300));
         let seconds_until = |happened: &dyn Fn(&serde_json::Value) -> bool| {
             let start = Instant::now();
             while !happened(&daemon.snapshot()?["processes"][0]) {

@@ -86,9 +86,9 @@ pub(super) fn merges(listing: &Listing, limits: &Limits, now_ns: i64) -> Vec<Bat
         let span_ns = nanos(span).max(1);
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (name, entry) in files {
-            // A file that is half full would be rewritten for little gain.
+            // A file of this size is not tiny, and merging those of a busy host would double its writing.
             if let Some(shape) = entry.shape
-                && shape.memory <= MERGE_MEMORY / 2
+                && shape.memory <= MERGE_MEMORY / 4
                 && entry.disk <= most_disk / 2
             {
                 let bucket = name.time_ns / span_ns;
