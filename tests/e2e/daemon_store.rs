@@ -30,8 +30,14 @@ fn after_each_sigkill_the_files_are_whole_and_no_row_is_there_twice() {
     for _ in 0..4 {
         daemon.launch(&["--flush-interval", "20ms"]);
         daemon.process("rows", |process| is_launching(process, "full"));
+        // The live view shows a row before the writer has stored it.
+        let launches = "select count(distinct grid_x) from activity";
+        eventually("a flush", || {
+            let found = monitor_rig::duckdb::query(daemon.store.path(), launches).ok()?;
+            found[0][0].as_i64().filter(|stored| *stored > rows)
+        });
         daemon.stop(Signal::KILL);
-        let stored = daemon.store.count("select count(distinct grid_x) from activity");
+        let stored = daemon.store.count(launches);
         assert!(stored > rows);
         rows = stored;
     }

@@ -20,7 +20,7 @@ use crate::{Scope, maps, now, usage};
 
 /// The pause between ticks while records flow, while none do, and while there is no process to send any.
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
-const QUIET_PAUSE: Duration = Duration::from_millis(100);
+const QUIET_PAUSE: Duration = Duration::from_millis(50);
 const IDLE_PAUSE: Duration = Duration::from_millis(250);
 /// Most forked children run another program at once, and are not worth probing before they have.
 const FORK_WAIT: Duration = Duration::from_millis(200);
