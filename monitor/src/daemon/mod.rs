@@ -2,6 +2,7 @@
 
 mod config;
 mod embedded;
+mod heap;
 mod http;
 mod metrics;
 mod server;
