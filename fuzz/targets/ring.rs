@@ -6,7 +6,8 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
-use monitor_wire::ring::{Loss, MAX_PAYLOAD, MIN_BYTES, Reader, Writer};
+use monitor_wire::loss::Loss;
+use monitor_wire::ring::{MAX_PAYLOAD, MIN_BYTES, Reader, Writer};
 
 /// The head, runs of words by their position, and whether the writers count as dead.
 type Round = (Head, Vec<(u16, Vec<u64>)>, bool);
@@ -35,7 +36,7 @@ libfuzzer_sys::fuzz_target!(|rounds: Vec<Round>| {
         };
         let torn = if dead { reader.drain_last(each) } else { reader.drain(each).map(|()| 0) };
         assert!(bytes + 8 * torn.unwrap_or(0) as usize <= MIN_BYTES);
-        for loss in Loss::ALL {
+        for &loss in Loss::ALL {
             reader.take_losses(loss);
             assert_eq!(reader.take_losses(loss), 0);
         }

@@ -54,8 +54,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if let (Some(no_probes), Err(_)) = (&probe_failure, &claim) {
         bail!("nothing can be recorded: {no_probes}. Also, {no_hook}");
     }
-    let mut pipeline =
-        Pipeline::new(collector, Writer::start(store, Selection::default(), true)?, None, &arguments.store);
+    let writer = Writer::start(store, Selection::default(), true, collector.receipts())?;
+    let mut pipeline = Pipeline::new(collector, writer, None, &arguments.store);
 
     let started = Instant::now();
     let has_ended = || {

@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow};
-use monitor_collect::{now, unix_offset};
+use monitor_collect::{Receipts, now, unix_offset};
 use monitor_core::rows::{Loss, Rows};
 use monitor_frames::summary::Summary;
 use monitor_frames::{Recorder, Store, StoreError};
@@ -30,7 +30,12 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(store: Option<Store>, selection: Selection, summarise: bool) -> Result<Self> {
+    pub fn start(
+        store: Option<Store>,
+        selection: Selection,
+        summarise: bool,
+        receipts: Receipts,
+    ) -> Result<Self> {
         let losses = channel();
         let report = losses.0.clone();
         let (jobs, receiver) = channel();
@@ -38,6 +43,7 @@ impl Writer {
         let waiting = backlog.clone();
         let write = move || {
             let mut recorder = Recorder::new(store, &selection, summarise, unix_offset());
+            recorder.on_settled(move |process, rows| receipts.settle(process, rows));
             for job in receiver {
                 match job {
                     Job::Add(rows) => {

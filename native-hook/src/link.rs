@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use monitor_wire::env;
 use monitor_wire::handshake::{self, Hello, PROTOCOL, Welcome};
+use monitor_wire::loss::Loss;
 use monitor_wire::record::Record;
-use monitor_wire::ring::{self, Loss, Writer};
+use monitor_wire::ring::{self, Writer};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::SocketAddrUnix;
 
@@ -22,12 +23,15 @@ const ANSWER_WAIT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(1);
 
 static CURRENT: AtomicPtr<Link> = AtomicPtr::new(ptr::null_mut());
-static LOST_WHILE_DISCONNECTED: AtomicU64 = AtomicU64::new(0);
+/// Other records, and device work.
+static LOST_WHILE_DISCONNECTED: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// One connection. It is never freed, because a thread may be inside it when it ends; only its memory is.
 pub(crate) struct Link {
     pub(crate) ring: Writer,
     pub(crate) mailbox: OnceLock<Mailbox>,
+    /// The device work that was sent, or counted as lost, through the ring. Once it is over, less what was settled.
+    owed: AtomicU64,
     answered: AtomicBool,
     socket: RawFd,
     socket_inode: u64,
@@ -51,8 +55,10 @@ pub(crate) fn send(record: &impl Record, loss: Loss) {
 /// Counts lost records, for this monitor or the next.
 pub(crate) fn count(loss: Loss, records: u64) {
     match current() {
-        Some(link) => link.ring.count(loss, records),
-        None => drop(LOST_WHILE_DISCONNECTED.fetch_add(records, Ordering::Relaxed)),
+        Some(link) => link.count(loss, records),
+        None => drop(
+            LOST_WHILE_DISCONNECTED[usize::from(loss.is_of_work())].fetch_add(records, Ordering::Relaxed),
+        ),
     }
 }
 
@@ -65,6 +71,18 @@ pub(crate) fn leave_to_parent() {
 }
 
 impl Link {
+    /// Notes pieces of device work that have been pushed to the ring.
+    pub(crate) fn sent_work(&self, records: u64) {
+        self.owed.fetch_add(records, Ordering::Relaxed);
+    }
+
+    fn count(&self, loss: Loss, records: u64) {
+        self.ring.count(loss, records);
+        if loss.is_of_work() {
+            self.sent_work(records);
+        }
+    }
+
     /// The socket, unless the program has closed it and perhaps reused the number.
     fn socket(&self) -> Option<BorrowedFd<'_>> {
         // SAFETY: the number was valid once. If it no longer is ours, `fstat` is all that is done with it.
@@ -100,9 +118,17 @@ impl Link {
         }
     }
 
-    fn publish(&'static self) {
+    /// Puts the link to use, and reports what went missing since `previous` was.
+    fn publish(&'static self, previous: Option<&Self>) {
         CURRENT.store(ptr::from_ref(self).cast_mut(), Ordering::Release);
-        self.ring.count(Loss::Disconnected, LOST_WHILE_DISCONNECTED.swap(0, Ordering::Relaxed));
+        for (loss, lost) in
+            [Loss::Disconnected, Loss::DisconnectedActivity].into_iter().zip(&LOST_WHILE_DISCONNECTED)
+        {
+            self.count(loss, lost.swap(0, Ordering::Relaxed));
+        }
+        // Read only now, because a thread may have been in the midst of a buffer when that link ended.
+        let unsettled = previous.map_or(0, |link| link.owed.load(Ordering::Relaxed) as i64);
+        self.count(Loss::Unsettled, unsettled.max(0) as u64);
     }
 }
 
@@ -111,6 +137,8 @@ pub(crate) struct Connector {
     path: Option<OsString>,
     ring_bytes: usize,
     link: Option<&'static Link>,
+    /// The last link that was in use, once it has ended.
+    ended: Option<&'static Link>,
     last_attempt: Instant,
 }
 
@@ -122,12 +150,13 @@ impl Connector {
             path: std::env::var_os(env::SOCKET),
             ring_bytes: ring_bytes.unwrap_or(ring::DEFAULT_BYTES),
             link: None,
+            ended: None,
             last_attempt: Instant::now(),
         };
         connector.link = connector.connect().ok();
         if let Some(link) = connector.link {
             // The ring is of use even if the monitor is slow to answer.
-            link.publish();
+            link.publish(None);
             crate::notices::deliver();
             wait_readable(link);
             connector.maintain();
@@ -139,12 +168,17 @@ impl Connector {
     pub(crate) fn maintain(&mut self) {
         match self.link {
             Some(link) if !link.poll() => {
-                CURRENT.store(ptr::null_mut(), Ordering::Release);
+                if !CURRENT.swap(ptr::null_mut(), Ordering::Release).is_null() {
+                    link.owed.fetch_sub(link.ring.settled(), Ordering::Relaxed);
+                    self.ended = Some(link);
+                }
                 link.release();
                 self.link = None;
             }
             // Used any earlier, the link would repeat the calls that the new probes report.
-            Some(link) if current().is_none() && link.answered.load(Ordering::Relaxed) => link.publish(),
+            Some(link) if current().is_none() && link.answered.load(Ordering::Relaxed) => {
+                link.publish(self.ended.take())
+            }
             None if self.last_attempt.elapsed() >= RETRY => {
                 self.last_attempt = Instant::now();
                 self.link = self.connect().ok();
@@ -162,6 +196,7 @@ impl Connector {
         Ok(Box::leak(Box::new(Link {
             ring,
             mailbox: OnceLock::new(),
+            owed: AtomicU64::new(0),
             answered: AtomicBool::new(false),
             socket_inode: rustix::fs::fstat(&socket)?.st_ino,
             socket: socket.into_raw_fd(),

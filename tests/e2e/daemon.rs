@@ -71,7 +71,7 @@ fn jobs_from_before_the_daemon_are_found_and_follow_it_through_a_restart() {
                  from activity join (select *, row_number() over (partition by process order by start_ns) nth from calls where category = 'launch') using (process, correlation_id)";
     assert_eq!(store.row(steps), json!([true, true, true]));
     assert!(store.count("select max(grid_x) from activity") <= hooked);
-    assert!(store.count("select sum(count) from losses where reason = 'no monitor connected'") > 0);
+    assert!(store.count("select sum(count) from losses where reason = 'no monitor connected: activity'") > 0);
     assert!(!daemon.socket().exists());
 }
 

@@ -1,5 +1,8 @@
 //! Runs the ring's own code under loom, on rings of a few words.
 
+#[allow(dead_code)]
+#[path = "../../../native-hook/wire/src/loss.rs"]
+mod loss;
 mod mapping;
 
 #[allow(dead_code, clippy::items_after_test_module)]
@@ -10,7 +13,7 @@ mod ring {
 
     pub fn tiny(words: usize) -> (std::rc::Rc<Writer>, Reader) {
         let memory = Mapping::of(CONTROL_WORDS + words);
-        let reader = Reader { ring: Shared(memory.clone()), tail: 0, payload: Vec::new() };
+        let reader = Reader { ring: Shared(memory.clone()).into(), tail: 0, payload: Vec::new() };
         (Writer(Shared(memory)).into(), reader)
     }
 

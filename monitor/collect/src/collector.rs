@@ -16,7 +16,7 @@ use crate::discovery::{Discovery, Event};
 use crate::listener::{ListenError, Listener};
 use crate::probes::{ProbeError, ProbeOptions, Probes, Target};
 use crate::watched::{Shared, Watched};
-use crate::{Scope, maps, now, usage};
+use crate::{Receipts, Scope, maps, now, usage};
 
 /// The pause between ticks while records flow, while none do, and while there is no process to send any.
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
@@ -81,6 +81,7 @@ impl Collector {
                 budget: None,
                 watching_since: now,
                 devices: Devices::new(options.sysfs),
+                receipts: Receipts::default(),
                 rows: Rows::default(),
                 warned: FxHashSet::default(),
             },
@@ -107,13 +108,7 @@ impl Collector {
         if !std::mem::replace(&mut self.is_paused, true) {
             (self.listener, self.discovery) = (None, None);
             self.forget_all();
-            self.shared.rows.losses.push(Loss {
-                time: now(),
-                process: None,
-                stage: "monitor",
-                reason: "paused",
-                count: None,
-            });
+            self.admit_loss("paused");
         }
     }
 
@@ -135,6 +130,22 @@ impl Collector {
     /// Whether [`Self::pause`] is in force.
     pub fn is_paused(&self) -> bool {
         self.is_paused
+    }
+
+    /// Where to say that rows are stored.
+    pub fn receipts(&self) -> Receipts {
+        self.shared.receipts.clone()
+    }
+
+    /// Counts a loss that is no one process's, and whose size is unknown.
+    pub fn admit_loss(&mut self, reason: &'static str) {
+        self.shared.rows.losses.push(Loss {
+            time: now(),
+            process: None,
+            stage: "monitor",
+            reason,
+            count: None,
+        });
     }
 
     /// Why there are no probes, if there are none.

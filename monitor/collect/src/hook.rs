@@ -6,8 +6,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use monitor_core::decode::{Decoder, Message};
 use monitor_core::ids::{BootTime, ProcessId};
 use monitor_wire::handshake::{self, PROTOCOL, Welcome};
-use monitor_wire::ring::{Loss, Reader, RingError};
+use monitor_wire::loss::Loss;
+use monitor_wire::ring::{Reader, RingError};
 
+use crate::Receipts;
 use crate::listener::Arrival;
 
 /// Why a hook is not served.
@@ -30,17 +32,32 @@ pub(crate) struct Hook {
     socket: OwnedFd,
     ring: Reader,
     decoder: Decoder,
+    process: ProcessId,
+    receipts: Receipts,
     undecodable: u64,
     torn: u64,
 }
 
 impl Hook {
-    pub(crate) fn accept(arrival: Arrival, process: ProcessId) -> Result<Self, HookError> {
+    pub(crate) fn accept(
+        arrival: Arrival,
+        process: ProcessId,
+        receipts: Receipts,
+    ) -> Result<Self, HookError> {
         if arrival.hello.protocol != PROTOCOL {
             return Err(HookError::Protocol(arrival.hello.protocol));
         }
         let ring = Reader::open(arrival.ring.ok_or(HookError::NoRing)?.as_fd())?;
-        Ok(Self { socket: arrival.socket, ring, decoder: Decoder::new(process), undecodable: 0, torn: 0 })
+        receipts.open(process, ring.receipt());
+        Ok(Self {
+            socket: arrival.socket,
+            ring,
+            decoder: Decoder::new(process),
+            process,
+            receipts,
+            undecodable: 0,
+            torn: 0,
+        })
     }
 
     /// Lets the program go on, with a mailbox if it is probed.
@@ -72,11 +89,13 @@ impl Hook {
         writers_dead: bool,
         mut each: impl FnMut(Message) -> bool,
     ) -> Result<(), HookError> {
+        let mut work = 0;
         let decode = |tag, payload: &[u8]| {
             let decoded = self
                 .decoder
                 .decode(tag, payload, now)
                 .inspect_err(|error| tracing::debug!("refused a hook's record: {error}"));
+            work += u64::from(matches!(decoded, Ok(Message::Activity(_))));
             self.undecodable += u64::from(!decoded.is_ok_and(&mut each));
         };
         if writers_dead {
@@ -84,6 +103,7 @@ impl Hook {
         } else {
             self.ring.drain(decode)?;
         }
+        self.receipts.take(self.process, work);
         Ok(())
     }
 
@@ -93,17 +113,19 @@ impl Hook {
             ("decoder", "record not understood", Some(std::mem::take(&mut self.undecodable))),
             ("hook", "record half written at the end", Some(std::mem::take(&mut self.torn))),
         ];
-        let counted = Loss::ALL.map(|loss| match (loss, self.ring.take_losses(loss)) {
-            (Loss::Call, count) => ("hook", "ring full: calls", Some(count)),
-            (Loss::Binding, count) => ("hook", "ring full: call ends", Some(count)),
-            (Loss::Activity, count) => ("hook", "ring full: activity", Some(count)),
-            (Loss::Disconnected, count) => ("hook", "no monitor connected", Some(count)),
-            (Loss::NoSignal, count) => ("hook", "signal pool empty", Some(count)),
-            (Loss::Vendor, count) => ("vendor", "records dropped", Some(count)),
-            (Loss::VendorUnknown, count) => {
-                ("vendor", "records may have been dropped", (count == 0).then_some(0))
+        let counted = Loss::ALL.iter().map(|&loss| {
+            let ((stage, reason), count) = (loss.describe(), self.ring.take_losses(loss));
+            if loss.is_of_work() {
+                self.receipts.take(self.process, count);
             }
+            (stage, reason, (loss != Loss::VendorUnknown || count == 0).then_some(count))
         });
         own.into_iter().chain(counted).filter(|(_, _, count)| *count != Some(0))
+    }
+}
+
+impl Drop for Hook {
+    fn drop(&mut self) {
+        self.receipts.close(self.process);
     }
 }

@@ -8,6 +8,7 @@ mod identity;
 mod listener;
 mod maps;
 pub mod probes;
+mod receipts;
 mod scope;
 pub mod usage;
 mod watched;
@@ -15,6 +16,7 @@ mod watched;
 pub use collector::{Collector, Options};
 pub use listener::ListenError;
 use monitor_core::ids::{BootTime, UnixOffset};
+pub use receipts::Receipts;
 pub use scope::Scope;
 
 /// The time on the clock that all rows are stamped with.

@@ -17,10 +17,10 @@ use rustix::process::{Pid, PidfdFlags};
 
 use crate::devices::Devices;
 use crate::hook::{Hook, Lost};
-use crate::identity;
 use crate::listener::Arrival;
 use crate::maps::Code;
 use crate::probes::{Attachment, Group, Probes, Target};
+use crate::{Receipts, identity};
 
 /// A process maps its libraries a moment before its hook loads. That moment gets no row of its own.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -41,6 +41,7 @@ pub(crate) struct Shared {
     pub(crate) budget: Option<Budget>,
     pub(crate) watching_since: BootTime,
     pub(crate) devices: Devices,
+    pub(crate) receipts: Receipts,
     pub(crate) rows: Rows,
     pub(crate) warned: FxHashSet<String>,
 }
@@ -141,7 +142,7 @@ impl Watched {
         if self.hook.is_some() {
             self.start_over(now, shared);
         }
-        let hook = match Hook::accept(arrival, self.row.id) {
+        let hook = match Hook::accept(arrival, self.row.id, shared.receipts.clone()) {
             Ok(hook) => self.hook.insert(hook),
             Err(error) => return self.set_status(Err(error.to_string()), shared),
         };

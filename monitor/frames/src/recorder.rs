@@ -37,6 +37,7 @@ struct Output {
     /// Rows that could not be written, by process and reason.
     lost: FxHashMap<(Option<ProcessId>, &'static str), u64>,
     failing: bool,
+    on_settled: Box<dyn Fn(ProcessId, u64)>,
 }
 
 /// Takes the collector's rows. It blocks on the disk, so it belongs on a thread of its own.
@@ -68,7 +69,10 @@ impl<R: Row> Table<R> {
     }
 
     fn add(&mut self, rows: Vec<R>, output: &mut Output) {
-        if !rows.is_empty() && output.store.is_some() {
+        if output.store.is_none() {
+            rows.chunk_by(|a, b| a.process() == b.process())
+                .for_each(|run| output.settle(run[0].process(), run));
+        } else if !rows.is_empty() {
             self.batches.push(rows);
             if self.batches.iter().map(Vec::len).sum::<usize>() >= BATCH_ROWS {
                 self.write(output);
@@ -96,7 +100,9 @@ impl<R: Row> Table<R> {
             for run in file.chunk_by(|(a, _), (b, _)| a.1 == b.1) {
                 let (date, process, _) = run[0].0;
                 output.used.insert((date, process));
-                if !written {
+                if written {
+                    output.settle(process, run.iter().map(|(_, row)| *row));
+                } else {
                     *output.lost.entry((process, reason)).or_default() += run.len() as u64;
                 }
             }
@@ -111,6 +117,14 @@ impl<R: Row> Table<R> {
 }
 
 impl Output {
+    fn settle<'a, R: Row>(&self, process: Option<ProcessId>, rows: impl IntoIterator<Item = &'a R>) {
+        if let (Some(process), work @ 1..) =
+            (process, rows.into_iter().map(R::settles).fold(0, u64::saturating_add))
+        {
+            (self.on_settled)(process, work);
+        }
+    }
+
     fn write<R: 'static>(&mut self, table: &str, date: Date, columns: &Columns<R>, rows: &[&R]) -> bool {
         let Some(store) = &self.store else { return true };
         let groups = rows.chunks(GROUP_ROWS).chain(rows.is_empty().then_some(rows));
@@ -146,6 +160,7 @@ impl Recorder {
                 used: FxHashSet::default(),
                 lost: FxHashMap::default(),
                 failing: false,
+                on_settled: Box::new(|_, _| {}),
             },
             activity: Table::new("activity", tables::activity(&added_fields)),
             calls: Table::new("calls", tables::calls()),
@@ -163,6 +178,11 @@ impl Recorder {
             known_devices: FxHashMap::default(),
             tally: summarise.then(Tally::default),
         }
+    }
+
+    /// Has `report` told of each process's device work as soon as it is stored, or the count of its loss is.
+    pub fn on_settled(&mut self, report: impl Fn(ProcessId, u64) + 'static) {
+        self.output.on_settled = Box::new(report);
     }
 
     /// Takes rows, and writes the tables that have a file's worth.

@@ -7,6 +7,7 @@ use monitor_core::rows::{
 use monitor_core::stats::KernelStats;
 use monitor_wire::api::Vendor;
 use monitor_wire::cupti::{Field, Kind, Type};
+use monitor_wire::loss::is_of_work;
 
 use crate::columns::Columns;
 
@@ -14,10 +15,15 @@ use crate::columns::Columns;
 pub(crate) trait Row: 'static {
     fn process(&self) -> Option<ProcessId>;
     fn time_ns(&self, offset: UnixOffset) -> i64;
+
+    /// How many pieces of device work are accounted for once the row is stored.
+    fn settles(&self) -> u64 {
+        0
+    }
 }
 
 macro_rules! rows {
-    ($($type:ty: |$row:ident| $process:expr, $time:expr;)*) => {$(
+    ($($type:ty: |$row:ident| $process:expr, $time:expr $(, settles $settles:expr)?;)*) => {$(
         impl Row for $type {
             fn process(&self) -> Option<ProcessId> {
                 let $row = self;
@@ -29,18 +35,24 @@ macro_rules! rows {
                 let $row = self;
                 $time.unix(offset)
             }
+
+            $(fn settles(&self) -> u64 {
+                let $row = self;
+                let _ = $row;
+                $settles
+            })?
         }
     )*};
 }
 
 rows! {
-    Activity: |row| Some(row.process), row.time();
+    Activity: |row| Some(row.process), row.time(), settles 1;
     Call: |row| Some(row.process), row.caller.start;
     Wait: |row| Some(row.call.process), row.time;
     Process: |row| Some(row.id), row.time;
     Device: |row| None, row.time;
     Metric: |row| row.process, row.time;
-    Loss: |row| row.process, row.time;
+    Loss: |row| row.process, row.time, settles row.count.filter(|_| is_of_work(row.reason)).unwrap_or(0);
     CuptiRow: |row| Some(row.process), row.time;
 }
 

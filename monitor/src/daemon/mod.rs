@@ -84,7 +84,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut store = arguments.store.open()?;
     let retain_stats = arguments.retain_stats.unwrap_or(arguments.retain.max(Duration::from_hours(90 * 24)));
     let limits = Limits { max_disk: arguments.max_disk, retain: arguments.retain, retain_stats };
-    let _keeper = store.as_mut().map(|store| Keeper::start(store, limits)).transpose()?;
+    let keeper = store.as_mut().map(|store| Keeper::start(store, limits)).transpose()?;
     let bind = |address| {
         TcpListener::bind(address).with_context(|| {
             format!("cannot listen on {address}; choose another with --listen, or `--listen off`")
@@ -97,6 +97,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
 
     let mut watcher = Watcher::start(claim, store, &arguments.store, &arguments.probes, &arguments.budget)?;
+    if keeper.as_ref().is_some_and(Keeper::follows_a_crash) {
+        watcher.admit_crash();
+    }
     watcher.kernel_metrics = arguments.kernel_metrics.into();
     if let Some(reason) = watcher.probe_failure() {
         tracing::warn!("only processes with the hook are seen: {reason}");

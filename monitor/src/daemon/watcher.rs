@@ -47,7 +47,7 @@ impl Watcher {
             super::NO_HOOK.to_owned(),
         ))?;
         budget.apply(&mut collector)?;
-        let writer = Writer::start(store, Selection::default(), false)?;
+        let writer = Writer::start(store, Selection::default(), false, collector.receipts())?;
         Ok(Self {
             pipeline: Pipeline::new(collector, writer, Some(Live::new(flags.stall_after, now())), flags),
             claim,
@@ -62,6 +62,10 @@ impl Watcher {
 
     pub(super) fn probe_failure(&self) -> Option<&str> {
         self.pipeline.collector.probe_failure()
+    }
+
+    pub(super) fn admit_crash(&mut self) {
+        self.pipeline.collector.admit_loss("the last daemon ended without a flush");
     }
 
     pub(super) fn tick(&mut self) -> Duration {

@@ -74,8 +74,8 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
         no_hook,
     ))?;
     let probe_failure = collector.probe_failure().map(str::to_owned);
-    let mut pipeline =
-        Pipeline::new(collector, Writer::start(store, selection, true)?, None, &arguments.store);
+    let writer = Writer::start(store, selection, true, collector.receipts())?;
+    let mut pipeline = Pipeline::new(collector, writer, None, &arguments.store);
     let runtime = crate::daemon::event_loop()?;
 
     let started = Instant::now();

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use monitor_wire::loss::Loss;
 use monitor_wire::record::{HsaCopy, HsaDispatch, Record};
-use monitor_wire::ring::Loss;
 use rustc_hash::FxHashMap;
 
 use super::hsa::{Signal, hsa};
@@ -129,7 +129,6 @@ fn report(finished: &[(Work, Times)]) {
         }
     };
     let lost = finished.iter().filter(|(work, times)| !push(work, *times)).count();
-    if lost > 0 {
-        link::count(Loss::Activity, lost as u64);
-    }
+    link.sent_work((finished.len() - lost) as u64);
+    link::count(Loss::Activity, lost as u64);
 }

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use monitor_ebpf::CallEvent;
 use monitor_wire::api::{self, Api, Class};
+use monitor_wire::loss::Loss;
 use monitor_wire::now_ns;
 use monitor_wire::record::Call;
-use monitor_wire::ring::Loss;
 
 use crate::link;
 use crate::mailbox::{self, InProgress};

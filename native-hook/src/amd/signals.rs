@@ -4,8 +4,8 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
+use monitor_wire::loss::Loss;
 use monitor_wire::record::HsaCopy;
-use monitor_wire::ring::Loss;
 use monitor_wire::{env, now_ns};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -5,11 +5,12 @@ use std::ptr;
 use std::sync::{LazyLock, Mutex, OnceLock};
 
 use monitor_wire::cupti::{Field, Kind, Selection, Type, version_name};
+use monitor_wire::loss::Loss;
 use monitor_wire::now_ns;
 use monitor_wire::record::{
     CallbackName, ClockOffset, CuptiRecord, Layout, LayoutEntry, MAX_NAME_BYTES, Record,
 };
-use monitor_wire::ring::{Loss, Writer};
+use monitor_wire::ring::Writer;
 use rustc_hash::FxHashSet;
 use zerocopy::IntoBytes;
 
@@ -218,7 +219,8 @@ unsafe fn forward(
     let mut out = link.map(|link| (&link.ring, names::of(link)));
 
     let mut shapes: [Option<Option<Shape>>; Kind::ALL.len()] = Default::default();
-    let (mut record, mut copy, mut lost) = (ptr::null_mut(), Vec::new(), 0);
+    let (mut record, mut copy) = (ptr::null_mut(), Vec::new());
+    let (mut work, mut lost_work, mut lost_others) = (0, 0, 0);
     loop {
         // SAFETY: the caller's promise.
         match unsafe { cupti.next_record(buffer, valid, &mut record) } {
@@ -255,11 +257,16 @@ unsafe fn forward(
                 sent.push(ring, names, cupti, kind, shape, &mut copy)
             })
         };
-        lost += u64::from(pushed.is_none());
+        match (kind.is_device_work(), pushed.is_some()) {
+            (true, true) => work += 1,
+            (true, false) => lost_work += 1,
+            (false, true) => {}
+            (false, false) => lost_others += 1,
+        }
     }
-    if lost > 0 {
-        link::count(Loss::Activity, lost);
-    }
+    link.into_iter().for_each(|link| link.sent_work(work));
+    link::count(Loss::Activity, lost_work);
+    link::count(Loss::Cupti, lost_others);
 }
 
 impl Sent {

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering;
 
 use monitor_ebpf::{CallEvent, Operand};
 use monitor_wire::api::{self, Api, Class, LaunchLayer, Library};
+use monitor_wire::loss::Loss;
 use monitor_wire::now_ns;
 use monitor_wire::record::{Binding, CAPTURED, Call, UNLISTED};
-use monitor_wire::ring::Loss;
 
 use super::cupti::Cupti;
 use super::{CUPTI, TRACING, ffi, watchdog};

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use monitor_wire::cupti::{Selection, version_name};
 use monitor_wire::env;
-use monitor_wire::ring::Loss;
+use monitor_wire::loss::Loss;
 
 use self::cupti::Cupti;
 use self::devices::Driver;

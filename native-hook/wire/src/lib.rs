@@ -3,6 +3,7 @@
 pub mod api;
 pub mod cupti;
 pub mod handshake;
+pub mod loss;
 pub mod mapping;
 pub mod record;
 pub mod ring;

@@ -6,12 +6,14 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use zerocopy::IntoBytes;
 
+use crate::loss::Loss;
 use crate::mapping::Mapping;
 
 /// The size of a ring unless the job asks for another.
@@ -29,41 +31,10 @@ const HEAD: usize = 0;
 const TAIL: usize = 16;
 const LOSSES: usize = 32;
 const CLOSED: usize = 48;
+const SETTLED: usize = 64;
 
 const READY: u64 = 1 << 63;
 const RESERVED: u64 = 1 << 62;
-
-/// Why the hook lost a record. Each has a counter in the ring, so that a full ring can still report it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Loss {
-    /// A call found the ring full.
-    Call,
-    /// The end of a probed call, and the link to its device work, found the ring full.
-    Binding,
-    /// An activity record found the ring full.
-    Activity,
-    /// The vendor's library dropped an activity record.
-    Vendor,
-    /// The vendor's library could not say how many it dropped, or gave a buffer that could not be read.
-    VendorUnknown,
-    /// A record was made while no monitor was connected.
-    Disconnected,
-    /// A dispatch found the pool of signals empty, and ran untimed.
-    NoSignal,
-}
-
-impl Loss {
-    /// All of them, in the order of their counters.
-    pub const ALL: [Self; 7] = [
-        Self::Call,
-        Self::Binding,
-        Self::Activity,
-        Self::Vendor,
-        Self::VendorUnknown,
-        Self::Disconnected,
-        Self::NoSignal,
-    ];
-}
 
 /// Why a ring cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -174,6 +145,11 @@ impl Writer {
         self.0.control(CLOSED).store(1, Release);
     }
 
+    /// What the reader last gave to [`Receipt::sign`].
+    pub fn settled(&self) -> u64 {
+        self.0.control(SETTLED).load(Relaxed)
+    }
+
     /// Frees the memory of a ring that has lost its reader. Threads may go on pushing, to no effect.
     pub fn abandon(&self) {
         self.0.0.detach();
@@ -183,7 +159,7 @@ impl Writer {
 /// The monitor's end. It trusts nothing in the ring, and copies each record out before anyone looks at it.
 #[derive(Debug)]
 pub struct Reader {
-    ring: Shared,
+    ring: Arc<Shared>,
     tail: u64,
     payload: Vec<u64>,
 }
@@ -196,7 +172,7 @@ impl Reader {
         }
         let size = rustix::fs::fstat(file).map_err(io::Error::from)?.st_size as usize;
         Ok(Self {
-            ring: Shared::map(file, size.saturating_sub(CONTROL_WORDS * 8), false)?,
+            ring: Shared::map(file, size.saturating_sub(CONTROL_WORDS * 8), false)?.into(),
             tail: 0,
             payload: Vec::new(),
         })
@@ -269,6 +245,23 @@ impl Reader {
     /// Whether the writer has called [`Writer::close`].
     pub fn is_closed(&self) -> bool {
         self.ring.control(CLOSED).load(Acquire) != 0
+    }
+
+    /// A way to answer the writer from another thread.
+    pub fn receipt(&self) -> Receipt {
+        Receipt(self.ring.clone())
+    }
+}
+
+/// Tells the hook how much of its device work is safe. The ring outlives a killed monitor, so the hook can
+/// report the rest to the next one.
+#[derive(Debug)]
+pub struct Receipt(Arc<Shared>);
+
+impl Receipt {
+    /// Says that this many pieces of work have been stored, or stored as lost, since the ring was made.
+    pub fn sign(&self, settled: u64) {
+        self.0.control(SETTLED).store(settled, Relaxed);
     }
 }
 

@@ -51,7 +51,45 @@ fn a_job_does_not_grow_while_the_daemon_is_stopped_killed_and_restarted() {
 
     let kernels = "select max(grid_x), count(*) = count(distinct grid_x) from activity";
     assert_eq!(daemon.store.row(kernels), json!([launches, true]));
-    assert!(daemon.store.count("select sum(count) from losses where reason = 'no monitor connected'") > 0);
+    assert_eq!(stored_and_lost(&daemon), launches);
+    let crashes = "select count(*) > 0 from losses where reason = 'the last daemon ended without a flush'";
+    assert_eq!(daemon.store.row(crashes), json!([true]));
+}
+
+fn stored_and_lost(daemon: &Daemon) -> i64 {
+    daemon.store.count("select (select count(*) from activity) + (select sum(count) from losses where reason like '%: activity')")
+}
+
+#[test]
+fn each_kernel_is_stored_or_counted_across_a_kill_a_restart_and_a_pause() {
+    if !privileged() {
+        return;
+    }
+    let flags = ["--flush-interval", "1s"];
+    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::start(&flags));
+    let job = scenario(&daemon, &sim, true, &["forever"]);
+    let reconnected = |daemon: &Daemon| daemon.process("the job", |process| is_launching(process, "full"));
+    for signal in [Signal::KILL, Signal::TERM] {
+        reconnected(&daemon);
+        // Some of its rows are then on disk, and some are not.
+        std::thread::sleep(Duration::from_millis(1500));
+        daemon.stop(signal);
+        daemon.launch(&flags);
+    }
+    reconnected(&daemon);
+    for command in ["pause", "resume"] {
+        assert!(daemon.monitor(&[command]).status.success());
+    }
+    reconnected(&daemon);
+    let launches: i64 = job.finish().trim().parse().unwrap();
+    assert!(daemon.stop(Signal::TERM), "{}", daemon.log());
+
+    assert_eq!(stored_and_lost(&daemon), launches);
+    assert!(
+        daemon.store.count("select sum(count) from losses where reason = 'ended before storing: activity'")
+            > 0
+    );
+    assert_eq!(daemon.store.count("select count(*) from losses where reason like 'the last daemon%'"), 1);
 }
 
 #[test]

@@ -44,7 +44,9 @@ pub struct Limits {
 pub struct Keeper {
     signal: Arc<Signal>,
     thread: Option<JoinHandle<()>>,
-    _lock: File,
+    /// Holds the pid until the keeper is dropped.
+    lock: File,
+    follows_a_crash: bool,
 }
 
 impl Keeper {
@@ -62,6 +64,7 @@ impl Keeper {
                 return Err(StoreError::Locked { path, host, pid: holder(&lock) });
             }
         }
+        let follows_a_crash = lock.metadata().is_ok_and(|file| file.len() > 0);
         // A full disk is no reason to refuse: the keeper is what makes room.
         let _ =
             lock.set_len(0).and_then(|()| lock.write_all_at(std::process::id().to_string().as_bytes(), 0));
@@ -82,7 +85,12 @@ impl Keeper {
         };
         let thread = thread::Builder::new().name("keeper".to_owned()).spawn(work).map_err(failed)?;
         store.listener = Some(signal.clone());
-        Ok(Self { signal, thread: Some(thread), _lock: lock })
+        Ok(Self { signal, thread: Some(thread), lock, follows_a_crash })
+    }
+
+    /// Whether the last keeper of this folder and host was never dropped.
+    pub fn follows_a_crash(&self) -> bool {
+        self.follows_a_crash
     }
 }
 
@@ -92,6 +100,7 @@ impl Drop for Keeper {
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
+        let _ = self.lock.set_len(0);
     }
 }
 
