@@ -60,6 +60,10 @@ impl Rig {
             }
             Message::Device(device) => self.join.set_device(device.vendor, device.device, device.device),
             Message::Status(status) => self.join.set_traced(status.is_ok()),
+            Message::InRange(id, range) => self.join.add_range(id, range, self.now),
+            Message::Range(row) => {
+                assert!(row.name.full.len() <= MAX_NAME_BYTES && row.end.is_none_or(|end| row.start <= end))
+            }
             Message::Gap(_) | Message::Warning(_) | Message::Definition => {}
         }
     }
@@ -74,8 +78,8 @@ impl Rig {
 
     /// Besides raw records there are well-formed ones, since random bytes seldom meet on an id.
     fn act(&mut self, input: &mut Unstructured) -> Result<()> {
-        match input.int_in_range(0..=9)? {
-            0 => self.decode(input.int_in_range(0..=14)?, bytes(input)?),
+        match input.int_in_range(0..=11)? {
+            0 => self.decode(input.int_in_range(0..=17)?, bytes(input)?),
             1 => self.step(Duration::from_millis(50) * input.arbitrary::<u8>()?.into()),
             2 => self.record(&record::Name { id: number(input)? }, bytes(input)?),
             3 => {
@@ -110,6 +114,14 @@ impl Rig {
                 let (grid, block) = ([size; 3], [size; 3]);
                 self.record(&HsaDispatch { id, start_ns, end_ns, name, ordinal, grid, block }, &[]);
             }
+            9 => {
+                let [id, start_ns, end_ns, depth] = numbers(input)?;
+                self.record(
+                    &record::Range { id, start_ns, end_ns, tid: 1, depth: depth as u32 },
+                    bytes(input)?,
+                );
+            }
+            10 => self.record(&record::InRange { id: number(input)?, range: number(input)? }, &[]),
             _ => {
                 let [id, start_ns, end_ns, bytes] = numbers(input)?;
                 let [from, to] = numbers(input)?.map(|n| n as u32);

@@ -66,6 +66,25 @@ impl CallEvent {
     pub const RETURNED: u16 = 8;
 }
 
+/// The deepest stack that is walked.
+pub const MAX_FRAMES: usize = 125;
+
+/// The user stack of a call. It comes before the call's event, from which its size tells it apart.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct StackEvent {
+    /// The call's id.
+    pub id: u64,
+    /// The calling thread.
+    pub tid: u32,
+    /// [`Cookie::watch`] of the probe.
+    pub watch: u32,
+    /// How many of the frames are filled in.
+    pub depth: u64,
+    /// Return addresses, the innermost first.
+    pub frames: [u64; MAX_FRAMES],
+}
+
 /// What a probe learns from its attachment. Pids are no help: they differ between namespaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cookie {
@@ -88,6 +107,8 @@ impl Cookie {
     pub const WAITS: u16 = 8;
     /// The function may call others of its own library, as `hipLaunchByPtr` does.
     pub const CALLS_SIBLINGS: u16 = 16;
+    /// The caller's stack is wanted.
+    pub const STACK: u16 = 32;
 
     /// The value to attach with.
     #[inline]
@@ -129,7 +150,9 @@ pub struct Counters {
     pub ring_full: u64,
     /// Calls that found the table of threads full.
     pub threads_full: u64,
-    padding: [u64; 5],
+    /// Stacks that found the ring full.
+    pub stacks_lost: u64,
+    padding: [u64; 4],
 }
 
 /// A thread's mailbox slot: the probes write it and the hook reads it.

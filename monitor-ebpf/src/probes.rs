@@ -11,15 +11,17 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::bindings::{BPF_RB_NO_WAKEUP, pt_regs};
 use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, RingBuf};
-use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_ktime_get_boot_ns};
+use aya_ebpf::helpers::generated::{
+    bpf_get_attach_cookie, bpf_ktime_get_boot_ns, bpf_ringbuf_reserve, bpf_ringbuf_submit,
+};
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user};
 use aya_ebpf::macros::{btf_map, raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use aya_ebpf::{EbpfContext, bindings::BPF_ANY};
 use aya_log_ebpf::warn;
 use monitor_ebpf::{
-    CallEvent, Cookie, Counters, MAILBOX_FLAGS, MAILBOX_SLOTS, MAX_APIS, MAX_PROCESSES, MAX_THREADS, NO_SLOT,
-    Operand, Posting, Recipe, Slot, Thread, mailbox_key,
+    CallEvent, Cookie, Counters, MAILBOX_FLAGS, MAILBOX_SLOTS, MAX_APIS, MAX_FRAMES, MAX_PROCESSES,
+    MAX_THREADS, NO_SLOT, Operand, Posting, Recipe, Slot, StackEvent, Thread, mailbox_key,
 };
 
 type Mailbox = Array<Slot, { MAILBOX_SLOTS as usize }, { MAILBOX_FLAGS as usize }>;
@@ -78,6 +80,11 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
         thread,
         Posting { id: event.id, width, api: cookie.api, has_return_probe: cookie.flags & Cookie::RETURNS },
     );
+
+    if cookie.flags & Cookie::STACK != 0 && !emit_stack(&event, regs.rsp, regs.rbp) {
+        // SAFETY: as above.
+        unsafe { increment(&raw mut (*counters).stacks_lost) };
+    }
 
     if cookie.flags & Cookie::RETURNS != 0 {
         thread.open_flags = cookie.flags.into();
@@ -194,6 +201,31 @@ fn emit(event: &CallEvent) {
         // SAFETY: `counters` points into an array map, which outlives the program.
         unsafe { increment(&raw mut (*counters).ring_full) };
     }
+}
+
+/// Follows the frame pointers. The kernel's own walk would miss the caller, whose frame is still the current one.
+#[inline(never)]
+fn emit_stack(event: &CallEvent, sp: u64, mut frame: u64) -> bool {
+    // SAFETY: the map is a ring. What is reserved is written within its size, and always submitted.
+    unsafe {
+        let ring = (&raw const CALLS).cast_mut().cast();
+        let stack = bpf_ringbuf_reserve(ring, size_of::<StackEvent>() as u64, 0).cast::<StackEvent>();
+        let Some(stack) = stack.as_mut() else { return false };
+        (stack.id, stack.tid, stack.watch, stack.depth) = (event.id, event.tid, event.watch, 1);
+        stack.frames[0] = read_user(sp).unwrap_or(0);
+        let mut floor = sp;
+        for depth in 1..MAX_FRAMES {
+            // Stacks grow down, so a pointer that does not lead up is no frame's.
+            if frame <= floor {
+                break;
+            }
+            let Ok([outer, address]) = bpf_probe_read_user(frame as *const [u64; 2]) else { break };
+            (stack.frames[depth], stack.depth) = (address, depth as u64 + 1);
+            (floor, frame) = (frame, outer);
+        }
+        bpf_ringbuf_submit(core::ptr::from_mut(stack).cast(), u64::from(BPF_RB_NO_WAKEUP));
+    }
+    true
 }
 
 #[inline(always)]

@@ -7,6 +7,7 @@ use std::path::Path;
 use monitor_wire::HOOK_FILE_STEM;
 
 const CUDA: &str = "CUDA_INJECTION64_PATH";
+const NVTX: &str = "NVTX_INJECTION64_PATH";
 const HSA: &str = "HSA_TOOLS_LIB";
 const PRELOAD: &str = "LD_PRELOAD";
 
@@ -23,6 +24,7 @@ pub fn variables(hook: &Path, amd: Option<Amd>) -> Vec<(&'static str, OsString)>
     let mut variables = Vec::new();
     if other_cuda_tool().is_none() {
         variables.push((CUDA, hook.into()));
+        variables.extend(current(NVTX).is_none_or(|path| has_our_hook(&path)).then(|| (NVTX, hook.into())));
     }
     for name in amd.map(|_| HSA).into_iter().chain((amd == Some(Amd::Preload)).then_some(PRELOAD)) {
         // Both are lists. Ours goes last, so that it wraps whatever the others do.

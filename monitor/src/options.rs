@@ -44,6 +44,9 @@ pub struct ProbeFlags {
     /// Give launches a return probe too, for their end and result where there is no hook
     #[arg(long)]
     call_times: bool,
+    /// Record the user stack of each launch and copy. It takes code with frame pointers
+    #[arg(long, conflicts_with = "no_probes")]
+    stacks: bool,
     /// Where CUDA launches are followed: driver (libcuda) or runtime (libcudart)
     #[arg(long, value_name = "LAYER", default_value = "driver")]
     launch_layer: LaunchLayer,
@@ -107,6 +110,9 @@ pub struct HookFlags {
     /// The libcupti to load, unless the program has one already
     #[arg(long, value_name = "FILE")]
     cupti: Option<PathBuf>,
+    /// Record no NVTX or ROCTx ranges
+    #[arg(long)]
+    no_ranges: bool,
 }
 
 fn parse_ring_size(text: &str) -> Result<u32, String> {
@@ -133,6 +139,7 @@ impl ProbeFlags {
             links: self.links,
             launch_layer: self.launch_layer,
             call_times: self.call_times,
+            stacks: self.stacks,
             // A launch takes under half as much of this ring as of the hook's.
             ring_bytes: self.ring_size / 2,
         };
@@ -158,6 +165,7 @@ impl HookFlags {
     pub fn environment(&self) -> Result<Vec<(&'static str, OsString)>> {
         let mut variables =
             vec![(env::KINDS, self.kinds.join(",").into()), (env::FIELDS, self.fields.join(",").into())];
+        variables.extend(self.no_ranges.then(|| (env::RANGES, "off".into())));
         if let Some(file) = &self.cupti {
             // Absolute, because the job may change its directory.
             let found = file.canonicalize().with_context(|| {

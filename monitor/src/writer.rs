@@ -134,5 +134,9 @@ fn shed(rows: &mut Rows) {
         "writer behind: CUPTI records",
         std::mem::take(&mut rows.cupti).iter().map(|row| Some(row.process)).collect(),
     );
+    lose(
+        "writer behind: ranges",
+        std::mem::take(&mut rows.ranges).iter().map(|row| Some(row.process)).collect(),
+    );
     lose("writer behind: samples", std::mem::take(&mut rows.metrics).iter().map(|row| row.process).collect());
 }

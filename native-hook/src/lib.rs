@@ -9,6 +9,8 @@ mod mailbox;
 mod names;
 mod notices;
 mod nvidia;
+mod ranges;
+mod thread_exit;
 mod worker;
 
 use std::cell::Cell;
@@ -28,6 +30,18 @@ pub extern "C" fn InitializeInjection() -> c_int {
     static ONCE: Once = Once::new();
     start(|| ONCE.call_once(|| worker::add(nvidia::start())));
     1
+}
+
+/// Called by each copy of NVTX at its first use, if `NVTX_INJECTION64_PATH` names this library.
+///
+/// # Safety
+/// `get_table` must be NVTX's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn InitializeInjectionNvtx2(get_table: ranges::nvtx::GetExportTable) -> c_int {
+    let mut installed = None;
+    // SAFETY: the caller's promise.
+    start(|| installed = unsafe { ranges::nvtx::install(get_table) });
+    installed.is_some().into()
 }
 
 /// Called by ROCr during `hsa_init`, if `HSA_TOOLS_LIB` names this library or it is preloaded.
@@ -57,17 +71,30 @@ pub extern "C" fn OnUnload() {
 pub static HSA_AMD_TOOL_PRIORITY: u32 = 1000;
 
 fn start(vendor: impl FnOnce()) {
+    extern "C" fn forget_tid() {
+        TID.set(0);
+    }
+    static PREPARED: Once = Once::new();
     guarded(|| {
-        if !std::env::var(env::HOOK).is_ok_and(|value| value.eq_ignore_ascii_case("off")) {
-            std::panic::set_hook(Box::new(|_| {}));
+        if !is_off(env::HOOK) {
+            PREPARED.call_once(|| {
+                std::panic::set_hook(Box::new(|_| {}));
+                // SAFETY: the handler is async-signal-safe, and this library is never unloaded.
+                unsafe { libc::pthread_atfork(None, None, Some(forget_tid)) };
+            });
             vendor();
         }
     });
 }
 
+fn is_off(variable: &str) -> bool {
+    std::env::var(variable).is_ok_and(|value| value.eq_ignore_ascii_case("off"))
+}
+
+thread_local!(static TID: Cell<u32> = const { Cell::new(0) });
+
 /// The calling thread's id, with one system call in its life.
 fn tid() -> u32 {
-    thread_local!(static TID: Cell<u32> = const { Cell::new(0) });
     if TID.get() == 0 {
         TID.set(rustix::thread::gettid().as_raw_pid() as u32);
     }

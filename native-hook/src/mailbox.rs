@@ -6,9 +6,9 @@ use std::io;
 use std::mem::offset_of;
 use std::os::fd::BorrowedFd;
 use std::ptr;
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
-use std::sync::{LazyLock, OnceLock};
 
 use monitor_ebpf::{CONTROL_SLOT, MAILBOX_SLOTS, NO_SLOT, Slot};
 use monitor_wire::api::ApiId;
@@ -16,6 +16,7 @@ use monitor_wire::mapping::Mapping;
 use monitor_wire::{HOOK_ID_BIT, now_ns};
 
 use crate::link;
+use crate::thread_exit::AtThreadExit;
 
 /// A process's slots, and which of them have a thread.
 pub(crate) struct Mailbox {
@@ -159,7 +160,6 @@ impl Mailbox {
     }
 }
 
-/// A pthread key, not a `thread_local!` destructor: those take the dynamic loader's lock to register.
 fn release_at_thread_exit() {
     extern "C" fn release(_: *mut c_void) {
         if let Some((mailbox, slot)) = CLAIM.take()
@@ -169,16 +169,8 @@ fn release_at_thread_exit() {
             mailbox.claimed[slot as usize / 64].fetch_and(!(1 << (slot % 64)), Release);
         }
     }
-    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-    let key = KEY.get_or_init(|| {
-        let mut key = 0;
-        // SAFETY: `key` is writable, and this library is never unloaded.
-        (unsafe { libc::pthread_key_create(&raw mut key, Some(release)) } == 0).then_some(key)
-    });
-    if let Some(key) = *key {
-        // SAFETY: the key exists. The value only has to be non-null for the destructor to run.
-        unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
-    }
+    static RELEASE: AtThreadExit = AtThreadExit::new(release);
+    RELEASE.arm();
 }
 
 /// Does nothing itself: a probe on it reads the arguments, and ties the calling thread to the slot.

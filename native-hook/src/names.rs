@@ -27,14 +27,20 @@ pub(crate) fn of(link: &'static Link) -> MutexGuard<'static, Names> {
 }
 
 impl Names {
-    /// The id of `name`, or `None` if it is new and the ring is full.
+    /// Starts again now if need be, so that the next `count` ids are good together.
+    pub(crate) fn make_room(&mut self, count: usize) {
+        if self.ids.len() + count > MAX_NAMES as usize
+            || self.bytes + count * MAX_NAME_BYTES > MAX_TOTAL_NAME_BYTES
+        {
+            *self = Self { link: self.link, ..Self::default() };
+        }
+    }
+
+    /// The id of `name`, or `None` if it is new and the ring is full. [`Self::make_room`] comes first.
     pub(crate) fn id(&mut self, ring: &Writer, name: &[u8]) -> Option<u32> {
         let name = &name[..name.len().min(MAX_NAME_BYTES)];
         if let Some(id) = self.ids.get(name) {
             return Some(*id);
-        }
-        if self.ids.len() == MAX_NAMES as usize || self.bytes + name.len() > MAX_TOTAL_NAME_BYTES {
-            *self = Self { link: self.link, ..Self::default() };
         }
         let id = self.ids.len() as u32 + 1;
         (Name { id: id.into() }).push(ring, name).then(|| {

@@ -34,10 +34,15 @@ static PHASE_CHANGED: Condvar = Condvar::new();
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
 static SOURCES: Mutex<Vec<Box<dyn Source>>> = Mutex::new(Vec::new());
+static STARTED: Once = Once::new();
+
+/// Whether the process has started a GPU, and so has looked for the monitor.
+pub(crate) fn has_started() -> bool {
+    STARTED.is_completed()
+}
 
 /// Has a source polled. The first connects to the monitor and starts the thread.
 pub(crate) fn add(source: impl Source) {
-    static STARTED: Once = Once::new();
     lock(&SOURCES).push(Box::new(source));
     STARTED.call_once(start);
 }

@@ -35,14 +35,20 @@ pub fn sim(version: Cupti) -> Sim {
     Sim::build(version).unwrap()
 }
 
+/// A run at `hook` coverage, and one at `full` if the test may use probes.
+pub fn at_each_coverage() -> Vec<(&'static str, Run)> {
+    let as_root = rustix::process::geteuid().is_root();
+    let unprivileged = Run::under(if as_root { &["setpriv", "--bounding-set", "-all"] } else { &[] });
+    [("hook", unprivileged)].into_iter().chain(privileged().then(|| ("full", Run::new()))).collect()
+}
+
+pub fn source(name: &str) -> PathBuf {
+    monitor_rig::workspace().join(format!("tests/workloads/{name}.c"))
+}
+
 /// Builds a workload that needs no vendor's headers.
 pub fn plain_workload(name: &str) -> PathBuf {
-    monitor_rig::sim::compile(
-        &[monitor_rig::workspace().join(format!("tests/workloads/{name}.c"))],
-        &["-ldl"],
-        name,
-    )
-    .unwrap()
+    monitor_rig::sim::compile(&[source(name)], &["-ldl"], name).unwrap()
 }
 
 pub fn signal(pid: u32, signal: Signal) {

@@ -2,6 +2,7 @@
 
 mod amd;
 mod command;
+mod context;
 mod correlation;
 mod coverage;
 mod daemon;

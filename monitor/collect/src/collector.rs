@@ -14,7 +14,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use crate::devices::Devices;
 use crate::discovery::{Discovery, Event};
 use crate::listener::{ListenError, Listener};
-use crate::probes::{ProbeError, ProbeOptions, Probes, Target};
+use crate::probes::{self, ProbeError, ProbeOptions, Probes, Target};
+use crate::stacks::Symboliser;
 use crate::watched::{Shared, Watched};
 use crate::{Receipts, Scope, maps, now, usage};
 
@@ -68,6 +69,11 @@ impl Collector {
         let now = now();
         let probes =
             options.probes.and_then(|options| Probes::load(options).map_err(|error| error.to_string()));
+        let symboliser = probes.as_ref().is_ok_and(|probes| probes.options.stacks).then(Symboliser::start);
+        let symboliser = symboliser.transpose().unwrap_or_else(|error| {
+            tracing::warn!("no stacks are recorded, because a thread cannot be started: {error}");
+            None
+        });
         let mut collector = Self {
             scope: options.scope,
             socket: options.socket,
@@ -82,6 +88,7 @@ impl Collector {
                 watching_since: now,
                 devices: Devices::new(options.sysfs),
                 receipts: Receipts::default(),
+                symboliser,
                 rows: Rows::default(),
                 warned: FxHashSet::default(),
             },
@@ -170,6 +177,7 @@ impl Collector {
             self.drain(now);
             self.next_step = now + STEP;
             self.processes.values_mut().for_each(|process| process.step(now, &mut self.shared));
+            self.shared.rows.stacks.extend(self.shared.symboliser.iter_mut().flat_map(Symboliser::take));
         }
         match self.processes.len() + self.forks.len() {
             _ if now < self.busy_until => BUSY_PAUSE,
@@ -223,6 +231,10 @@ impl Collector {
         self.tick();
         self.sample();
         self.forget_all();
+        self.shared
+            .rows
+            .stacks
+            .extend(self.shared.symboliser.take().into_iter().flat_map(Symboliser::finish));
         self.take_rows()
     }
 
@@ -253,9 +265,18 @@ impl Collector {
         if let Ok(probes) = &mut self.shared.probes {
             probes.drain(|event| {
                 any = true;
-                match self.pid_of_watch.get(&event.watch).and_then(|pid| self.processes.get_mut(pid)) {
-                    Some(process) => process.add_call(event, now),
-                    None => strays += 1,
+                let watch = match event {
+                    probes::Event::Call(call) => call.watch,
+                    probes::Event::Stack(stack) => stack.watch,
+                };
+                let process = self.pid_of_watch.get(&watch).and_then(|pid| self.processes.get_mut(pid));
+                match (event, process, &mut self.shared.symboliser) {
+                    (probes::Event::Call(call), Some(process), _) => process.add_call(call, now),
+                    (probes::Event::Call(_), None, _) => strays += 1,
+                    (probes::Event::Stack(stack), Some(process), Some(symboliser)) => {
+                        process.add_stack(stack, symboliser, now)
+                    }
+                    (probes::Event::Stack(_), ..) => {}
                 }
             });
         }

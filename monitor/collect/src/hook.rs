@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use monitor_core::decode::{Decoder, Message};
 use monitor_core::ids::{BootTime, ProcessId};
+use monitor_core::rows::Range;
 use monitor_wire::handshake::{self, PROTOCOL, Welcome};
 use monitor_wire::loss::Loss;
 use monitor_wire::ring::{Reader, RingError};
@@ -105,6 +106,10 @@ impl Hook {
         }
         self.receipts.take(self.process, work);
         Ok(())
+    }
+
+    pub(crate) fn take_open_ranges(&mut self) -> impl Iterator<Item = Range> + use<> {
+        self.decoder.take_open_ranges()
     }
 
     /// What has been lost since the last call.

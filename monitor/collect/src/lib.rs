@@ -3,6 +3,7 @@
 mod collector;
 mod devices;
 mod discovery;
+mod elf;
 mod hook;
 mod identity;
 mod listener;
@@ -10,6 +11,7 @@ mod maps;
 pub mod probes;
 mod receipts;
 mod scope;
+mod stacks;
 pub mod usage;
 mod watched;
 

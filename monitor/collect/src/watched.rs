@@ -10,7 +10,7 @@ use monitor_core::ids::BootTime;
 use monitor_core::join::Join;
 use monitor_core::rows::{Call, Coverage, Loss, Presence, Process, Rows, Source};
 use monitor_core::text::printable;
-use monitor_ebpf::CallEvent;
+use monitor_ebpf::{CallEvent, StackEvent};
 use monitor_wire::api::{self, Library};
 use rustc_hash::FxHashSet;
 use rustix::process::{Pid, PidfdFlags};
@@ -20,6 +20,7 @@ use crate::hook::{Hook, Lost};
 use crate::listener::Arrival;
 use crate::maps::Code;
 use crate::probes::{Attachment, Group, Probes, Target};
+use crate::stacks::{ProcessStacks, Symboliser};
 use crate::{Receipts, identity};
 
 /// A process maps its libraries a moment before its hook loads. That moment gets no row of its own.
@@ -42,6 +43,8 @@ pub(crate) struct Shared {
     pub(crate) watching_since: BootTime,
     pub(crate) devices: Devices,
     pub(crate) receipts: Receipts,
+    /// Present if stacks are wanted.
+    pub(crate) symboliser: Option<Symboliser>,
     pub(crate) rows: Rows,
     pub(crate) warned: FxHashSet<String>,
 }
@@ -69,6 +72,7 @@ pub(crate) struct Watched {
     /// What the hook leaves untraced.
     gap: Option<String>,
     join: Join,
+    stacks: ProcessStacks,
     governor: Governor,
     /// When it was first seen, and how often its hook has connected since.
     connections: (BootTime, u64),
@@ -93,6 +97,7 @@ impl Watched {
             status: None,
             gap: None,
             join,
+            stacks: ProcessStacks::default(),
             governor: Governor::new(now),
             connections: (now, 0),
             records_this_step: 0,
@@ -108,6 +113,10 @@ impl Watched {
     /// Probes those of `libraries` that are not probed yet.
     pub(crate) fn probe(&mut self, libraries: &[(Code, Target)], shared: &mut Shared) {
         let Ok(probes) = &mut shared.probes else { return };
+        if let Some(symboliser) = &mut shared.symboliser {
+            // Now, because a short program is gone by the time that its first stack is read.
+            self.stacks.read_mappings(self.row.id.pid, symboliser, crate::now());
+        }
         let attachment = self.attachment.take().map_or_else(|| probes.admit(self.row.id.pid), Ok);
         let failure = match attachment {
             Ok(attachment) => {
@@ -171,6 +180,7 @@ impl Watched {
         }
         (self.join, self.status, self.gap, self.has_called) =
             (Join::new(self.row.id, now), None, None, false);
+        self.stacks.forget_program();
         if let Some(row) = identity::describe(self.row.id.pid, now).filter(|row| row.id == self.row.id) {
             self.row = row;
         }
@@ -179,11 +189,16 @@ impl Watched {
     #[inline]
     pub(crate) fn add_call(&mut self, event: &CallEvent, now: BootTime) {
         self.has_called = true;
-        if let Some(call) = Call::new(self.row.id, Source::Probe, event) {
+        if let Some(mut call) = Call::new(self.row.id, Source::Probe, event) {
+            call.caller.stack = self.stacks.take(event);
             self.governor
                 .count(!call.caller.api.api().class.can_block(), 1 + u64::from(call.returned.is_some()));
             self.join.add_call(call, now);
         }
+    }
+
+    pub(crate) fn add_stack(&mut self, event: &StackEvent, symboliser: &mut Symboliser, now: BootTime) {
+        self.stacks.add(self.row.id, event, symboliser, now);
     }
 
     /// The calls that it is in, of which `events` are the return-probed ones.
@@ -229,6 +244,8 @@ impl Watched {
                 }
                 Message::Binding(binding) => self.join.add_binding(&binding, now),
                 Message::Activity(activity) => self.join.add_activity(activity),
+                Message::InRange(id, range) => self.join.add_range(id, range, now),
+                Message::Range(row) => shared.rows.ranges.push(row),
                 Message::Cupti(row) => self.join.add_cupti(row),
                 Message::Metrics(metrics) => self.join.add_metrics(metrics),
                 Message::Device(device) => {
@@ -319,7 +336,8 @@ impl Watched {
     fn release_hook(&mut self, now: BootTime, writers_dead: bool, shared: &mut Shared) {
         self.drain(now, writers_dead, shared);
         self.count_losses(now, shared);
-        let Some(hook) = self.hook.take() else { return };
+        let Some(mut hook) = self.hook.take() else { return };
+        shared.rows.ranges.extend(hook.take_open_ranges());
         self.join.finish(&mut shared.rows);
         if !hook.has_finished() && matches!(self.status, Some(Ok(_))) && self.join.has_work_in_flight() {
             let reason = if writers_dead {
@@ -336,6 +354,8 @@ impl Watched {
         let excess =
             std::mem::take(&mut self.records_this_step).saturating_sub(shared.records_per_step.into());
         lost.extend((excess > 0).then_some(("join", "too many records at once", Some(excess))));
+        let stacks = std::mem::take(&mut self.stacks.lost);
+        lost.extend((stacks > 0).then_some(("probes", "too many distinct stacks", Some(stacks))));
         if let (Ok(probes), Some(attachment)) = (&shared.probes, &mut self.attachment) {
             lost.extend(
                 probes

@@ -55,9 +55,14 @@ impl Name {
         Self { hash: FxBuildHasher.hash_one(full), full: full.into(), short: short.into(), category }
     }
 
+    /// The name of a range, which is not decoded.
+    pub fn of_range(text: &[u8]) -> Self {
+        Self::new(&text::from_bytes(text), "", Category::Compute)
+    }
+
     /// The name of a kernel, from its symbol.
     pub fn of_kernel(symbol: &[u8]) -> Self {
-        let full = demangle(symbol).unwrap_or_else(|| text::from_bytes(symbol));
+        let full = demangled(symbol);
         let short = shorten(&full);
         let function = short.rsplit("::").next().unwrap_or_default();
         let category = match function.strip_prefix(monitor_wire::BUILT_IN_KERNEL_PREFIX) {
@@ -110,6 +115,11 @@ impl TransferNames {
     }
 }
 
+/// The symbol as it was written in C++, or else as it is.
+pub fn demangled(symbol: &[u8]) -> String {
+    demangle(symbol).unwrap_or_else(|| text::from_bytes(symbol))
+}
+
 fn demangle(symbol: &[u8]) -> Option<String> {
     struct Bounded(String);
     impl fmt::Write for Bounded {
@@ -130,7 +140,7 @@ fn demangle(symbol: &[u8]) -> Option<String> {
 }
 
 /// The qualified function name within a C++ signature. Any other text is left as it is.
-fn shorten(full: &str) -> String {
+pub fn shorten(full: &str) -> String {
     if !full.contains(['<', '(']) {
         return full.to_owned();
     }

@@ -1,5 +1,7 @@
 //! The rows of the tables, as the collector makes them. Times are still on the boot clock.
 
+mod context;
+
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
@@ -7,6 +9,7 @@ use monitor_ebpf::CallEvent;
 use monitor_wire::api::{ApiId, Library, Vendor};
 use monitor_wire::cupti::{Field, Kind};
 
+pub use self::context::{Frame, Range, Stack};
 use crate::error_names;
 use crate::ids::{BootTime, CallId, ProcessId};
 use crate::name::{Category, Name};
@@ -23,6 +26,8 @@ pub struct Rows {
     pub metrics: Vec<Metric>,
     pub losses: Vec<Loss>,
     pub cupti: Vec<CuptiRow>,
+    pub ranges: Vec<Range>,
+    pub stacks: Vec<Stack>,
 }
 
 impl Rows {
@@ -36,6 +41,8 @@ impl Rows {
             + self.metrics.len()
             + self.losses.len()
             + self.cupti.len()
+            + self.ranges.len()
+            + self.stacks.len()
     }
 
     /// Whether there are none.
@@ -75,6 +82,8 @@ pub struct Activity {
     pub id: Option<CallId>,
     /// That call, unless it was lost.
     pub caller: Option<Caller>,
+    /// The innermost range at its launch, or at the capture of its node.
+    pub range: Option<Arc<Name>>,
     /// What came before it on its stream.
     pub predecessor: Predecessor,
     /// The fields that the user added.
@@ -142,6 +151,8 @@ pub struct Caller {
     pub tid: u32,
     /// When it was entered.
     pub start: BootTime,
+    /// The id of its [`Stack`].
+    pub stack: Option<NonZeroU64>,
 }
 
 /// The earlier work of a stream.
@@ -274,7 +285,8 @@ impl Call {
     pub fn new(process: ProcessId, source: Source, event: &CallEvent) -> Option<Self> {
         let known = |flag, value| (event.known & flag != 0).then_some(value);
         let start = BootTime::clamped(event.start_ns);
-        let caller = Caller { api: monitor_wire::api::by_number(event.api)?.id, tid: event.tid, start };
+        let caller =
+            Caller { api: monitor_wire::api::by_number(event.api)?.id, tid: event.tid, start, stack: None };
         Some(Self {
             returned: known(CallEvent::RETURNED, event.end_ns)
                 .map(|end| (BootTime::clamped(end).max(start), event.result)),

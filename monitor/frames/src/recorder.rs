@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
-use monitor_core::rows::{Activity, Call, CuptiRow, Device, Loss, Metric, Process, Rows, Wait};
+use monitor_core::rows::{Activity, Call, CuptiRow, Device, Loss, Metric, Process, Range, Rows, Wait};
 use monitor_core::stats::{KernelStats, Stats};
 use monitor_wire::api::Vendor;
 use monitor_wire::cupti::{Field, Kind, Selection};
@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::columns::Columns;
 use crate::store::{DAY_NS, Date, Store, StoreError};
 use crate::summary::{Summary, Tally};
-use crate::tables::{self, Row, cupti_table_name};
+use crate::tables::{self, Row, StackFrame, cupti_table_name};
 
 /// A table with this many rows is written without waiting for the flush.
 const BATCH_ROWS: usize = 40_000;
@@ -51,6 +51,8 @@ pub struct Recorder {
     metrics: Table<Metric>,
     kernel_stats: Table<KernelStats>,
     losses: Table<Loss>,
+    ranges: Table<Range>,
+    stacks: Table<StackFrame>,
     cupti: BTreeMap<Kind, Table<CuptiRow>>,
     /// The CUPTI fields that `activity` has columns for. A job may bring more.
     added_fields: Vec<&'static Field>,
@@ -170,6 +172,8 @@ impl Recorder {
             metrics: Table::new("metrics", tables::metrics()),
             kernel_stats: Table::new("kernel_stats", tables::kernel_stats()),
             losses: Table::new("losses", tables::losses()),
+            ranges: Table::new("ranges", tables::ranges()),
+            stacks: Table::new("stacks", tables::stacks()),
             cupti: selection.kinds().filter(own_table).map(|kind| (kind, cupti_table(kind))).collect(),
             added_fields,
             unwritten: Vec::new(),
@@ -209,6 +213,8 @@ impl Recorder {
         }
         self.activity.add(rows.activity, output);
         self.calls.add(rows.calls, output);
+        self.ranges.add(rows.ranges, output);
+        self.stacks.add(rows.stacks.into_iter().flat_map(StackFrame::all_of).collect(), output);
         self.waits.add(rows.waits, output);
         self.processes.add(rows.processes, output);
         self.devices.add(rows.devices, output);
@@ -263,6 +269,8 @@ impl Recorder {
 
         self.activity.flush(today, output);
         self.calls.flush(today, output);
+        self.ranges.flush(today, output);
+        self.stacks.flush(today, output);
         self.waits.flush(today, output);
         self.metrics.flush(today, output);
         self.kernel_stats.flush(today, output);
@@ -272,9 +280,7 @@ impl Recorder {
         self.processes.flush(today, output);
         self.devices.flush(today, output);
         self.flush_losses(now, today);
-        for (name, columns) in tables::reserved() {
-            self.output.create(name, today, &columns);
-        }
+        self.output.create("aie_events", today, &tables::aie_events());
     }
 
     /// A reader of one date must find there every process and device that its rows name.

@@ -1,8 +1,11 @@
 //! The tables and their columns. A column's name and type never change.
 
+use std::num::NonZeroU64;
+
 use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
 use monitor_core::rows::{
-    Activity, Call, CuptiRow, Device, Direction, Loss, Memory, Metric, Process, Source, Value, Wait, Work,
+    Activity, Call, CuptiRow, Device, Direction, Frame, Loss, Memory, Metric, Process, Range, Source, Stack,
+    Value, Wait, Work,
 };
 use monitor_core::stats::KernelStats;
 use monitor_wire::api::Vendor;
@@ -45,6 +48,21 @@ macro_rules! rows {
     )*};
 }
 
+/// A row of `stacks`.
+pub(crate) struct StackFrame {
+    time: BootTime,
+    process: ProcessId,
+    stack: NonZeroU64,
+    depth: u32,
+    frame: Frame,
+}
+
+impl StackFrame {
+    pub(crate) fn all_of(Stack { time, process, id, frames }: Stack) -> impl Iterator<Item = Self> {
+        frames.into_iter().zip(0..).map(move |(frame, depth)| Self { time, process, stack: id, depth, frame })
+    }
+}
+
 rows! {
     Activity: |row| Some(row.process), row.time(), settles 1;
     Call: |row| Some(row.process), row.caller.start;
@@ -54,6 +72,8 @@ rows! {
     Metric: |row| row.process, row.time;
     Loss: |row| row.process, row.time, settles row.count.filter(|_| is_of_work(row.reason)).unwrap_or(0);
     CuptiRow: |row| Some(row.process), row.time;
+    Range: |row| Some(row.process), row.start;
+    StackFrame: |row| Some(row.process), row.time;
 }
 
 impl Row for KernelStats {
@@ -109,13 +129,13 @@ pub(crate) fn activity(added: &[&'static Field]) -> Columns<Activity> {
     columns = columns
         .int("graph_id", |row| row.graph_id)
         .int("graph_node_id", |row| row.graph_node_id)
-        .text("range", |_| None)
+        .text("range", |row| Some(&row.range.as_ref()?.full))
         .text("api", |row| Some(&row.caller?.api.api().name))
         .int("tid", |row| Some(row.caller?.tid))
         .time("call_start_ns", |row| Some(row.caller?.start))
         .int("launch_delay_ns", Activity::launch_delay_ns)
         .int("queue_delay_ns", Activity::queue_delay_ns)
-        .int("stack_id", |_| None::<i64>);
+        .int("stack_id", |row| row.caller?.stack);
     added.iter().fold(columns, |columns, field| with_field(columns, field, |row| &row.extra))
 }
 
@@ -139,7 +159,7 @@ pub(crate) fn calls() -> Columns<Call> {
         .int("stream_handle", |row| row.stream_handle)
         .int("bytes", |row| row.bytes)
         .int("address", |row| row.address)
-        .int("stack_id", |_| None::<i64>)
+        .int("stack_id", |row| row.caller.stack)
 }
 
 pub(crate) fn waits() -> Columns<Wait> {
@@ -215,6 +235,25 @@ pub(crate) fn losses() -> Columns<Loss> {
         .int("count", |row| row.count)
 }
 
+pub(crate) fn ranges() -> Columns<Range> {
+    with_process(Columns::<Range>::new())
+        .int("tid", |row| Some(row.tid))
+        .text("name", |row| Some(&row.name.full))
+        .int("depth", |row| row.depth)
+        .time("start_ns", |row| Some(row.start))
+        .time("end_ns", |row| row.end)
+        .int("duration_ns", |row| Some(row.end?.ns() - row.start.ns()))
+}
+
+pub(crate) fn stacks() -> Columns<StackFrame> {
+    with_process(Columns::<StackFrame>::new())
+        .int("stack_id", |row| Some(row.stack))
+        .int("depth", |row| Some(row.depth))
+        .text("function", |row| row.frame.function.as_deref())
+        .text("module", |row| row.frame.module.as_deref())
+        .int("address", |row| row.frame.address)
+}
+
 /// The table that takes the records of a kind.
 pub fn cupti_table_name(kind: Kind) -> String {
     match kind {
@@ -277,20 +316,11 @@ fn with_field<R: 'static>(
     }
 }
 
-/// The tables of the format that nothing fills yet. They exist, so that a query over them is no error.
-pub(crate) fn reserved() -> [(&'static str, Columns<()>); 3] {
-    let columns = |names: &[&str]| {
-        let is_text = |name| ["name", "function", "module", "event"].contains(&name);
-        names.iter().fold(Columns::new(), |columns, name| {
-            if is_text(*name) { columns.text(name, |()| None) } else { columns.int(name, |()| None::<i64>) }
-        })
-    };
-    [
-        ("ranges", columns(&["process", "tid", "name", "depth", "start_ns", "end_ns"])),
-        ("stacks", columns(&["process", "stack_id", "depth", "function", "module", "address"])),
-        (
-            "aie_events",
-            columns(&["tile_column", "tile_row", "module", "slot", "event", "start_cycle", "end_cycle"]),
-        ),
-    ]
+/// Nothing fills this table yet. It exists, so that a query over it is no error.
+pub(crate) fn aie_events() -> Columns<()> {
+    let names = ["tile_column", "tile_row", "module", "slot", "event", "start_cycle", "end_cycle"];
+    names.into_iter().fold(Columns::new(), |columns, name| match name {
+        "module" | "event" => columns.text(name, |()| None),
+        _ => columns.int(name, |()| None::<i64>),
+    })
 }

@@ -113,6 +113,7 @@ fn report(finished: &[(Work, Times)]) {
     let mut push = |work: &Work, [start_ns, end_ns]: Times| match work {
         Work::Copy(copy) => HsaCopy { start_ns, end_ns, ..*copy }.push(&link.ring, &[]),
         Work::Dispatch(Dispatch { id, name, grid, block, queue }) => {
+            names.make_room(1);
             let name = name.as_ref().map_or(Some(0), |name| names.id(&link.ring, name));
             name.is_some_and(|name| {
                 HsaDispatch {

@@ -44,7 +44,10 @@ pub(crate) unsafe fn load(root: &Root) {
     static WORKER: Once = Once::new();
     // SAFETY: the caller's promise.
     match unsafe { wrap(root) } {
-        Ok(library) => notices::tracing(&library),
+        Ok(library) => {
+            notices::tracing(&library);
+            crate::ranges::roctx::listen();
+        }
         Err(reason) => notices::staying_out(&reason),
     }
     WORKER.call_once(|| worker::add(drain::Drain::default()));

@@ -11,6 +11,7 @@ use monitor_wire::record::Call;
 
 use crate::link;
 use crate::mailbox::{self, InProgress};
+use crate::ranges::{self, Announced};
 
 static USES_HIP: AtomicBool = AtomicBool::new(false);
 
@@ -21,7 +22,13 @@ pub(super) fn set_uses_hip(uses_hip: bool) {
 /// What the submitting thread was doing. For a packet this is taken when its slot is reserved: streams share
 /// queues, so the thread that rings the doorbell may be another.
 #[derive(Clone, Copy)]
-pub(super) enum Owner {
+pub(super) struct Owner {
+    origin: Origin,
+    range: Option<Announced>,
+}
+
+#[derive(Clone, Copy)]
+enum Origin {
     /// A return-probed call, which owns all that is submitted until it returns.
     Open(u64),
     /// A launch that may be long over. It owns one kernel of its width.
@@ -32,9 +39,9 @@ pub(super) enum Owner {
     Unknown,
 }
 
-impl Owner {
+impl Origin {
     #[inline]
-    pub(super) fn of_this_thread() -> Self {
+    fn of_this_thread() -> Self {
         let call = mailbox::peek();
         let class = call.and_then(|call| api::by_number(call.api)).map(|api| api.class);
         match call {
@@ -49,11 +56,22 @@ impl Owner {
             _ => Self::Unprobed { tid: crate::tid(), start_ns: now_ns() },
         }
     }
+}
+
+impl Owner {
+    pub(super) const UNKNOWN: Self = Self { origin: Origin::Unknown, range: None };
+
+    #[inline]
+    pub(super) fn of_this_thread() -> Self {
+        Self { origin: Origin::of_this_thread(), range: ranges::announce_innermost() }
+    }
 
     /// The id for a kernel that is `width` work-items wide, or 0. The runtime's own kernels are no launch's.
     pub(super) fn id_for_kernel(self, width: u32, is_built_in: bool, queue: usize) -> u64 {
-        match self {
-            Self::Launch(call) if !is_built_in && call.width == u64::from(width) && call.take() => call.id,
+        match self.origin {
+            Origin::Launch(call) if !is_built_in && call.width == u64::from(width) && call.take() => {
+                self.in_range(call.id)
+            }
             _ => self.id(api::hsa_dispatch(), |event| {
                 (event.stream, event.known) = (queue as u64, CallEvent::STREAM)
             }),
@@ -66,10 +84,10 @@ impl Owner {
     }
 
     fn id(self, function: &Api, describe: impl FnOnce(&mut CallEvent)) -> u64 {
-        match self {
-            Self::Open(id) => id,
-            Self::Launch(_) | Self::Unknown => 0,
-            Self::Unprobed { tid, start_ns } => {
+        match self.origin {
+            Origin::Open(id) => self.in_range(id),
+            Origin::Launch(_) | Origin::Unknown => 0,
+            Origin::Unprobed { tid, start_ns } => {
                 let mut event = CallEvent {
                     id: mailbox::mint_id(),
                     start_ns,
@@ -79,8 +97,13 @@ impl Owner {
                 };
                 describe(&mut event);
                 link::send(&Call { event, vendor_id: 0, flags: 0 }, Loss::Call);
-                event.id
+                self.in_range(event.id)
             }
         }
+    }
+
+    fn in_range(self, id: u64) -> u64 {
+        self.range.into_iter().for_each(|range| range.holds(id));
+        id
     }
 }

@@ -123,6 +123,6 @@ impl Shadow {
         while self.owners.front().is_some_and(|(end, _)| *end <= self.published) {
             self.owners.pop_front();
         }
-        self.owners.front().map_or(Owner::Unknown, |(_, owner)| *owner)
+        self.owners.front().map_or(Owner::UNKNOWN, |(_, owner)| *owner)
     }
 }

@@ -8,7 +8,7 @@ use monitor_wire::cupti::{Field, Kind, Selection, Type, version_name};
 use monitor_wire::loss::Loss;
 use monitor_wire::now_ns;
 use monitor_wire::record::{
-    CallbackName, ClockOffset, CuptiRecord, Layout, LayoutEntry, MAX_NAME_BYTES, Record,
+    CallbackName, ClockOffset, CuptiNodeRecord, CuptiRecord, Layout, LayoutEntry, MAX_NAME_BYTES, Record,
 };
 use monitor_wire::ring::Writer;
 use rustc_hash::FxHashSet;
@@ -16,7 +16,7 @@ use zerocopy::IntoBytes;
 
 use super::clock::WallClock;
 use super::cupti::Cupti;
-use super::{CUPTI, buffers, ffi, watchdog};
+use super::{CUPTI, buffers, ffi, nodes, watchdog};
 use crate::link::{self, Link};
 use crate::names::{self, Names};
 use crate::{guarded, lock, notices};
@@ -172,6 +172,7 @@ struct Shape {
     strings: Vec<usize>,
     times: Vec<usize>,
     cbid: Option<usize>,
+    node: Option<usize>,
 }
 
 impl Shape {
@@ -191,6 +192,7 @@ impl Shape {
             strings: offsets(8, |field| field.ty == Type::String).collect(),
             times: offsets(8, Field::is_time).collect(),
             cbid: offsets(4, |field| field.name == "cbid").next(),
+            node: offsets(8, |field| field.name == "graph_node_id").next().filter(|_| kind.is_device_work()),
             entries,
         }
     }
@@ -296,6 +298,7 @@ impl Sent {
             (Layout { kind: kind as u64 }).push(ring, shape.entries.as_bytes()).then_some(())?;
             self.layouts[kind.index()].clone_from(&shape.entries);
         }
+        names.make_room(shape.strings.len() + 1);
         for &offset in &shape.strings {
             let field = record[offset..].first_chunk_mut()?;
             let text = usize::from_ne_bytes(*field) as *const c_char;
@@ -316,7 +319,13 @@ impl Sent {
                 self.callbacks.insert((kind, cbid));
             }
         }
-        CuptiRecord {}.push(ring, record).then_some(())
+        let node =
+            shape.node.and_then(|offset| record[offset..].first_chunk()).map(|id| u64::from_ne_bytes(*id));
+        match node.filter(|node| *node != 0).and_then(|node| nodes::all().get(node)) {
+            Some(range) => CuptiNodeRecord { range: names.id(ring, &range.name)?.into() }.push(ring, record),
+            None => CuptiRecord {}.push(ring, record),
+        }
+        .then_some(())
     }
 }
 

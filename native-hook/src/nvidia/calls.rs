@@ -1,6 +1,7 @@
 //! CUPTI's API callbacks: they bind its correlation id to the probe's, or report the call if no probe did.
 //!
-//! This runs inside every launch, so it takes no lock, allocates nothing and makes no system call.
+//! This runs inside every launch, so it takes no lock, allocates nothing and makes no system call. Only the
+//! capture of a graph within a range does.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_void};
@@ -14,9 +15,9 @@ use monitor_wire::now_ns;
 use monitor_wire::record::{Binding, CAPTURED, Call, UNLISTED};
 
 use super::cupti::Cupti;
-use super::{CUPTI, TRACING, ffi, watchdog};
+use super::{CUPTI, TRACING, ffi, nodes, watchdog};
 use crate::mailbox::{self, Posted};
-use crate::{guarded, link, notices};
+use crate::{guarded, link, notices, ranges};
 
 /// Above the highest callback id of any known CUPTI.
 const CALLBACK_IDS: u32 = 1536;
@@ -73,9 +74,9 @@ pub(super) fn follow(cupti: &Cupti, layer: LaunchLayer) -> Result<(), String> {
             cupti.enable_callback(domain, id)?;
         }
     }
-    cupti
-        .enable_callback(ffi::DOMAIN_RESOURCE, ffi::GRAPH_NODE_CREATED)
-        .unwrap_or_else(|error| notices::warn(&error));
+    for id in [ffi::GRAPH_NODE_CREATED, ffi::GRAPH_NODE_CLONED] {
+        cupti.enable_callback(ffi::DOMAIN_RESOURCE, id).unwrap_or_else(|error| notices::warn(&error));
+    }
     // Early versions lack the domain.
     let _ = cupti.enable_callback(ffi::DOMAIN_STATE, ffi::FATAL_ERROR);
     Ok(())
@@ -118,21 +119,55 @@ pub(super) unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32
                 (Followed::Destroyer, _) => {}
             }
         }
-        // A node made inside a launch or copy means that the stream is being captured.
-        (ffi::DOMAIN_RESOURCE, ffi::GRAPH_NODE_CREATED) => with_calls(|calls| {
-            calls
-                .outer
-                .iter_mut()
-                .chain(&mut calls.inner)
-                .filter(|frame| frame.api.class.enqueues())
-                .for_each(|frame| frame.flags |= CAPTURED);
-        }),
+        // SAFETY: the caller's promise.
+        (ffi::DOMAIN_RESOURCE, ffi::GRAPH_NODE_CREATED | ffi::GRAPH_NODE_CLONED) => unsafe {
+            let graph = data.cast::<ffi::ResourceData>().as_ref().and_then(|data| data.descriptor.as_ref());
+            if id == ffi::GRAPH_NODE_CREATED {
+                on_node_created(graph)
+            } else {
+                on_node_cloned(graph)
+            };
+        },
         // SAFETY: the caller's promise.
         (ffi::DOMAIN_STATE, ffi::FATAL_ERROR) => unsafe {
             on_fatal_error(data.cast::<ffi::StateData>().as_ref())
         },
         _ => {}
     });
+}
+
+/// # Safety
+/// `graph` must be CUPTI's, for the running callback.
+unsafe fn on_node_created(graph: Option<&ffi::GraphData>) -> Option<()> {
+    let mut is_instantiating = false;
+    with_calls(|calls| {
+        for frame in calls.outer.iter_mut().chain(&mut calls.inner) {
+            // A node made inside a launch or copy means that the stream is being captured.
+            if frame.api.class.enqueues() {
+                frame.flags |= CAPTURED;
+            }
+            is_instantiating |= frame.api.class == Class::Load;
+        }
+    });
+    let range = ranges::innermost().filter(|_| !is_instantiating)?;
+    // SAFETY: the caller's promise.
+    let node = unsafe { CUPTI.get()?.node_id(graph?.node) }?;
+    nodes::all().set(node, Some(range));
+    Some(())
+}
+
+/// Instantiation clones every node, and it is the clones that run.
+///
+/// # Safety
+/// As [`on_node_created`].
+unsafe fn on_node_cloned(graph: Option<&ffi::GraphData>) -> Option<()> {
+    let (cupti, graph) = CUPTI.get().zip(graph).filter(|_| !nodes::all().is_empty())?;
+    // SAFETY: the caller's promise.
+    let (original, clone) = unsafe { (cupti.node_id(graph.original_node)?, cupti.node_id(graph.node)?) };
+    let mut nodes = nodes::all();
+    let range = nodes.get(original);
+    nodes.set(clone, range);
+    Some(())
 }
 
 #[inline]
@@ -189,8 +224,15 @@ impl Calls {
             Class::Sync if api.name.starts_with("cuCtx") => watchdog::device_synchronised(),
             _ => {}
         }
+        if self.outer.is_some_and(|outer| outer.id == frame.id) {
+            return;
+        }
+        if !frame.covered
+            && let Some(range) = ranges::announce_innermost().filter(|_| api.class.enqueues())
+        {
+            range.holds(frame.id);
+        }
         match (&mut self.outer, frame.posted) {
-            (Some(outer), _) if outer.id == frame.id => {}
             (outer, Posted::Id(id)) => {
                 // A module load under a launch does not stand for it.
                 if let Some(outer) = outer {

@@ -38,7 +38,7 @@ macro_rules! symbols {
 }
 
 symbols! {
-    cuptiGetVersion cuptiGetResultString cuptiGetCallbackName
+    cuptiGetVersion cuptiGetResultString cuptiGetCallbackName cuptiGetGraphNodeId
     cuptiSubscribe cuptiSubscribe_v2 cuptiUnsubscribe cuptiEnableCallback
     cuptiSetThreadIdType cuptiActivityRegisterTimestampCallback cuptiActivitySetAttribute_v2
     cuptiActivityEnableLatencyTimestamps cuptiActivityEnableCudaEventDeviceTimestamps
@@ -240,6 +240,16 @@ impl Cupti {
                 .ok()?;
             CStr::from_ptr(name.as_ref()?).to_str().ok()
         }
+    }
+
+    /// The id by which records name a node.
+    ///
+    /// # Safety
+    /// `node` must be the handle of a live node.
+    pub(super) unsafe fn node_id(&self, node: usize) -> Option<u64> {
+        let mut id = 0;
+        // SAFETY: the signature is CUPTI's, and the caller vouches for the handle.
+        unsafe { call!(self, cuptiGetGraphNodeId(node => usize, &raw mut id => *mut u64)) }.ok().map(|()| id)
     }
 
     /// Moves `record` to the next one of a buffer, from null to the first. Returns false at the end.

@@ -13,6 +13,7 @@ pub(super) const DOMAIN_RUNTIME: u32 = 2;
 pub(super) const DOMAIN_RESOURCE: u32 = 3;
 pub(super) const DOMAIN_STATE: u32 = 6;
 pub(super) const GRAPH_NODE_CREATED: u32 = 13;
+pub(super) const GRAPH_NODE_CLONED: u32 = 20;
 pub(super) const FATAL_ERROR: u32 = 1;
 pub(super) const API_ENTER: u32 = 0;
 
@@ -43,6 +44,21 @@ pub(super) struct CallbackData {
     context_id: u32,
     correlation_data: *mut u64,
     pub(super) correlation_id: u32,
+}
+
+#[repr(C)]
+pub(super) struct ResourceData {
+    context: *mut c_void,
+    stream: *mut c_void,
+    pub(super) descriptor: *const GraphData,
+}
+
+#[repr(C)]
+pub(super) struct GraphData {
+    graph: *mut c_void,
+    original_graph: *mut c_void,
+    pub(super) node: usize,
+    pub(super) original_node: usize,
 }
 
 #[repr(C)]

@@ -8,6 +8,7 @@ mod cupti;
 mod devices;
 mod ffi;
 mod locate;
+mod nodes;
 mod watchdog;
 
 use std::sync::OnceLock;

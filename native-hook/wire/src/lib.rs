@@ -14,6 +14,8 @@ pub mod env {
     pub const SOCKET: &str = "MONITOR_SOCKET";
     /// `off` keeps the hook out.
     pub const HOOK: &str = "MONITOR_HOOK";
+    /// `off` leaves NVTX and ROCTx alone.
+    pub const RANGES: &str = "MONITOR_RANGES";
     /// The libcupti to load if none is mapped yet.
     pub const CUPTI: &str = "MONITOR_CUPTI";
     /// The value of `--kinds`.

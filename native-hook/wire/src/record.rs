@@ -12,6 +12,11 @@ pub const MAX_NAMES: u32 = 1 << 16;
 /// The hook also starts again before the defined names pass this many bytes.
 pub const MAX_TOTAL_NAME_BYTES: usize = 8 << 20;
 
+/// The longest name of a range; the rest of a longer one is cut off.
+pub const MAX_RANGE_NAME_BYTES: usize = 1024;
+/// The depth of a range that is started and ended by id, and so is nested in none.
+pub const NO_DEPTH: u32 = u32::MAX;
+
 /// The call was captured into a graph, so it ran nothing.
 pub const CAPTURED: u32 = 1;
 /// A probe has reported the call under another id, so it serves the join and gets no row.
@@ -163,6 +168,34 @@ records! {
         pub from: u32,
         /// The ordinal of the target, or [`HOST`].
         pub to: u32,
+    }
+
+    /// An NVTX or ROCTx range. Its name follows.
+    14 => struct Range {
+        /// Unique within the process.
+        pub id: u64,
+        /// When it was opened.
+        pub start_ns: u64,
+        /// When it ended, or 0 if it is open.
+        pub end_ns: u64,
+        /// The thread that opened it.
+        pub tid: u32,
+        /// How many ranges of its domain it is in, or [`NO_DEPTH`].
+        pub depth: u32,
+    }
+
+    /// The innermost range of a call. It comes before the call's work.
+    15 => struct InRange {
+        /// The id of the call.
+        pub id: u64,
+        /// The id of a range that is open.
+        pub range: u64,
+    }
+
+    /// A [`CuptiRecord`] of a graph's node that was captured in a range.
+    16 => struct CuptiNodeRecord {
+        /// The id of the range's name.
+        pub range: u64,
     }
 }
 

@@ -4,23 +4,10 @@ mod cupti;
 mod daemon;
 mod job;
 
-use std::path::PathBuf;
-
 use monitor_rig::sim::Sim;
 use serde_json::json;
 
-use crate::harness::{Recording, Run, Store, privileged};
-
-/// A run at `hook` coverage, and one at `full` if the test may use probes.
-fn at_each_coverage() -> Vec<(&'static str, Run)> {
-    let as_root = rustix::process::geteuid().is_root();
-    let unprivileged = Run::under(if as_root { &["setpriv", "--bounding-set", "-all"] } else { &[] });
-    [("hook", unprivileged)].into_iter().chain(privileged().then(|| ("full", Run::new()))).collect()
-}
-
-fn source(name: &str) -> PathBuf {
-    monitor_rig::workspace().join(format!("tests/workloads/{name}.c"))
-}
+use crate::harness::{Recording, Store, at_each_coverage, source};
 
 /// Builds a workload as a shared library.
 fn library(sim: &Sim, name: &str) -> String {

@@ -13,6 +13,7 @@ use std::{env, fmt};
 use anyhow::{Context, Result, anyhow, bail};
 
 use self::fetch::Runtime;
+pub use self::fetch::roctx;
 
 /// The Debian packages that building needs. Of `libamdhip64-dev`, only the headers are used.
 pub const PACKAGES: &[&str] = &["g++", "clang-22", "clang-tools-22", "lld-22", "libamdhip64-dev"];

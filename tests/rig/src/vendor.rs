@@ -193,3 +193,13 @@ impl Driver {
         Ok(conda("cuda-compat-impl", version)?.join("cuda-compat"))
     }
 }
+
+/// The folder of NVTX's newest headers.
+pub fn nvtx_headers() -> Result<PathBuf> {
+    Ok(wheel("nvidia-nvtx", "13.5.76")?.join("nvidia/cu13/include"))
+}
+
+/// The folder with the `include` and `lib` of libnvToolsExt, which PyTorch used before NVTX 3.
+pub fn legacy_nvtx() -> Result<PathBuf> {
+    Ok(wheel("nvidia-nvtx-cu12", "12.1.105")?.join("nvidia/nvtx"))
+}

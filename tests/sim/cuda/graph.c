@@ -2,6 +2,8 @@
 #include "driver.h"
 
 struct CUgraph_st {
+    uint32_t id;
+    bool instantiated;
     struct operation *nodes;
     size_t count, capacity;
 };
@@ -12,7 +14,8 @@ struct CUgraphExec_st {
     struct operation nodes[];
 };
 
-static _Atomic uint32_t instantiations;
+/* Graphs and executable graphs share one series of ids; the odd ones stand for the sources. */
+static _Atomic uint32_t graphs;
 
 static CUgraphNodeType node_type(enum sim_kind kind)
 {
@@ -28,18 +31,21 @@ static CUgraphNodeType node_type(enum sim_kind kind)
     }
 }
 
+static CUpti_GraphData node_data(CUgraph graph, uint32_t graph_id, size_t index)
+{
+    return (CUpti_GraphData){.graph = graph,
+                             .node = (CUgraphNode) ~((uint64_t)graph_id << 32 | index),
+                             .nodeType = node_type(graph->nodes[index].record.kind)};
+}
+
 void add_node(CUgraph graph, const struct operation *operation)
 {
     if (graph->count == graph->capacity) {
         graph->capacity = graph->capacity * 2 + 16;
         graph->nodes = allocated(realloc(graph->nodes, graph->capacity * sizeof *graph->nodes));
     }
-    graph->nodes[graph->count++] = *operation;
-
-    /* Nothing accepts a node handle, so it only has to be distinct within its graph. */
-    CUpti_GraphData data = {.graph = graph,
-                            .node = (CUgraphNode)(graph->count * 8),
-                            .nodeType = node_type(operation->record.kind)};
+    graph->nodes[graph->count] = *operation;
+    CUpti_GraphData data = node_data(graph, graph->id, graph->count++);
     report_resource(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, NULL, &data);
 }
 
@@ -50,6 +56,7 @@ static CUresult begin_capture(CUstream stream)
     if (stream->capture)
         return CUDA_ERROR_ILLEGAL_STATE;
     stream->capture = NEW(struct CUgraph_st);
+    stream->capture->id = 2 * ++graphs - 1;
     report_resource(CUPTI_CBID_RESOURCE_GRAPH_CREATED, NULL,
                     &(CUpti_GraphData){.graph = stream->capture});
     return CUDA_SUCCESS;
@@ -67,13 +74,19 @@ static CUresult instantiate(CUgraphExec *out, CUgraph graph)
     if (!out || !graph)
         return CUDA_ERROR_INVALID_VALUE;
     CUgraphExec exec = allocated(malloc(sizeof *exec + graph->count * sizeof *graph->nodes));
-    /* Graphs and executable graphs share one series of ids; the odd ones stand for the sources. */
-    exec->id = 2 * ++instantiations;
+    exec->id = graph->instantiated ? 2 * ++graphs : graph->id + 1;
+    graph->instantiated = true;
     exec->count = graph->count;
     for (size_t i = 0; i < graph->count; i++) {
         exec->nodes[i] = graph->nodes[i];
         exec->nodes[i].record.graph = exec->id;
         exec->nodes[i].record.node = i;
+
+        /* What runs is a clone with an id of its own, as NVIDIA's cuda_graphs_trace sample expects. */
+        CUpti_GraphData data = node_data(graph, exec->id, i);
+        report_resource(CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, NULL, &data);
+        data.originalNode = node_data(graph, graph->id, i).node;
+        report_resource(CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED, NULL, &data);
     }
     return ANSWER(out, exec);
 }

@@ -44,6 +44,15 @@ CUptiResult cuptiGetResultString(CUptiResult result, const char **name)
     return name && found ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
+CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t *id)
+{
+    BEGIN(EITHER);
+    if (!node)
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    *id = ~(uint64_t)node;
+    return CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiGetContextId(CUcontext context, uint32_t *id)
 {
     BEGIN(EITHER);

@@ -139,7 +139,8 @@ impl Probes {
         for site in sites.iter().filter(|site| Group::of(site.function) == group) {
             let has_return = may_return
                 && site.function.is_some_and(|api| api.class.can_block() || self.options.call_times);
-            let probe = (site.offset, cookie(to.watch, site.function, has_return).pack());
+            let probe =
+                (site.offset, cookie(to.watch, site.function, has_return, self.options.stacks).pack());
             entries.push(probe);
             returns.extend(has_return.then_some(probe));
         }
@@ -211,11 +212,12 @@ impl Probes {
     }
 
     /// The calls of a process that were lost since the last look, with the reasons.
-    pub(crate) fn take_losses(&self, of: &mut Attachment) -> [(&'static str, u64); 2] {
+    pub(crate) fn take_losses(&self, of: &mut Attachment) -> [(&'static str, u64); 3] {
         let now = self.counters.get(&(of.watch % MAX_PROCESSES), 0).map_or(of.counted, |counters| counters.0);
         let before = std::mem::replace(&mut of.counted, now);
         [
             ("ring full", now.ring_full - before.ring_full),
+            ("ring full: stacks", now.stacks_lost - before.stacks_lost),
             ("too many threads", now.threads_full - before.threads_full),
         ]
     }
@@ -224,7 +226,11 @@ impl Probes {
     pub(crate) fn measure_trap_ns(&mut self) -> Result<f64, ProbeError> {
         let (file, offset) = super::trials::site()?;
         let mut own = self.admit(std::process::id() as i32)?;
-        let site = (offset, cookie(own.watch, monitor_wire::api::by_name("cuLaunchKernel"), false).pack());
+        let site = (
+            offset,
+            cookie(own.watch, monitor_wire::api::by_name("cuLaunchKernel"), false, self.options.stacks)
+                .pack(),
+        );
         let attached = self.linker.attach(Program::Entry, &file, &[site], own.pid, &mut own.links[0]);
         // The fastest round was not interrupted.
         let round = |_| (super::trials::time_calls(), self.drain(|_| {})).0;
@@ -234,7 +240,7 @@ impl Probes {
     }
 }
 
-fn cookie(watch: u32, function: Option<&Api>, has_return: bool) -> Cookie {
+fn cookie(watch: u32, function: Option<&Api>, has_return: bool, stacks: bool) -> Cookie {
     let Some(api) = function else { return Cookie { watch, api: 0, flags: 0 } };
     let flags = [
         (has_return, Cookie::RETURNS),
@@ -242,6 +248,7 @@ fn cookie(watch: u32, function: Option<&Api>, has_return: bool) -> Cookie {
         (api.class.enqueues(), Cookie::ENQUEUES),
         (api.library == Library::Hip, Cookie::CALLS_SIBLINGS),
         (api.class == Class::Sync, Cookie::WAITS),
+        (stacks && api.class.enqueues(), Cookie::STACK),
     ];
     Cookie {
         watch,

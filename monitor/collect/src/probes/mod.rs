@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex};
 
 use aya::maps::{Array, HashMap, HashOfMaps, Map, MapData, MapError, RingBuf};
 use aya::{Ebpf, EbpfLoader};
-use monitor_ebpf::{CallEvent, Counters, MAX_PROCESSES, Recipe, Slot, Thread};
+use monitor_ebpf::{CallEvent, Counters, MAX_PROCESSES, Recipe, Slot, StackEvent, Thread};
 use monitor_wire::api::{self, Api, LaunchLayer, Library};
 use monitor_wire::{CLAIM_SYMBOL, HOOK_FILE_STEM};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -40,6 +40,8 @@ pub struct ProbeOptions {
     pub launch_layer: LaunchLayer,
     /// Whether launches get a return probe too.
     pub call_times: bool,
+    /// Whether the stack of each call that makes work is walked.
+    pub stacks: bool,
     /// The size of the ring of calls, a power of two.
     pub ring_bytes: u32,
 }
@@ -112,6 +114,13 @@ impl Target {
             Library::of_file(name).map(Self::Vendor)
         }
     }
+}
+
+/// What the probes emit.
+#[derive(Clone, Copy)]
+pub(crate) enum Event<'a> {
+    Call(&'a CallEvent),
+    Stack(&'a StackEvent),
 }
 
 /// A type of the probes, as aya wants it.
@@ -218,11 +227,13 @@ impl Probes {
     }
 
     /// Hands over the calls in the ring, at most one ring's worth.
-    pub(crate) fn drain(&mut self, mut each: impl FnMut(&CallEvent)) {
+    pub(crate) fn drain(&mut self, mut each: impl FnMut(Event<'_>)) {
         for _ in 0..self.options.ring_bytes as usize / size_of::<CallEvent>() {
             let Some(item) = self.calls.next() else { break };
             if let Ok(event) = CallEvent::ref_from_bytes(&item) {
-                each(event);
+                each(Event::Call(event));
+            } else if let Ok(event) = StackEvent::ref_from_bytes(&item) {
+                each(Event::Stack(event));
             }
         }
         if let Some(log) = &mut self.log {

@@ -175,6 +175,7 @@ impl Decoder {
             work,
             id: None,
             caller: None,
+            range: None,
             predecessor: Predecessor::Unknown,
             extra: if layout.others.is_empty() { Box::default() } else { values() },
         }))

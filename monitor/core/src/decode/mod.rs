@@ -2,6 +2,7 @@
 
 mod cupti;
 mod hsa;
+mod ranges;
 
 use std::ffi::CStr;
 use std::sync::Arc;
@@ -9,9 +10,9 @@ use std::sync::Arc;
 use monitor_wire::api::Vendor;
 use monitor_wire::record::{self, Binding, MAX_NAME_BYTES, MAX_NAMES, MAX_TOTAL_NAME_BYTES, Record};
 
-use crate::ids::{BootTime, ProcessId};
+use crate::ids::{BootTime, CallId, ProcessId};
 use crate::name::{Name, TransferNames};
-use crate::rows::{Activity, CuptiRow, Device, Metric};
+use crate::rows::{Activity, CuptiRow, Device, Metric, Range};
 use crate::text;
 
 /// Demangled names take several times the room that the hook allows for their symbols.
@@ -28,6 +29,10 @@ pub enum Message {
     Activity(Activity),
     /// Another CUPTI record.
     Cupti(CuptiRow),
+    /// A range that has ended, or whose end will not be seen.
+    Range(Range),
+    /// The innermost range of a call.
+    InRange(CallId, Arc<Name>),
     /// Samples of a device, by its ordinal.
     Metrics(Vec<Metric>),
     /// A device, with its ordinal for an index.
@@ -47,7 +52,13 @@ impl Message {
     pub fn is_bulk(&self) -> bool {
         matches!(
             self,
-            Self::Call(_) | Self::Binding(_) | Self::Activity(_) | Self::Cupti(_) | Self::Metrics(_)
+            Self::Call(_)
+                | Self::Binding(_)
+                | Self::Activity(_)
+                | Self::Cupti(_)
+                | Self::Metrics(_)
+                | Self::Range(_)
+                | Self::InRange(..)
         )
     }
 }
@@ -64,6 +75,9 @@ pub enum DecodeError {
     /// The name id is out of order, or the name too long.
     #[error("bad definition of name {0}")]
     Name(u64),
+    /// The range has no start, or is not open.
+    #[error("bad record of range {0}")]
+    Range(u64),
     /// The CUPTI kind is unknown, or has had no layout.
     #[error("no layout for CUPTI kind {0}")]
     Kind(u64),
@@ -91,6 +105,7 @@ pub struct Decoder {
     names: Names,
     transfers: TransferNames,
     cupti: cupti::Decoder,
+    ranges: ranges::Ranges,
 }
 
 impl Decoder {
@@ -101,7 +116,13 @@ impl Decoder {
             names: Names::default(),
             transfers: TransferNames::default(),
             cupti: cupti::Decoder::default(),
+            ranges: ranges::Ranges::default(),
         }
+    }
+
+    /// The ranges that are open, once no more records will come.
+    pub fn take_open_ranges(&mut self) -> impl Iterator<Item = Range> + use<> {
+        self.ranges.take_open()
     }
 
     /// Decodes one record, read at `now`.
@@ -112,6 +133,27 @@ impl Decoder {
                 return self.cupti.decode(payload, self.process, &self.names, &mut self.transfers, now);
             }
             record::Call::TAG => return Ok(Message::Call(split(payload)?.0)),
+            record::InRange::TAG => {
+                let record::InRange { id, range } = split(payload)?.0;
+                let name = self.ranges.name_of(range).ok_or(DecodeError::Range(range))?;
+                return Ok(Message::InRange(CallId(id), name));
+            }
+            record::Range::TAG => {
+                let (record, name) = split(payload)?;
+                return Ok(self
+                    .ranges
+                    .add(&record, name, self.process, now)?
+                    .map_or(Message::Definition, Message::Range));
+            }
+            record::CuptiNodeRecord::TAG => {
+                let (record::CuptiNodeRecord { range }, payload) = split(payload)?;
+                let mut message =
+                    self.cupti.decode(payload, self.process, &self.names, &mut self.transfers, now)?;
+                if let Message::Activity(row) = &mut message {
+                    row.range = self.names.get(range);
+                }
+                return Ok(message);
+            }
             record::Device::TAG => {
                 return split(payload).map(|(record, name)| Message::Device(device(&record, name, now)));
             }

@@ -28,10 +28,9 @@ impl Ledger {
             return;
         }
         let api = call.caller.api.api();
-        let is_host_memory = || api.name.contains("Host") || api.name.contains("_lock");
         match (api.class, call.address) {
             (Class::Alloc, Some(address))
-                if self.allocations.len() < MAX_ALLOCATIONS && !is_host_memory() =>
+                if self.allocations.len() < MAX_ALLOCATIONS && !api.takes_host_memory() =>
             {
                 let bytes = call.bytes.unwrap_or(0);
                 let replaced = self.allocations.insert(address, bytes).unwrap_or(0);

@@ -12,6 +12,7 @@ mod streams;
 
 use std::mem;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
 use monitor_wire::api::{Class, Vendor};
@@ -24,6 +25,7 @@ use self::ledger::Ledger;
 use self::origins::{Lookup, Origins};
 use self::streams::Streams;
 use crate::ids::{BootTime, CallId, ProcessId};
+use crate::name::Name;
 use crate::rows::{Activity, Call, CuptiRow, Metric, Rows, Source, Work};
 
 /// How often [`Join::step`] is meant to be called. It is longer than the hook's flush period.
@@ -156,6 +158,12 @@ impl Join {
         true
     }
 
+    /// Takes the innermost range of a call.
+    #[inline]
+    pub fn add_range(&mut self, id: CallId, range: Arc<Name>, now: BootTime) {
+        self.origins.entry(id, now).range = Some(range);
+    }
+
     /// Takes a piece of device work.
     #[inline]
     pub fn add_activity(&mut self, activity: Activity) {
@@ -223,6 +231,7 @@ impl Join {
                 Lookup::Found(id, origin) if origin.caller.is_some() || !may_wait => {
                     (row.id, row.caller) = (Some(id), origin.caller);
                     row.stream = row.stream.or(origin.stream);
+                    row.range = row.range.take().or_else(|| origin.range.clone());
                     origin.note_work(&row, now);
                     if let (Some(handle), Some(device), Some(stream)) =
                         (origin.stream_handle, origin.device, origin.stream)

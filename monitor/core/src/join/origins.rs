@@ -3,12 +3,14 @@
 use std::collections::hash_map::Entry;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
 use monitor_wire::api::Class;
 
 use super::{PATIENCE, runs_on_its_stream};
 use crate::ids::{BootTime, CallId};
+use crate::name::Name;
 use crate::rows::{Activity, Caller};
 
 /// Past this many, the longest unused go first.
@@ -52,6 +54,7 @@ impl Hasher for Neighbourly {
 #[derive(Debug)]
 pub(super) struct Origin {
     pub(super) caller: Option<Caller>,
+    pub(super) range: Option<Arc<Name>>,
     pub(super) returned: Option<(BootTime, i32)>,
     pub(super) vendor_id: Option<NonZeroU32>,
     pub(super) stream_handle: Option<u64>,
@@ -125,6 +128,7 @@ impl Origins {
     pub(super) fn entry(&mut self, id: CallId, now: BootTime) -> &mut Origin {
         self.by_id.entry(id).or_insert(Origin {
             caller: None,
+            range: None,
             returned: None,
             vendor_id: None,
             stream_handle: None,

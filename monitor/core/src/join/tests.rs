@@ -57,6 +57,7 @@ impl Rig {
             work: Work::Kernel { grid: None, block: None },
             id: None,
             caller: None,
+            range: None,
             predecessor: Predecessor::Unknown,
             extra: Box::default(),
         });

@@ -18,9 +18,9 @@ impl Class {
     pub(super) fn of(table: &str) -> Option<Self> {
         let is_plain = |kind: &str| kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         match table {
-            "activity" | "calls" | "ranges" | "stacks" | "aie_events" => Some(Self::Raw),
+            "activity" | "calls" | "ranges" | "aie_events" => Some(Self::Raw),
             "kernel_stats" | "waits" | "metrics" | "losses" => Some(Self::Small),
-            "processes" | "devices" => Some(Self::Context),
+            "processes" | "devices" | "stacks" => Some(Self::Context),
             _ => table.strip_prefix("cupti_").is_some_and(is_plain).then_some(Self::Raw),
         }
     }

@@ -169,6 +169,11 @@ impl ApiId {
 }
 
 impl Api {
+    /// Whether what it allocates or pins is the host's memory.
+    pub fn takes_host_memory(&self) -> bool {
+        self.name.contains("Host") || self.name.contains("_lock")
+    }
+
     /// Whether the function is followed when launches are followed in `layer`.
     pub fn is_followed(&self, layer: LaunchLayer) -> bool {
         self.class.can_block()

@@ -84,9 +84,27 @@ pub(super) fn headers() -> Result<PathBuf> {
     })
 }
 
-/// Unpacks HIP 7.2 and all that it needs, glibc included, without touching the system's packages.
+/// Unpacks HIP 7.2 and all that it needs, glibc included.
 fn debian() -> Result<PathBuf> {
-    cache::entry("rocm", "debian-7.2", |folder| {
+    unpack(
+        "debian-7.2",
+        &["sid", "experimental"],
+        &["-texperimental", "libamdhip64-7"],
+        "/libamdhip64-7_7.2.",
+    )
+    .context("cannot fetch HIP 7.2 from Debian experimental; unset MONITOR_TEST_ROCM to test on 6.3")
+}
+
+/// AMD's libroctx64, which conda-forge lacks. It runs on any glibc.
+pub fn roctx() -> Result<PathBuf> {
+    let folder = unpack("roctx", &["trixie"], &["libroctx64-4"], "/libroctx64-4_")
+        .context("cannot fetch ROCTx from Debian")?;
+    Ok(folder.join("usr/lib/x86_64-linux-gnu/libroctx64.so.4"))
+}
+
+/// Unpacks a package and all that it needs, without touching the system's. One file's path must have `wanted` in it.
+fn unpack(name: &str, suites: &[&str], request: &[&str], wanted: &str) -> Result<PathBuf> {
+    cache::entry("rocm", name, |folder| {
         let scratch = tempfile::tempdir_in(folder.with_file_name(""))?;
         let state = scratch.path();
         for part in ["lists/partial", "archives/partial", "empty"] {
@@ -95,22 +113,20 @@ fn debian() -> Result<PathBuf> {
         fs::write(state.join("status"), "")?;
         let mirror = debian_mirror()?;
         let source = |suite| format!("deb [signed-by={DEBIAN_KEYRING}] {mirror} {suite} main\n");
-        fs::write(state.join("sources.list"), ["sid", "experimental"].map(source).concat())?;
+        fs::write(state.join("sources.list"), suites.iter().map(source).collect::<Vec<_>>().concat())?;
 
         apt(state, &["update", "--error-on=any"])?;
-        apt(
-            state,
-            &["install", "--download-only", "--no-install-recommends", "-texperimental", "libamdhip64-7"],
-        )?;
+        apt(state, &[&["install", "--download-only", "--no-install-recommends"], request].concat())?;
         let packages = files(&state.join("archives"), &["deb"])?;
-        let is_wanted = |path: &PathBuf| path.to_string_lossy().contains("/libamdhip64-7_7.2.");
-        ensure!(packages.iter().any(is_wanted), "its libamdhip64-7 is no longer version 7.2");
+        ensure!(
+            packages.iter().any(|path| path.to_string_lossy().contains(wanted)),
+            "it no longer has {wanted}"
+        );
         for package in packages {
             cache::run(Command::new("dpkg-deb").arg("-x").arg(package).arg(folder), USE_DEBIAN)?;
         }
         Ok(())
     })
-    .context("cannot fetch HIP 7.2 from Debian experimental; unset MONITOR_TEST_ROCM to test on 6.3")
 }
 
 /// The mirror that the system's apt uses.

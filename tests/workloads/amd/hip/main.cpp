@@ -18,6 +18,7 @@ static const test_case CASES[] = {
     {"queued", " LAUNCHES", queued},
     {"graph", " NODES REPLAYS", graph},
     {"variants", "", variants},
+    {"ranges", "", ranges},
     {"peer", " BYTES COUNT", peer},
     {"events", "", events},
     {"steady", " ROUNDS LAUNCHES", steady},

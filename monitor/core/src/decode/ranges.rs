@@ -1,0 +1,68 @@
+//! The ranges that a hook has said are open.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use monitor_wire::record::{self, MAX_RANGE_NAME_BYTES, NO_DEPTH};
+use rustc_hash::FxHashMap;
+
+use super::{DecodeError, plausible};
+use crate::ids::{BootTime, ProcessId};
+use crate::name::Name;
+use crate::rows::Range;
+
+/// Past this many, the oldest is given out without its end.
+const MAX_OPEN: usize = 1 << 14;
+/// PyTorch numbers its ranges, so names may never repeat.
+const MAX_SHARED_NAMES: usize = 4096;
+
+#[derive(Debug, Default)]
+pub(super) struct Ranges {
+    open: BTreeMap<u64, Range>,
+    names: FxHashMap<Box<[u8]>, Arc<Name>>,
+}
+
+impl Ranges {
+    /// Takes a record, and returns the row that is complete, if any.
+    pub(super) fn add(
+        &mut self,
+        record: &record::Range,
+        name: &[u8],
+        process: ProcessId,
+        now: BootTime,
+    ) -> Result<Option<Range>, DecodeError> {
+        let start = plausible(record.start_ns, now).ok_or(DecodeError::Range(record.id))?;
+        let row = Range {
+            process,
+            tid: record.tid,
+            name: self.name(&name[..name.len().min(MAX_RANGE_NAME_BYTES)]),
+            depth: Some(record.depth).filter(|depth| *depth != NO_DEPTH),
+            start,
+            end: plausible(record.end_ns, now).filter(|end| start <= *end),
+        };
+        if record.end_ns != 0 {
+            self.open.remove(&record.id);
+            return Ok(Some(row));
+        }
+        self.open.insert(record.id, row);
+        Ok((self.open.len() > MAX_OPEN).then(|| self.open.pop_first()).flatten().map(|(_, row)| row))
+    }
+
+    pub(super) fn name_of(&self, id: u64) -> Option<Arc<Name>> {
+        Some(self.open.get(&id)?.name.clone())
+    }
+
+    pub(super) fn take_open(&mut self) -> impl Iterator<Item = Range> + use<> {
+        std::mem::take(&mut self.open).into_values()
+    }
+
+    fn name(&mut self, text: &[u8]) -> Arc<Name> {
+        if let Some(name) = self.names.get(text) {
+            return name.clone();
+        }
+        if self.names.len() >= MAX_SHARED_NAMES {
+            self.names.clear();
+        }
+        self.names.entry(text.into()).or_insert_with(|| Arc::new(Name::of_range(text))).clone()
+    }
+}

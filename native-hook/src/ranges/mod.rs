@@ -1,0 +1,162 @@
+//! The ranges with which a program names its phases, and which of them a launch was made in.
+//!
+//! A range is sent whole when it ends. While it is open it is sent only if a call needs it, once for each ring,
+//! so a monitor that starts late still learns of it.
+
+pub(crate) mod nvtx;
+pub(crate) mod roctx;
+mod stack;
+
+use std::ffi::c_char;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+
+use monitor_wire::loss::Loss;
+use monitor_wire::record::{self, InRange, MAX_RANGE_NAME_BYTES, NO_DEPTH, Record};
+use monitor_wire::{env, now_ns};
+use rustc_hash::FxHashMap;
+
+use crate::link::{self, Link};
+
+/// Ranges that any thread may end.
+const MAX_STARTED: usize = 4096;
+
+static STARTED: LazyLock<Mutex<FxHashMap<u64, Arc<Range>>>> = LazyLock::new(Mutex::default);
+
+/// Each has its own nesting. 0 is the default one.
+type Domain = usize;
+
+pub(crate) struct Range {
+    id: u64,
+    pub(crate) name: Box<[u8]>,
+    tid: u32,
+    depth: u32,
+    start_ns: u64,
+    has_ended: AtomicBool,
+    /// The link that has been told that it is open.
+    told: AtomicPtr<Link>,
+}
+
+/// A range that the current monitor knows to be open.
+#[derive(Clone, Copy)]
+pub(crate) struct Announced(u64);
+
+fn are_wanted() -> bool {
+    !crate::is_off(env::RANGES)
+}
+
+impl Range {
+    fn open(name: Box<[u8]>, depth: u32) -> Arc<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let (has_ended, told) = Default::default();
+        Arc::new(Self {
+            id: NEXT.fetch_add(1, Relaxed),
+            name,
+            tid: crate::tid(),
+            depth,
+            start_ns: now_ns(),
+            has_ended,
+            told,
+        })
+    }
+
+    fn push(&self, link: &Link, end_ns: u64) -> bool {
+        let Self { id, tid, depth, start_ns, .. } = *self;
+        record::Range { id, start_ns, end_ns, tid, depth }.push(&link.ring, &self.name)
+    }
+
+    fn announce(&self, link: &'static Link) -> bool {
+        if ptr::eq(self.told.load(Relaxed), link) {
+            return true;
+        }
+        let is_sent = self.push(link, 0);
+        if is_sent {
+            self.told.store(ptr::from_ref(link).cast_mut(), Relaxed);
+        }
+        is_sent
+    }
+
+    fn end(&self) {
+        self.has_ended.store(true, Relaxed);
+        // A process is not watched before it starts its GPU, so nothing is missed then.
+        if crate::worker::has_started() && !link::current().is_some_and(|link| self.push(link, now_ns())) {
+            link::count(Loss::Range, 1);
+        }
+    }
+}
+
+impl Announced {
+    /// Says that the call with this id was made in the range.
+    #[inline]
+    pub(crate) fn holds(self, id: u64) {
+        link::send(&InRange { id, range: self.0 }, Loss::Range);
+    }
+}
+
+/// The calling thread's innermost range. It takes no lock, allocates nothing and makes no system call.
+#[inline]
+pub(crate) fn announce_innermost() -> Option<Announced> {
+    stack::with_existing(|stack| {
+        let link = link::current()?;
+        // The outer ones too, so that they are known even if the process hangs in them.
+        let (range, is_sent) = stack.open_ranges().map(|range| (range, range.announce(link))).last()?;
+        if !is_sent {
+            link::count(Loss::Range, 1);
+        }
+        is_sent.then_some(Announced(range.id))
+    })
+}
+
+/// The calling thread's innermost range, to keep.
+pub(crate) fn innermost() -> Option<Arc<Range>> {
+    stack::with_existing(|stack| stack.open_ranges().next_back().cloned())
+}
+
+/// Opens a range that this thread will end. Returns its depth.
+fn push(domain: Domain, name: Box<[u8]>) -> Option<u32> {
+    stack::with(|stack| stack.push(domain, |depth| Range::open(name, depth)))
+}
+
+/// Ends the innermost such range, and returns its depth.
+fn pop(domain: Domain) -> Option<u32> {
+    stack::with_existing(|stack| stack.pop(domain))
+}
+
+/// Opens a range that any thread may end, under `key` or else its own id. Returns that key.
+fn start(key: Option<u64>, name: Box<[u8]>) -> u64 {
+    let range = Range::open(name, NO_DEPTH);
+    let key = key.unwrap_or(range.id);
+    if started()
+        .filter(|started| started.len() < MAX_STARTED)
+        .map(|mut started| started.insert(key, range.clone()))
+        .is_some()
+    {
+        stack::with(|stack| stack.add_started(range));
+    } else {
+        link::count(Loss::RangeOverflow, 1);
+    }
+    key
+}
+
+fn stop(key: u64) {
+    if let Some(range) = started().and_then(|mut started| started.remove(&key)) {
+        range.end();
+    }
+}
+
+/// Gives up in the end, because a child that was forked before the GPU started may inherit the lock held.
+fn started() -> Option<MutexGuard<'static, FxHashMap<u64, Arc<Range>>>> {
+    (0..10_000).find_map(|_| STARTED.try_lock().inspect_err(|_| std::thread::yield_now()).ok())
+}
+
+/// # Safety
+/// `text` must be null or a C string that outlives the result.
+unsafe fn text<'a>(text: *const c_char) -> &'a [u8] {
+    if text.is_null() {
+        return &[];
+    }
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, MAX_RANGE_NAME_BYTES)) }
+}
