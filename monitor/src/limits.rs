@@ -14,7 +14,7 @@ pub struct Inherited {
 
 /// # Safety
 /// There must be only one thread.
-pub unsafe fn apply() -> Inherited {
+pub unsafe fn apply(may_use_all_cores: bool) -> Inherited {
     let inherited = Inherited {
         open_files: rustix::process::getrlimit(Resource::Nofile),
         polars_threads: std::env::var_os(POLARS_THREADS),
@@ -24,7 +24,9 @@ pub unsafe fn apply() -> Inherited {
         Resource::Nofile,
         Rlimit { current: inherited.open_files.maximum, ..inherited.open_files },
     );
-    // SAFETY: the caller's promise. Polars would start a thread for each core of the job's host.
-    unsafe { std::env::set_var(POLARS_THREADS, "1") };
+    if !may_use_all_cores {
+        // SAFETY: the caller's promise. Polars would start a thread for each core of the job's host.
+        unsafe { std::env::set_var(POLARS_THREADS, "1") };
+    }
     inherited
 }

@@ -4,15 +4,22 @@ mod ask;
 mod client;
 mod control;
 mod daemon;
+mod diff;
 mod env;
+mod export;
 mod fields;
 mod hook_file;
 mod injection;
 mod limits;
 mod log;
+mod moment;
 mod options;
+mod output;
 mod pipeline;
+mod query;
+mod reading;
 mod record;
+mod report;
 mod run;
 mod socket;
 mod summary;
@@ -58,6 +65,14 @@ enum Command {
     Pause(SocketFlag),
     /// Undo `pause`
     Resume(SocketFlag),
+    /// Say what happened in a recording, starting with what stands out
+    Report(report::Arguments),
+    /// Say which kernels changed between two recordings, or two windows of one
+    Diff(diff::Arguments),
+    /// Run SQL over a recording's tables
+    Query(query::Arguments),
+    /// Write a window of a recording in another form
+    Export(export::Arguments),
     /// List the CUPTI record kinds and fields that --kinds and --fields take
     Fields(fields::Arguments),
 }
@@ -69,7 +84,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     log::init(cli.verbose);
     // SAFETY: no thread has been started.
-    let inherited = unsafe { limits::apply() };
+    let inherited = unsafe { limits::apply(matches!(cli.command, Command::Query(_))) };
     let failure = if matches!(cli.command, Command::Run(_)) { run::OWN_FAILURE } else { 2 };
     dispatch(&cli.command, inherited).unwrap_or_else(|error| {
         tracing::error!("{error:#}");
@@ -96,6 +111,10 @@ fn dispatch(command: &Command, inherited: limits::Inherited) -> Result<ExitCode>
         Command::Dump(arguments) => ask::dump(arguments),
         Command::Pause(socket) => ask::switch(socket, Request::Pause),
         Command::Resume(socket) => ask::switch(socket, Request::Resume),
+        Command::Report(arguments) => report::run(arguments),
+        Command::Diff(arguments) => diff::run(arguments),
+        Command::Query(arguments) => query::run(arguments),
+        Command::Export(arguments) => export::run(arguments),
         Command::Fields(arguments) => fields::run(arguments),
     }
 }

@@ -75,7 +75,7 @@ pub struct BudgetFlag {
 struct Share(Option<f64>);
 
 fn parse_budget(text: &str) -> Result<Share, String> {
-    match text.trim().trim_end_matches('%').trim_end().parse::<f64>() {
+    match units::parse_percent(text) {
         _ if text == "off" => Ok(Share(None)),
         Ok(percent) if percent > 0.0 && percent.is_finite() => Ok(Share(Some(percent / 100.0))),
         _ => Err("expected a percentage above 0, such as 1% or 0.5%, or `off`".to_owned()),

@@ -1,4 +1,4 @@
-//! Plain text tables.
+//! Tables of text.
 
 use monitor_core::text::printable;
 use unicode_width::UnicodeWidthStr;
@@ -11,13 +11,33 @@ pub struct Table {
 
 impl Table {
     pub fn new(headings: &[&str]) -> Self {
-        let heading = headings.iter().map(|heading| heading.trim_end_matches('>').to_owned()).collect();
-        Self { right: headings.iter().map(|heading| heading.ends_with('>')).collect(), rows: vec![heading] }
+        Self::aligned(headings.iter().map(|heading| (heading.trim_end_matches('>'), heading.ends_with('>'))))
+    }
+
+    /// A table whose headings each say whether they are aligned to the right.
+    pub fn aligned<'a>(headings: impl Iterator<Item = (&'a str, bool)>) -> Self {
+        let (heading, right) =
+            headings.map(|(heading, right)| (printable(heading).into_owned(), right)).unzip();
+        Self { right, rows: vec![heading] }
     }
 
     /// Adds a row. Its text cannot steer the terminal.
-    pub fn row<const N: usize>(&mut self, cells: [String; N]) {
-        self.rows.push(cells.map(|cell| printable(&cell).into_owned()).into());
+    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(cells.into_iter().map(|cell| printable(&cell).into_owned()).collect());
+    }
+
+    /// Appends the table as HTML.
+    pub fn write_html(&self, out: &mut String) {
+        out.push_str("<div class=scroll><table>\n");
+        for (index, row) in self.rows.iter().enumerate() {
+            let tag = if index == 0 { "th" } else { "td" };
+            let cell = |(cell, right): (&String, &bool)| {
+                format!("<{tag}{}>{}", if *right { " class=number" } else { "" }, markup(cell))
+            };
+            out.extend(["<tr>".to_owned()].into_iter().chain(row.iter().zip(&self.right).map(cell)));
+            out.push('\n');
+        }
+        out.push_str("</table></div>\n");
     }
 
     /// Appends the table and an empty line, unless it has no rows.
@@ -38,6 +58,11 @@ impl Table {
         }
         out.push('\n');
     }
+}
+
+/// The text as the content of an element or of a quoted attribute.
+pub fn markup(text: &str) -> String {
+    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 /// The text, with its middle left out if it takes more than `width` columns. Names differ at both ends.
@@ -66,9 +91,14 @@ pub fn tail(text: &str, width: usize) -> &str {
     ends.take(width * CHARS_PER_COLUMN).take_while(|part| part.width() <= width).last().unwrap_or("")
 }
 
-/// Writes to stdout. A reader that has seen enough, as `head` does, is no error.
+/// Writes to stdout.
 pub fn print(text: &str) -> std::io::Result<()> {
-    match std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()) {
+    unless_closed(std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()))
+}
+
+/// A reader that has seen enough, as `head` does, is no error.
+pub fn unless_closed(written: std::io::Result<()>) -> std::io::Result<()> {
+    match written {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }

@@ -38,6 +38,11 @@ pub fn count(count: u64) -> String {
     groups.join(",")
 }
 
+/// `1 kernel`, `2,000 kernels`.
+pub fn counted(number: u64, one: &str, many: &str) -> String {
+    format!("{} {}", count(number), if number == 1 { one } else { many })
+}
+
 /// A share that is never rounded up to all, or down to none.
 pub fn percent(part: f64, whole: f64) -> String {
     match 100.0 * part / whole {
@@ -56,6 +61,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     duration
         .filter(|duration| !duration.is_zero() && duration.as_secs() < 1 << 32)
         .ok_or_else(|| "expected a time such as 500ms, 10s or 2m".to_owned())
+}
+
+/// `5` or `0.5%`.
+pub fn parse_percent(text: &str) -> Result<f64, String> {
+    quantity(text, &[("", 1.0), ("%", 1.0)])
+        .ok_or_else(|| "expected a percentage such as 5 or 0.5%".to_owned())
 }
 
 /// `4096`, `64K`, `16MiB`, `2GB`. A bare letter is a power of 1024.

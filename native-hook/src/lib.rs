@@ -44,6 +44,20 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(get_table: ranges::nvtx::GetEx
     installed.is_some().into()
 }
 
+/// Called by NVTX once for each of its extensions that a library uses.
+///
+/// # Safety
+/// `extension` must be NVTX's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn InitializeInjectionNvtxExtension(
+    extension: *const ranges::nvtx::Extension,
+) -> c_int {
+    let mut installed = None;
+    // SAFETY: the caller's promise.
+    start(|| installed = unsafe { ranges::nvtx::install_extension(extension) });
+    installed.is_some().into()
+}
+
 /// Called by ROCr during `hsa_init`, if `HSA_TOOLS_LIB` names this library or it is preloaded.
 ///
 /// # Safety

@@ -12,9 +12,9 @@ use crate::daemon::is_launching;
 use crate::daemon_rig::{Daemon, Job};
 use crate::harness::{BOTH_PATHS, Run, Store, at_each_coverage, privileged, sim, source};
 
-pub fn ranges_program(sim: &Sim) -> PathBuf {
-    sim.compile(&[source("ranges")], &[Path::new("-isystem"), &vendor::nvtx_headers().unwrap()], "ranges")
-        .unwrap()
+/// Builds a workload with NVTX 3.
+pub fn with_nvtx(sim: &Sim, name: &str) -> PathBuf {
+    sim.compile(&[source(name)], &[Path::new("-isystem"), &vendor::nvtx_headers().unwrap()], name).unwrap()
 }
 
 fn legacy_program(sim: &Sim) -> PathBuf {
@@ -40,7 +40,7 @@ fn rightly_ranged(store: &Store) -> Value {
 #[test]
 fn work_carries_its_innermost_range_however_that_was_opened() {
     let sim = sim(Cupti::V13_5);
-    for program in [ranges_program(&sim), legacy_program(&sim)] {
+    for program in [with_nvtx(&sim, "ranges"), legacy_program(&sim)] {
         for (coverage, run) in at_each_coverage() {
             let recording = run.on(&sim).record(&program, &["spellings"]);
             assert_eq!(recording.coverage(), json!([coverage]));
@@ -67,9 +67,34 @@ fn work_carries_its_innermost_range_however_that_was_opened() {
 }
 
 #[test]
+fn ranges_close_with_a_payload_and_many_by_id_leave_room_for_new_ones() {
+    let sim = sim(Cupti::V13_5);
+    let recording = Run::new().on(&sim).record(with_nvtx(&sim, "ranges"), &["server"]);
+    assert_eq!(rightly_ranged(&recording), json!([4, 4]));
+    recording.lost_nothing();
+}
+
+#[test]
+fn a_thread_in_a_container_has_one_id_in_all_tables() {
+    if !privileged() {
+        return;
+    }
+    let sim = sim(Cupti::V13_5);
+    let program = with_nvtx(&sim, "ranges");
+    let script = r#"sleep 1 | unshare --pid --fork "$0" replays"#;
+    for flags in [&[][..], &["--no-probes"]] {
+        let recording =
+            Run::new().flags(flags).on(&sim).record("sh", &["-c", script, program.to_str().unwrap()]);
+        let strangers = "select count(*) filter (tid != pid), any_value(ns_pid)
+                         from (select process, tid from calls union select process, tid from ranges) join processes using (process)";
+        assert_eq!(recording.row(strangers), json!([0, 1]));
+    }
+}
+
+#[test]
 fn past_the_deepest_nesting_work_has_no_range_and_the_loss_is_counted() {
     let sim = sim(Cupti::V13_5);
-    let recording = Run::new().on(&sim).record(ranges_program(&sim), &["deep"]);
+    let recording = Run::new().on(&sim).record(with_nvtx(&sim, "ranges"), &["deep"]);
     assert_eq!(rightly_ranged(&recording), json!([3, 3]));
     assert_eq!(recording.count("select count(end_ns) from ranges"), 256);
     assert_eq!(
@@ -84,7 +109,7 @@ fn ranges_can_be_left_out_and_another_tool_keeps_nvtx() {
     for run in
         [Run::new().flags(&["--no-ranges"]), Run::new().env("NVTX_INJECTION64_PATH", "/absent/tool.so")]
     {
-        let recording = run.on(&sim).record(ranges_program(&sim), &["spellings"]);
+        let recording = run.on(&sim).record(with_nvtx(&sim, "ranges"), &["spellings"]);
         assert_eq!(
             recording.row("select count(*), count(range), (select count(*) from ranges) from activity"),
             json!([10, 0, 0])
@@ -96,7 +121,7 @@ fn ranges_can_be_left_out_and_another_tool_keeps_nvtx() {
 fn a_graphs_kernels_carry_the_range_of_their_capture() {
     for version in BOTH_PATHS {
         let sim = sim(version);
-        let recording = Run::new().on(&sim).record(ranges_program(&sim), &["replays"]);
+        let recording = Run::new().on(&sim).record(with_nvtx(&sim, "ranges"), &["replays"]);
         let replays = recording.printed()[0].as_i64().unwrap();
         assert_eq!(rightly_ranged(&recording), json!([4 * replays, 4 * replays]));
         assert_eq!(
@@ -112,7 +137,7 @@ fn a_daemon_that_starts_after_the_capture_learns_the_ranges_all_the_same() {
         return;
     }
     let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
-    let job = daemon.job(&sim, true, &[ranges_program(&sim), "replays".into()]);
+    let job = daemon.job(&sim, true, &[with_nvtx(&sim, "ranges"), "replays".into()]);
     daemon.process("the job", |process| is_launching(process, "full"));
     assert!(daemon.stop(Signal::TERM));
     std::fs::remove_dir_all(daemon.store.path()).unwrap();

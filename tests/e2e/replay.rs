@@ -49,6 +49,8 @@ fn replay(name: &str, published: [i64; 7]) {
             published[4]
         );
 
+        crate::offline::agrees_with(&recording, published);
+
         let stored = recording.rows(
             "select start_ns - min(start_ns) over (), duration_ns, stream, name, bytes, grid_x, grid_y, grid_z, block_x, block_y, block_z, a.api
              from activity a order by all",

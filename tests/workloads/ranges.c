@@ -8,6 +8,7 @@
 #include <nvToolsExt.h>
 #else
 #include <nvtx3/nvToolsExt.h>
+#include <nvtx3/nvToolsExtPayload.h>
 #endif
 #include <poll.h>
 #include <sys/wait.h>
@@ -106,6 +107,29 @@ static void deep(void)
     CHECK(wait(&status) < 0 || status);
 }
 
+#ifndef LEGACY
+/* As NCCL does when it makes a communicator; then a range for each of many open requests. */
+static void server(void)
+{
+    start();
+    nvtxDomainHandle_t domain = nvtxDomainCreateA("NCCL");
+    nvtxEventAttributes_t init = event(NVTX_MESSAGE_TYPE_ASCII, (nvtxMessageValue_t){.ascii = "init"});
+    nvtxPayloadData_t payload = {1 << 24, sizeof domain, &domain};
+    nvtxDomainRangePushEx(domain, &init);
+    nvtxRangePushPayload(domain, &payload, 1);
+    nvtxDomainRangePop(domain);
+    expect("NCCL:init");
+    nvtxRangePopPayload(domain, &payload, 1);
+    nvtxRangeEndPayload(domain, nvtxRangeStartPayload(domain, &payload, 1), &payload, 1);
+    expect("none");
+    for (int request = 0; request < 300; request++)
+        nvtxRangeStartA(request < 299 ? "earlier" : "latest");
+    expect("latest");
+    nvtxRangePushA("step");
+    expect("step");
+}
+#endif
+
 static CUgraphExec capture(void)
 {
     CUgraph graph;
@@ -152,7 +176,11 @@ int main(int argc, char **argv)
         deep();
     else if (!strcmp(name, "replays"))
         replays();
+#ifndef LEGACY
+    else if (!strcmp(name, "server"))
+        server();
+#endif
     else
-        usage("ranges spellings|deep|replays");
+        usage("ranges spellings|deep|replays|server");
     CHECK(cuStreamSynchronize(stream));
 }

@@ -106,6 +106,22 @@ pub fn monitor(release: bool) -> Result<PathBuf> {
     Ok(target().join(if release { "release/monitor" } else { "debug/monitor" }))
 }
 
+/// Builds an optimised example of `monitor-frames` and returns its path.
+pub fn example(name: &str) -> Result<PathBuf> {
+    // With `monitor` selected too, the features are those that Polars has been built with.
+    run(cargo().args([
+        "build",
+        "--release",
+        "--package",
+        "monitor",
+        "--package",
+        "monitor-frames",
+        "--example",
+        name,
+    ]))?;
+    Ok(target().join("release/examples").join(name))
+}
+
 /// Writes a generated file, or with `check` fails if it is not what it should be.
 pub fn update(file: &Path, content: &[u8], check: bool, task: &str) -> Result<()> {
     let path = workspace().join(file);

@@ -26,22 +26,25 @@ static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or(host)
 });
 
+/// The id of a process or a thread in its own pid namespace.
+pub(crate) fn innermost_id(pid: i32) -> Option<i32> {
+    let status = text::from_bytes(&read(pid, "status", 1 << 16));
+    status.lines().find_map(|line| line.strip_prefix("NSpid:")?.split_whitespace().next_back()?.parse().ok())
+}
+
 /// The row of a process, without coverage. None if it is gone.
 pub(crate) fn describe(pid: i32, now: BootTime) -> Option<Process> {
     let stat = procfs::process::Process::new(pid).ok()?.stat().ok()?;
     let read = |name, limit| read(pid, name, limit);
     let command =
         text::from_bytes(&read("cmdline", MAX_COMMAND_BYTES)).trim_end_matches('\0').replace('\0', " ");
-    let status = text::from_bytes(&read("status", 1 << 16));
     let cgroup = text::from_bytes(&read("cgroup", 1 << 16));
     let environment = read("environ", MAX_ENVIRONMENT_BYTES);
     let variable = |names: &[&str]| names.iter().find_map(|name| variable(&environment, name));
     Some(Process {
         time: now,
         id: ProcessId::new(&BOOT_ID, pid, stat.starttime),
-        ns_pid: status
-            .lines()
-            .find_map(|line| line.strip_prefix("NSpid:")?.split_whitespace().next_back()?.parse().ok()),
+        ns_pid: innermost_id(pid),
         command: if command.is_empty() { stat.comm } else { command },
         container: container(&cgroup),
         pod: variable(&["KUBERNETES_SERVICE_HOST"])

@@ -12,6 +12,7 @@ pub mod probes;
 mod receipts;
 mod scope;
 mod stacks;
+mod threads;
 pub mod usage;
 mod watched;
 

@@ -53,7 +53,12 @@ impl Code {
             }
         };
         // Each way needs less privilege than the one before.
-        open(format!("/proc/{pid}/map_files/{:x}-{:x}", self.addresses.start, self.addresses.end).as_ref())
+        let mapped = format!("/proc/{pid}/map_files/{:x}-{:x}", self.addresses.start, self.addresses.end);
+        // To open a device may have effects.
+        fs::metadata(&mapped)
+            .and_then(|found| {
+                if found.is_file() { open(mapped.as_ref()) } else { Err(io::Error::other("it is no file")) }
+            })
             .or_else(|_| {
                 by_path(
                     &Path::new(&format!("/proc/{pid}/root"))

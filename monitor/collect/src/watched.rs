@@ -8,7 +8,7 @@ use monitor_core::decode::Message;
 use monitor_core::governor::{Budget, Governor};
 use monitor_core::ids::BootTime;
 use monitor_core::join::Join;
-use monitor_core::rows::{Call, Coverage, Loss, Presence, Process, Rows, Source};
+use monitor_core::rows::{Call, Coverage, Loss, Presence, Process, Range, Rows, Source};
 use monitor_core::text::printable;
 use monitor_ebpf::{CallEvent, StackEvent};
 use monitor_wire::api::{self, Library};
@@ -21,6 +21,7 @@ use crate::listener::Arrival;
 use crate::maps::Code;
 use crate::probes::{Attachment, Group, Probes, Target};
 use crate::stacks::{ProcessStacks, Symboliser};
+use crate::threads::Threads;
 use crate::{Receipts, identity};
 
 /// A process maps its libraries a moment before its hook loads. That moment gets no row of its own.
@@ -73,6 +74,7 @@ pub(crate) struct Watched {
     gap: Option<String>,
     join: Join,
     stacks: ProcessStacks,
+    threads: Threads,
     governor: Governor,
     /// When it was first seen, and how often its hook has connected since.
     connections: (BootTime, u64),
@@ -98,6 +100,7 @@ impl Watched {
             gap: None,
             join,
             stacks: ProcessStacks::default(),
+            threads: Threads::default(),
             governor: Governor::new(now),
             connections: (now, 0),
             records_this_step: 0,
@@ -231,12 +234,16 @@ impl Watched {
         let traps_saved = u64::from(self.is_governed()) * (1 + u64::from(call_times));
         let Some(hook) = &mut self.hook else { return false };
         let (mut any, mut status) = (false, None);
+        let (pid, is_contained) =
+            (self.row.id.pid, self.row.ns_pid.is_some_and(|own| own != self.row.id.pid));
+        let mut on_host = |tid| if is_contained { self.threads.on_host(pid, tid, now) } else { tid };
         let drained = hook.drain(now, writers_dead, |message| {
             any = true;
             self.records_this_step += u64::from(message.is_bulk());
             match message {
                 _ if message.is_bulk() && self.records_this_step > shared.records_per_step.into() => {}
-                Message::Call(call) => {
+                Message::Call(mut call) => {
+                    call.event.tid = on_host(call.event.tid);
                     // While the probes are on, a call that the hook reports is one that costs no trap.
                     let is_launch = api::by_number(call.event.api).is_some_and(|api| !api.class.can_block());
                     self.governor.count(true, if is_launch { traps_saved } else { 0 });
@@ -245,7 +252,7 @@ impl Watched {
                 Message::Binding(binding) => self.join.add_binding(&binding, now),
                 Message::Activity(activity) => self.join.add_activity(activity),
                 Message::InRange(id, range) => self.join.add_range(id, range, now),
-                Message::Range(row) => shared.rows.ranges.push(row),
+                Message::Range(row) => shared.rows.ranges.push(Range { tid: on_host(row.tid), ..row }),
                 Message::Cupti(row) => self.join.add_cupti(row),
                 Message::Metrics(metrics) => self.join.add_metrics(metrics),
                 Message::Device(device) => {
@@ -337,7 +344,10 @@ impl Watched {
         self.drain(now, writers_dead, shared);
         self.count_losses(now, shared);
         let Some(mut hook) = self.hook.take() else { return };
-        shared.rows.ranges.extend(hook.take_open_ranges());
+        shared.rows.ranges.extend(
+            hook.take_open_ranges()
+                .map(|row| Range { tid: self.threads.on_host(self.row.id.pid, row.tid, now), ..row }),
+        );
         self.join.finish(&mut shared.rows);
         if !hook.has_finished() && matches!(self.status, Some(Ok(_))) && self.join.has_work_in_flight() {
             let reason = if writers_dead {

@@ -10,5 +10,7 @@ pub mod ids;
 pub mod join;
 pub mod name;
 pub mod rows;
+pub mod spread;
 pub mod stats;
 pub mod text;
+pub mod timeline;

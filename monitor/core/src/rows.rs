@@ -42,7 +42,7 @@ impl Rows {
             + self.losses.len()
             + self.cupti.len()
             + self.ranges.len()
-            + self.stacks.len()
+            + self.stacks.iter().map(|stack| stack.frames.len()).sum::<usize>()
     }
 
     /// Whether there are none.

@@ -15,9 +15,12 @@ pub fn from_bytes(bytes: &[u8]) -> String {
     text
 }
 
-/// The text with everything that could steer a terminal written as an escape.
+/// The text with everything that could steer a terminal, or that XML forbids, written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
     if !text.contains(steers) {
         return Cow::Borrowed(text);
     }

@@ -1,9 +1,13 @@
-//! The tables: their schemas, the Parquet store, and the summary of a run. Only this crate imports Polars.
+//! The tables: their schemas, the Parquet store, and what is worked out from it. Only this crate imports Polars.
 
+pub mod analysis;
 mod columns;
+pub mod export;
 mod keeper;
 pub mod live;
 mod parquet;
+pub mod query;
+pub mod read;
 mod recorder;
 pub mod snapshot;
 mod store;

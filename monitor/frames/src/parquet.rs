@@ -1,11 +1,12 @@
 //! Writes a frame as Parquet. Polars's own writer cannot delta-encode, which saves a fifth of the bytes.
 
 use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use polars::io::parquet::write::get_encodings;
 use polars::prelude::*;
 use polars_arrow::array::{Array, DictionaryArray, PrimitiveArray, Utf8ViewArray};
-use polars_parquet::read::ParquetError;
+use polars_parquet::read::{FileMetadata, ParquetError};
 use polars_parquet::write::{
     Compressor, DynIter, DynStreamingIterator, Encoding, FallibleStreamingIterator, FileWriter, KeyValue,
     Version, WriteOptions, array_to_columns,
@@ -25,19 +26,71 @@ pub(crate) fn write(
 ) -> PolarsResult<()> {
     let mut frames = frames.into_iter();
     let first = frames.next().ok_or_else(|| polars_err!(NoData: "a file needs a frame for its schema"))??;
-    let schema = first.schema().to_arrow(CompatLevel::newest());
-    let mut encodings = get_encodings(&schema).to_vec();
-    for name in delta {
-        encodings[first.schema().try_index_of(name)?] = vec![Encoding::DeltaBinaryPacked];
+    let mut writer = Writer::new(out, first.schema(), delta)?;
+    std::iter::once(Ok(first)).chain(frames).try_for_each(|frame| writer.add(&frame?))?;
+    writer.finish()
+}
+
+/// A file that is written one row group at a time.
+pub(crate) struct Writer<W: Write> {
+    file: FileWriter<W>,
+    encodings: Vec<Vec<Encoding>>,
+    delta: String,
+}
+
+impl<W: Write> Writer<W> {
+    pub(crate) fn new(out: W, schema: &Schema, delta: &[PlSmallStr]) -> PolarsResult<Self> {
+        let arrow = schema.to_arrow(CompatLevel::newest());
+        let mut encodings = get_encodings(&arrow).to_vec();
+        for name in delta {
+            encodings[schema.try_index_of(name)?] = vec![Encoding::DeltaBinaryPacked];
+        }
+        // This leaves out the index of pages, of which a column has about one. The columns keep their statistics.
+        let file = FileWriter::try_new(out, arrow, options(StatisticsOptions::empty()))?;
+        Ok(Self { file, encodings, delta: delta.join(",") })
     }
-    // This leaves out the index of pages, of which a column has about one. The columns keep their statistics.
-    let mut file = FileWriter::try_new(out, schema, options(StatisticsOptions::empty()))?;
-    for frame in std::iter::once(Ok(first)).chain(frames) {
-        write_group(&mut file, &frame?, &encodings)?;
+
+    pub(crate) fn add(&mut self, frame: &DataFrame) -> PolarsResult<()> {
+        write_group(&mut self.file, frame, &self.encodings)
     }
-    let footer = [(FORMAT_VERSION_KEY, FORMAT_VERSION.to_string()), (DELTA_KEY, delta.join(","))];
-    file.end(Some(footer.map(|(key, value)| KeyValue { key: key.to_owned(), value: Some(value) }).into()))?;
-    Ok(())
+
+    pub(crate) fn finish(mut self) -> PolarsResult<()> {
+        let footer = [(FORMAT_VERSION_KEY, FORMAT_VERSION.to_string()), (DELTA_KEY, self.delta)];
+        self.file.end(Some(
+            footer.map(|(key, value)| KeyValue { key: key.to_owned(), value: Some(value) }).into(),
+        ))?;
+        Ok(self.file.into_inner().flush()?)
+    }
+}
+
+pub(crate) fn footer_value<'a>(footer: &'a FileMetadata, key: &str) -> Option<&'a str> {
+    footer.key_value_metadata.as_ref()?.iter().find(|pair| pair.key == key)?.value.as_deref()
+}
+
+/// Polars panics on some damaged files.
+pub(crate) fn guarded<T>(work: impl FnOnce() -> PolarsResult<T>) -> PolarsResult<T> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(PolarsError::ComputeError("Polars panicked".into())))
+}
+
+/// The rows in the order of a file.
+pub(crate) fn sorted(frame: DataFrame) -> PolarsResult<DataFrame> {
+    let order = order(&frame);
+    // One column at a time, so that the rows are never in memory twice.
+    let sort = |column: Column| column.rechunk().take(&order);
+    DataFrame::new(order.len(), frame.into_columns().into_iter().map(sort).collect::<PolarsResult<_>>()?)
+}
+
+/// By process and time, and stable, since of two equal rows the later wins. It stays on this thread.
+fn order(frame: &DataFrame) -> IdxCa {
+    let key = |names: &[&str]| -> Vec<_> {
+        let column = names.iter().find_map(|name| frame.column(name).ok()?.i64().ok());
+        column.map_or_else(|| vec![None; frame.height()], |column| column.iter().collect())
+    };
+    let (process, time) = (key(&["process"]), key(&["time_ns", "start_ns"]));
+    let mut rows: Vec<_> = (0..frame.height() as IdxSize).collect();
+    rows.sort_by_key(|row| (process[*row as usize], time[*row as usize]));
+    IdxCa::from_vec(PlSmallStr::EMPTY, rows)
 }
 
 fn options(statistics: StatisticsOptions) -> WriteOptions {

@@ -176,7 +176,7 @@ fn move_into(file: &Path, folder: &Path, name: &str) -> io::Result<()> {
 }
 
 /// The name as a partition value that needs no escaping, and that no reader takes for a number or a date.
-fn host_label(name: &str) -> String {
+pub(crate) fn host_label(name: &str) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() || matches!(c, '-' | '.') { c } else { '_' };
     let label: String = name.chars().take(100).map(plain).collect();
     let is_text = label.contains(|c: char| c.is_ascii_alphabetic()) && label.parse::<f64>().is_err();

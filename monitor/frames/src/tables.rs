@@ -11,6 +11,7 @@ use monitor_core::stats::KernelStats;
 use monitor_wire::api::Vendor;
 use monitor_wire::cupti::{Field, Kind, Type};
 use monitor_wire::loss::is_of_work;
+use polars::prelude::DataFrame;
 
 use crate::columns::Columns;
 
@@ -323,4 +324,40 @@ pub(crate) fn aie_events() -> Columns<()> {
         "module" | "event" => columns.text(name, |()| None),
         _ => columns.int(name, |()| None::<i64>),
     })
+}
+
+/// The tables that every store has.
+pub(crate) const NAMES: [&str; 11] = [
+    "activity",
+    "calls",
+    "waits",
+    "processes",
+    "devices",
+    "metrics",
+    "kernel_stats",
+    "losses",
+    "ranges",
+    "stacks",
+    "aie_events",
+];
+
+/// One of them without rows. Each file of the table has these columns at least.
+pub(crate) fn empty(table: &str) -> Option<DataFrame> {
+    fn frame<R: 'static>(columns: &Columns<R>) -> Option<DataFrame> {
+        columns.frame(&[], UnixOffset(0)).ok()
+    }
+    match table {
+        "activity" => frame(&activity(&[])),
+        "calls" => frame(&calls()),
+        "waits" => frame(&waits()),
+        "processes" => frame(&processes()),
+        "devices" => frame(&devices()),
+        "metrics" => frame(&metrics()),
+        "kernel_stats" => frame(&kernel_stats()),
+        "losses" => frame(&losses()),
+        "ranges" => frame(&ranges()),
+        "stacks" => frame(&stacks()),
+        "aie_events" => frame(&aie_events()),
+        _ => None,
+    }
 }

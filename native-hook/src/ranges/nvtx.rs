@@ -2,7 +2,7 @@
 //!
 //! Every pointer here is the program's, and as valid as NVTX requires it to be.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
@@ -17,8 +17,10 @@ const CORE: u32 = 1;
 const DOMAINS: u32 = 5;
 /// What a push or pop answers when it fails.
 const FAILED: c_int = -1;
-/// Registered text is never freed. Past this much, new text reads as empty.
+/// Registered text is never freed. Past this much, all new text gets one name.
 const MAX_REGISTERED_BYTES: usize = 4 << 20;
+const UNREGISTERED: &CStr = c"(too many names)";
+const PAYLOAD_EXTENSION: u16 = 2;
 
 pub type GetExportTable = unsafe extern "C" fn(u32) -> *const Callbacks;
 type Slot = *mut *const ();
@@ -36,6 +38,23 @@ struct Attributes {
     category_colour_and_payload: [u32; 7],
     message_type: i32,
     message: *const c_void,
+}
+
+#[repr(C)]
+pub struct Extension {
+    version: u16,
+    size: u16,
+    module: u16,
+    compatibility: u16,
+    segment_count: usize,
+    segments: *const Segment,
+}
+
+#[repr(C)]
+struct Segment {
+    id: usize,
+    count: usize,
+    slots: Slot,
 }
 
 /// The handle of a domain or of a string.
@@ -79,6 +98,27 @@ pub(crate) unsafe fn install(get_table: GetExportTable) -> Option<()> {
                     slots.add(index as usize).read().as_mut().into_iter().for_each(|slot| *slot = function);
                 }
             }
+        }
+    }
+    Some(())
+}
+
+/// Serves the payload extension, with which NCCL closes ranges that it has opened without.
+///
+/// # Safety
+/// `extension` must be NVTX's.
+pub(crate) unsafe fn install_extension(extension: *const Extension) -> Option<()> {
+    // Each also takes a payload, which a C function is free to ignore.
+    let functions: [(usize, *const ()); 4] =
+        [(3, push_unnamed as _), (4, pop_in as _), (5, start_unnamed as _), (6, end_in as _)];
+    super::are_wanted().then_some(())?;
+    // SAFETY: the caller's promise. Nothing past a count is touched.
+    unsafe {
+        let extension =
+            extension.as_ref().filter(|its| its.module == PAYLOAD_EXTENSION && its.segment_count > 0)?;
+        let segment = extension.segments.as_ref()?;
+        for (index, function) in functions.into_iter().filter(|(index, _)| *index < segment.count) {
+            segment.slots.add(index).write(function);
         }
     }
     Some(())
@@ -172,6 +212,16 @@ extern "C" fn end_in(_: *const Registered, id: u64) {
     end(id)
 }
 
+unsafe extern "C" fn push_unnamed(domain: *const Registered) -> c_int {
+    // SAFETY: see the module.
+    unsafe { push_in(domain, ptr::null::<Registered>()) }
+}
+
+unsafe extern "C" fn start_unnamed(domain: *const Registered) -> u64 {
+    // SAFETY: see the module.
+    unsafe { start_in(domain, ptr::null::<Registered>()) }
+}
+
 unsafe extern "C" fn push<M: Message>(message: *const M) -> c_int {
     // SAFETY: see the module.
     unsafe { push_in(ptr::null(), message) }
@@ -214,8 +264,11 @@ unsafe extern "C" fn register<M: Message>(text: *const M) -> *const Registered {
             if let Some(entry) = known.find(|entry| entry.text == new.text) {
                 return Some(ptr::from_ref(entry));
             }
-            if BYTES.fetch_add(size_of::<Registered>() + new.text.len(), Relaxed) > MAX_REGISTERED_BYTES {
-                return None;
+            if BYTES.fetch_add(size_of::<Registered>() + new.text.len(), Relaxed) > MAX_REGISTERED_BYTES
+                && *new.text != *UNREGISTERED.to_bytes()
+            {
+                // SAFETY: it is a C string.
+                return Some(unsafe { register(UNREGISTERED.as_ptr()) });
             }
             new.next = head;
             let entry = Box::into_raw(new);

@@ -93,6 +93,12 @@ impl Stack {
 
     fn has_room(&mut self) -> bool {
         self.open.retain(|(_, range)| !range.has_ended.load(Relaxed));
+        // The oldest range by id is the least likely to be innermost again, and still gets its row.
+        if self.open.len() == MAX_OPEN
+            && let Some(oldest) = self.open.iter().position(|(domain, _)| domain.is_none())
+        {
+            self.open.remove(oldest);
+        }
         self.overflow == 0 && self.open.len() < MAX_OPEN
     }
 }

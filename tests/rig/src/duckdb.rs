@@ -21,6 +21,7 @@ def plain(value):
 
 store, sql = pathlib.Path(sys.argv[1]), sys.argv[2]
 db = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
+db.execute("set enable_progress_bar = false")
 try:
     for table in store.iterdir():
         files = [str(file) for file in table.glob("date=*/host=*/[!.]*.parquet")]
@@ -36,13 +37,14 @@ except (duckdb.Error, OSError) as error:
 /// Integers are exact wherever they fit an `i64` or a `u64`, sums included. Dates come as strings.
 /// Select a timestamp with a time zone as `epoch_ns(column)`.
 pub fn query(store_dir: impl AsRef<Path>, sql: &str) -> Result<Vec<Vec<Value>>> {
-    let mut python = Command::new("python3");
-    python
-        .env("PYTHONPATH", vendor::wheel("duckdb", VERSION)?)
-        .args(["-c", SCRIPT])
-        .arg(store_dir.as_ref())
-        .arg(sql);
-    let output = cache::run(&mut python, vendor::INSTALL_PYTHON)
+    let output = cache::run(&mut command(store_dir.as_ref(), sql)?, vendor::INSTALL_PYTHON)
         .with_context(|| format!("DuckDB cannot answer `{sql}`"))?;
     serde_json::from_slice(&output).with_context(|| format!("the result of `{sql}` is not JSON"))
+}
+
+/// The command that prints the rows of [`query`] as JSON.
+pub fn command(store_dir: &Path, sql: &str) -> Result<Command> {
+    let mut python = Command::new("python3");
+    python.env("PYTHONPATH", vendor::wheel("duckdb", VERSION)?).args(["-c", SCRIPT]).arg(store_dir).arg(sql);
+    Ok(python)
 }

@@ -24,17 +24,7 @@ fn number(store: &std::path::Path, sql: &str) -> Result<f64> {
 /// From the rings to Parquet, beside Polars's own writer on the rows that came out.
 pub(super) fn throughput(setup: &Setup<'_>) -> Result<Verdict> {
     const LAUNCHES: u64 = 1_000_000;
-    // With `monitor` selected too, the features are those that Polars has been built with.
-    tools::run(tools::cargo().args([
-        "build",
-        "--release",
-        "--package",
-        "monitor",
-        "--package",
-        "monitor-frames",
-        "--example",
-        "polars_alone",
-    ]))?;
+    let polars_alone = tools::example("polars_alone")?;
     let sim = Sim::build(Cupti::V13_5)?;
     let (mut ours, mut polars) = (Vec::new(), Vec::new());
     for _ in 0..setup.rounds.min(4) {
@@ -57,7 +47,7 @@ pub(super) fn throughput(setup: &Setup<'_>) -> Result<Verdict> {
             number(&daemon.store(), "select count(api) from activity")? as u64 == LAUNCHES,
             "not all was recorded"
         );
-        let mut alone = Command::new(tools::target().join("release/examples/polars_alone"));
+        let mut alone = Command::new(&polars_alone);
         alone
             .args(files(&daemon.store(), "activity"))
             .args(files(&daemon.store(), "calls"))

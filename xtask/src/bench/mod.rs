@@ -3,6 +3,7 @@
 mod calls;
 mod jobs;
 mod load;
+mod report;
 mod stats;
 
 use std::path::Path;
@@ -33,7 +34,7 @@ type Benchmark = fn(&Setup<'_>) -> Result<Verdict>;
 /// Whether the benchmark's targets were met.
 type Verdict = bool;
 
-const BENCHMARKS: [(&str, Benchmark); 10] = [
+const BENCHMARKS: [(&str, Benchmark); 11] = [
     ("start-up", start_up),
     ("launch", calls::launch),
     ("libcuda", calls::real_libcuda),
@@ -44,6 +45,7 @@ const BENCHMARKS: [(&str, Benchmark); 10] = [
     ("size", load::size),
     ("latency", load::latency),
     ("sustained", load::sustained),
+    ("report", report::report),
 ];
 
 impl Bench {

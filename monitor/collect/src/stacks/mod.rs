@@ -20,16 +20,21 @@ use crate::maps::{self, Code};
 
 /// The distinct stacks of one process and date.
 const MAX_STACKS: usize = 1 << 14;
-/// Each is an open file.
+/// Of one process, and the open files of all.
 const MAX_MAPPINGS: usize = 2048;
+const MAX_MODULES: usize = 2 * MAX_MAPPINGS;
+/// A file may be on a server that does not answer.
+const LAST_WAIT: Duration = Duration::from_secs(10);
 /// Work can start on the date after its call, and that date must have the stack too.
 const LONGEST_DELAY: Duration = Duration::from_mins(10);
 /// Reading the mappings of a large process takes milliseconds, and code made at run time is never among them.
-const REREAD_AFTER: Duration = Duration::from_millis(20);
+const REREAD_AFTER: [Duration; 2] = [Duration::from_millis(1), Duration::from_secs(2)];
 const DAY_NS: i64 = 86_400_000_000_000;
 
 /// An address, and its file and offset.
 type Place = (u64, Option<(Arc<Module>, u64)>);
+/// Addresses, the file offset of the first, and the inode.
+type Mapping = (Range<u64>, u64, u64, Arc<Module>);
 type Job = (Stack, Vec<Place>);
 
 /// Reads symbol tables on a thread of its own, since a large one takes longer than a ring can wait.
@@ -63,15 +68,16 @@ impl Symboliser {
     /// Waits for the rest.
     pub(crate) fn finish(self) -> impl Iterator<Item = Stack> {
         drop(self.jobs);
-        self.done.into_iter()
+        std::iter::from_fn(move || self.done.recv_timeout(LAST_WAIT).ok())
     }
 
     fn module(&mut self, code: &Code, pid: i32) -> Option<Arc<Module>> {
         let file = code.open(pid).ok()?;
         let key = file.metadata().ok().map(|file| (file.dev(), file.ino(), file.ctime()))?;
         self.modules.get(&key).and_then(Weak::upgrade).or_else(|| {
-            let module = Arc::new(Module::new(file, &code.path));
             self.modules.retain(|_, module| module.strong_count() > 0);
+            let module =
+                (self.modules.len() < MAX_MODULES).then(|| Arc::new(Module::new(file, &code.path)))?;
             self.modules.insert(key, Arc::downgrade(&module));
             Some(module)
         })
@@ -80,22 +86,19 @@ impl Symboliser {
 
 /// The frames of a walk. One that did not reach the thread's start gets a last frame that says so.
 fn frames(places: &[Place]) -> Vec<Frame> {
-    // Without a frame pointer, what the walk took for a return address is some other value.
-    let known =
-        places.iter().rposition(|(_, place)| place.is_some()).map_or(places.len().min(1), |last| last + 1);
     let frame = |(address, place): &Place| Frame {
         address: Some(*address),
         // The call itself is just before the address that it returns to.
         function: place.as_ref().and_then(|(module, offset)| module.function_at(offset.saturating_sub(1))),
         module: place.as_ref().map(|(module, _)| module.path.clone()),
     };
-    let mut frames: Vec<_> = places[..known].iter().map(frame).collect();
+    let mut frames: Vec<_> = places.iter().map(frame).collect();
     let is_start = |frame: &Frame| {
         frame.module.as_deref().is_some_and(|path| {
             ["/libc.so", "/libc-", "/libpthread", "/ld-"].iter().any(|name| path.contains(name))
         }) || matches!(frame.function.as_deref(), Some("main" | "_start" | "start_thread"))
     };
-    let cut = if known == MAX_FRAMES {
+    let cut = if places.len() == MAX_FRAMES {
         Some(Frame::TOO_DEEP)
     } else {
         (!frames.iter().rev().take(2).any(is_start)).then_some(Frame::NO_FRAME_POINTER)
@@ -107,9 +110,11 @@ fn frames(places: &[Place]) -> Vec<Frame> {
 /// One program's code and the stacks that it has shown.
 #[derive(Default)]
 pub(crate) struct ProcessStacks {
-    /// Addresses, and the file offset of the first. The files are held open, so they outlive the process.
-    mappings: Vec<(Range<u64>, u64, u64, Arc<Module>)>,
+    /// The files are held open, so they outlive the process.
+    mappings: Vec<Mapping>,
     read_at: Option<BootTime>,
+    /// How long an unknown address waits for the next reading. It grows while those find nothing new.
+    patience: Duration,
     /// With the date that each has been given out for.
     seen: FxHashSet<(NonZeroU64, i64)>,
     today: i64,
@@ -124,13 +129,16 @@ impl ProcessStacks {
     /// Notes the code that the process has now. What it had is kept if it has ended.
     pub(crate) fn read_mappings(&mut self, pid: i32, symboliser: &mut Symboliser, now: BootTime) {
         self.read_at = Some(now);
+        let mut has_news = false;
         let mapping = |code: Code| {
+            let at = self.mappings.partition_point(|(addresses, ..)| addresses.start < code.addresses.start);
             let known = self
                 .mappings
-                .iter()
-                .find(|(addresses, _, inode, _)| *addresses == code.addresses && *inode == code.inode);
+                .get(at)
+                .filter(|(addresses, _, inode, _)| *addresses == code.addresses && *inode == code.inode);
             let module =
                 known.map(|(.., module)| module.clone()).or_else(|| symboliser.module(&code, pid))?;
+            has_news |= known.is_none();
             Some((code.addresses, code.offset, code.inode, module))
         };
         let mappings: Vec<_> = maps::code_of(pid)
@@ -139,6 +147,8 @@ impl ProcessStacks {
             .take(MAX_MAPPINGS)
             .filter_map(mapping)
             .collect();
+        let [least, most] = REREAD_AFTER;
+        self.patience = if has_news { least } else { (2 * self.patience).clamp(least, most) };
         if !mappings.is_empty() {
             self.mappings = mappings;
         }
@@ -179,6 +189,16 @@ impl ProcessStacks {
         symboliser: &mut Symboliser,
         now: BootTime,
     ) -> Option<NonZeroU64> {
+        let age = self.read_at.map_or(Duration::MAX, |then| now.since(then));
+        // By age too, since another library may have taken the place of one.
+        if age >= REREAD_AFTER[1]
+            || age >= self.patience && addresses.iter().any(|address| self.mapping(*address).is_none())
+        {
+            self.read_mappings(process.pid, symboliser, now);
+        }
+        // Without a frame pointer, what the walk took for a return address is some other value.
+        let last = addresses.iter().rposition(|address| self.mapping(*address).is_some());
+        let addresses = &addresses[..addresses.len().min(last.unwrap_or(0) + 1)];
         // Below 2^53, as `process` is.
         let id = NonZeroU64::new(
             std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new()
@@ -197,11 +217,6 @@ impl ProcessStacks {
             if self.seen.len() >= MAX_STACKS {
                 return None;
             }
-            if addresses.iter().any(|address| self.place(*address).1.is_none())
-                && self.read_at.is_none_or(|then| now.since(then) >= REREAD_AFTER)
-            {
-                self.read_mappings(process.pid, symboliser, now);
-            }
             let places = addresses.iter().map(|address| self.place(*address)).collect();
             symboliser.jobs.try_send((Stack { time, process, id, frames: Vec::new() }, places)).ok()?;
             self.seen.insert((id, date(time)));
@@ -209,13 +224,14 @@ impl ProcessStacks {
         Some(id)
     }
 
-    fn place(&self, address: u64) -> Place {
+    fn mapping(&self, address: u64) -> Option<&Mapping> {
         let at = self.mappings.partition_point(|(addresses, ..)| addresses.end <= address);
-        let mapping = self.mappings.get(at).filter(|(addresses, ..)| addresses.contains(&address));
-        (
-            address,
-            mapping
-                .map(|(addresses, offset, _, module)| (module.clone(), address - addresses.start + offset)),
-        )
+        self.mappings.get(at).filter(|(addresses, ..)| addresses.contains(&address))
+    }
+
+    fn place(&self, address: u64) -> Place {
+        let locate =
+            |(addresses, offset, _, module): &Mapping| (module.clone(), address - addresses.start + offset);
+        (address, self.mapping(address).map(locate))
     }
 }

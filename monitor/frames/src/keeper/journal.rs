@@ -3,6 +3,7 @@
 //! The rename of the merged file is the commit. The journal says which files that has made redundant.
 
 use std::io::{self, Read, Write};
+use std::path::Path;
 
 use rustix::fs::OFlags;
 
@@ -81,6 +82,19 @@ pub(super) fn settle(root: &Folder, host: &str) -> io::Result<()> {
         state.remove(&journal(host))?;
     }
     state.remove(&staged(host))
+}
+
+/// For a reader: the files whose rows are also in a merge that `is_there`.
+pub(crate) fn merged_away(
+    root: &Path,
+    partition: &Partition,
+    host: &str,
+    is_there: impl Fn(&str) -> bool,
+) -> Vec<String> {
+    let text = std::fs::read(root.join(STATE).join(journal(host))).unwrap_or_default();
+    let replacement = Replacement::parse(&text, host)
+        .filter(|it| it.partition == *partition && is_there(&it.output.text(host)));
+    replacement.into_iter().flat_map(|it| it.inputs).map(|name| name.text(host)).collect()
 }
 
 fn journal(host: &str) -> String {

@@ -20,6 +20,8 @@ use rustix::fs::OFlags;
 
 use self::chores::Chores;
 use self::folder::Folder;
+pub(crate) use self::journal::merged_away;
+pub(crate) use self::names::{Partition, is_merged};
 use self::signal::Signal;
 use crate::store::{Store, StoreError};
 

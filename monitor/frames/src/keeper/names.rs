@@ -7,7 +7,7 @@ use crate::store::Date;
 
 /// How a table is retained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Class {
+pub(crate) enum Class {
     Raw,
     Small,
     /// What the other rows of a date refer to.
@@ -28,24 +28,24 @@ impl Class {
 
 /// This host's folder for one table and date.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Partition {
-    pub(super) date: Date,
+pub(crate) struct Partition {
+    pub(crate) date: Date,
     pub(super) class: Class,
-    pub(super) table: String,
+    pub(crate) table: String,
 }
 
 impl Partition {
-    pub(super) fn new(table: &str, date: Date) -> Option<Self> {
+    pub(crate) fn new(table: &str, date: Date) -> Option<Self> {
         Some(Self { date, class: Class::of(table)?, table: table.to_owned() })
     }
 
-    pub(super) fn parse(table: &str, date_folder: &str) -> Option<Self> {
+    pub(crate) fn parse(table: &str, date_folder: &str) -> Option<Self> {
         let date: jiff::civil::Date = date_folder.strip_prefix("date=")?.parse().ok()?;
         let days = date.duration_since(jiff::civil::date(1970, 1, 1)).as_secs() / 86_400;
         Self::new(table, Date(days)).filter(|partition| partition.date_folder() == date_folder)
     }
 
-    pub(super) fn date_folder(&self) -> String {
+    pub(crate) fn date_folder(&self) -> String {
         format!("date={}", self.date)
     }
 
@@ -93,4 +93,9 @@ impl Name {
         let level = inputs.iter().map(|name| name.level).max()?.checked_add(1)?;
         Some(Self { level, ..*inputs.iter().max()? })
     }
+}
+
+/// Whether this is the name of a file that a merge has made.
+pub(crate) fn is_merged(name: &std::ffi::OsStr, host: &str) -> bool {
+    name.to_str().and_then(|name| Name::parse(name, host)).is_some_and(|name| name.level > 0)
 }

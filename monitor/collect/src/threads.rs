@@ -1,0 +1,45 @@
+//! A hook knows its threads by their ids in the process's own pid namespace, and the probes by the host's.
+
+use std::time::Duration;
+
+use monitor_core::ids::BootTime;
+use rustc_hash::FxHashMap;
+
+use crate::identity;
+
+const MAX_THREADS: usize = 1 << 14;
+/// A process with new threads all the time must not keep the monitor listing them.
+const RELIST_AFTER: Duration = Duration::from_millis(5);
+
+#[derive(Default)]
+pub(crate) struct Threads {
+    /// The host's id for each own id, and the reverse. A thread that had ended keeps its own.
+    on_host: FxHashMap<u32, u32>,
+    own: FxHashMap<u32, u32>,
+    listed_at: Option<BootTime>,
+}
+
+impl Threads {
+    pub(crate) fn on_host(&mut self, pid: i32, tid: u32, now: BootTime) -> u32 {
+        if let Some(known) = self.on_host.get(&tid) {
+            return *known;
+        }
+        if self.listed_at.is_some_and(|then| now.since(then) < RELIST_AFTER) {
+            return tid;
+        }
+        if self.on_host.len() >= MAX_THREADS {
+            *self = Self::default();
+        }
+        self.listed_at = Some(now);
+        let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        for outer in tasks.filter_map(|task| task.file_name().to_str()?.parse::<u32>().ok()) {
+            if !self.own.contains_key(&outer)
+                && let Some(inner) = identity::innermost_id(outer as i32)
+            {
+                self.own.insert(outer, inner as u32);
+                self.on_host.insert(inner as u32, outer);
+            }
+        }
+        *self.on_host.entry(tid).or_insert(tid)
+    }
+}

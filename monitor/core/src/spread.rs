@@ -1,0 +1,99 @@
+//! Percentiles of any number of values, in bounded memory.
+
+use rustc_hash::FxHashMap;
+
+/// Past this many distinct values, each is rounded.
+const MAX_EXACT: usize = 1024;
+/// The middle of a step is then within 0.4% of any value in it.
+const KEPT_BITS: u32 = 8;
+
+/// A distribution. Its count, total and extremes are always exact.
+#[derive(Clone, Debug, Default)]
+pub struct Spread {
+    counts: FxHashMap<i64, u64>,
+    is_rounded: bool,
+    count: u64,
+    total: i64,
+    extremes: Option<(i64, i64)>,
+}
+
+#[inline]
+fn rounded(value: i64) -> i64 {
+    let size = value.saturating_abs();
+    let dropped = (i64::BITS - size.leading_zeros()).saturating_sub(KEPT_BITS);
+    value.signum() * (size >> dropped << dropped | (1 << dropped) >> 1)
+}
+
+impl Spread {
+    /// Adds a value.
+    #[inline]
+    pub fn add(&mut self, value: i64) {
+        self.count += 1;
+        self.total = self.total.saturating_add(value);
+        self.extremes =
+            Some(self.extremes.map_or((value, value), |(min, max)| (min.min(value), max.max(value))));
+        *self.counts.entry(if self.is_rounded { rounded(value) } else { value }).or_default() += 1;
+        if !self.is_rounded && self.counts.len() > MAX_EXACT {
+            self.is_rounded = true;
+            for (value, count) in std::mem::take(&mut self.counts) {
+                *self.counts.entry(rounded(value)).or_default() += count;
+            }
+        }
+    }
+
+    /// How many values there are.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// Their sum.
+    pub fn total(&self) -> i64 {
+        self.total
+    }
+
+    /// The greatest.
+    pub fn max(&self) -> Option<i64> {
+        self.extremes.map(|(_, max)| max)
+    }
+
+    /// The least value that `percent` of all are at or below.
+    pub fn percentile(&self, percent: u64) -> Option<i64> {
+        let (min, max) = self.extremes?;
+        let mut counts: Vec<_> = self.counts.iter().collect();
+        counts.sort_unstable();
+        let (rank, mut below) = ((self.count * percent).div_ceil(100), 0);
+        let (value, _) = counts.into_iter().find(|(_, count)| {
+            below += **count;
+            below >= rank
+        })?;
+        Some(min.max(*value).min(max))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn percentiles_are_exact_for_few_values_and_close_for_many(mut values in prop::collection::vec(-1000..1_i64 << 30, 1..3000)) {
+            let mut spread = Spread::default();
+            values.iter().for_each(|value| spread.add(*value));
+            values.sort_unstable();
+            for percent in [1, 50, 99, 100] {
+                let exact = values[(values.len() * percent).div_ceil(100) - 1];
+                let allowed = if values.len() <= MAX_EXACT { 0 } else { exact.abs() / 250 };
+                prop_assert!((spread.percentile(percent as u64).unwrap() - exact).abs() <= allowed);
+            }
+        }
+    }
+
+    #[test]
+    fn memory_is_bounded() {
+        let mut spread = Spread::default();
+        (0..1_000_000).chain([i64::MIN, i64::MAX]).for_each(|value| spread.add(value));
+        assert!(spread.counts.len() < 2000);
+    }
+}

@@ -1,0 +1,249 @@
+//! The report. Its fields are the keys of `monitor report --json`, which `docs/report.md` explains.
+#![expect(missing_docs, reason = "see above")]
+
+use monitor_core::spread::Spread;
+use serde::Serialize;
+
+use crate::read::Process;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    /// The first and last time of any call or work.
+    pub start_ns: Option<i64>,
+    pub end_ns: Option<i64>,
+    pub rows: RowCounts,
+    pub devices: Vec<Device>,
+    /// The length of each step of a device's `timeline`, and the start of the first.
+    pub timeline_step_ns: i64,
+    pub timeline_start_ns: i64,
+    /// Of all kernels, not only those that are listed.
+    pub kernel_ns: i64,
+    pub kernels: Vec<Kernel>,
+    pub ranges: Vec<Range>,
+    pub gaps: Vec<Gap>,
+    pub launch_delay: Durations,
+    pub queue_delay: Durations,
+    pub copies: Vec<Copies>,
+    pub calls: Vec<Api>,
+    pub allocations: Vec<Unfreed>,
+    pub first_failure: Option<Failure>,
+    pub waits: Vec<Wait>,
+    pub ranks: Vec<Rank>,
+    pub processes: Vec<ProcessTotals>,
+    pub losses: Vec<Loss>,
+    pub skipped_files: Vec<SkippedFile>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct RowCounts {
+    pub activity: u64,
+    pub kernels: u64,
+    pub copies: u64,
+    pub memsets: u64,
+    pub unjoined: u64,
+    pub untimed: u64,
+    pub from_graphs: u64,
+    pub calls: u64,
+    pub failed_calls: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Durations {
+    pub count: u64,
+    pub total_ns: i64,
+    pub p50_ns: Option<i64>,
+    pub p99_ns: Option<i64>,
+    pub max_ns: Option<i64>,
+}
+
+impl From<&Spread> for Durations {
+    fn from(spread: &Spread) -> Self {
+        let (p50_ns, p99_ns) = (spread.percentile(50), spread.percentile(99));
+        Self { count: spread.count(), total_ns: spread.total(), p50_ns, p99_ns, max_ns: spread.max() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeviceId {
+    pub host: String,
+    pub vendor: Option<String>,
+    pub device: Option<i64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Device {
+    #[serde(flatten)]
+    pub id: DeviceId,
+    pub name: Option<String>,
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub busy_ns: i64,
+    pub idle_ns: i64,
+    /// The idle time but for that before a process's first work.
+    pub starved_ns: i64,
+    pub compute_ns: i64,
+    pub collective_ns: i64,
+    pub copy_ns: i64,
+    pub collective_overlap_ns: i64,
+    pub copy_overlap_ns: i64,
+    /// For each step: compute, collectives without compute, and copies without either.
+    pub timeline: Vec<[i64; 3]>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Kernel {
+    pub name: String,
+    pub category: String,
+    #[serde(flatten)]
+    pub durations: Durations,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Range {
+    pub name: String,
+    /// The work whose innermost range it is.
+    pub work: Durations,
+    /// Its own instances, on the host.
+    pub instances: Durations,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    NothingSubmitted,
+    BlockedInSync,
+    Copy,
+    Allocation,
+    ModuleLoad,
+    Unknown,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Gap {
+    #[serde(flatten)]
+    pub device: DeviceId,
+    pub start_ns: i64,
+    pub duration_ns: i64,
+    pub previous: String,
+    pub next: String,
+    /// That of the next work.
+    pub process: i64,
+    pub cause: Cause,
+    pub cause_ns: i64,
+    pub api: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Copies {
+    pub direction: Option<String>,
+    pub host_memory: Option<&'static str>,
+    pub count: u64,
+    pub bytes: i64,
+    pub total_ns: i64,
+    /// The part of that in the last three quarters of the window.
+    pub after_first_quarter_ns: i64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Api {
+    pub api: String,
+    pub category: String,
+    /// `count` is of those whose end is known.
+    pub calls: u64,
+    #[serde(flatten)]
+    pub durations: Durations,
+    pub slowest_start_ns: Option<i64>,
+    pub slowest_process: Option<i64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Unfreed {
+    pub process: i64,
+    pub memory: &'static str,
+    pub count: u64,
+    pub bytes: i64,
+    /// By the quarter of the process's calling time in which they were allocated.
+    pub bytes_by_quarter: [i64; 4],
+    pub count_by_quarter: [u64; 4],
+    /// False if there were too many allocations to follow them all.
+    pub complete: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Failure {
+    pub time_ns: i64,
+    pub process: i64,
+    pub api: Option<String>,
+    pub error: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Wait {
+    pub process: i64,
+    pub tid: Option<i64>,
+    pub api: Option<String>,
+    pub start_ns: i64,
+    /// Until it returned, or else until it was last seen.
+    pub open_ns: i64,
+    /// Unknown if the calls of that time are no longer there.
+    pub returned: Option<bool>,
+    /// The process's last work in the window.
+    pub last_work: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Totals {
+    pub activity: u64,
+    pub compute_ns: i64,
+    pub collective_ns: i64,
+    pub collectives: u64,
+    pub copy_ns: i64,
+    pub launches: u64,
+    pub syncs: u64,
+    pub sync_ns: i64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Rank {
+    pub job: Option<String>,
+    pub rank: i64,
+    pub host: String,
+    #[serde(flatten)]
+    pub totals: Totals,
+    pub straggler: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ProcessTotals {
+    #[serde(flatten)]
+    pub process: Process,
+    #[serde(flatten)]
+    pub totals: Totals,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Loss {
+    pub stage: Option<String>,
+    pub reason: Option<String>,
+    /// Of the losses whose size is known.
+    pub count: i64,
+    pub of_unknown_size: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SkippedFile {
+    pub path: String,
+    pub reason: String,
+}
+
+impl Report {
+    /// Whether the window has no work, call or wait.
+    pub fn is_empty(&self) -> bool {
+        self.rows.activity == 0 && self.rows.calls == 0 && self.waits.is_empty()
+    }
+
+    /// The process with this key.
+    pub fn process(&self, key: i64) -> Option<&Process> {
+        self.processes.iter().map(|totals| &totals.process).find(|process| process.process == key)
+    }
+}

@@ -1,0 +1,79 @@
+//! `monitor export`.
+
+mod flamegraph;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use monitor_frames::analysis::flame::Flames;
+use monitor_frames::read::Reader;
+
+use crate::output::Draft;
+use crate::reading::{Bar, FilterFlags, nothing_in};
+use crate::units::count;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The folders that -o was given
+    #[arg(required = true, value_name = "DIR")]
+    stores: Vec<PathBuf>,
+    /// What to write
+    #[arg(long, value_enum)]
+    format: Format,
+    /// Where to write it. It appears whole or not at all
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+    /// Replace a file that exists. A folder is never replaced
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// A store of its own, in few files
+    Parquet,
+    /// Device time by host stack and kernel: SVG, or folded stacks if PATH ends in .folded or .txt
+    Flamegraph,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let (filter, bar, path) = (arguments.filter.filter()?, Bar::new().catching_signals(), &arguments.output);
+    let reader = Reader::open(&arguments.stores, &filter, &bar)?;
+    if reader.selects_no_process() {
+        bail!("{}", nothing_in(&reader, &filter, "process")?);
+    }
+    let summary = match arguments.format {
+        Format::Parquet => {
+            let draft = Draft::folder(path)?;
+            let mut counts = monitor_frames::export::to_parquet(&reader, draft.path())?;
+            counts.retain(|_, rows| *rows > 0);
+            if counts.keys().all(|table| ["processes", "devices", "stacks"].contains(&table.as_str())) {
+                bail!("{}", nothing_in(&reader, &filter, "row")?);
+            }
+            draft.finish()?;
+            counts
+                .iter()
+                .map(|(table, rows)| format!("{table} {}", count(*rows)))
+                .collect::<Vec<_>>()
+                .join(", ")
+        }
+        Format::Flamegraph => {
+            let (draft, flames) = (Draft::file(path, arguments.force)?, Flames::of(&reader)?);
+            if flames.paths.values().all(|time| *time == 0) {
+                bail!("{}", nothing_in(&reader, &filter, "timed device work")?);
+            }
+            let is_text = path.extension().is_some_and(|ending| ending == "folded" || ending == "txt");
+            draft.finish(&if is_text {
+                flamegraph::folded(&flames).into()
+            } else {
+                flamegraph::svg(&flames)?
+            })?;
+            flamegraph::summary(&flames)
+        }
+    };
+    tracing::info!("wrote {}: {summary}", path.display());
+    Ok(ExitCode::SUCCESS)
+}

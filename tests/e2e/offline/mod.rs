@@ -1,0 +1,97 @@
+//! The commands that read a store.
+
+mod diff;
+mod export;
+mod files;
+mod names;
+mod query;
+mod report;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use monitor_rig::vendor::Cupti;
+use serde_json::Value;
+
+pub use self::report::agrees_with;
+use crate::harness::{MONITOR, Recording, Run, sim};
+
+struct Answer {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+/// Runs `monitor COMMAND STORE WORDS`, in a time zone that is not UTC.
+fn ask(command: &str, store: &Path, words: &[&str]) -> Answer {
+    let output =
+        Command::new(MONITOR).arg(command).arg(store).args(words).env("TZ", "<+0530>-5:30").output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Answer { status: output.status.code().unwrap(), stdout, stderr }
+}
+
+impl Answer {
+    #[track_caller]
+    fn text(self) -> String {
+        assert_eq!(self.status, 0, "{}", self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    fn json(self) -> Value {
+        serde_json::from_str(&self.text()).unwrap()
+    }
+
+    #[track_caller]
+    fn fails_with(self, text: &str) {
+        assert!(
+            self.status == 2 && self.stdout.is_empty() && self.stderr.contains(text),
+            "{}: {}{}",
+            self.status,
+            self.stdout,
+            self.stderr
+        );
+    }
+}
+
+/// The rows of `monitor query`, as lists of the columns that are named.
+#[track_caller]
+fn select(store: &Path, sql: &str, flags: &[&str], columns: &[&str]) -> Value {
+    pick(&ask("query", store, &[&[sql, "--format", "json"], flags].concat()).json(), columns)
+}
+
+/// Some keys of each object of a list.
+fn pick(objects: &Value, keys: &[&str]) -> Value {
+    let row = |object: &Value| {
+        keys.iter()
+            .map(|key| {
+                object.pointer(&format!("/{key}")).unwrap_or_else(|| panic!("no {key} in {object}")).clone()
+            })
+            .collect::<Value>()
+    };
+    objects.as_array().unwrap().iter().map(row).collect()
+}
+
+/// Records `tests/workloads/trainer.c` on as many ranks, each with devices of its own.
+fn train(ranks: u32, fault: &str) -> Recording {
+    let sim = sim(Cupti::V13_5);
+    let script = format!(
+        r#"for rank in $(seq 0 {}); do RANK=$rank CUDA_VISIBLE_DEVICES=$((2 * rank)),$((2 * rank + 1)) "$0" "$1" & done; wait"#,
+        ranks - 1
+    );
+    let run =
+        Run::new().on(&sim).env("SIM_DEVICES", "8").env("MONITOR_JOB", "llama").flags(&["--host", "node1"]);
+    run.record("sh", &["-c", &script, sim.workload("trainer").unwrap().to_str().unwrap(), fault])
+}
+
+/// A store of format version 1. `docs/development.md` says what is in it.
+fn fixture() -> PathBuf {
+    monitor_rig::workspace().join("tests/fixtures/format-1")
+}
+
+fn files_of(store: &Path, table: &str) -> Vec<PathBuf> {
+    let entries = |folder: PathBuf| std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> = entries(store.join(table)).flat_map(entries).flat_map(entries).collect();
+    files.sort();
+    files
+}
