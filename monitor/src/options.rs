@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use monitor_collect::probes::{LinkKind, ProbeOptions};
-use monitor_collect::{Collector, Options, Scope};
+use monitor_collect::{Collector, Options, Sampling, Scope};
+use monitor_core::telemetry::Groups;
 use monitor_frames::Store;
 use monitor_wire::api::LaunchLayer;
 use monitor_wire::cupti::Selection;
@@ -59,8 +60,14 @@ pub struct ProbeFlags {
     /// The size of a hook's ring, and twice that of the probes': a power of two from 64KiB to 256MiB
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_ring_size)]
     ring_size: u32,
+    /// What to sample from the devices: busy,temp,power,clock,memory,pcie,xgmi,nvlink, or all, or none
+    #[arg(long, value_name = "GROUP,...", default_value = "all", help_heading = "Telemetry")]
+    metrics: Groups,
+    /// How often a second the devices are sampled
+    #[arg(long, value_name = "RATE", default_value = "1", value_parser = parse_rate, help_heading = "Telemetry")]
+    sample_hz: f64,
     /// Where sysfs is mounted
-    #[arg(long, value_name = "DIR", default_value = "/sys")]
+    #[arg(long, value_name = "DIR", default_value = "/sys", value_parser = parse_folder, help_heading = "Telemetry")]
     sysfs: PathBuf,
 }
 
@@ -115,6 +122,18 @@ pub struct HookFlags {
     no_ranges: bool,
 }
 
+fn parse_rate(text: &str) -> Result<f64, String> {
+    let rate = text.to_lowercase().trim_end_matches("hz").trim().parse().ok();
+    rate.filter(|rate| (0.001..=1000.0).contains(rate))
+        .ok_or_else(|| "expected a number from 0.001 to 1000; `--metrics none` samples nothing".to_owned())
+}
+
+fn parse_folder(text: &str) -> Result<PathBuf, String> {
+    // A sandbox may have no sysfs at all.
+    let is_usable = text == "/sys" || Path::new(text).is_dir();
+    is_usable.then(|| text.into()).ok_or_else(|| "there is no such folder".to_owned())
+}
+
 fn parse_ring_size(text: &str) -> Result<u32, String> {
     let bytes = units::parse_bytes(text)?;
     let fits = bytes.is_power_of_two() && (ring::MIN_BYTES..=ring::MAX_BYTES).contains(&(bytes as usize));
@@ -144,7 +163,18 @@ impl ProbeFlags {
             ring_bytes: self.ring_size / 2,
         };
         let probes = if self.no_probes { Err("--no-probes was given".to_owned()) } else { Ok(probes) };
-        Options { scope, socket, probes, no_hook, ring_bytes: self.ring_size, sysfs: self.sysfs.clone() }
+        let sampling =
+            Sampling { groups: self.metrics, period: Duration::from_secs_f64(1.0 / self.sample_hz) };
+        let sampling = Some(sampling).filter(|_| !self.metrics.is_empty());
+        Options {
+            scope,
+            socket,
+            probes,
+            no_hook,
+            ring_bytes: self.ring_size,
+            sysfs: self.sysfs.clone(),
+            sampling,
+        }
     }
 
     /// What the hook must know of these flags.

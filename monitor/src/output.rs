@@ -10,8 +10,9 @@ use tempfile::{Builder, NamedTempFile, TempDir};
 
 /// A hidden draft beside the path. It is removed unless it is finished.
 pub struct Draft<T> {
-    draft: T,
+    hidden: T,
     path: PathBuf,
+    may_replace: bool,
 }
 
 fn beside<T>(
@@ -24,7 +25,11 @@ fn beside<T>(
     ensure!(folder.is_dir(), "cannot write {}: there is no folder {}", path.display(), folder.display());
     // The user's umask applies, as to any new file.
     let draft = make(Builder::new().prefix(".monitor-").permissions(Permissions::from_mode(mode)), folder);
-    Ok(Draft { draft: draft.with_context(|| format!("cannot write {}", path.display()))?, path })
+    Ok(Draft {
+        hidden: draft.with_context(|| format!("cannot write {}", path.display()))?,
+        path,
+        may_replace: false,
+    })
 }
 
 impl Draft<NamedTempFile> {
@@ -34,17 +39,25 @@ impl Draft<NamedTempFile> {
             ensure!(may_replace, "{} exists; --force replaces it", path.display());
         }
         // Through a link, so that the link stays.
-        beside(&path.canonicalize().unwrap_or_else(|_| path.to_owned()), 0o666, |builder, folder| {
-            builder.tempfile_in(folder)
-        })
+        let draft =
+            beside(&path.canonicalize().unwrap_or_else(|_| path.to_owned()), 0o666, |builder, folder| {
+                builder.tempfile_in(folder)
+            })?;
+        Ok(Self { may_replace, ..draft })
     }
 
-    pub fn finish(mut self, bytes: &[u8]) -> Result<()> {
-        let written = self
-            .draft
-            .write_all(bytes)
-            .and_then(|()| self.draft.persist(&self.path).map_err(|error| error.error));
-        written.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
+    pub fn draft(&self) -> &NamedTempFile {
+        &self.hidden
+    }
+
+    /// Adds the last bytes, and gives it its name.
+    pub fn finish(self, bytes: &[u8]) -> Result<()> {
+        let Self { hidden: mut draft, path, may_replace } = self;
+        // Synced first, or a crash could leave the name on an empty file. Another may have taken it meanwhile.
+        let written = draft.write_all(bytes).and_then(|()| draft.as_file().sync_data()).and_then(|()| {
+            Ok(if may_replace { draft.persist(&path) } else { draft.persist_noclobber(&path) }?)
+        });
+        written.map(drop).with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
@@ -56,11 +69,11 @@ impl Draft<TempDir> {
     }
 
     pub fn path(&self) -> &Path {
-        self.draft.path()
+        self.hidden.path()
     }
 
     pub fn finish(self) -> Result<()> {
-        std::fs::rename(self.draft.path(), &self.path)
+        std::fs::rename(self.hidden.path(), &self.path)
             .with_context(|| format!("cannot write {}", self.path.display()))
     }
 }

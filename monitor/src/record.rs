@@ -49,7 +49,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Err(error) => format!("a hook could not report here: {error}"),
     };
     let socket = claim.as_ref().ok().map(|claim| claim.path.clone());
-    let collector = Collector::new(arguments.probes.collector(Scope::Process(pid), socket, no_hook.clone()))?;
+    let mut options = arguments.probes.collector(Scope::Process(pid), socket, no_hook.clone());
+    options.sampling.take_if(|_| store.is_none());
+    let collector = Collector::new(options)?;
     let probe_failure = collector.probe_failure().map(str::to_owned);
     if let (Some(no_probes), Err(_)) = (&probe_failure, &claim) {
         bail!("nothing can be recorded: {no_probes}. Also, {no_hook}");

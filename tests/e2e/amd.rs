@@ -22,7 +22,7 @@ pub fn words(line: &str) -> Vec<String> {
     program.into_iter().map(|word| word.into_string().unwrap()).chain(words.map(str::to_owned)).collect()
 }
 
-fn start_words(mut run: Run, words: &[String]) -> Running {
+pub fn start_words(mut run: Run, words: &[String]) -> Running {
     run.command.envs(rocm().environment());
     run.start(&words[0], &words[1..].iter().map(String::as_str).collect::<Vec<_>>())
 }

@@ -19,6 +19,8 @@ pub struct Daemon {
     namespace: KillOnDrop,
     folder: TempDir,
     pub store: Store,
+    /// For the daemon alone.
+    pub environment: Vec<(&'static str, std::ffi::OsString)>,
 }
 
 /// A program in the namespace.
@@ -51,7 +53,7 @@ impl Daemon {
         namespace.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         let folder =
             tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap();
-        Self { running: None, namespace, folder, store: Store::new() }
+        Self { running: None, namespace, folder, store: Store::new(), environment: Vec::new() }
     }
 
     /// Starts the daemon, and waits until it answers.
@@ -62,7 +64,8 @@ impl Daemon {
             .arg(self.socket())
             .arg("-o")
             .arg(self.store.path())
-            .args(flags);
+            .args(flags)
+            .envs(self.environment.clone());
         self.running =
             Some(Job::spawn(command.stderr(std::fs::File::create(self.folder().join("log")).unwrap())));
         eventually("the daemon to start", || {

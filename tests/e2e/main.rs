@@ -18,5 +18,6 @@ mod records;
 mod replay;
 mod store;
 mod survival;
+mod telemetry;
 mod top;
 mod vendor_libraries;

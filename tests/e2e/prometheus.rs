@@ -12,7 +12,7 @@ use crate::harness::{KillOnDrop, eventually, privileged, sim, skip};
 
 const ODD: &str = "a\"b\\c\nd\x1b[31m";
 
-fn can_run() -> bool {
+pub fn can_run() -> bool {
     let has_prometheus = Command::new("promtool").arg("--version").output().is_ok();
     if !has_prometheus {
         skip("Prometheus is not installed");
@@ -20,7 +20,7 @@ fn can_run() -> bool {
     has_prometheus && privileged()
 }
 
-fn check(page: &str) {
+pub fn check(page: &str) {
     let mut promtool = Command::new("promtool")
         .args(["check", "metrics"])
         .stdin(Stdio::piped())

@@ -50,6 +50,9 @@ fn replay(name: &str, published: [i64; 7]) {
         );
 
         crate::offline::agrees_with(&recording, published);
+        let drawn = crate::offline::Export::of(&recording.path(), "perfetto");
+        drawn.agrees_with_store();
+        drawn.is_drawn_rightly();
 
         let stored = recording.rows(
             "select start_ns - min(start_ns) over (), duration_ns, stream, name, bytes, grid_x, grid_y, grid_z, block_x, block_y, block_z, a.api

@@ -16,6 +16,7 @@ use crate::discovery::{Discovery, Event};
 use crate::listener::{ListenError, Listener};
 use crate::probes::{self, ProbeError, ProbeOptions, Probes, Target};
 use crate::stacks::Symboliser;
+use crate::telemetry::{Sampling, Telemetry};
 use crate::watched::{Shared, Watched};
 use crate::{Receipts, Scope, maps, now, usage};
 
@@ -45,6 +46,8 @@ pub struct Options {
     pub ring_bytes: u32,
     /// The root of sysfs.
     pub sysfs: PathBuf,
+    /// The devices' telemetry, if any is wanted.
+    pub sampling: Option<Sampling>,
 }
 
 /// Watches the processes of its scope.
@@ -54,6 +57,8 @@ pub struct Collector {
     listener: Option<Listener>,
     is_paused: bool,
     discovery: Option<Discovery>,
+    sampling: Option<(Sampling, PathBuf)>,
+    telemetry: Option<Telemetry>,
     shared: Shared,
     processes: FxHashMap<i32, Watched>,
     pid_of_watch: FxHashMap<u32, i32>,
@@ -80,6 +85,8 @@ impl Collector {
             listener: None,
             is_paused: true,
             discovery: None,
+            sampling: options.sampling.map(|sampling| (sampling, options.sysfs.clone())),
+            telemetry: None,
             shared: Shared {
                 probes,
                 no_hook: options.no_hook,
@@ -110,10 +117,10 @@ impl Collector {
         Ok(trap_ns)
     }
 
-    /// Takes all probes off and hangs up on all hooks.
+    /// Takes all probes off, hangs up on all hooks, and lets go of the devices.
     pub fn pause(&mut self) {
         if !std::mem::replace(&mut self.is_paused, true) {
-            (self.listener, self.discovery) = (None, None);
+            (self.listener, self.discovery, self.telemetry) = (None, None, None);
             self.forget_all();
             self.admit_loss("paused");
         }
@@ -129,6 +136,7 @@ impl Collector {
                 .probes
                 .is_ok()
                 .then(|| Discovery::start(now(), !matches!(self.scope, Scope::Descendants(_))));
+            self.telemetry = self.sampling.clone().map(|(sampling, sysfs)| Telemetry::start(sampling, sysfs));
             (self.is_paused, self.shared.watching_since) = (false, now());
         }
         Ok(())
@@ -172,6 +180,9 @@ impl Collector {
         self.welcome_hooks(now());
 
         let now = now();
+        if let Some(telemetry) = &mut self.telemetry {
+            telemetry.drain(now, &mut self.shared, |pid| self.processes.get(&(pid as i32)).map(Watched::id));
+        }
         if now >= self.next_step {
             // After a long attach, the rings hold the counterparts of rows that would now seem overdue.
             self.drain(now);
@@ -228,6 +239,7 @@ impl Collector {
         if let Ok(probes) = &self.shared.probes {
             probes.prepare_exit();
         }
+        self.telemetry.iter().for_each(Telemetry::finish);
         self.tick();
         self.sample();
         self.forget_all();

@@ -11,8 +11,8 @@ const MAX_DEVICES: usize = 1024;
 
 pub(crate) struct Devices {
     sysfs: PathBuf,
-    /// Each vendor's PCI addresses by index, and whether that device has had its row.
-    known: FxHashMap<Vendor, Vec<(String, bool)>>,
+    /// Each vendor's PCI addresses by index, each with its last row.
+    known: FxHashMap<Vendor, Vec<(String, Option<Device>)>>,
 }
 
 impl Devices {
@@ -20,7 +20,7 @@ impl Devices {
         Self { sysfs, known: FxHashMap::default() }
     }
 
-    /// The host's index of a device that a process described. The first description of each goes to `rows`.
+    /// The host's index of a device that a process or a sampler described. What is new of it makes a row.
     ///
     /// One that sysfs does not list is numbered after those that it does, in the order of first sight.
     pub(crate) fn index(&mut self, device: Device, rows: &mut Vec<Device>) -> Option<u32> {
@@ -28,16 +28,25 @@ impl Devices {
         let known = self.known.entry(device.vendor).or_insert_with(|| on_the_bus(&self.sysfs, device.vendor));
         let index = known.iter().position(|(known, _)| known == address).unwrap_or(known.len());
         if index == known.len() && index < MAX_DEVICES {
-            known.push((address.clone(), false));
+            known.push((address.clone(), None));
         }
-        if !std::mem::replace(&mut known.get_mut(index)?.1, true) {
-            rows.push(Device { device: index as u32, ..device });
+        let last = &mut known.get_mut(index)?.1;
+        let old = last.clone().unwrap_or_else(|| Device { device: index as u32, ..device.clone() });
+        let merged = Device {
+            uuid: old.uuid.or(device.uuid),
+            name: old.name.or(device.name),
+            memory_bytes: old.memory_bytes.or(device.memory_bytes),
+            driver_version: old.driver_version.or(device.driver_version),
+            ..old
+        };
+        if last.as_ref() != Some(&merged) {
+            rows.push(last.insert(Device { time: device.time, ..merged }).clone());
         }
         Some(index as u32)
     }
 }
 
-fn on_the_bus(sysfs: &std::path::Path, vendor: Vendor) -> Vec<(String, bool)> {
+fn on_the_bus(sysfs: &std::path::Path, vendor: Vendor) -> Vec<(String, Option<Device>)> {
     let vendor_id = match vendor {
         Vendor::Nvidia => "0x10de",
         Vendor::Amd => "0x1002",
@@ -52,8 +61,8 @@ fn on_the_bus(sysfs: &std::path::Path, vendor: Vendor) -> Vec<(String, bool)> {
     let entries = fs::read_dir(sysfs.join("bus/pci/devices")).into_iter().flatten().flatten();
     let mut found: Vec<_> = entries
         .filter(is_gpu)
-        .map(|entry| (entry.file_name().to_string_lossy().into_owned(), false))
+        .map(|entry| (entry.file_name().to_string_lossy().into_owned(), None))
         .collect();
-    found.sort();
+    found.sort_by(|a, b| a.0.cmp(&b.0));
     found
 }

@@ -12,6 +12,7 @@ pub mod probes;
 mod receipts;
 mod scope;
 mod stacks;
+mod telemetry;
 mod threads;
 pub mod usage;
 mod watched;
@@ -21,6 +22,7 @@ pub use listener::ListenError;
 use monitor_core::ids::{BootTime, UnixOffset};
 pub use receipts::Receipts;
 pub use scope::Scope;
+pub use telemetry::Sampling;
 
 /// The time on the clock that all rows are stamped with.
 pub fn now() -> BootTime {

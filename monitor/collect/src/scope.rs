@@ -21,7 +21,8 @@ impl Scope {
         match self {
             Self::Descendants(socket) => identity::is_ours(pid, socket),
             Self::Process(only) => pid == *only,
-            Self::Host => true,
+            // NVML loads libcuda into the monitor.
+            Self::Host => pid as u32 != std::process::id(),
         }
     }
 

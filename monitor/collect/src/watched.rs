@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use monitor_core::decode::Message;
 use monitor_core::governor::{Budget, Governor};
-use monitor_core::ids::BootTime;
+use monitor_core::ids::{BootTime, ProcessId};
 use monitor_core::join::Join;
 use monitor_core::rows::{Call, Coverage, Loss, Presence, Process, Range, Rows, Source};
 use monitor_core::text::printable;
@@ -106,6 +106,10 @@ impl Watched {
             records_this_step: 0,
             has_called: false,
         })
+    }
+
+    pub(crate) fn id(&self) -> ProcessId {
+        self.row.id
     }
 
     /// The number that the process's probe events carry.

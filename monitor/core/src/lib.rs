@@ -12,5 +12,6 @@ pub mod name;
 pub mod rows;
 pub mod spread;
 pub mod stats;
+pub mod telemetry;
 pub mod text;
 pub mod timeline;

@@ -3,6 +3,7 @@
 //! These types are the JSON of `monitor top --json`, so a key is never renamed or removed. Times are
 //! integer nanoseconds, and a share runs from 0 to 1. Text may hold anything that a process put there.
 
+use monitor_core::telemetry::Measure;
 use serde::{Deserialize, Serialize};
 
 /// The seconds of busy history that a device has.
@@ -20,7 +21,7 @@ pub struct Snapshot {
     pub host: String,
     /// Whether `monitor pause` is in force, so that nothing is watched.
     pub paused: bool,
-    /// The devices that any hook has described.
+    /// The devices that are sampled, or that any hook has described.
     pub devices: Vec<Device>,
     /// The watched processes that the asker may see.
     pub processes: Vec<Process>,
@@ -56,6 +57,35 @@ pub struct Device {
     pub history: Vec<f32>,
     /// Whether a stalled process has work on it. It must then not be shown as idle.
     pub stalled: bool,
+    /// Whether it is known from its samples alone, so that its busy times are unknown and not zero.
+    pub untraced: bool,
+    /// The latest of each series.
+    pub samples: Vec<Sample>,
+}
+
+/// A row of `metrics`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[expect(missing_docs, reason = "each is the column of its name")]
+pub struct Sample {
+    pub metric: String,
+    pub link: Option<u32>,
+    pub value: f64,
+    pub unit: String,
+    /// How fast a counter grows.
+    pub per_second: Option<f64>,
+}
+
+impl Device {
+    /// The latest sample of a series.
+    pub fn sample(&self, measure: Measure, link: Option<u32>) -> Option<&Sample> {
+        self.samples.iter().find(|sample| sample.metric == measure.about().name && sample.link == link)
+    }
+
+    /// The latest value of a measure that is of the whole device.
+    pub fn value(&self, measure: Measure) -> Option<f64> {
+        self.sample(measure, None).map(|sample| sample.value)
+    }
 }
 
 /// Time in which something was going on.
@@ -131,6 +161,8 @@ pub struct Process {
     pub copied_bytes: u64,
     /// Device memory allocated since the watch began and not freed. A framework's pool counts as a whole.
     pub allocated_bytes: u64,
+    /// All its device memory, as NVML counts it.
+    pub device_memory_bytes: Option<u64>,
     /// The calls that it is in, the oldest first.
     pub open_calls: Vec<OpenCall>,
     /// Its streams, those with outstanding launches first.

@@ -55,6 +55,9 @@ fn as_flag(command: &Command, flag: &Arg, name: &str, value: &Value) -> Result<O
         (Value::String(text), true) => format!("--{name}={text}"),
         (Value::Integer(number), true) => format!("--{name}={number}"),
         (Value::Float(number), true) => format!("--{name}={number}"),
+        (Value::Array(items), true) if name == "metrics" && items.iter().all(Value::is_str) => {
+            format!("--{name}={}", items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(","))
+        }
         _ => bail!("expected text in quotes, or a number"),
     };
     // Tried alone, so that the complaint is about the file and not about a flag that nobody typed.

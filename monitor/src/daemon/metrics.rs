@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use monitor_core::telemetry::Measure;
 use monitor_core::text::printable;
 use monitor_frames::snapshot::{Device, Health, Process, Snapshot, State};
 
@@ -15,12 +16,12 @@ type Family<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 const DEVICE: [Family<Device>; 2] = [
     ("device_busy_seconds_total", "Union of the device's finished work.", |device| {
-        Some(seconds(device.busy.total_ns))
+        (!device.untraced).then(|| seconds(device.busy.total_ns))
     }),
     ("device_stalled", "1 if a stalled process uses the device.", |device| Some(device.stalled.into())),
 ];
 
-const PROCESS: [Family<Process>; 9] = [
+const PROCESS: [Family<Process>; 10] = [
     ("process_busy_seconds_total", "Union of the process's finished device work.", |process| {
         Some(seconds(process.busy?.total_ns))
     }),
@@ -38,6 +39,9 @@ const PROCESS: [Family<Process>; 9] = [
     }),
     ("process_allocated_bytes", "Device memory allocated since the watch began and not freed.", |process| {
         Some(process.allocated_bytes as f64)
+    }),
+    ("process_device_memory_bytes", "All its device memory, as NVML counts it.", |process| {
+        process.device_memory_bytes.map(|bytes| bytes as f64)
     }),
     ("process_stalled", "1 if the process waits and finishes nothing.", |process| {
         Some((process.state == State::Stalled).into())
@@ -127,8 +131,45 @@ fn devices(page: &mut Page, devices: &[Device]) {
     page.family(
         "device_work_seconds_total",
         "Union of one category of the device's work. Categories may overlap.",
-        devices.iter().flat_map(work),
+        devices.iter().filter(|device| !device.untraced).flat_map(work),
     );
+    for about in Measure::ALL.iter().map(|measure| measure.about()) {
+        let (suffix, factor) = base_unit(about.unit);
+        let samples =
+            devices.iter().flat_map(|device| device.samples.iter().map(move |sample| (device, sample)));
+        let mut series = samples
+            .filter(|(_, sample)| sample.metric == about.name)
+            .map(|(device, sample)| {
+                (with(labels(device), "link", sample.link), sample.value * factor.0 / factor.1)
+            })
+            .peekable();
+        if series.peek().is_some() {
+            let name = format!(
+                "device_{}{suffix}{}",
+                about.name.trim_end_matches("_rate"),
+                if about.is_counter { "_total" } else { "" }
+            );
+            page.family(&name, &format!("{}, as the device reports it.", about.title), series);
+        }
+    }
+}
+
+/// The ending of a name and the factor, as a fraction, for the unit that Prometheus expects.
+fn base_unit(unit: &str) -> (&'static str, (f64, f64)) {
+    const SAME: (f64, f64) = (1.0, 1.0);
+    match unit {
+        "percent" => ("_ratio", (1.0, 100.0)),
+        "celsius" => ("_celsius", SAME),
+        "W" => ("_watts", SAME),
+        "J" => ("_joules", SAME),
+        "MHz" => ("_hertz", (1e6, 1.0)),
+        "bytes" => ("_bytes", SAME),
+        "bytes/s" => ("_bytes_per_second", SAME),
+        "Gbit/s" => ("_bytes_per_second", (1e9, 8.0)),
+        "GT/s" => ("_transfers_per_second", (1e9, 1.0)),
+        "lanes" => ("_lanes", SAME),
+        _ => ("", SAME),
+    }
 }
 
 fn processes(page: &mut Page, all: &[Process], kernels: usize) {

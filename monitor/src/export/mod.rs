@@ -7,11 +7,12 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use monitor_frames::analysis::flame::Flames;
+use monitor_frames::export::{self, Exported};
 use monitor_frames::read::Reader;
 
 use crate::output::Draft;
 use crate::reading::{Bar, FilterFlags, nothing_in};
-use crate::units::count;
+use crate::units::{count, counted};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -37,6 +38,10 @@ enum Format {
     Parquet,
     /// Device time by host stack and kernel: SVG, or folded stacks if PATH ends in .folded or .txt
     Flamegraph,
+    /// A trace for ui.perfetto.dev
+    Perfetto,
+    /// An SQLite database for ROCm's tools
+    Rocpd,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -48,7 +53,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let summary = match arguments.format {
         Format::Parquet => {
             let draft = Draft::folder(path)?;
-            let mut counts = monitor_frames::export::to_parquet(&reader, draft.path())?;
+            let mut counts = export::to_parquet(&reader, draft.path())?;
             counts.retain(|_, rows| *rows > 0);
             if counts.keys().all(|table| ["processes", "devices", "stacks"].contains(&table.as_str())) {
                 bail!("{}", nothing_in(&reader, &filter, "row")?);
@@ -73,7 +78,40 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             })?;
             flamegraph::summary(&flames)
         }
+        format @ (Format::Perfetto | Format::Rocpd) => {
+            let draft = Draft::file(path, arguments.force)?;
+            let rows = match format {
+                Format::Perfetto => export::to_perfetto(&reader, draft.draft().as_file())?,
+                _ => export::to_rocpd(&reader, draft.draft().path())?,
+            };
+            if rows.calls + rows.work + rows.ranges + rows.samples == 0 {
+                bail!("{}", nothing_in(&reader, &filter, "call, timed work, range or sample")?);
+            }
+            draft.finish(&[])?;
+            timeline_summary(rows)
+        }
     };
     tracing::info!("wrote {}: {summary}", path.display());
     Ok(ExitCode::SUCCESS)
+}
+
+fn timeline_summary(rows: Exported) -> String {
+    let parts = [
+        counted(rows.calls, "call", "calls"),
+        counted(rows.work, "piece of work", "pieces of work"),
+        counted(rows.ranges, "range", "ranges"),
+        counted(rows.samples, "sample", "samples"),
+    ];
+    let mut text = parts.join(", ");
+    text.extend((rows.calls_without_end > 0).then(|| {
+        format!(
+            ". Calls without an end time are instants ({}); record with --call-times to get their ends",
+            count(rows.calls_without_end)
+        )
+    }));
+    text.extend(
+        (rows.untimed_work > 0)
+            .then(|| format!(". Work without times is left out ({})", count(rows.untimed_work))),
+    );
+    text
 }

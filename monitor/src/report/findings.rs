@@ -21,11 +21,12 @@ pub struct Finding {
 /// It gives its worst case only.
 type Rule = fn(&Report) -> Option<String>;
 
-const RULES: [(&str, Rule); 11] = [
+const RULES: [(&str, Rule); 12] = [
     ("hang", hang),
     ("failed_call", failed_call),
     ("killed", killed),
     ("straggler", straggler),
+    ("throttled", throttled),
     ("sync_stall", sync_stall),
     ("leak", leak),
     ("pageable_copies", pageable_copies),
@@ -112,6 +113,19 @@ fn straggler(report: &Report) -> Option<String> {
         duration(rank.totals.compute_ns),
         usual(|totals| totals.compute_ns)?,
         if rank.totals.collectives > 0 { &waiting } else { "" },
+    ))
+}
+
+fn throttled(report: &Report) -> Option<String> {
+    let slowed = report.telemetry.iter().filter_map(|series| Some((series, series.slowed_down?)));
+    let slowed: Vec<_> = slowed.filter(|(series, slowed)| *slowed > series.samples / 100).collect();
+    let (series, samples) = slowed.iter().max_by_key(|(_, slowed)| *slowed)?;
+    Some(format!(
+        "Throttled: {} was slowed down by heat or by its hardware in {} of {}.{}",
+        device_label(report, &series.device),
+        count(*samples),
+        counted(series.samples, "sample", "samples"),
+        and_others(slowed.len(), "more such device", "more such devices"),
     ))
 }
 

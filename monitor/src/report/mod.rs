@@ -4,6 +4,7 @@ mod findings;
 mod html;
 mod plots;
 mod sections;
+mod telemetry;
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -62,7 +63,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     report.gaps.truncate(top);
     report.calls.truncate(top);
     if report.is_empty() {
-        let text = nothing_in(&reader, &filter, "call or device work")?;
+        let text = nothing_in(&reader, &filter, "call, device work or sample")?;
         findings.insert(0, Finding { kind: "empty_window", text: format!("T{}.", &text[1..]) });
     }
     let answer = Answer { findings, report };
@@ -126,7 +127,13 @@ fn process_label(report: &Report, key: i64) -> String {
 
 /// `GPU 0`, with the host and the vendor if there are several.
 fn device_label(report: &Report, id: &DeviceId) -> String {
-    let others = || report.devices.iter().map(|other| &other.id);
+    let others = || {
+        report
+            .devices
+            .iter()
+            .map(|other| &other.id)
+            .chain(report.telemetry.iter().map(|series| &series.device))
+    };
     let vendor = id.vendor.as_deref().filter(|_| others().any(|other| other.vendor != id.vendor));
     let host = Some(id.host.as_str()).filter(|_| others().any(|other| other.host != id.host));
     let index = id.device.map_or_else(|| "GPU ?".to_owned(), |index| format!("GPU {index}"));

@@ -14,7 +14,7 @@ pub const DEVICES: &str = "Devices";
 pub const KERNELS: &str = "Top kernels";
 pub const RANKS: &str = "Ranks";
 /// Devices and ranks are listed in full up to this many.
-const FLEET_ROWS: usize = 64;
+pub const FLEET_ROWS: usize = 64;
 
 pub struct Section {
     pub title: &'static str,
@@ -22,7 +22,7 @@ pub struct Section {
     pub table: Table,
 }
 
-fn section<T, const N: usize>(
+pub fn section<T, const N: usize>(
     title: &'static str,
     headings: [&str; N],
     rows: impl IntoIterator<Item = T>,
@@ -37,7 +37,7 @@ fn section<T, const N: usize>(
     (listed > 0).then_some(Section { title, note, table })
 }
 
-fn or_dash(value: Option<impl Into<String>>) -> String {
+pub fn or_dash(value: Option<impl Into<String>>) -> String {
     value.map_or_else(|| "-".to_owned(), Into::into)
 }
 
@@ -80,6 +80,7 @@ pub fn of(report: &Report, top: usize, width: usize) -> impl Iterator<Item = Sec
         .into_iter()
         .chain(bottlenecks(report, top, width))
         .chain(host_time(report, top))
+        .chain(super::telemetry::sections(report, top))
         .chain(state(report, top, width))
         .flatten()
 }

@@ -68,11 +68,11 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
     }
     environment.push((env::SOCKET, folder.socket().into()));
     let no_hook = kept_out.unwrap_or_else(injection::why_absent);
-    let collector = Collector::new(arguments.probes.collector(
-        Scope::Descendants(folder.socket()),
-        Some(folder.socket()),
-        no_hook,
-    ))?;
+    let mut options =
+        arguments.probes.collector(Scope::Descendants(folder.socket()), Some(folder.socket()), no_hook);
+    // The summary has no use for samples.
+    options.sampling.take_if(|_| store.is_none());
+    let collector = Collector::new(options)?;
     let probe_failure = collector.probe_failure().map(str::to_owned);
     let writer = Writer::start(store, selection, true, collector.receipts())?;
     let mut pipeline = Pipeline::new(collector, writer, None, &arguments.store);

@@ -15,6 +15,7 @@ pub enum Mode {
     /// Keys go to the filter.
     Filter,
     Help,
+    Links,
 }
 
 /// The process that has been drilled into.
@@ -47,7 +48,8 @@ pub struct App {
     /// The first visible row of the table. Drawing keeps this and the next three in range.
     pub first_row: usize,
     pub detail_scroll: usize,
-    pub help_scroll: usize,
+    /// Of the help or the links.
+    pub scroll: usize,
     pub page: usize,
 }
 
@@ -122,7 +124,8 @@ impl App {
             (Mode::Filter, KeyCode::Backspace) => drop(self.filter.pop()),
             (Mode::Filter, KeyCode::Esc) => (self.mode, self.filter) = (Mode::Browse, String::new()),
             (Mode::Filter, KeyCode::Enter)
-            | (Mode::Help, KeyCode::Esc | KeyCode::Enter | KeyCode::Char('?')) => {
+            | (Mode::Help, KeyCode::Esc | KeyCode::Enter | KeyCode::Char('?'))
+            | (Mode::Links, KeyCode::Esc | KeyCode::Char('l')) => {
                 self.mode = Mode::Browse;
             }
             (_, KeyCode::Char('q')) => return ControlFlow::Break(()),
@@ -132,7 +135,7 @@ impl App {
             (_, KeyCode::PageDown) => self.step(page),
             (_, KeyCode::Home | KeyCode::Char('g')) => self.step(isize::MIN),
             (_, KeyCode::End | KeyCode::Char('G')) => self.step(isize::MAX),
-            (Mode::Browse, code) => self.browse(code),
+            (Mode::Browse, code) | (Mode::Links, code @ KeyCode::Char(' ' | 'p' | '?')) => self.browse(code),
             _ => {}
         }
         self.follow();
@@ -141,7 +144,8 @@ impl App {
 
     fn browse(&mut self, code: KeyCode) {
         match code {
-            KeyCode::Char('?') | KeyCode::F(1) => (self.mode, self.help_scroll) = (Mode::Help, 0),
+            KeyCode::Char('?') | KeyCode::F(1) => (self.mode, self.scroll) = (Mode::Help, 0),
+            KeyCode::Char('l') => (self.mode, self.scroll) = (Mode::Links, 0),
             KeyCode::Char(' ' | 'p') => {
                 self.frozen = !self.frozen;
                 if let Some(snapshot) = self.held.take() {
@@ -166,8 +170,8 @@ impl App {
     }
 
     fn step(&mut self, by: isize) {
-        if self.mode == Mode::Help {
-            self.help_scroll = self.help_scroll.saturating_add_signed(by);
+        if matches!(self.mode, Mode::Help | Mode::Links) {
+            self.scroll = self.scroll.saturating_add_signed(by);
         } else if self.opened.is_some() {
             self.detail_scroll = self.detail_scroll.saturating_add_signed(by);
         } else {

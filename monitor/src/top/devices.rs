@@ -1,5 +1,6 @@
 //! The table of GPUs.
 
+use monitor_core::telemetry::{Measure, SLOWED_DOWN};
 use monitor_frames::snapshot::{Busy, Device, HISTORY_SECONDS};
 use ratatui::style::{Color, Style};
 
@@ -13,6 +14,25 @@ const COLLECTIVE: Style = Style::new().fg(Color::Magenta);
 const COPY: Style = Style::new().fg(Color::Blue);
 const HISTORY: Style = Style::new().fg(Color::Cyan);
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+/// A heading, how readily it gives way, and the cell. It is left out while no device has one.
+type Sensor = (&'static str, u8, fn(&Device) -> Option<Line>);
+
+const SENSORS: [Sensor; 5] = [
+    ("Util", 1, |device| {
+        let is_slowed =
+            device.value(Measure::ThrottleReasons).is_some_and(|reasons| reasons as u64 & SLOWED_DOWN != 0);
+        let text = format!("{:.0}%", device.value(Measure::Utilization)?);
+        Some(if is_slowed { line(format!("SLOW {text}"), ALARM) } else { line(text, PLAIN) })
+    }),
+    ("Used", 2, |device| Some(line(bytes(device.value(Measure::MemoryUsed)?), PLAIN))),
+    ("Temp", 3, |device| {
+        let degrees = device.value(Measure::Temperature).or(device.value(Measure::HotspotTemperature))?;
+        Some(line(format!("{degrees:.0}°C"), PLAIN))
+    }),
+    ("Power", 4, |device| Some(line(format!("{:.0} W", device.value(Measure::Power)?), PLAIN))),
+    ("Clock", 8, |device| Some(line(format!("{:.0} MHz", device.value(Measure::Clock)?), PLAIN))),
+];
 
 /// At most `height` lines. If not all devices fit, the stalled come first and then the `wanted`.
 pub fn lines(devices: &[Device], wanted: &[u32], width: usize, height: usize) -> Vec<Line> {
@@ -40,20 +60,36 @@ fn table(devices: &[&Device], width: usize) -> Vec<Line> {
     let column = |heading, fit, least, spare, cell: &dyn Fn(&Device) -> Line| {
         Column::new(heading, fit, least, spare, devices.iter().map(|device| cell(device)))
     };
-    let part = |busy: Busy| line(share(busy.share), if busy.share > 0.0 { PLAIN } else { FAINT });
+    let part = |device: &Device, busy: Busy| {
+        if device.untraced {
+            known(None::<&str>)
+        } else {
+            line(share(busy.share), if busy.share > 0.0 { PLAIN } else { FAINT })
+        }
+    };
     let (bar_width, name_width) = ((width / 7).clamp(9, 30), (width / 6).clamp(12, 32));
     let mut columns = vec![
         column("GPU", Fit::Right, 0, 0, &|device| line(device.device.to_string(), PLAIN)),
         column("Name", Fit::Left, 0, 5, &|device| known(name(device, name_width))),
         column("Busy", Fit::Left, 0, 0, &|device| bar(device, bar_width)),
-        column("Compute", Fit::Right, 0, 2, &|device| part(device.compute)).styled(COMPUTE),
+        column("Compute", Fit::Right, 0, 2, &|device| part(device, device.compute)).styled(COMPUTE),
         column(if width < 100 { "Coll." } else { "Collective" }, Fit::Right, 5, 3, &|device| {
-            part(device.collective)
+            part(device, device.collective)
         })
         .styled(COLLECTIVE),
-        column("Copy", Fit::Right, 5, 4, &|device| part(device.copy)).styled(COPY),
+        column("Copy", Fit::Right, 5, 4, &|device| part(device, device.copy)).styled(COPY),
         column("History", Fit::Tail, 10, 1, &history),
     ];
+    for (heading, spare, cell) in
+        SENSORS.into_iter().filter(|(.., cell)| devices.iter().any(|device| cell(device).is_some()))
+    {
+        columns.insert(
+            columns.len() - 1,
+            column(heading, Fit::Right, 0, spare, &|device| {
+                cell(device).unwrap_or_else(|| known(None::<&str>))
+            }),
+        );
+    }
     if width >= 140 {
         let memory = |device: &Device| known(device.memory_bytes.map(|size| bytes(size as f64)));
         columns.insert(2, column("Memory", Fit::Right, 0, 6, &memory));
@@ -82,6 +118,9 @@ fn bar(device: &Device, width: usize) -> Line {
             span(number, ALARM),
         ]);
     }
+    if device.untraced {
+        return line(format!("{:width$} {UNKNOWN:>5}", "no hook"), FAINT);
+    }
     let least = usize::from(device.busy.share > 0.0);
     let filled = ((device.busy.share * width as f64).round() as usize).clamp(least, width);
     // The kinds may overlap, so they divide the bar in proportion.
@@ -99,6 +138,9 @@ fn bar(device: &Device, width: usize) -> Line {
 }
 
 fn history(device: &Device) -> Line {
+    if device.untraced && !device.stalled {
+        return Line::default();
+    }
     let level = |&share: &f32| match (share * LEVELS.len() as f32).ceil() as usize {
         0 => '_',
         level => LEVELS[level.min(LEVELS.len()) - 1],

@@ -7,6 +7,7 @@ mod detail;
 mod devices;
 mod grid;
 mod json;
+mod links;
 mod processes;
 mod screen;
 mod status;
@@ -49,6 +50,9 @@ pub struct Arguments {
     /// Show this process's calls, streams, kernels and copies
     #[arg(short, long, value_parser = clap::value_parser!(i32).range(1..))]
     pid: Option<i32>,
+    /// Show the PCIe, XGMI and NVLink links
+    #[arg(long, conflicts_with = "pid")]
+    links: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -58,7 +62,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     } else if arguments.once || !std::io::stdout().is_terminal() {
         once(&source, arguments)?;
     } else {
-        return terminal::run(source, arguments.interval, arguments.pid);
+        return terminal::run(source, arguments);
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -86,7 +90,11 @@ fn once(source: &Source, arguments: &Arguments) -> Result<()> {
     } else {
         let size = std::io::stdout().is_terminal().then(ratatui::crossterm::terminal::size);
         let width = if let Some(Ok((columns @ 1.., _))) = size { columns.into() } else { PIPE_WIDTH };
-        screen::plain(&snapshot, source.is_own(), arguments.pid.is_some(), width)
+        if arguments.links {
+            screen::to_text(&links::lines(&snapshot.devices, width))
+        } else {
+            screen::plain(&snapshot, source.is_own(), arguments.pid.is_some(), width)
+        }
     };
     table::print(&text).context("cannot write to stdout")
 }

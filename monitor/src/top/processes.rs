@@ -35,7 +35,7 @@ const fn label(heading: &'static str, fit: Fit, spare: u8, cell: fn(&Process) ->
     Field { heading, fit, least: 0, spare, label: true, cell }
 }
 
-const FIELDS: [Field; 17] = [
+const FIELDS: [Field; 18] = [
     field("Pid", Fit::Right, 5, 0, |p| Some(plain(p.pid))),
     label("Own pid", Fit::Right, 12, |p| p.ns_pid.filter(|&pid| pid != p.pid).map(plain)),
     field("Uid", Fit::Right, 0, 15, |p| Some(plain(p.uid))),
@@ -48,6 +48,7 @@ const FIELDS: [Field; 17] = [
     field("Launch/s", Fit::Right, 0, 5, |p| seen(p, || rate(p.launches_per_second))),
     field("Sync", Fit::Right, 5, 6, |p| seen(p, || share(p.in_sync.share))),
     field("Alloc", Fit::Right, 7, 7, |p| seen(p, || bytes(p.allocated_bytes as f64))),
+    label("Memory", Fit::Right, 6, |p| p.device_memory_bytes.map(|size| plain(bytes(size as f64)))),
     field("Copied", Fit::Right, 7, 14, |p| p.busy.map(|_| plain(bytes(p.copied_bytes as f64)))),
     label("Failed", Fit::Right, 11, |p| (p.failed_calls > 0).then(|| line(count(p.failed_calls), WARNING))),
     label("Job", Fit::Left, 9, |p| p.job.as_ref().map(|job| plain(elide(job, 12)))),

@@ -10,7 +10,7 @@ use super::app::{App, Mode, Opened};
 use super::processes::{self, Sort};
 use super::status::{self, Marks};
 use super::text::{ALARM, FAINT, Line, PLAIN, WARNING, line, span, wrap};
-use super::{detail, devices};
+use super::{detail, devices, links};
 use crate::units::duration;
 
 /// How overdue a snapshot may be before the picture is called stale.
@@ -38,9 +38,11 @@ fn compose(app: &mut App, interval: Duration, width: usize, height: usize) -> Ve
     let (mut body, position) = if app.mode == Mode::Help {
         let mut help = status::help();
         help.extend(status::troubles(&app.snapshot.health, width));
-        scrolled(help, &mut app.help_scroll, room)
+        scrolled(help, &mut app.scroll, room)
     } else if app.received.is_none() {
         (vec![line("Waiting for the first snapshot.", FAINT)], String::new())
+    } else if app.mode == Mode::Links {
+        scrolled(links::lines(&app.snapshot.devices, width), &mut app.scroll, room)
     } else if let Some(opened) = &app.opened {
         let notice = absence(opened);
         let all = opened.last.as_ref().map_or(Vec::new(), |process| detail::lines(process, width));
@@ -195,5 +197,9 @@ pub fn plain(snapshot: &Snapshot, own: bool, opened: bool, width: usize) -> Stri
     lines.extend(reasons.flat_map(|text| wrap(&text, PLAIN, width, 6)));
     lines.extend(status::troubles(&snapshot.health, width));
     lines.push(status::health(snapshot, usize::MAX));
+    to_text(&lines)
+}
+
+pub fn to_text(lines: &[Line]) -> String {
     lines.iter().map(|line| line.to_string().trim_end().to_owned() + "\n").collect()
 }

@@ -10,22 +10,24 @@ use super::text::{
 use crate::table::{elide, tail};
 use crate::units::{bytes, count, duration, percent};
 
-const KEYS: [(&str, &str); 9] = [
+const KEYS: [(&str, &str); 10] = [
     ("↑ ↓ k j", "select a process, or scroll; also PgUp, PgDn, Home and End"),
     ("Enter", "open the process: its calls, streams, kernels and copies"),
     ("Esc", "go back, or clear the filter"),
     ("s", "sort by the next column; stalled and waiting stay first"),
     ("r", "reverse the order"),
     ("/", "filter by pid, state, coverage, command, job, container or pod"),
+    ("l", "the links: PCIe, XGMI and NVLink"),
     ("Space p", "freeze the view; the monitor goes on"),
     ("?", "this help"),
     ("q Ctrl-C", "quit"),
 ];
 
-const WORDS: [(&str, &str); 9] = [
+const WORDS: [(&str, &str); 10] = [
     ("STALLED", "has waited past the limit and finished nothing meanwhile"),
     ("WAITING", "one thread has waited that long, but other work goes on"),
     ("Busy", "share of the last 5 s with finished work on the GPU"),
+    ("Util", "the driver's own figure, which needs no hook; SLOW if throttled"),
     ("History", "the same for each second; _ is idle and ! is stalled"),
     ("Sync", "share of the last 5 s with a thread in a synchronising call"),
     ("Alloc", "device memory allocated since the watch began, pools as a whole"),
@@ -134,6 +136,7 @@ pub fn footer(app: &App, position: &str, width: usize) -> Line {
     let typed = format!("{}▏", tail(&app.filter, room.saturating_sub(4)));
     let keys: &[_] = match app.mode {
         Mode::Help => &[("Esc", "back"), ("q", "quit")],
+        Mode::Links => &[("q", "quit"), ("?", "help"), ("Esc", "back"), ("↑↓", "scroll"), freeze],
         Mode::Filter => &[("/", &typed), ("Enter", "keep"), ("Esc", "clear")],
         Mode::Browse if app.opened.is_some() => {
             &[("q", "quit"), ("?", "help"), ("Esc", "back"), ("↑↓", "scroll"), freeze]
@@ -145,6 +148,7 @@ pub fn footer(app: &App, position: &str, width: usize) -> Line {
             ("Enter", "open"),
             ("s", &sort),
             freeze,
+            ("l", "links"),
             ("r", "reverse"),
         ],
     };

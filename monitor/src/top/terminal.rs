@@ -34,8 +34,12 @@ enum Message {
     Failed(io::Error),
 }
 
-pub fn run(source: Source, interval: Duration, pid: Option<i32>) -> Result<ExitCode> {
-    let app = App::new(source.is_own(), pid);
+pub fn run(source: Source, arguments: &super::Arguments) -> Result<ExitCode> {
+    let (mut app, interval) = (App::new(source.is_own(), arguments.pid), arguments.interval);
+    let pid = arguments.pid;
+    if arguments.links {
+        app.mode = super::app::Mode::Links;
+    }
     let (sender, messages) = mpsc::channel();
     let (wishes, inbox) = mpsc::channel();
     let (fetching, ended) = mpsc::channel::<()>();

@@ -6,6 +6,7 @@ mod files;
 mod names;
 mod query;
 mod report;
+mod timelines;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,16 +15,17 @@ use monitor_rig::vendor::Cupti;
 use serde_json::Value;
 
 pub use self::report::agrees_with;
+pub use self::timelines::Export;
 use crate::harness::{MONITOR, Recording, Run, sim};
 
-struct Answer {
+pub struct Answer {
     status: i32,
     stdout: String,
     stderr: String,
 }
 
 /// Runs `monitor COMMAND STORE WORDS`, in a time zone that is not UTC.
-fn ask(command: &str, store: &Path, words: &[&str]) -> Answer {
+pub fn ask(command: &str, store: &Path, words: &[&str]) -> Answer {
     let output =
         Command::new(MONITOR).arg(command).arg(store).args(words).env("TZ", "<+0530>-5:30").output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -32,13 +34,13 @@ fn ask(command: &str, store: &Path, words: &[&str]) -> Answer {
 
 impl Answer {
     #[track_caller]
-    fn text(self) -> String {
+    pub fn text(self) -> String {
         assert_eq!(self.status, 0, "{}", self.stderr);
         self.stdout
     }
 
     #[track_caller]
-    fn json(self) -> Value {
+    pub fn json(self) -> Value {
         serde_json::from_str(&self.text()).unwrap()
     }
 

@@ -82,7 +82,7 @@ fn an_empty_window_says_so_and_what_there_is_instead() {
         assert_eq!(select(&fixture(), "select * from activity", &flags, &[]), json!([]));
         let answer = ask("query", &fixture(), &[&flags[..], &["select count(*) from activity"]].concat());
         assert!(answer.stderr.contains("the window is empty"), "{flags:?}: {}", answer.stderr);
-        for format in ["parquet", "flamegraph"] {
+        for format in ["parquet", "flamegraph", "perfetto", "rocpd"] {
             let path = out.path().join("out");
             ask(
                 "export",

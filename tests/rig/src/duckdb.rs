@@ -10,27 +10,7 @@ use crate::{cache, vendor};
 
 const VERSION: &str = "1.5.6";
 
-const SCRIPT: &str = r#"
-import decimal, json, pathlib, sys
-import duckdb
-
-def plain(value):
-    if isinstance(value, decimal.Decimal):
-        return int(value) if value == int(value) else float(value)
-    return value.hex() if isinstance(value, bytes) else str(value)
-
-store, sql = pathlib.Path(sys.argv[1]), sys.argv[2]
-db = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
-db.execute("set enable_progress_bar = false")
-try:
-    for table in store.iterdir():
-        files = [str(file) for file in table.glob("date=*/host=*/[!.]*.parquet")]
-        if files and not table.name.startswith("."):
-            db.read_parquet(files, hive_partitioning=True, union_by_name=True).create_view(table.name)
-    json.dump(db.execute(sql).fetchall(), sys.stdout, default=plain)
-except (duckdb.Error, OSError) as error:
-    sys.exit(str(error))
-"#;
+const SCRIPT: &str = include_str!("../python/read_store.py");
 
 /// Runs `sql` with a view for each table of the store that has files, and returns the rows.
 ///

@@ -5,6 +5,7 @@
 
 mod cache;
 pub mod duckdb;
+pub mod exports;
 pub mod kineto;
 pub mod rocm;
 pub mod sim;

@@ -156,6 +156,13 @@ impl Sim {
     }
 }
 
+/// Builds the simulated libnvidia-ml against the real `nvml.h`, and returns the folder that has it.
+pub fn nvml() -> Result<PathBuf> {
+    let headers = crate::vendor::wheel("nvidia-nvml-dev", "13.5.79")?.join("nvidia/cu13/include");
+    let flags = [flag("-isystem", headers), "-shared".into(), "-fPIC".into()];
+    Ok(compile(&[sim_sources().join("nvml/nvml.c")], &flags, "libnvidia-ml.so.1")?.with_file_name(""))
+}
+
 /// Builds `tests/workloads/call_loop.c`, which needs neither NVIDIA's headers nor a simulation.
 pub fn call_loop() -> Result<PathBuf> {
     compile(&[workload_source("call_loop")?], &["-ldl"], "call_loop")

@@ -74,6 +74,7 @@ uint64_t memory_available(uint32_t gpu_id);
 uint64_t memory_base(uint64_t gpu_address);
 void *host_pointer(uint64_t gpu_address);
 void memory_copy(uint64_t destination, uint64_t source, uint64_t bytes);
+void link_count(unsigned from, unsigned to, uint64_t bytes);
 void memory_fill(uint64_t destination, uint64_t bytes, const void *pattern, uint64_t pattern_bytes);
 
 struct rectangle {

@@ -17,12 +17,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct allocation allocations[MAX_ALLOCATIONS];
 static uint32_t allocation_end;
 static _Atomic uint64_t vram_used[GPU_COUNT];
-static _Atomic uint64_t link_bytes[GPU_COUNT][GPU_COUNT];
-
-EXPORT uint64_t sim_link_bytes(unsigned from, unsigned to)
-{
-    return from < GPU_COUNT && to < GPU_COUNT ? link_bytes[from][to] : 0;
-}
 
 uint64_t memory_available(uint32_t gpu_id)
 {
@@ -118,7 +112,7 @@ void memory_copy(uint64_t destination, uint64_t source, uint64_t bytes)
     struct place from = locate(source, bytes), to = locate(destination, bytes);
     memmove(to.pointer, from.pointer, bytes);
     if (from.owner != HOST && to.owner != HOST && from.owner != to.owner)
-        link_bytes[from.owner][to.owner] += bytes;
+        link_count(from.owner, to.owner, bytes);
 }
 
 void memory_copy_rectangle(struct rectangle destination, struct rectangle source, uint64_t row_bytes,

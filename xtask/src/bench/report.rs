@@ -1,4 +1,4 @@
-//! `monitor report` over a large store, beside DuckDB working out a part of the same.
+//! The commands that read, over large stores.
 
 use std::path::Path;
 use std::process::Command;
@@ -34,7 +34,11 @@ fn measure(command: &Command) -> Result<(Value, f64, f64)> {
     let printed =
         tools::output(timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?)))))?;
     let [seconds, kibibytes]: [f64; 2] = serde_json::from_reader(figures)?;
-    Ok((serde_json::from_str(&printed)?, seconds, kibibytes * 1024.0 / 1e6))
+    Ok((
+        if printed.is_empty() { Value::Null } else { serde_json::from_str(&printed)? },
+        seconds,
+        kibibytes * 1024.0 / 1e6,
+    ))
 }
 
 /// The seconds of each round, and the peak megabytes.
@@ -73,14 +77,43 @@ fn compare(setup: &Setup<'_>, store: &Path, rows: u64) -> Result<(Vec<f64>, f64)
     Ok((ours, peaks[0]))
 }
 
-pub(super) fn report(setup: &Setup<'_>) -> Result<Verdict> {
+/// A store with this many calls, and as much work.
+fn synthetic(rows: u64) -> Result<tempfile::TempDir> {
     tools::need(&[TIME])?;
-    let generator = tools::example("synthetic_store")?;
-    let [small, large] = [10_000_000, 100_000_000].map(|rows: u64| {
-        let store = tempfile::tempdir()?;
-        tools::run(Command::new(&generator).arg(store.path()).arg(rows.to_string()))?;
-        compare(setup, store.path(), rows)
-    });
+    let store = tempfile::tempdir()?;
+    tools::run(Command::new(tools::example("synthetic_store")?).arg(store.path()).arg(rows.to_string()))?;
+    Ok(store)
+}
+
+pub(super) fn export(setup: &Setup<'_>) -> Result<Verdict> {
+    let (stores, folder, mut verdict) =
+        ([synthetic(2_500_000)?, synthetic(10_000_000)?], tempfile::tempdir()?, true);
+    for format in ["perfetto", "rocpd"] {
+        let (path, mut peaks) = (folder.path().join("out"), Vec::new());
+        for store in &stores {
+            let (_, seconds, peak) = measure(
+                Command::new(setup.monitor)
+                    .args(["export", "--force", "--format", format, "-o"])
+                    .args([&path, store.path()]),
+            )?;
+            println!(
+                "{format}: {seconds:.0} s, {peak:.0} MB of memory, a file of {} MB",
+                path.metadata()?.len() / 1_000_000
+            );
+            peaks.push(peak);
+        }
+        verdict &= at_most(
+            "peak memory at 10 million launches over that at 2.5",
+            Estimate::of(&[peaks[1] / peaks[0]]),
+            1.5,
+        );
+    }
+    Ok(verdict)
+}
+
+/// Beside DuckDB working out a part of the same.
+pub(super) fn report(setup: &Setup<'_>) -> Result<Verdict> {
+    let [small, large] = [10_000_000, 100_000_000].map(|rows| compare(setup, synthetic(rows)?.path(), rows));
     let (small, large) = (small?, large?);
     Ok(at_most("time at 100 million rows over that at 10", Estimate::ratio(&large.0, &small.0), 11.0)
         & at_most("peak MB at 100 million rows", Estimate::of(&[large.1]), 1000.0))

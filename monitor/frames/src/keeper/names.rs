@@ -18,8 +18,8 @@ impl Class {
     pub(super) fn of(table: &str) -> Option<Self> {
         let is_plain = |kind: &str| kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         match table {
-            "activity" | "calls" | "ranges" | "aie_events" => Some(Self::Raw),
-            "kernel_stats" | "waits" | "metrics" | "losses" => Some(Self::Small),
+            "activity" | "calls" | "ranges" | "metrics" | "aie_events" => Some(Self::Raw),
+            "kernel_stats" | "waits" | "losses" => Some(Self::Small),
             "processes" | "devices" | "stacks" => Some(Self::Context),
             _ => table.strip_prefix("cupti_").is_some_and(is_plain).then_some(Self::Raw),
         }

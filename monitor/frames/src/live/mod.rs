@@ -2,6 +2,7 @@
 
 mod detail;
 mod process;
+mod samples;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::detail::Recent;
 use self::process::LiveProcess;
+use self::samples::Samples;
 use crate::snapshot::{self, Busy, HISTORY_SECONDS, Health, RATE_SECONDS, Snapshot, State};
 
 /// How long after its end a second's rows have all arrived, as a rule.
@@ -27,6 +29,7 @@ struct LiveDevice {
     /// All work, compute, collectives, and copies with memsets.
     busy: [History<HISTORY_SECONDS>; 4],
     first_second: i64,
+    has_worked: bool,
 }
 
 /// What the rows so far say of the present.
@@ -37,6 +40,7 @@ pub struct Live {
     devices: BTreeMap<(Vendor, u32), LiveDevice>,
     processes: FxHashMap<ProcessId, LiveProcess>,
     losses: BTreeMap<(&'static str, &'static str), (u64, u64)>,
+    samples: Samples,
     newest_work: Option<BootTime>,
     health: Health,
 }
@@ -50,6 +54,7 @@ impl Live {
             devices: BTreeMap::new(),
             processes: FxHashMap::default(),
             losses: BTreeMap::new(),
+            samples: Samples::default(),
             newest_work: None,
             health: Health::default(),
         }
@@ -66,9 +71,11 @@ impl Live {
                 row: row.clone(),
                 busy: std::array::from_fn(|_| History::new(second)),
                 first_second: first_whole(second),
+                has_worked: false,
             };
-            self.devices.entry((row.vendor, row.device)).or_insert(device);
+            self.devices.entry((row.vendor, row.device)).or_insert(device).row = row.clone();
         }
+        rows.metrics.iter().for_each(|row| self.samples.add(row));
         // In pieces that stay in the cache, since each is gone over several times.
         for piece in rows.activity.chunks(PIECE_ROWS) {
             for run in piece.chunk_by(|a, b| a.process == b.process) {
@@ -101,9 +108,9 @@ impl Live {
         }
     }
 
-    /// Forgets the processes, none of which is watched any more.
+    /// Forgets the processes and the samples, since nothing is watched any more.
     pub fn forget_processes(&mut self) {
-        self.processes = FxHashMap::default();
+        (self.processes, self.samples) = Default::default();
     }
 
     fn add_device_work(&mut self, run: &[rows::Activity], now: BootTime) {
@@ -122,6 +129,7 @@ impl Live {
                 Category::Copy | Category::Memset => 3,
             };
             if let Some(device) = &mut device {
+                device.has_worked = true;
                 device.busy[0].add(start.ns(), end.ns());
                 device.busy[kind].add(start.ns(), end.ns());
             }
@@ -130,6 +138,7 @@ impl Live {
 
     fn advance(&mut self, now: BootTime) {
         self.second = second_of(now);
+        self.samples.expire(now);
         self.devices
             .values_mut()
             .flat_map(|device| &mut device.busy)
@@ -144,13 +153,23 @@ impl Live {
         let live = |presence: &Presence| self.processes.get(&presence.row.id).unwrap_or(&unknown);
         let mut processes: Vec<_> = present
             .iter()
-            .map(|presence| (live(presence), live(presence).describe(presence, now, self.stall_after)))
+            .map(|presence| {
+                let process = live(presence).describe(presence, now, self.stall_after);
+                (
+                    live(presence),
+                    snapshot::Process {
+                        device_memory_bytes: self.samples.memory_of(presence.row.id),
+                        ..process
+                    },
+                )
+            })
             .collect();
         processes.sort_by_key(|(_, process)| process.pid);
 
         let describe = |(key, device): (&(Vendor, u32), &LiveDevice)| {
             let [busy, compute, collective, copy] =
                 device.busy.each_ref().map(|history| busy(history, self.second - device.first_second, None));
+            let samples = self.samples.of_device(*key);
             snapshot::Device {
                 vendor: key.0.as_str().to_owned(),
                 device: key.1,
@@ -165,6 +184,8 @@ impl Live {
                 stalled: processes
                     .iter()
                     .any(|(live, process)| process.state == State::Stalled && live.has_used(*key)),
+                untraced: !device.has_worked && !samples.is_empty(),
+                samples,
             }
         };
         let loss = |(&(stage, reason), &(count, unknown)): (&(&str, &str), _)| snapshot::Loss {

@@ -172,6 +172,7 @@ impl LiveProcess {
             failed_calls: self.failed_calls,
             copied_bytes: self.copied_bytes,
             allocated_bytes: presence.allocated_bytes,
+            device_memory_bytes: None,
             open_calls,
             streams: self.streams(presence, now),
             last_kernel: self.streams.values().max_by_key(|last| last.end).map(|last| last.describe(now)),

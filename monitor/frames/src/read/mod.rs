@@ -54,6 +54,12 @@ pub enum ReadError {
     /// The output could not be written.
     #[error("{0}")]
     Store(#[from] StoreError),
+    /// Nor could a stream.
+    #[error("cannot write: {0}")]
+    Write(#[from] io::Error),
+    /// Nor could a database.
+    #[error("cannot write the database: {0}")]
+    Database(#[from] rusqlite::Error),
 }
 
 /// Is told how far a scan has come.

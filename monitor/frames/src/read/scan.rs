@@ -20,6 +20,7 @@ pub(crate) struct Chunk<const INTS: usize, const TEXTS: usize> {
     pub(crate) horizon: i64,
 }
 
+/// Integers, or the bits of floats.
 pub(crate) struct Ints(PrimitiveArray<i64>);
 
 /// A column of strings, as a dictionary.
@@ -33,6 +34,10 @@ impl Ints {
     #[inline]
     pub(crate) fn get(&self, row: usize) -> Option<i64> {
         self.0.get(row)
+    }
+
+    pub(crate) fn float(&self, row: usize) -> Option<f64> {
+        self.get(row).map(|bits| f64::from_bits(bits as u64))
     }
 }
 
@@ -78,10 +83,10 @@ pub(crate) struct Mapped<'a, T> {
     values: Vec<Option<T>>,
 }
 
-impl<T: Copy> Mapped<'_, T> {
+impl<T: Clone> Mapped<'_, T> {
     #[inline]
     pub(crate) fn get(&self, row: usize) -> Option<T> {
-        self.values[self.keys[row] as usize]
+        self.values[self.keys[row] as usize].clone()
     }
 }
 
@@ -95,7 +100,15 @@ impl Reader<'_> {
         mut each: impl FnMut(&Chunk<INTS, TEXTS>) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
         let extract = |frame: DataFrame, _| {
-            let int = |name| Ok(Ints(frame.column(name)?.i64()?.rechunk().downcast_as_array().clone()));
+            let int = |name| {
+                let column = frame.column(name)?;
+                Ok(Ints(match column.try_f64() {
+                    Some(floats) => {
+                        floats.iter().map(|value| value.map(|value| value.to_bits() as i64)).collect()
+                    }
+                    None => column.i64()?.rechunk().downcast_as_array().clone(),
+                }))
+            };
             let text = |name| Ok(Texts::new(frame.column(name)?.str()?.rechunk().downcast_as_array()));
             Ok(Chunk {
                 rows: frame.height(),

@@ -5,6 +5,7 @@ mod calls;
 mod gaps;
 mod model;
 mod ranks;
+mod telemetry;
 mod waits;
 mod work;
 
@@ -37,10 +38,14 @@ impl Report {
             report.gaps.sort_by_key(|gap| (Reverse(gap.duration_ns), gap.start_ns));
             report.gaps.truncate(top);
             report.waits.extend(waits.finish(|process| work.last_of(process)));
+            telemetry::read(reader, host, &mut report)?;
             read_losses(reader, host, &mut losses)?;
         }
         work.finish(top, &mut report);
         calls.finish(top, &mut report);
+        if report.start_ns.is_none() {
+            (report.start_ns, report.end_ns) = report.samples_span.unzip();
+        }
         report.waits.sort_by_key(|wait| (wait.returned == Some(true), Reverse(wait.open_ns), wait.process));
         report.allocations.sort_by_key(|unfreed| (Reverse(unfreed.bytes), unfreed.process));
         report.processes = describe(reader, processes, &report.waits);

@@ -8,7 +8,7 @@ use crate::read::Process;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
-    /// The first and last time of any call or work.
+    /// The first and last time of any call or work, or else of any sample.
     pub start_ns: Option<i64>,
     pub end_ns: Option<i64>,
     pub rows: RowCounts,
@@ -30,6 +30,9 @@ pub struct Report {
     pub waits: Vec<Wait>,
     pub ranks: Vec<Rank>,
     pub processes: Vec<ProcessTotals>,
+    pub telemetry: Vec<Series>,
+    #[serde(skip)]
+    pub(super) samples_span: Option<(i64, i64)>,
     pub losses: Vec<Loss>,
     pub skipped_files: Vec<SkippedFile>,
 }
@@ -222,6 +225,24 @@ pub struct ProcessTotals {
 }
 
 #[derive(Debug, Serialize)]
+pub struct Series {
+    #[serde(flatten)]
+    pub device: DeviceId,
+    pub metric: &'static str,
+    pub link: Option<i64>,
+    pub unit: &'static str,
+    pub samples: u64,
+    pub min: f64,
+    pub mean: f64,
+    pub max: f64,
+    /// What a counter has counted in the window, and its highest rate.
+    pub total: Option<f64>,
+    pub peak_per_second: Option<f64>,
+    /// The samples of `throttle_reasons` that show heat or a hardware slowdown.
+    pub slowed_down: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
 pub struct Loss {
     pub stage: Option<String>,
     pub reason: Option<String>,
@@ -237,9 +258,9 @@ pub struct SkippedFile {
 }
 
 impl Report {
-    /// Whether the window has no work, call or wait.
+    /// Whether the window has no work, call, wait or sample.
     pub fn is_empty(&self) -> bool {
-        self.rows.activity == 0 && self.rows.calls == 0 && self.waits.is_empty()
+        self.rows.activity == 0 && self.rows.calls == 0 && self.waits.is_empty() && self.telemetry.is_empty()
     }
 
     /// The process with this key.

@@ -1,0 +1,36 @@
+//! A device's counter, continued past its wraps and resets.
+
+/// It equals the device's own count until the first of those, so two monitors agree on it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counter {
+    last: i128,
+    carried: i128,
+}
+
+impl Counter {
+    /// Takes the next value of a counter of this width, and returns the total.
+    pub fn advance(&mut self, raw: i128, bits: u32) -> i128 {
+        if raw < self.last {
+            let range = 1 << bits;
+            // A wrap takes a short step from the top to the bottom. A reset comes from anywhere.
+            let has_wrapped = self.last < range && range - self.last + raw < range / 4;
+            self.carried += if has_wrapped { range } else { self.last };
+        }
+        self.last = raw;
+        self.carried + raw
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrap_and_a_reset_each_add_only_what_was_counted() {
+        let (mut counter, top) = (Counter::default(), 1 << 32);
+        let totals = [top - 10, 5, 1000, 3, 3, 10].map(|raw| counter.advance(raw, 32) - (top - 10));
+        assert_eq!(totals, [0, 15, 1010, 1013, 1013, 1020]);
+        let mut wide = Counter::default();
+        assert_eq!([top - 10, 5].map(|raw| wide.advance(raw, 64)), [top - 10, top - 5]);
+    }
+}

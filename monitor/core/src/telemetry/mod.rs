@@ -1,0 +1,192 @@
+//! What is sampled from devices, whichever the vendor.
+
+pub mod amdgpu;
+mod counter;
+
+use std::str::FromStr;
+
+pub use self::counter::Counter;
+
+/// What `--metrics` chooses from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the flag's words")]
+pub enum Group {
+    Busy,
+    Temp,
+    Power,
+    Clock,
+    Memory,
+    Pcie,
+    Xgmi,
+    Nvlink,
+}
+
+const GROUPS: [&str; 8] = ["busy", "temp", "power", "clock", "memory", "pcie", "xgmi", "nvlink"];
+
+/// A set of [`Group`]s.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Groups(u8);
+
+impl Groups {
+    /// Whether it is wanted.
+    pub fn has(self, group: Group) -> bool {
+        self.0 & 1 << group as u8 != 0
+    }
+
+    /// Whether nothing is.
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl FromStr for Groups {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        let bits = |word: &str| match word {
+            "all" => Ok(u8::MAX),
+            "" | "none" | "off" => Ok(0),
+            _ => GROUPS.iter().position(|name| *name == word).map(|index| 1 << index).ok_or_else(|| {
+                format!("there is no group {word:?}; choose from {}, or all, or none", GROUPS.join(","))
+            }),
+        };
+        list.to_lowercase().split([',', ' ']).try_fold(0, |all, word| Ok(all | bits(word)?)).map(Self)
+    }
+}
+
+/// How a measure is named and read.
+#[derive(Debug)]
+pub struct About {
+    /// The `metric` column.
+    pub name: &'static str,
+    /// The `unit` column.
+    pub unit: &'static str,
+    /// What turns it on.
+    pub group: Group,
+    /// Whether it only grows, so that its differences are what matters.
+    pub is_counter: bool,
+    /// Its name in viewers.
+    pub title: &'static str,
+    /// Its name in rocpd, which is rocprofiler-systems' where that has one.
+    pub rocpd: &'static str,
+}
+
+macro_rules! measures {
+    (@is_counter counter) => { true };
+    (@is_counter gauge) => { false };
+    ($($measure:ident: $group:ident $kind:ident $name:literal $unit:literal $title:literal $rocpd:literal;)*) => {
+        /// A quantity that a device reports.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum Measure {
+            $(#[doc = $title] $measure,)*
+        }
+
+        impl Measure {
+            /// Every one.
+            pub const ALL: &[Self] = &[$(Self::$measure),*];
+
+            /// Its names and unit.
+            pub fn about(self) -> &'static About {
+                match self {
+                    $(Self::$measure => &About {
+                        name: $name, unit: $unit, group: Group::$group, is_counter: measures!(@is_counter $kind), title: $title, rocpd: $rocpd,
+                    },)*
+                }
+            }
+
+            /// The one with this value in the `metric` column.
+            pub fn named(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$measure),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+measures! {
+    Utilization: Busy gauge "utilization" "percent" "GFX Busy" "device_busy_gfx";
+    MemoryUtilization: Busy gauge "memory_utilization" "percent" "Memory Busy" "device_busy_umc";
+    Temperature: Temp gauge "temperature" "celsius" "Temperature" "device_temp";
+    HotspotTemperature: Temp gauge "hotspot_temperature" "celsius" "Hotspot Temperature" "device_temp_hotspot";
+    MemoryTemperature: Temp gauge "memory_temperature" "celsius" "Memory Temperature" "device_temp_memory";
+    Power: Power gauge "power" "W" "Power" "device_power";
+    PowerLimit: Power gauge "power_limit" "W" "Power Limit" "device_power_limit";
+    Energy: Power counter "energy" "J" "Energy" "device_energy";
+    Clock: Clock gauge "sm_clock" "MHz" "GFX Clock" "device_gfx_clock";
+    MemoryClock: Clock gauge "memory_clock" "MHz" "Memory Clock" "device_mem_clock";
+    ThrottleReasons: Clock gauge "throttle_reasons" "bitmask" "Throttle Reasons" "device_throttle_reasons";
+    MemoryUsed: Memory gauge "memory_used" "bytes" "Memory Usage" "device_memory_usage";
+    ProcessMemory: Memory gauge "process_memory" "bytes" "Process Memory" "device_process_memory";
+    PcieWidth: Pcie gauge "pcie_width" "lanes" "PCIe Link Width" "device_pcie_link_width";
+    PcieSpeed: Pcie gauge "pcie_speed" "GT/s" "PCIe Link Speed" "device_pcie_link_speed";
+    PcieBandwidth: Pcie gauge "pcie_bandwidth" "raw" "PCIe Bandwidth Inst" "device_pcie_bandwidth_inst";
+    PcieAccumulated: Pcie counter "pcie_bandwidth_accumulated" "raw" "PCIe Bandwidth Acc" "device_pcie_bandwidth_acc";
+    PcieReadRate: Pcie gauge "pcie_read_rate" "bytes/s" "PCIe Read Rate" "device_pcie_read_rate";
+    PcieWriteRate: Pcie gauge "pcie_write_rate" "bytes/s" "PCIe Write Rate" "device_pcie_write_rate";
+    PcieReplays: Pcie counter "pcie_replays" "count" "PCIe Replays" "device_pcie_replays";
+    XgmiWidth: Xgmi gauge "xgmi_width" "lanes" "XGMI Link Width" "device_xgmi_link_width";
+    XgmiSpeed: Xgmi gauge "xgmi_speed" "Gbit/s" "XGMI Link Speed" "device_xgmi_link_speed";
+    XgmiUp: Xgmi gauge "xgmi_up" "flag" "XGMI Link Up" "device_xgmi_up";
+    XgmiRead: Xgmi counter "xgmi_read_data" "bytes" "XGMI Read Data" "device_xgmi_read_data";
+    XgmiWrite: Xgmi counter "xgmi_write_data" "bytes" "XGMI Write Data" "device_xgmi_write_data";
+    NvlinkRead: Nvlink counter "nvlink_read_data" "bytes" "NVLink Read Data" "device_nvlink_read_data";
+    NvlinkWrite: Nvlink counter "nvlink_write_data" "bytes" "NVLink Write Data" "device_nvlink_write_data";
+}
+
+/// The links that count their data: a name, and what is read and written.
+pub const LINKS: [(&str, [Measure; 2]); 2] = [
+    ("XGMI", [Measure::XgmiRead, Measure::XgmiWrite]),
+    ("NVLink", [Measure::NvlinkRead, Measure::NvlinkWrite]),
+];
+
+/// NVML's reasons that mean trouble: a hardware slowdown, heat, or the power brake. A power cap is routine.
+pub const SLOWED_DOWN: u64 = 0x08 | 0x20 | 0x40 | 0x80;
+
+/// A value as the device gave it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reading {
+    /// Of what.
+    pub measure: Measure,
+    /// Of which link, if each has one.
+    pub link: Option<u32>,
+    /// Of which process, if each has one.
+    pub pid: Option<u32>,
+    /// In the device's own unit.
+    pub raw: i128,
+    /// The measure's unit in the device's, as a fraction: a division is exact where a product with 0.01 is not.
+    pub scale: (f64, f64),
+    /// The width at which a counter wraps.
+    pub bits: u32,
+}
+
+impl Reading {
+    /// A value that is in the measure's unit.
+    pub fn new(measure: Measure, raw: impl Into<i128>) -> Self {
+        Self { measure, link: None, pid: None, raw: raw.into(), scale: (1.0, 1.0), bits: 64 }
+    }
+
+    /// The value in the measure's unit.
+    pub fn value(&self) -> f64 {
+        self.raw as f64 * self.scale.0 / self.scale.1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn groups_are_read_as_people_type_them() {
+        let groups: Groups = "Busy, xgmi,".parse().unwrap();
+        assert!(groups.has(Group::Busy) && groups.has(Group::Xgmi) && !groups.has(Group::Nvlink));
+        assert!("none".parse::<Groups>().unwrap().is_empty());
+        assert!(
+            "busy,temperature"
+                .parse::<Groups>()
+                .unwrap_err()
+                .contains("\"temperature\"; choose from busy,temp,")
+        );
+    }
+}

@@ -1,0 +1,129 @@
+//! Writes packets, and sends each text once.
+
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+
+use super::proto::{self, Annotation, Event, Interned, Packet, Track};
+
+/// Past this many of one kind, texts are forgotten and sent again under new ids.
+const MAX_TEXTS: usize = 50_000;
+
+/// Each has ids of its own.
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Category,
+    Name,
+    AnnotationName,
+    AnnotationValue,
+}
+
+pub(super) struct Stream<W> {
+    out: W,
+    buffer: Vec<u8>,
+    texts: [FxHashMap<Box<str>, u64>; 4],
+    /// The texts that go with the next packet.
+    new: Option<Interned>,
+    last_id: u64,
+}
+
+impl<W: Write> Stream<W> {
+    pub(super) fn new(out: W) -> io::Result<Self> {
+        let mut stream = Self { out, buffer: Vec::new(), texts: Default::default(), new: None, last_id: 0 };
+        stream.write(Packet { flags: proto::STATE_CLEARED, ..Packet::default() })?;
+        Ok(stream)
+    }
+
+    fn write(&mut self, packet: Packet) -> io::Result<()> {
+        self.buffer.clear();
+        // A trace is its packets, each as field 1.
+        prost::encoding::message::encode(
+            1,
+            &Packet { sequence: 1, interned: self.new.take(), ..packet },
+            &mut self.buffer,
+        );
+        self.out.write_all(&self.buffer)
+    }
+
+    /// Declares a track, and returns its id.
+    pub(super) fn track(&mut self, track: Track) -> io::Result<u64> {
+        self.last_id += 1;
+        self.write(Packet {
+            track: Some(Box::new(Track { id: self.last_id, ..track })),
+            ..Packet::default()
+        })?;
+        Ok(self.last_id)
+    }
+
+    pub(super) fn event(&mut self, time: i64, event: Event) -> io::Result<()> {
+        self.write(Packet {
+            timestamp: Some(time.max(0) as u64),
+            flags: proto::NEEDS_STATE,
+            event: Some(event),
+            ..Packet::default()
+        })
+    }
+
+    /// A slice, or without an end an instant. Readers sort by time, so its end can follow at once.
+    pub(super) fn slice(&mut self, start: i64, end: Option<i64>, event: Event) -> io::Result<()> {
+        let track = event.track;
+        self.event(
+            start,
+            Event { kind: if end.is_some() { proto::SLICE_BEGIN } else { proto::INSTANT }, ..event },
+        )?;
+        end.map_or(Ok(()), |end| self.event(end, Event { kind: proto::SLICE_END, track, ..Event::default() }))
+    }
+
+    pub(super) fn text(&mut self, kind: Kind, text: &str) -> u64 {
+        let known = &mut self.texts[kind as usize];
+        if let Some(id) = known.get(text) {
+            return *id;
+        }
+        if known.len() >= MAX_TEXTS {
+            known.clear();
+        }
+        self.last_id += 1;
+        known.insert(text.into(), self.last_id);
+        let new = self.new.get_or_insert_default();
+        let list =
+            [&mut new.categories, &mut new.names, &mut new.annotation_names, &mut new.annotation_values];
+        list[kind as usize].push(proto::Text { id: self.last_id, text: text.to_owned() });
+        self.last_id
+    }
+
+    /// The annotations of those that have a value: texts, numbers and addresses.
+    pub(super) fn annotations(
+        &mut self,
+        texts: &[(&str, Option<&str>)],
+        numbers: &[(&str, Option<i64>)],
+        pointers: &[(&str, Option<i64>)],
+    ) -> Vec<Annotation> {
+        let mut all = Vec::with_capacity(texts.len() + numbers.len() + pointers.len());
+        for (name, text) in texts.iter().filter_map(|(name, text)| Some((name, (*text)?))) {
+            all.push(Annotation {
+                name: self.text(Kind::AnnotationName, name),
+                text: Some(self.text(Kind::AnnotationValue, text)),
+                ..Annotation::default()
+            });
+        }
+        for (name, number) in numbers.iter().filter(|(_, number)| number.is_some()) {
+            all.push(Annotation {
+                name: self.text(Kind::AnnotationName, name),
+                number: *number,
+                ..Annotation::default()
+            });
+        }
+        for (name, pointer) in pointers.iter().filter(|(_, pointer)| pointer.is_some()) {
+            all.push(Annotation {
+                name: self.text(Kind::AnnotationName, name),
+                pointer: pointer.map(|bits| bits as u64),
+                ..Annotation::default()
+            });
+        }
+        all
+    }
+
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

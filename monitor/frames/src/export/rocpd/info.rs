@@ -1,0 +1,203 @@
+//! The rows that events refer to. Each is made when it is first needed.
+
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+
+use rusqlite::{Result, params};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::database::Database;
+use crate::export::events::{self, Device, Series};
+use crate::read::Reader;
+
+/// Past this many, a kernel's name gets a second row.
+const MAX_SYMBOLS: usize = 50_000;
+
+/// The rows of one host. Every value is a row's id.
+pub(super) struct Info<'a> {
+    reader: &'a Reader<'a>,
+    pub(super) node: i64,
+    device_names: FxHashMap<Device, String>,
+    /// The process that agents and counters belong to, since rocpd wants one.
+    owner: Option<i64>,
+    /// With its code object.
+    processes: FxHashMap<i64, (i64, i64)>,
+    threads: FxHashMap<(i64, Option<i64>), i64>,
+    /// None is the CPU.
+    agents: FxHashMap<Option<Device>, i64>,
+    /// A queue and a stream.
+    streams: FxHashMap<(i64, Device, Option<i64>), (i64, i64)>,
+    symbols: FxHashMap<(i64, Arc<str>), i64>,
+    tracks: FxHashMap<(i64, i64), i64>,
+    /// With its track.
+    counters: FxHashMap<Series, (i64, i64)>,
+}
+
+fn once<K: Hash + Eq, V: Copy>(
+    rows: &mut FxHashMap<K, V>,
+    key: K,
+    make: impl FnOnce() -> Result<V>,
+) -> Result<V> {
+    match rows.entry(key) {
+        std::collections::hash_map::Entry::Occupied(known) => Ok(*known.get()),
+        std::collections::hash_map::Entry::Vacant(place) => Ok(*place.insert(make()?)),
+    }
+}
+
+impl<'a> Info<'a> {
+    pub(super) fn new(
+        db: &mut Database,
+        reader: &'a Reader<'a>,
+        host: &str,
+        devices: Vec<(Device, String)>,
+    ) -> Result<Self> {
+        let hash = (FxBuildHasher.hash_one(host) >> 1) as i64;
+        Ok(Self {
+            reader,
+            node: db.insert(
+                "info_node",
+                "hash machine_id system_name hostname hardware_name",
+                params![hash, host, "Linux", host, "x86_64"],
+            )?,
+            device_names: devices.into_iter().collect(),
+            owner: None,
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            agents: FxHashMap::default(),
+            streams: FxHashMap::default(),
+            symbols: FxHashMap::default(),
+            tracks: FxHashMap::default(),
+            counters: FxHashMap::default(),
+        })
+    }
+
+    fn process(&mut self, db: &mut Database, key: i64) -> Result<(i64, i64)> {
+        self.owner.get_or_insert(key);
+        once(&mut self.processes, key, || {
+            let process = events::describe(self.reader, key);
+            let (start, end) = (process.start_ns, process.end_ns);
+            let id = db.insert(
+                "info_process",
+                "nid pid init fini start end command",
+                params![self.node, process.pid.unwrap_or(0), start, end, start, end, process.command],
+            )?;
+            Ok((id, db.insert("info_code_object", "nid pid", params![self.node, id])?))
+        })
+    }
+
+    /// A process and its thread. An unknown thread is 0.
+    pub(super) fn thread(&mut self, db: &mut Database, key: i64, tid: Option<i64>) -> Result<(i64, i64)> {
+        let process = self.process(db, key)?.0;
+        let name = || tid.map_or_else(|| "Unknown thread".to_owned(), |tid| format!("Thread {tid}"));
+        let thread = once(&mut self.threads, (key, tid), || {
+            db.insert(
+                "info_thread",
+                "nid pid tid name",
+                params![self.node, process, tid.unwrap_or(0), name()],
+            )
+        })?;
+        Ok((process, thread))
+    }
+
+    pub(super) fn agent(&mut self, db: &mut Database, device: Option<&Device>) -> Result<i64> {
+        let (process, absolute) = (self.process(db, self.owner.unwrap_or(0))?.0, self.agents.len() as i64);
+        once(&mut self.agents, device.cloned(), || {
+            let (kind, index) = device.map_or(("CPU", Some(0)), |(_, index)| ("GPU", *index));
+            let name = device.and_then(|device| self.device_names.get(device)).map_or(kind, String::as_str);
+            let vendor = device.and_then(|(vendor, _)| vendor.as_deref()).map(str::to_uppercase);
+            let columns = "nid pid type absolute_index logical_index type_index name model_name vendor_name product_name";
+            db.insert(
+                "info_agent",
+                columns,
+                params![self.node, process, kind, absolute, absolute, index, name, name, vendor, name],
+            )
+        })
+    }
+
+    /// A queue and a stream. Hardware queues are not recorded, so each stream stands for one.
+    pub(super) fn stream(
+        &mut self,
+        db: &mut Database,
+        process: i64,
+        device: &Device,
+        stream: Option<i64>,
+    ) -> Result<(i64, i64)> {
+        once(&mut self.streams, (process, device.clone(), stream), || {
+            let name =
+                stream.map_or_else(|| "Unknown stream".to_owned(), |stream| format!("Stream {stream}"));
+            let row = params![self.node, process, name];
+            Ok((
+                db.insert("info_queue", "nid pid name", row)?,
+                db.insert("info_stream", "nid pid name", row)?,
+            ))
+        })
+    }
+
+    pub(super) fn symbol(&mut self, db: &mut Database, key: i64, name: &Arc<str>) -> Result<i64> {
+        let (process, code) = self.process(db, key)?;
+        if self.symbols.len() >= MAX_SYMBOLS {
+            self.symbols.clear();
+        }
+        once(&mut self.symbols, (key, name.clone()), || {
+            db.insert(
+                "info_kernel_symbol",
+                "nid pid code_object_id kernel_name display_name",
+                params![self.node, process, code, &**name, &**name],
+            )
+        })
+    }
+
+    pub(super) fn track(
+        &mut self,
+        db: &mut Database,
+        (process, thread): (i64, i64),
+        name: &str,
+    ) -> Result<i64> {
+        let name = db.string(name)?;
+        once(&mut self.tracks, (thread, name), || {
+            db.insert("track", "nid pid tid name_id", params![self.node, process, thread, name])
+        })
+    }
+
+    /// A counter and its track.
+    pub(super) fn counter(&mut self, db: &mut Database, series: &Series) -> Result<(i64, i64)> {
+        if let Some(known) = self.counters.get(series) {
+            return Ok(*known);
+        }
+        let (owner, agent) = (
+            self.thread(db, series.process.or(self.owner).unwrap_or(0), None)?,
+            self.agent(db, Some(&series.device))?,
+        );
+        let about = series.measure().map(monitor_core::telemetry::Measure::about);
+        let base = about.map_or_else(|| format!("device_{}", series.metric), |about| about.rocpd.to_owned());
+        let name = series.link.map_or_else(|| base.clone(), |link| format!("{base}_link{link}"));
+        let capital = |word: &str| {
+            word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect::<String>()
+        };
+        let symbol: String = name.split('_').skip(1).map(capital).collect();
+        let (title, kind) = (
+            about.map_or(&*series.metric, |about| about.title),
+            if about.is_some_and(|about| about.is_counter) { "ACCUM" } else { "ABS" },
+        );
+        let columns = "nid pid agent_id target_arch instance_id name symbol description units value_type is_constant is_derived";
+        let row = params![
+            self.node,
+            owner.0,
+            agent,
+            "GPU",
+            series.link.unwrap_or(0),
+            name,
+            symbol,
+            title,
+            series.unit.as_deref(),
+            kind,
+            0,
+            0
+        ];
+        let counter = db.insert("info_pmc", columns, row)?;
+        let link = series.link.map(|link| format!(" [Link {link}]")).unwrap_or_default();
+        let track =
+            self.track(db, owner, &format!("{base} [{}]{link}", series.device.1.unwrap_or_default()))?;
+        Ok(*self.counters.entry(series.clone()).or_insert((counter, track)))
+    }
+}
