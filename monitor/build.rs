@@ -1,4 +1,4 @@
-//! Builds the hook, so that the binary can carry it.
+//! Builds the hook and the lab library, so that the binary can carry them.
 
 use std::env;
 use std::path::PathBuf;
@@ -13,7 +13,16 @@ fn main() {
     let (target, folder) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")));
     let status = Command::new(variable("CARGO"))
         .current_dir(&workspace)
-        .args(["build", "--package", "monitor-hook", "--profile", "hook", "--target"])
+        .args([
+            "build",
+            "--package",
+            "monitor-hook",
+            "--package",
+            "monitor-lab",
+            "--profile",
+            "hook",
+            "--target",
+        ])
         .arg(&target)
         .arg("--target-dir")
         .arg(&folder)
@@ -24,8 +33,8 @@ fn main() {
         status.as_ref().is_ok_and(std::process::ExitStatus::success),
         "cannot build the hook: {status:?}"
     );
-    println!(
-        "cargo::rustc-env=MONITOR_HOOK_LIBRARY={}",
-        folder.join(target).join("hook/libmonitor_hook.so").display()
-    );
+    for (variable, file) in [("HOOK", "libmonitor_hook.so"), ("LAB", "libmonitor_lab.so")] {
+        let path = folder.join(&target).join("hook").join(file);
+        println!("cargo::rustc-env=MONITOR_{variable}_LIBRARY={}", path.display());
+    }
 }

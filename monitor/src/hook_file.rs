@@ -58,6 +58,10 @@ impl RunFolder {
         Ok(folder)
     }
 
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
     pub fn hook(&self) -> PathBuf {
         self.0.path().join(format!("{HOOK_FILE_STEM}.so"))
     }

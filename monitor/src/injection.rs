@@ -7,7 +7,7 @@ use std::path::Path;
 use monitor_wire::HOOK_FILE_STEM;
 
 const CUDA: &str = "CUDA_INJECTION64_PATH";
-const NVTX: &str = "NVTX_INJECTION64_PATH";
+pub const NVTX: &str = "NVTX_INJECTION64_PATH";
 const HSA: &str = "HSA_TOOLS_LIB";
 const PRELOAD: &str = "LD_PRELOAD";
 
@@ -18,6 +18,12 @@ pub enum Amd {
     Variable,
     /// Preloaded as well, since some builds of PyTorch overwrite that variable.
     Preload,
+}
+
+impl Amd {
+    pub fn for_host(is_forced: bool) -> Self {
+        if is_forced || Path::new("/dev/kfd").exists() { Self::Preload } else { Self::Variable }
+    }
 }
 
 pub fn variables(hook: &Path, amd: Option<Amd>) -> Vec<(&'static str, OsString)> {

@@ -10,6 +10,7 @@ mod export;
 mod fields;
 mod hook_file;
 mod injection;
+mod lab;
 mod limits;
 mod log;
 mod moment;
@@ -73,6 +74,12 @@ enum Command {
     Query(query::Arguments),
     /// Write a window of a recording in another form
     Export(export::Arguments),
+    /// Switch a job that `run --serialize` has started (AMD only)
+    Serialize(lab::serialize::Arguments),
+    /// Run a command and capture the arguments of one of its kernels
+    Snapshot(lab::snapshot::Arguments),
+    /// Say whether the outputs of two snapshots agree
+    Compare(lab::compare::Arguments),
     /// List the CUPTI record kinds and fields that --kinds and --fields take
     Fields(fields::Arguments),
 }
@@ -115,6 +122,9 @@ fn dispatch(command: &Command, inherited: limits::Inherited) -> Result<ExitCode>
         Command::Diff(arguments) => diff::run(arguments),
         Command::Query(arguments) => query::run(arguments),
         Command::Export(arguments) => export::run(arguments),
+        Command::Serialize(arguments) => lab::serialize::switch(arguments),
+        Command::Snapshot(arguments) => lab::snapshot::run(arguments, inherited),
+        Command::Compare(arguments) => lab::compare::run(arguments),
         Command::Fields(arguments) => fields::run(arguments),
     }
 }

@@ -124,8 +124,8 @@ pub struct HookFlags {
 
 fn parse_rate(text: &str) -> Result<f64, String> {
     let rate = text.to_lowercase().trim_end_matches("hz").trim().parse().ok();
-    rate.filter(|rate| (0.001..=1000.0).contains(rate))
-        .ok_or_else(|| "expected a number from 0.001 to 1000; `--metrics none` samples nothing".to_owned())
+    rate.filter(|rate| (0.02..=1000.0).contains(rate))
+        .ok_or_else(|| "expected a number from 0.02 to 1000; `--metrics none` samples nothing".to_owned())
 }
 
 fn parse_folder(text: &str) -> Result<PathBuf, String> {

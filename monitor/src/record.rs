@@ -77,6 +77,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         elapsed: started.elapsed(),
         output: arguments.store.output.as_deref(),
         probe_failure,
+        is_serialized: false,
     };
     report.write(&run, &pipeline.finish()?)?;
     Ok(ExitCode::SUCCESS)

@@ -4,7 +4,6 @@
 
 mod amd;
 mod link;
-mod loaded;
 mod mailbox;
 mod names;
 mod notices;
@@ -19,6 +18,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
+use monitor_vendor::loaded;
 use monitor_wire::env;
 
 /// Cleared for good in a forked child, where our thread is gone and our locks may be held.
@@ -30,6 +30,13 @@ pub extern "C" fn InitializeInjection() -> c_int {
     static ONCE: Once = Once::new();
     start(|| ONCE.call_once(|| worker::add(nvidia::start())));
     1
+}
+
+/// Called by the lab library in place of [`InitializeInjection`]. CUPTI then runs one kernel at a time.
+#[unsafe(no_mangle)]
+pub extern "C" fn InitializeInjectionSerialized() -> c_int {
+    nvidia::serialize();
+    InitializeInjection()
 }
 
 /// Called by each copy of NVTX at its first use, if `NVTX_INJECTION64_PATH` names this library.

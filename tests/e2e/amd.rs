@@ -27,13 +27,13 @@ pub fn start_words(mut run: Run, words: &[String]) -> Running {
     run.start(&words[0], &words[1..].iter().map(String::as_str).collect::<Vec<_>>())
 }
 
-fn record(run: Run, line: &str) -> Recording {
+pub fn record(run: Run, line: &str) -> Recording {
     let recording = start_words(run, &words(line)).finish();
     assert!(recording.status.success(), "{line}: {}: {}", recording.status, recording.stderr);
     recording
 }
 
-fn alone(line: &str) -> String {
+pub fn alone(line: &str) -> String {
     let words = words(line);
     let output = Command::new(&words[0])
         .args(&words[1..])

@@ -12,6 +12,7 @@ mod faults;
 mod governor;
 mod gpu_check;
 mod harness;
+mod lab;
 mod offline;
 mod prometheus;
 mod records;

@@ -67,6 +67,7 @@ struct sim_driver {
     CUstream (*stream)(CUstream handle, bool per_thread);
     bool (*context_exists)(void);
     bool (*exiting)(void);
+    void (*serialize)(void);
 };
 
 extern const struct sim_driver simDriver;

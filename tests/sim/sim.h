@@ -7,6 +7,7 @@
  *   SIM_DROP_EVERY=n            CUPTI drops and counts every nth record
  *   SIM_LATE_DELIVERY=1         a flush returns at once, and CUPTI's thread delivers afterwards
  *   SIM_FAIL=function[:code]    that CUPTI function returns the code (default 999)
+ *   SIM_MAY_SERIALIZE=1         the serialising kind of kernel record is no breach
  *   SIM_FATAL_AFTER=n           CUPTI reports a fatal error after n kernels, then goes silent
  *
  * Device i: "Simulated GPU", 80 GiB, UUID bytes 0x10 * (i + 1) + 0..15, PCI bus 0x17, 0x65, ...
@@ -101,6 +102,9 @@ struct sim_record {
 
 /* Sets how long each launch of the function runs. The default is 1 us. */
 void simSetDuration(CUfunction function, uint64_t nanoseconds);
+
+/* Has each launch call `body`, and gives the sizes of the parameters. The array must live until then. */
+void simSetBody(CUfunction function, void (*body)(void **arguments), const size_t *sizes, size_t count);
 
 /* Makes the function's records point at this very string, which may be null. */
 void simSetName(CUfunction function, const char *name);

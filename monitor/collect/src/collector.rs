@@ -6,7 +6,7 @@ use std::time::Duration;
 use monitor_core::governor::Budget;
 use monitor_core::ids::BootTime;
 use monitor_core::join::STEP;
-use monitor_core::rows::{Loss, Presence, Rows, Wait};
+use monitor_core::rows::{Loss, Metric, Presence, Rows, Wait};
 use monitor_ebpf::CallEvent;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -161,6 +161,26 @@ impl Collector {
             reason,
             count: None,
         });
+    }
+
+    /// Marks the recording with whether kernels now run one at a time.
+    pub fn mark_serialized(&mut self, is_on: bool) {
+        let (metric, value) = (monitor_core::telemetry::SERIALIZED, is_on.into());
+        self.shared.rows.metrics.push(Metric {
+            time: now(),
+            vendor: None,
+            device: None,
+            process: None,
+            metric,
+            link: None,
+            value,
+            unit: "flag",
+        });
+    }
+
+    /// Waits a moment for each device's first sample, so that counters cover a job from its start.
+    pub fn await_first_samples(&self) {
+        self.telemetry.iter().for_each(Telemetry::await_first);
     }
 
     /// Why there are no probes, if there are none.

@@ -21,7 +21,8 @@ pub struct Finding {
 /// It gives its worst case only.
 type Rule = fn(&Report) -> Option<String>;
 
-const RULES: [(&str, Rule); 12] = [
+const RULES: [(&str, Rule); 13] = [
+    ("serialized", serialized),
     ("hang", hang),
     ("failed_call", failed_call),
     ("killed", killed),
@@ -47,6 +48,10 @@ fn and_others(all: usize, one: &str, many: &str) -> String {
     } else {
         String::new()
     }
+}
+
+fn serialized(report: &Report) -> Option<String> {
+    report.serialized.then(|| format!("Serialised: this was recorded with --serialize, so the gaps and overlaps of its {} are not the program's own.", counted(report.rows.kernels, "kernel", "kernels")))
 }
 
 fn hang(report: &Report) -> Option<String> {

@@ -139,6 +139,11 @@ impl Child {
         }
     }
 
+    pub fn kill(&mut self) -> io::Result<ExitStatus> {
+        self.process.kill()?;
+        self.process.wait()
+    }
+
     /// Reaps the command and ends as it did: with its code, or by its signal.
     pub fn exit_alike(mut self, status: ExitStatus) -> ExitCode {
         let _ = self.process.wait();

@@ -1,11 +1,10 @@
 //! `monitor run`.
 
-mod child;
+pub mod child;
 pub mod witness;
 
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -16,6 +15,7 @@ use monitor_wire::env;
 use self::child::{Child, Launcher};
 use crate::hook_file::RunFolder;
 use crate::injection::{self, Amd};
+use crate::lab::serialize::{self, Serializer};
 use crate::limits::Inherited;
 use crate::options::{HookFlags, ProbeFlags, StoreFlags};
 use crate::pipeline::Pipeline;
@@ -46,6 +46,8 @@ pub struct Arguments {
     probes: ProbeFlags,
     #[command(flatten)]
     hook: HookFlags,
+    #[command(flatten)]
+    lab: serialize::Flags,
 }
 
 pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
@@ -55,16 +57,16 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
     let (store, report) = (arguments.store.open()?, arguments.summary.open()?);
     let folder = RunFolder::create()?;
 
-    let kept_out = why_no_hook(arguments.no_hook);
+    let (kept_out, amd) = (why_no_hook(arguments.no_hook), Amd::for_host(arguments.amd));
     if arguments.no_hook {
         environment = vec![(env::HOOK, "off".into())];
     } else if kept_out.is_none() {
         environment.extend(arguments.probes.environment());
-        let has_amd_gpu = arguments.amd || Path::new("/dev/kfd").exists();
-        environment.extend(injection::variables(
-            &folder.hook(),
-            Some(if has_amd_gpu { Amd::Preload } else { Amd::Variable }),
-        ));
+        environment.extend(injection::variables(&folder.hook(), Some(amd)));
+    }
+    let mut serializer = arguments.lab.start(&folder, amd, &mut environment)?;
+    if let Some(reason) = kept_out.as_ref().filter(|_| serializer.is_some()) {
+        anyhow::bail!("--serialize needs the hook, but {reason}");
     }
     environment.push((env::SOCKET, folder.socket().into()));
     let no_hook = kept_out.unwrap_or_else(injection::why_absent);
@@ -73,6 +75,7 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
     // The summary has no use for samples.
     options.sampling.take_if(|_| store.is_none());
     let collector = Collector::new(options)?;
+    collector.await_first_samples();
     let probe_failure = collector.probe_failure().map(str::to_owned);
     let writer = Writer::start(store, selection, true, collector.receipts())?;
     let mut pipeline = Pipeline::new(collector, writer, None, &arguments.store);
@@ -86,15 +89,18 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
             return Ok(ExitCode::from(failure.status));
         }
     };
-    let (status, is_sound) =
-        runtime.block_on(watch(&child, &mut pipeline)).context("cannot wait for the command")?;
+    let (status, is_sound) = runtime
+        .block_on(watch(&child, &mut pipeline, &mut serializer))
+        .context("cannot wait for the command")?;
     child::allow_interrupts_after(PATIENCE);
     let run = Run {
         end: End::Command(status),
         elapsed: started.elapsed(),
         output: arguments.store.output.as_deref(),
         probe_failure,
+        is_serialized: serializer.is_some(),
     };
+    serializer.into_iter().for_each(|serializer| serializer.finish(&mut pipeline.collector));
 
     // From here on, nothing may take the place of the command's status.
     let totals = if is_sound { pipeline.finish() } else { pipeline.abandon() };
@@ -114,9 +120,14 @@ fn why_no_hook(asked: bool) -> Option<String> {
 }
 
 /// Records until the command ends. Returns its status, and whether the recording lasted that long.
-async fn watch(child: &Child, pipeline: &mut Pipeline) -> std::io::Result<(ExitStatus, bool)> {
+async fn watch(
+    child: &Child,
+    pipeline: &mut Pipeline,
+    serializer: &mut Option<Serializer>,
+) -> std::io::Result<(ExitStatus, bool)> {
     let mut exited = std::pin::pin!(child.wait());
     while let Ok(pause) = catch_unwind(AssertUnwindSafe(|| pipeline.tick())) {
+        serializer.iter_mut().for_each(|serializer| serializer.tick(&mut pipeline.collector));
         if let Ok(status) = tokio::time::timeout(pause, &mut exited).await {
             return Ok((status?, true));
         }

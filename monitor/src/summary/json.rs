@@ -49,6 +49,7 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
         "exit_code": status.and_then(|status| status.code()),
         "signal": status.and_then(|status| status.signal()),
         "elapsed_ns": run.elapsed.as_nanos() as u64,
+        "serialized": run.is_serialized,
         "processes": processes.collect::<Value>(),
         "devices": devices.collect::<Value>(),
         "kernels": work(true),

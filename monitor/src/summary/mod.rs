@@ -35,6 +35,7 @@ pub struct Run<'a> {
     pub elapsed: Duration,
     pub output: Option<&'a Path>,
     pub probe_failure: Option<String>,
+    pub is_serialized: bool,
 }
 
 /// Where the summary will go.

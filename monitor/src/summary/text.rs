@@ -41,6 +41,11 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> String {
     transfers(totals, &mut out);
     waits(totals, &mut out);
     health(totals, &mut out);
+    out.extend(
+        run.is_serialized.then_some(
+            "Serialised kernels ran one at a time, so gaps and overlaps are not the program's own\n",
+        ),
+    );
     let _ = match run.output {
         Some(folder) => writeln!(out, "Tables     {}", printable(&folder.to_string_lossy())),
         None => writeln!(out, "Tables     not kept; -o DIR writes them as Parquet"),

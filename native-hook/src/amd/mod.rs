@@ -5,26 +5,20 @@
 
 mod agents;
 mod drain;
-mod hsa;
-mod kernels;
 mod owner;
 mod queue;
 mod signals;
-#[rustfmt::skip]
-mod slots;
 mod wrappers;
 
 use std::sync::{LazyLock, Mutex, Once};
 
+use monitor_vendor::{hsa, kernels, slots};
+
 pub use self::hsa::Root;
-use self::hsa::{Hsa, ORIGINALS};
 use self::kernels::Kernels;
 use self::queue::Shadow;
 use self::signals::Signals;
 use crate::{loaded, lock, notices, worker};
-
-/// That of ROCm 7.2. Later ones make queues through a function that is not wrapped.
-const LAST_KNOWN_STEP: u32 = 8;
 
 /// All that a submitting thread touches. It is never held while the device is waited for.
 #[derive(Default)]
@@ -64,22 +58,13 @@ unsafe fn wrap(root: &Root) -> Result<String, String> {
     if let Some(reason) = conflict() {
         return Err(reason.to_owned());
     }
-    let untested = |what: String| format!("this ROCm's {what} is untested; the hook knows ROCm 6.0 to 7.2");
-    if !(2..=3).contains(&root.version.major) {
-        return Err(untested(format!("table of version {}", root.version.major)));
-    }
-    // SAFETY: in these versions the root starts with the two tables, and each of those with its version.
-    let (core, extension) = unsafe { (*root.core, *root.extension) };
-    let version = format!("API table {}.{}", extension.major, extension.step);
-    if core.major != 2 || extension.major != 2 || extension.step > LAST_KNOWN_STEP {
-        return Err(untested(version));
-    }
+    // SAFETY: the caller's promise.
+    let version = unsafe { root.check() }?;
     // SAFETY: the versions have been checked.
     unsafe {
         // The runtime may find the hook both through its variable and among the preloaded libraries.
         if !wrappers::are_installed(root) {
-            let originals = Hsa::read(root).ok_or_else(|| untested(format!("short {version}")))?;
-            ORIGINALS.get_or_init(|| originals);
+            root.save_originals()?;
             agents::describe();
             owner::set_uses_hip(
                 loaded::libraries().iter().any(|path| loaded::is_library(path, "libamdhip64")),

@@ -9,7 +9,7 @@ use monitor_wire::record::HsaCopy;
 use monitor_wire::{env, now_ns};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::hsa::{SUCCESS, Signal, hsa};
+use super::hsa::{GPU_ONLY, SUCCESS, Signal, hsa};
 use super::kernels::KernelName;
 use super::queue::QueueInfo;
 use crate::link;
@@ -18,8 +18,6 @@ use crate::link;
 const DEFAULT_POOL: usize = 1 << 16;
 /// The pool grows by this many at a time, until the program's deepest backlog fits.
 const GROWTH: usize = 1024;
-/// `HSA_AMD_SIGNAL_AMD_GPU_ONLY`: it raises no interrupt.
-const GPU_ONLY: u64 = 1;
 /// The bound on the program's signals under watch, and on finished work that awaits the hook's thread.
 const MAX_HELD: usize = 1 << 16;
 

@@ -8,14 +8,12 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use monitor_wire::record::{HOST, HsaCopy};
 
-use super::hsa::{Handle, Queue, Root, SUCCESS, Signal, Status, hsa, slot};
+use super::hsa::{Handle, QUEUE_COOPERATIVE, Queue, Root, SUCCESS, Signal, Status, hsa, slot};
 use super::owner::Owner;
 use super::queue::Shadow;
-use super::slots::{core, extension};
+use super::slots::core;
 use super::{STATE, State, agents, kernels};
 use crate::{guarded, is_armed, lock, notices};
-
-const QUEUE_COOPERATIVE: u32 = 2;
 
 /// Calls of `hsa_init` less those of `hsa_shut_down`.
 static USERS: AtomicU32 = AtomicU32::new(0);
@@ -33,15 +31,9 @@ pub(super) unsafe fn are_installed(root: &Root) -> bool {
 /// # Safety
 /// The root's tables must be of a known version and not in use, and the originals must have been saved.
 pub(super) unsafe fn install(root: &Root) {
-    macro_rules! wrap {
-        ($($table:ident { $($wrapper:expr => $($name:ident)*;)* })*) => {$($($(
-            // SAFETY: the caller's promise; each wrapper has the signature of its slots.
-            unsafe { slot(root.$table, $table::$name).into_iter().for_each(|slot| *slot = $wrapper as *const () as usize) };
-        )*)*)*};
-    }
     USERS.store(1, Relaxed);
     // One wrapper serves all memory orders of a function, with the strongest.
-    wrap! {
+    monitor_vendor::wrap! { root;
         core {
             init => hsa_init;
             shut_down => hsa_shut_down;

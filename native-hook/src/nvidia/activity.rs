@@ -15,7 +15,7 @@ use rustc_hash::FxHashSet;
 use zerocopy::IntoBytes;
 
 use super::clock::WallClock;
-use super::cupti::Cupti;
+use super::cupti::{Cupti, kind_of};
 use super::{CUPTI, buffers, ffi, nodes, watchdog};
 use crate::link::{self, Link};
 use crate::names::{self, Names};
@@ -235,7 +235,7 @@ unsafe fn forward(
             }
         }
         // SAFETY: every record starts with its kind.
-        let kind = Kind::from_number(u32::from_ne_bytes(unsafe { record.cast::<[u8; 4]>().read() }));
+        let kind = kind_of(u32::from_ne_bytes(unsafe { record.cast::<[u8; 4]>().read() }));
         // Any other kind was turned on by the program itself.
         let Some(kind) = kind.filter(|kind| !plan.fields[kind.index()].is_empty()) else { continue };
         let shape = shapes[kind.index()].get_or_insert_with(|| {
@@ -251,6 +251,8 @@ unsafe fn forward(
         // SAFETY: the bytes are within the buffer, and the strings are CUPTI's own.
         let pushed = unsafe {
             copy.extend_from_slice(std::slice::from_raw_parts(record, shape.length));
+            // The monitor knows kernels by one number, serialised or not.
+            copy.first_chunk_mut().into_iter().for_each(|number| *number = (kind as u32).to_ne_bytes());
             free_overhead_data(cupti, kind, record);
             out.as_mut().and_then(|(ring, names)| {
                 if let Some(clock) = &wall_clock {

@@ -3,6 +3,8 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::offset_of;
 use std::ptr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libloading::os::unix::Library;
 use monitor_wire::cupti::{Field, Kind, USER_DEFINED_RECORDS, version_name};
@@ -11,6 +13,26 @@ use super::ffi::{self, Status, Subscriber};
 
 const OLDEST_VERSION: u32 = 18;
 const KIND_OPTIONS_VERSION: u32 = 130_400;
+
+/// `CUPTI_ACTIVITY_KIND_KERNEL`, whose classic record is that of [`Kind::Kernel`].
+const SERIALIZING_KIND: u32 = 3;
+
+static IS_SERIALIZED: AtomicBool = AtomicBool::new(false);
+
+/// Must be called before the subscription.
+pub(crate) fn serialize() {
+    IS_SERIALIZED.store(true, Relaxed);
+}
+
+/// The number that CUPTI knows a kind's classic records by.
+fn number_of(kind: Kind) -> u32 {
+    if kind == Kind::Kernel && IS_SERIALIZED.load(Relaxed) { SERIALIZING_KIND } else { kind as u32 }
+}
+
+/// The kind of a record that starts with this number.
+pub(super) fn kind_of(number: u32) -> Option<Kind> {
+    if number == number_of(Kind::Kernel) { Some(Kind::Kernel) } else { Kind::from_number(number) }
+}
 
 /// Calls a function of libcupti by name, and turns a missing symbol or a failure into a message.
 macro_rules! call {
@@ -120,7 +142,7 @@ impl Cupti {
     }
 
     pub(super) fn has_user_defined_records(&self) -> bool {
-        self.version >= USER_DEFINED_RECORDS
+        self.version >= USER_DEFINED_RECORDS && !IS_SERIALIZED.load(Relaxed)
     }
 
     /// Turns `kinds` off and gives up the subscription. CUPTI is not finalised: that is unsafe and final.
@@ -131,7 +153,7 @@ impl Cupti {
                 let _ = if self.has_user_defined_records() {
                     call!(self, cuptiActivityDisable_v2(self.subscriber => Subscriber, kind as u32 => u32, ptr::null() => *const c_void))
                 } else {
-                    call!(self, cuptiActivityDisable(kind as u32 => u32))
+                    call!(self, cuptiActivityDisable(number_of(kind) => u32))
                 };
             }
             let _ = call!(self, cuptiUnsubscribe(self.subscriber => Subscriber));
@@ -202,7 +224,7 @@ impl Cupti {
     pub(super) fn enable(&self, kind: Kind, fields: &[&Field]) -> Result<(), String> {
         if !self.has_user_defined_records() {
             // SAFETY: the signature is CUPTI's.
-            return Ok(unsafe { call!(self, cuptiActivityEnable(kind as u32 => u32)) }?);
+            return Ok(unsafe { call!(self, cuptiActivityEnable(number_of(kind) => u32)) }?);
         }
         // Leaked, because CUPTI does not say that it copies the list.
         let ids = fields.iter().map(|field| i32::from(field.id)).collect::<Vec<_>>().leak();

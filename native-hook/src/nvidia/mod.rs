@@ -6,8 +6,6 @@ mod calls;
 mod clock;
 mod cupti;
 mod devices;
-mod ffi;
-mod locate;
 mod nodes;
 mod watchdog;
 
@@ -15,11 +13,13 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use monitor_vendor::{cupti as ffi, locate};
 use monitor_wire::cupti::{Selection, version_name};
 use monitor_wire::env;
 use monitor_wire::loss::Loss;
 
 use self::cupti::Cupti;
+pub(crate) use self::cupti::serialize;
 use self::devices::Driver;
 use crate::worker::Source;
 use crate::{link, notices};

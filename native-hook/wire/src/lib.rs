@@ -3,6 +3,7 @@
 pub mod api;
 pub mod cupti;
 pub mod handshake;
+pub mod lab;
 pub mod loss;
 pub mod mapping;
 pub mod record;
@@ -26,6 +27,8 @@ pub mod env {
     pub const LAUNCH_LAYER: &str = "MONITOR_LAUNCH_LAYER";
     /// The most completion signals that the hook makes for AMD dispatches.
     pub const SIGNAL_POOL: &str = "MONITOR_SIGNAL_POOL";
+    /// The folder through which the lab library is steered.
+    pub const LAB: &str = "MONITOR_LAB";
     /// The size of the hook's ring in bytes.
     pub const RING_BYTES: &str = "MONITOR_RING_BYTES";
 }

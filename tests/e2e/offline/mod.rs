@@ -19,15 +19,18 @@ pub use self::timelines::Export;
 use crate::harness::{MONITOR, Recording, Run, sim};
 
 pub struct Answer {
-    status: i32,
-    stdout: String,
-    stderr: String,
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 /// Runs `monitor COMMAND STORE WORDS`, in a time zone that is not UTC.
 pub fn ask(command: &str, store: &Path, words: &[&str]) -> Answer {
-    let output =
-        Command::new(MONITOR).arg(command).arg(store).args(words).env("TZ", "<+0530>-5:30").output().unwrap();
+    answer_of(Command::new(MONITOR).arg(command).arg(store).args(words).env("TZ", "<+0530>-5:30"))
+}
+
+pub fn answer_of(command: &mut Command) -> Answer {
+    let output = command.output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Answer { status: output.status.code().unwrap(), stdout, stderr }
 }
@@ -45,7 +48,7 @@ impl Answer {
     }
 
     #[track_caller]
-    fn fails_with(self, text: &str) {
+    pub fn fails_with(self, text: &str) {
         assert!(
             self.status == 2 && self.stdout.is_empty() && self.stderr.contains(text),
             "{}: {}{}",
@@ -63,7 +66,7 @@ fn select(store: &Path, sql: &str, flags: &[&str], columns: &[&str]) -> Value {
 }
 
 /// Some keys of each object of a list.
-fn pick(objects: &Value, keys: &[&str]) -> Value {
+pub fn pick(objects: &Value, keys: &[&str]) -> Value {
     let row = |object: &Value| {
         keys.iter()
             .map(|key| {

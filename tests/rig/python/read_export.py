@@ -38,7 +38,7 @@ def load_trace(path: Path) -> sqlite3.Connection:
 
     db = sqlite3.connect(":memory:")
     db.execute(
-        "create table slices (track, start, depth, name, category, flow, ends_flow, end)"
+        "create table slices (track, start, depth, name, category, flow, end)"
     )
     db.execute("create table counters (track, time, value)")
     stacks: dict[int, list[list[Any]]] = defaultdict(list)
@@ -51,13 +51,12 @@ def load_trace(path: Path) -> sqlite3.Connection:
         elif event.type == event.TYPE_SLICE_END:
             stack.pop()[-1] = time
         else:
-            flow = next(iter([*event.flow_ids, *event.terminating_flow_ids]), None)
+            flow = next(iter(event.flow_ids), None)
             texts = [names[event.name_iid], categories[event.category_iids[0]]]
-            ends_flow = bool(event.terminating_flow_ids)
-            slices.append([name, time, len(stack), *texts, flow, ends_flow, None])
+            slices.append([name, time, len(stack), *texts, flow, None])
             if event.type == event.TYPE_SLICE_BEGIN:
                 stack.append(slices[-1])
-    db.executemany("insert into slices values (?, ?, ?, ?, ?, ?, ?, ?)", slices)
+    db.executemany("insert into slices values (?, ?, ?, ?, ?, ?, ?)", slices)
     return db
 
 

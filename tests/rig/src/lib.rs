@@ -7,6 +7,7 @@ mod cache;
 pub mod duckdb;
 pub mod exports;
 pub mod kineto;
+pub mod numpy;
 pub mod rocm;
 pub mod sim;
 pub mod vendor;

@@ -128,4 +128,5 @@ const struct sim_driver simDriver = {
     .stream = stream_of,
     .context_exists = context_exists,
     .exiting = exit_has_begun,
+    .serialize = serialize_kernels,
 };

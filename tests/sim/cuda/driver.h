@@ -43,6 +43,9 @@ struct CUfunc_st {
     uint64_t duration;
     bool from_ptx;
     CUfunction next;
+    void (*body)(void **arguments);
+    const size_t *parameter_sizes;
+    size_t parameter_count;
 };
 
 /* One side of a copy, or the target of a memset. */
@@ -86,6 +89,8 @@ bool context_exists(void);
 CUstream stream_of(CUstream handle, bool per_thread);
 struct sim_record record_on(CUstream stream, enum sim_kind kind);
 CUresult submit(CUstream stream, struct operation *operation);
+
+void serialize_kernels(void);
 
 /* graph.c */
 void add_node(CUgraph graph, const struct operation *operation);

@@ -99,6 +99,22 @@ static CUresult get_info(size_t *available, size_t *total)
     return status ? status : ANSWER(total, DEVICE_MEMORY);
 }
 
+static CUresult get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address)
+{
+    pthread_mutex_lock(&lock);
+    struct allocation *found = allocations;
+    while (found && address - (uintptr_t)found->base >= found->size)
+        found = found->next;
+    if (found) {
+        *base = (uintptr_t)found->base;
+        *size = found->size;
+    }
+    pthread_mutex_unlock(&lock);
+    return found ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+API(cuMemGetAddressRange_v2, (CUdeviceptr *base, size_t *size, CUdeviceptr address),
+    (base, size, address), get_range(base, size, address))
 API(cuMemAlloc_v2, (CUdeviceptr *out, size_t size), (out, size),
     allocate(out, size, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE))
 API(cuMemAllocManaged, (CUdeviceptr *out, size_t size, unsigned flags), (out, size, flags),

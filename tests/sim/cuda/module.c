@@ -55,8 +55,10 @@ static CUresult get_function(CUfunction *out, CUmodule module, const char *name)
         function = function->next;
     if (!function) {
         function = NEW(struct CUfunc_st);
-        *function = (struct CUfunc_st){allocated(strdup(name)), DEFAULT_DURATION, module->is_ptx,
-                                       module->functions};
+        *function = (struct CUfunc_st){.name = allocated(strdup(name)),
+                                       .duration = DEFAULT_DURATION,
+                                       .from_ptx = module->is_ptx,
+                                       .next = module->functions};
         module->functions = function;
     }
     pthread_mutex_unlock(&lock);
@@ -74,6 +76,33 @@ void simSetName(CUfunction function, const char *name)
     function->name = name;
     function->from_ptx = false;
 }
+
+void simSetBody(CUfunction function, void (*body)(void **arguments), const size_t *sizes, size_t count)
+{
+    function->body = body;
+    function->parameter_sizes = sizes;
+    function->parameter_count = count;
+}
+
+#if CUDA_VERSION >= 12040
+static CUresult get_parameter(CUfunction function, size_t index, size_t *offset, size_t *size)
+{
+    if (index >= function->parameter_count)
+        return CUDA_ERROR_INVALID_VALUE;
+    *offset = *size = 0;
+    for (size_t i = 0; i <= index; i++) {
+        size_t end = *offset + *size;
+        *size = function->parameter_sizes[i];
+        *offset = (end + *size - 1) / *size * *size;
+    }
+    return CUDA_SUCCESS;
+}
+
+API(cuFuncGetParamInfo, (CUfunction function, size_t index, size_t *offset, size_t *size),
+    (function, index, offset, size), get_parameter(function, index, offset, size))
+API(cuKernelGetParamInfo, (CUkernel kernel, size_t index, size_t *offset, size_t *size),
+    (kernel, index, offset, size), get_parameter((CUfunction)kernel, index, offset, size))
+#endif
 
 API(cuModuleLoad, (CUmodule *module, const char *path), (module, path), load_file(module, path))
 API(cuModuleLoadData, (CUmodule *module, const void *image), (module, image), load(module, image))

@@ -48,6 +48,13 @@ static void raise_to(_Atomic uint64_t *time, uint64_t least)
         continue;
 }
 
+static _Atomic bool is_serialized;
+
+void serialize_kernels(void)
+{
+    is_serialized = true;
+}
+
 /* Books the stream's next free stretch and returns its start. */
 static uint64_t book(CUstream stream, uint64_t duration)
 {
@@ -73,6 +80,8 @@ CUresult submit(CUstream stream, struct operation *operation)
     record->device = stream->context->device;
     record->context = stream->context->id;
     record->stream = stream->id;
+    if (is_serialized && record->kind == SIM_KERNEL)
+        raise_to(&stream->busy_until, stream->context->busy_until);
     record->start = book(stream, operation->duration);
     record->end = record->start + operation->duration;
 

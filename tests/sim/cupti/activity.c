@@ -36,7 +36,7 @@ void forbid_after_enable(const char *what)
 
 static CUptiResult check_kind(CUpti_ActivityKind kind)
 {
-    if (kind == CUPTI_ACTIVITY_KIND_KERNEL)
+    if (kind == CUPTI_ACTIVITY_KIND_KERNEL && !env_number("SIM_MAY_SERIALIZE", 0))
         breach("CUPTI_ACTIVITY_KIND_KERNEL serialises the GPU; use CONCURRENT_KERNEL");
     if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE)
         breach("CUPTI_ACTIVITY_KIND_GRAPH_TRACE suppresses the records of graph nodes");
@@ -50,6 +50,8 @@ static CUptiResult enable(CUpti_ActivityKind kind)
     if (kind == CUPTI_ACTIVITY_KIND_DRIVER || kind == CUPTI_ACTIVITY_KIND_RUNTIME)
         for (size_t cbid = 0; cbid < MAX_CBID; cbid++)
             api_filter[kind == CUPTI_ACTIVITY_KIND_RUNTIME][cbid] = 0;
+    if (kind == CUPTI_ACTIVITY_KIND_KERNEL)
+        driver->serialize();
     ever_enabled = true;
     enabled[kind] = true;
     return CUPTI_SUCCESS;

@@ -56,6 +56,7 @@ void produce_activity(const struct sim_record *record)
 {
     switch (record->kind) {
     case SIM_KERNEL:
+        produce_if_enabled(CUPTI_ACTIVITY_KIND_KERNEL, record, 0);
         produce_if_enabled(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, record, 0);
         sample_environment(record->device);
         break;

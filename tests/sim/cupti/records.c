@@ -367,6 +367,7 @@ static const struct {
     size_t classic_size;
     void (*encode)(struct encoder *e, const struct sim_record *r);
 } kinds[CUPTI_ACTIVITY_KIND_COUNT] = {
+    [CUPTI_ACTIVITY_KIND_KERNEL] = {sizeof(classic_kernel), encode_kernel},
     [CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL] = {sizeof(classic_kernel), encode_kernel},
     [CUPTI_ACTIVITY_KIND_MEMCPY] = {sizeof(classic_copy), encode_copy},
     [CUPTI_ACTIVITY_KIND_MEMCPY2] = {sizeof(classic_peer_copy), encode_peer_copy},

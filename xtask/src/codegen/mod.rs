@@ -22,7 +22,7 @@ pub fn run(check: bool) -> Result<()> {
         tools::update(Path::new(file), format!("{NOTICE}{text}").as_bytes(), check, "codegen")
     };
     update("native-hook/wire/src/cupti/catalogue.rs", catalogue::generate()?)?;
-    update("native-hook/src/amd/slots.rs", rocm::slots()?)?;
+    update("native-hook/vendor/src/slots.rs", rocm::slots()?)?;
     update("monitor/core/src/error_names.rs", error_names()?)
 }
 

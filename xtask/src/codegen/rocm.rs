@@ -22,9 +22,9 @@ pub fn slots() -> Result<String> {
     let header = Header::read(&[headers()?], "hsa_api_trace.h")?;
     let mut out = "#![allow(dead_code, non_upper_case_globals)]\n".to_owned();
     for (module, table) in [("core", "CoreApiTable"), ("extension", "AmdExtTable")] {
-        writeln!(out, "\npub(super) mod {module} {{")?;
+        writeln!(out, "\npub mod {module} {{")?;
         for (index, name) in header.table_slots(table).into_iter().enumerate() {
-            writeln!(out, "    pub(crate) const {name}: usize = {};", VERSION_BYTES + 8 * index)?;
+            writeln!(out, "    pub const {name}: usize = {};", VERSION_BYTES + 8 * index)?;
         }
         out += "}\n";
     }

@@ -24,6 +24,8 @@ const MAX_WAITING: usize = 4096;
 const SEARCH_AGAIN: Duration = Duration::from_mins(1);
 /// How long the end of a recording waits for each device's last sample, which makes the counters' totals whole.
 const LAST_SAMPLE_WAIT: Duration = Duration::from_millis(250);
+/// How long a job's start waits for the first ones. NVML can take seconds to start.
+const FIRST_SAMPLE_WAIT: Duration = Duration::from_secs(2);
 /// A source that is this much overdue is reported.
 const OVERDUE: Duration = Duration::from_secs(5);
 
@@ -62,9 +64,16 @@ enum Message {
 struct Bus {
     messages: SyncSender<Message>,
     dropped: AtomicU64,
-    /// Whether to stop, and how many sources have yet to.
-    state: Mutex<(bool, usize)>,
+    state: Mutex<State>,
     changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    stop: bool,
+    /// The threads, and those of them that have yet to search or sample once.
+    running: usize,
+    starting: usize,
 }
 
 /// What the collector knows of a source.
@@ -87,45 +96,56 @@ impl Bus {
         }
     }
 
-    fn update(&self, change: impl FnOnce(&mut (bool, usize))) {
+    fn update(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state.lock().unwrap_or_else(PoisonError::into_inner));
         self.changed.notify_all();
     }
 
     /// Waits for the condition, at most for `limit`. Returns whether it holds.
-    fn wait(&self, limit: Duration, until: impl Fn(&(bool, usize)) -> bool) -> bool {
+    fn wait(&self, limit: Duration, until: impl Fn(&State) -> bool) -> bool {
         let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         self.changed
             .wait_timeout_while(state, limit, |state| !until(state))
             .is_ok_and(|(state, _)| until(&state))
     }
 
-    fn spawn(self: &Arc<Self>, work: impl FnOnce(&Arc<Self>) + Send + 'static) {
+    /// `work` must call what it is given once it has begun. All that it owns is dropped before it counts as ended.
+    fn spawn(self: &Arc<Self>, work: impl FnOnce(&Arc<Self>, &dyn Fn()) + Send + 'static) {
         let bus = self.clone();
-        if let Err(error) = std::thread::Builder::new().name("telemetry".to_owned()).spawn(move || work(&bus))
-        {
+        self.update(|state| (state.running, state.starting) = (state.running + 1, state.starting + 1));
+        let run = move || {
+            let once = std::sync::Once::new();
+            work(&bus, &|| once.call_once(|| bus.update(|state| state.starting -= 1)));
+            bus.update(|state| state.running -= 1);
+        };
+        if let Err(error) = std::thread::Builder::new().name("telemetry".to_owned()).spawn(run) {
             self.send(Message::Failed(format!("cannot start a thread: {error}")));
         }
     }
 
     /// Looks for a vendor's devices until there are some.
-    fn search(self: &Arc<Self>, sampling: Sampling, find: impl Fn() -> Result<Vec<Source>, String>) {
+    fn search(
+        self: &Arc<Self>,
+        sampling: Sampling,
+        begun: &dyn Fn(),
+        find: impl Fn() -> Result<Vec<Source>, String>,
+    ) {
         loop {
             let sources = find().map_err(|error| self.send(Message::Failed(error))).unwrap_or_default();
             let has_found = !sources.is_empty();
             for (number, source) in sources.into_iter().enumerate() {
                 // This one must not be dropped, since the numbers rest on it.
                 let _ = self.messages.send(Message::Found(source.device.clone()));
-                self.update(|(_, running)| *running += 1);
-                self.spawn(move |bus| bus.sample(sampling, number, source));
+                self.spawn(move |bus, begun| bus.sample(sampling, begun, number, source));
             }
-            if has_found || self.wait(SEARCH_AGAIN, |(stop, _)| *stop) {
+            begun();
+            if has_found || self.wait(SEARCH_AGAIN, |state| state.stop) {
                 return;
             }
         }
     }
 
-    fn sample(&self, sampling: Sampling, number: usize, mut source: Source) {
+    fn sample(&self, sampling: Sampling, begun: &dyn Fn(), number: usize, mut source: Source) {
         let (period, mut counters) =
             (sampling.period.max(source.slowest), FxHashMap::<_, Counter>::default());
         let (mut due, mut is_last, mut failure) = (Instant::now(), false, None);
@@ -144,14 +164,14 @@ impl Bus {
                     .advance(reading.raw, reading.bits);
             }
             self.send(Message::Sampled((source.device.vendor, number), sample));
+            begun();
             if is_last {
                 break;
             }
             // A beat that was missed is not made up for.
             due = (due + period).max(Instant::now());
-            is_last = self.wait(due.saturating_duration_since(Instant::now()), |(stop, _)| *stop);
+            is_last = self.wait(due.saturating_duration_since(Instant::now()), |state| state.stop);
         }
-        self.update(|(_, running)| *running -= 1);
     }
 }
 
@@ -164,20 +184,24 @@ impl Telemetry {
             state: Mutex::default(),
             changed: Condvar::new(),
         });
-        bus.spawn(move |bus| bus.search(sampling, || Ok(amd::find(&sysfs))));
-        bus.spawn(move |bus| bus.search(sampling, || nvidia::find(sampling.groups)));
+        bus.spawn(move |bus, begun| bus.search(sampling, begun, || Ok(amd::find(&sysfs))));
+        bus.spawn(move |bus, begun| bus.search(sampling, begun, || nvidia::find(sampling.groups)));
         Self { bus, messages, period: sampling.period, sources: FxHashMap::default() }
+    }
+
+    pub(crate) fn await_first(&self) {
+        self.bus.wait(FIRST_SAMPLE_WAIT, |state| state.starting == 0);
     }
 
     /// Has each source read once more, and end.
     pub(crate) fn stop(&self) {
-        self.bus.update(|(stop, _)| *stop = true);
+        self.bus.update(|state| state.stop = true);
     }
 
     /// Waits a moment for the samples that [`Self::stop`] asks for.
     pub(crate) fn finish(&self) {
         self.stop();
-        self.bus.wait(LAST_SAMPLE_WAIT, |(_, running)| *running == 0);
+        self.bus.wait(LAST_SAMPLE_WAIT, |state| state.running == 0);
     }
 
     /// Turns what has come into rows. A process's own samples are kept only if `watched` knows it.

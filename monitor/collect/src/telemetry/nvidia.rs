@@ -144,6 +144,10 @@ fn source(nvml: Arc<Nvml>, index: u32, device: Device, mut queries: Vec<Query>, 
 }
 
 fn process_memory(gpu: &Gpu<'_>) -> Result<Vec<Reading>, NvmlError> {
+    // NVML's pids are the host's. That namespace has this number on every system.
+    if std::fs::read_link("/proc/self/ns/pid").is_ok_and(|link| link.as_os_str() != "pid:[4026531836]") {
+        return Err(NvmlError::NotSupported);
+    }
     let processes =
         gpu.running_compute_processes()?.into_iter().filter_map(|process| match process.used_gpu_memory {
             UsedGpuMemory::Used(bytes) => {

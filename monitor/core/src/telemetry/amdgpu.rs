@@ -170,8 +170,9 @@ impl Table {
     fn add<'a>(&mut self, like: Reading, values: impl Iterator<Item = &'a [u8]>, is_signed: bool) {
         let has_links = is_per_link(like.measure);
         for (value, link) in values.zip(0..if has_links { 64 } else { 1 }) {
-            // Some cards leave the energy at 0 instead of marking it absent.
-            let raw = number(value, is_signed).filter(|raw| (like.measure, *raw) != (Energy, 0));
+            // Some drivers have other ways to say that a value is absent.
+            let raw = number(value, is_signed)
+                .filter(|raw| !matches!((like.measure, *raw), (Energy, 0 | 0xffff_ffff) | (XgmiUp, 2)));
             self.readings.extend(raw.map(|raw| Reading { raw, link: has_links.then_some(link), ..like }));
         }
     }

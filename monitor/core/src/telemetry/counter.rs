@@ -14,6 +14,10 @@ impl Counter {
             let range = 1 << bits;
             // A wrap takes a short step from the top to the bottom. A reset comes from anywhere.
             let has_wrapped = self.last < range && range - self.last + raw < range / 4;
+            // Nor does a reset end near where it began: that is a dip, which is held level.
+            if !has_wrapped && raw > self.last / 2 {
+                return self.carried + self.last;
+            }
             self.carried += if has_wrapped { range } else { self.last };
         }
         self.last = raw;
@@ -30,6 +34,7 @@ mod tests {
         let (mut counter, top) = (Counter::default(), 1 << 32);
         let totals = [top - 10, 5, 1000, 3, 3, 10].map(|raw| counter.advance(raw, 32) - (top - 10));
         assert_eq!(totals, [0, 15, 1010, 1013, 1013, 1020]);
+        assert_eq!([1000, 999, 1001].map(|raw| counter.advance(raw, 32) - (top - 10)), [2010, 2010, 2011]);
         let mut wide = Counter::default();
         assert_eq!([top - 10, 5].map(|raw| wide.advance(raw, 64)), [top - 10, top - 5]);
     }

@@ -141,6 +141,9 @@ pub const LINKS: [(&str, [Measure; 2]); 2] = [
     ("NVLink", [Measure::NvlinkRead, Measure::NvlinkWrite]),
 ];
 
+/// The `metric` that marks a recording whose kernels ran one at a time.
+pub const SERIALIZED: &str = "serialized";
+
 /// NVML's reasons that mean trouble: a hardware slowdown, heat, or the power brake. A power cap is routine.
 pub const SLOWED_DOWN: u64 = 0x08 | 0x20 | 0x40 | 0x80;
 

@@ -50,7 +50,6 @@ pub(super) struct Work {
     pub(super) short_name: Text,
     pub(super) range: Text,
     pub(super) direction: Text,
-    pub(super) api: Text,
 }
 
 pub(super) struct Range {
@@ -189,7 +188,7 @@ fn work(
         "block_y",
         "block_z",
     ];
-    let texts = ["vendor", "kind", "category", "name", "short_name", "range", "copy_kind", "api"];
+    let texts = ["vendor", "kind", "category", "name", "short_name", "range", "copy_kind"];
     let mut pending = InOrder::default();
     reader.scan(("activity", host, &reader.selection), ints, texts, |chunk| {
         let texts = chunk.texts.each_ref().map(|column| column.map(|text| Arc::<str>::from(text)));
@@ -215,7 +214,7 @@ fn work(
                 counts.untimed_work += 1;
                 continue;
             };
-            let [vendor, kind, category, name, short_name, range, direction, api] =
+            let [vendor, kind, category, name, short_name, range, direction] =
                 texts.each_ref().map(|column| column.get(row));
             let [grid, block] = [(gx, gy, gz), (bx, by, bz)].map(|(x, y, z)| Some([x?, y?, z?]));
             let (place, device) = (Place { process, tid, start }, (vendor, device));
@@ -238,7 +237,6 @@ fn work(
                     short_name,
                     range,
                     direction,
-                    api,
                 }),
             );
             counts.work += 1;

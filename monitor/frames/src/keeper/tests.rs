@@ -216,11 +216,11 @@ fn a_second_keeper_is_refused_unless_it_is_another_hosts() {
 fn writing_wakes_the_keeper_to_make_room() {
     let (root, mut store) = open();
     let _keeper = Keeper::start(&mut store, Limits { max_disk: 20_000, ..LIMITS }).unwrap();
-    store.write("metrics", Date(0), [Ok(frame(0))], &[]).unwrap();
+    store.write("losses", Date(0), [Ok(frame(0))], &[]).unwrap();
     // One date each, so that merging cannot make the room.
     (0..40).for_each(|day| store.write("calls", Date(day), [Ok(frame(day))], &[]).unwrap());
     eventually(|| files(&root.path().join("calls")).len() < 20);
-    assert!(store.has_table("metrics") && root.path().join("calls/date=1970-02-09").exists());
+    assert!(store.has_table("losses") && root.path().join("calls/date=1970-02-09").exists());
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn compile(compiler: &str, inputs: &[PathBuf], flags: &[OsString], name: &str) -
 
 fn entry_name(name: &str, inputs: &[PathBuf], flags: &[OsString]) -> Result<String> {
     let mut inputs = inputs.to_vec();
-    inputs.push(driver_sources().join("twin.h"));
+    inputs.extend([driver_sources().join("twin.h"), sources().join("../axpy.h")]);
     for folder in ["", "hip", "hsa"] {
         inputs.extend(files(&sources().join(folder), &["h"])?);
     }

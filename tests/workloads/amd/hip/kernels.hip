@@ -16,6 +16,14 @@ KERNEL(node)
 KERNEL(tick)
 KERNEL(spin)
 KERNEL(together)
+KERNEL(meet)
+
+__attribute__((global)) void axpy(float *y, const float *x, float a, int n)
+{
+    int i = __builtin_amdgcn_workgroup_id_x() * 128 + __builtin_amdgcn_workitem_id_x();
+    if (i < n)
+        y[i] += a * x[i];
+}
 
 template <typename T, int N>
 __attribute__((global)) void scaled(unsigned long *sum, unsigned long nanoseconds)
@@ -34,5 +42,7 @@ const void *const kernels::tick = (void *)::tick;
 const void *const kernels::spin = (void *)::spin;
 const void *const kernels::together = (void *)::together;
 const void *const kernels::scaled = (void *)::scaled<float, 3>;
+const void *const kernels::meet = (void *)::meet;
+const void *const kernels::axpy = (void *)::axpy;
 const void *const kernels::table = ::table;
 #endif

@@ -25,6 +25,9 @@ static const test_case CASES[] = {
     {"forever", "", forever},
     {"cooperative", "", cooperative},
     {"hang", " MILLISECONDS", hang},
+    {"axpy", " VARIANT", axpy},
+    {"streams", " PHASES", streams},
+    {"meet", " GPU", rendezvous},
     {"launch-loop", " LAUNCHES", launch_loop},
 };
 

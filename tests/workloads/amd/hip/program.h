@@ -9,6 +9,7 @@
 using Case = void(const uint64_t *numbers);
 Case stress, queued, graph, steady, forever, cooperative, hang, launch_loop; // launches.cpp
 Case peer, events;                                                           // copies.cpp
+Case axpy, streams, rendezvous;                                              // lab.cpp
 Case ranges;                                                                 // ranges.cpp
 Case variants;                                                               // variants.cpp
 

@@ -176,6 +176,7 @@ static void late_header(NO_NUMBERS)
 static const struct test_case CASES[] = {
     {"basic", "", basic},
     {"counting", "", counting},
+    {"abandon-turn", "", abandon_turn},
     {"index-calls", "", index_calls},
     {"reload", "", reload},
     {"churn", " QUEUES", churn},

@@ -11,6 +11,8 @@ pub struct Report {
     /// The first and last time of any call or work, or else of any sample.
     pub start_ns: Option<i64>,
     pub end_ns: Option<i64>,
+    /// Whether kernels were made to run one at a time.
+    pub serialized: bool,
     pub rows: RowCounts,
     pub devices: Vec<Device>,
     /// The length of each step of a device's `timeline`, and the start of the first.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use monitor_core::telemetry::{Measure, SLOWED_DOWN};
+use monitor_core::telemetry::{Measure, SERIALIZED, SLOWED_DOWN};
 
 use super::{DeviceId, Report, Series};
 use crate::analysis::groups::Groups;
@@ -80,6 +80,8 @@ pub(super) fn read(reader: &Reader<'_>, host: &str, report: &mut Report) -> Resu
         ["vendor", "metric"],
         |chunk| {
             let ([time, device, link, value], [vendor, metric]) = (&chunk.ints, &chunk.texts);
+            report.serialized |= (0..chunk.rows)
+                .any(|row| metric.get(row) == Some(SERIALIZED) && value.float(row) > Some(0.0));
             let (vendor, measure) = (
                 vendor.map(|name| vendors.of(name)),
                 metric.map(|name| Measure::named(name).filter(|measure| *measure != Measure::ProcessMemory)),

@@ -229,17 +229,11 @@ impl<W: Write> Sink for Trace<'_, W> {
             &[("correlation_id", work.id), ("bytes", work.bytes), ("peer_device", work.peer)],
             &[],
         );
-        // A flow has one head, so that of a graph's launch runs on from node to node.
-        let link = work.id.map(|id| link_id(work.place.process, id));
-        let (flow, ending_flow) = if work.api.as_deref().is_some_and(|api| api.contains("GraphLaunch")) {
-            (link, None)
-        } else {
-            (None, link)
-        };
+        // A flow has one head, so that of a call with several pieces of work runs on from one to the next.
+        let flow = work.id.map(|id| link_id(work.place.process, id));
         let event = Event {
             annotations,
             flow,
-            ending_flow,
             ..self.named(track, or_unnamed(work.category.as_ref()), or_unnamed(work.short_name.as_ref()))
         };
         Ok(self.stream.slice(work.place.start, Some(work.end), event)?)

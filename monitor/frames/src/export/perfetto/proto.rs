@@ -43,8 +43,6 @@ pub(super) struct Event {
     pub(super) value: Option<f64>,
     #[prost(fixed64, optional, tag = "47")]
     pub(super) flow: Option<u64>,
-    #[prost(fixed64, optional, tag = "48")]
-    pub(super) ending_flow: Option<u64>,
 }
 
 #[derive(Message)]

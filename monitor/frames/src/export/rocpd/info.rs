@@ -79,7 +79,18 @@ impl<'a> Info<'a> {
             let id = db.insert(
                 "info_process",
                 "nid pid init fini start end command",
-                params![self.node, process.pid.unwrap_or(0), start, end, start, end, process.command],
+                params![
+                    self.node,
+                    process.pid.unwrap_or(0),
+                    start,
+                    end,
+                    start,
+                    end,
+                    process
+                        .command
+                        .filter(|command| !command.is_empty())
+                        .unwrap_or_else(|| "unknown".to_owned())
+                ],
             )?;
             Ok((id, db.insert("info_code_object", "nid pid", params![self.node, id])?))
         })
@@ -100,9 +111,11 @@ impl<'a> Info<'a> {
     }
 
     pub(super) fn agent(&mut self, db: &mut Database, device: Option<&Device>) -> Result<i64> {
-        let (process, absolute) = (self.process(db, self.owner.unwrap_or(0))?.0, self.agents.len() as i64);
+        let process = self.process(db, self.owner.unwrap_or(0))?.0;
         once(&mut self.agents, device.cloned(), || {
             let (kind, index) = device.map_or(("CPU", Some(0)), |(_, index)| ("GPU", *index));
+            // ROCm numbers the CPU first.
+            let absolute = device.and(index).map_or(0, |index| index + 1);
             let name = device.and_then(|device| self.device_names.get(device)).map_or(kind, String::as_str);
             let vendor = device.and_then(|(vendor, _)| vendor.as_deref()).map(str::to_uppercase);
             let columns = "nid pid type absolute_index logical_index type_index name model_name vendor_name product_name";

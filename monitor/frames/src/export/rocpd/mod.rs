@@ -17,8 +17,14 @@ use crate::read::{ReadError, Reader};
 
 /// Writes the selected rows to an empty file.
 pub fn to_rocpd(reader: &Reader<'_>, path: &Path) -> Result<Exported, ReadError> {
-    let mut export =
-        Export { reader, db: Database::create(path)?, info: None, apis: FxHashMap::default(), dispatches: 0 };
+    let mut export = Export {
+        reader,
+        db: Database::create(path)?,
+        info: None,
+        apis: FxHashMap::default(),
+        dispatches: 0,
+        events: 0,
+    };
     let counts = events::walk(reader, &mut export)?;
     export.db.finish()?;
     Ok(counts)
@@ -31,6 +37,7 @@ struct Export<'a> {
     /// What each function is, as far as this release knows it.
     apis: FxHashMap<Box<str>, Option<(Library, Class)>>,
     dispatches: i64,
+    events: i64,
 }
 
 impl<'a> Export<'a> {
@@ -38,9 +45,11 @@ impl<'a> Export<'a> {
         (&mut self.db, self.info.as_mut().expect("a host begins before its events"))
     }
 
-    /// ROCm's tools tie a call to its work by `stack_id`.
+    /// ROCm's tools tie a call to its work by `stack_id`, so an event without a call gets one of its own.
     fn event(&mut self, category: &str, process: i64, id: Option<i64>) -> rusqlite::Result<i64> {
-        let (category, link) = (self.db.string(category)?, id.map_or(0, |id| link_id(process, id) as i64));
+        self.events += 1;
+        let (category, link) =
+            (self.db.string(category)?, id.map_or(link_id(0, self.events), |id| link_id(process, id)) as i64);
         self.db.insert(
             "event",
             "category_id stack_id parent_stack_id correlation_id",
@@ -124,10 +133,13 @@ impl Sink for Export<'_> {
         if let (Some(class @ (Class::Alloc | Class::Free)), Some(end), None) = (class, call.end, call.error) {
             let (process, thread) = info.thread(db, call.place.process, call.place.tid)?;
             let kind = if class == Class::Alloc { "ALLOC" } else { "FREE" };
+            // ROCm's converter needs an agent. An allocation's device is not recorded, so it gets the host.
+            let agent = info.agent(db, None)?;
             let row = params![
                 info.node,
                 process,
                 thread,
+                agent,
                 kind,
                 "REAL",
                 call.place.start,
@@ -136,7 +148,11 @@ impl Sink for Export<'_> {
                 call.bytes.unwrap_or(0),
                 event
             ];
-            db.insert("memory_allocate", "nid pid tid type level start end address size event_id", row)?;
+            db.insert(
+                "memory_allocate",
+                "nid pid tid agent_id type level start end address size event_id",
+                row,
+            )?;
         }
         Ok(())
     }

@@ -69,20 +69,20 @@ fn a_short_retention_shortens_the_buckets() {
 
 #[test]
 fn each_table_ages_by_its_own_limit() {
-    let listing = store(&["cupti_memory", "metrics", "processes"], 0..2);
+    let listing = store(&["cupti_memory", "losses", "processes"], 0..2);
     assert_eq!(deleted(&listing, LIMITS, 1), "");
     assert_eq!(deleted(&listing, LIMITS, 2), "cupti_memory0");
-    assert_eq!(deleted(&listing, LIMITS, 10), "cupti_memory0 metrics0 processes0 cupti_memory1");
-    assert_eq!(deleted(&listing, Limits { retain: Duration::MAX, ..LIMITS }, 10), "metrics0");
+    assert_eq!(deleted(&listing, LIMITS, 10), "cupti_memory0 losses0 processes0 cupti_memory1");
+    assert_eq!(deleted(&listing, Limits { retain: Duration::MAX, ..LIMITS }, 10), "losses0");
 }
 
 #[test]
 fn room_is_made_from_raw_files_first_and_context_last() {
-    let listing = store(&["calls", "metrics", "processes"], 0..2);
+    let listing = store(&["calls", "losses", "processes"], 0..2);
     let over = |max_disk| deleted(&listing, Limits { max_disk, ..LIMITS }, 1);
     assert_eq!(over(6000), "");
     assert_eq!(over(5500), "calls0");
     assert_eq!(over(4000), "calls0 calls1");
-    assert_eq!(over(3000), "calls0 metrics0 calls1");
-    assert_eq!(over(0), "calls0 metrics0 processes0 calls1 metrics1");
+    assert_eq!(over(3000), "calls0 losses0 calls1");
+    assert_eq!(over(0), "calls0 losses0 processes0 calls1 losses1");
 }

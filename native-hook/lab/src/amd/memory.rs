@@ -1,0 +1,42 @@
+//! The runtime's allocations.
+
+use monitor_vendor::hsa::{PointerInfo, SUCCESS, hsa};
+
+use crate::capture::Memory;
+
+const UNKNOWN: u32 = 0;
+/// Host memory that has been pinned, and may have another address on the GPU.
+const LOCKED: u32 = 2;
+
+pub(super) struct Allocations;
+
+fn find(address: u64) -> Option<PointerInfo> {
+    let mut info = PointerInfo { size: size_of::<PointerInfo>() as u32, ..PointerInfo::default() };
+    // SAFETY: any address may be asked about, the struct says its own size, and no list of agents is asked for.
+    let status = unsafe { (hsa().hsa_amd_pointer_info)(address, &raw mut info, 0, 0, 0) };
+    Some(info).filter(|info| {
+        status == SUCCESS && info.kind != UNKNOWN && address.wrapping_sub(info.agent_base) < info.bytes
+    })
+}
+
+impl Memory for Allocations {
+    fn room(&self, address: u64) -> Option<u64> {
+        find(address).map(|info| info.agent_base + info.bytes - address)
+    }
+
+    fn read(&self, address: u64, to: &mut [u8]) -> Result<(), String> {
+        let info = find(address).ok_or("a buffer was freed while the kernel ran")?;
+        // SAFETY: the bytes are within an allocation.
+        unsafe {
+            if info.kind == LOCKED {
+                to.as_mut_ptr()
+                    .copy_from((info.host_base + address - info.agent_base) as *const u8, to.len());
+                return Ok(());
+            }
+            match (hsa().hsa_memory_copy)(to.as_mut_ptr(), address, to.len()) {
+                SUCCESS => Ok(()),
+                status => Err(format!("hsa_memory_copy failed with error {status:#x}")),
+            }
+        }
+    }
+}

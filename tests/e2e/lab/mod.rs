@@ -1,0 +1,4 @@
+//! The modes that change how a program runs.
+
+mod serialize;
+mod snapshot;
