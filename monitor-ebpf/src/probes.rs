@@ -103,11 +103,25 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
 /// Runs at the return of the calls that can block.
 #[uretprobe]
 pub fn on_return(ctx: RetProbeContext) -> u32 {
-    let Some(thread) = existing_thread(bpf_get_current_pid_tgid() as u32) else { return 0 };
     // SAFETY: the kernel passes a uprobe the thread's saved registers.
     let regs = unsafe { &*ctx.regs };
+    end_call(regs.rsp.wrapping_sub(8), regs.rax)
+}
+
+/// Runs at the `ret` instructions of the functions that can throw, which a return probe would break.
+#[uprobe]
+pub fn on_ret(ctx: ProbeContext) -> u32 {
+    // SAFETY: the kernel passes a uprobe the thread's saved registers.
+    let regs = unsafe { &*ctx.regs };
+    end_call(regs.rsp, regs.rax)
+}
+
+/// `sp` is where the return address lies.
+#[inline(always)]
+fn end_call(sp: u64, result: u64) -> u32 {
+    let Some(thread) = existing_thread(bpf_get_current_pid_tgid() as u32) else { return 0 };
     // A nested call returns further down the stack.
-    if thread.open_sp == 0 || regs.rsp != thread.open_sp + 8 {
+    if thread.open_sp == 0 || sp != thread.open_sp {
         return 0;
     }
     thread.open_sp = 0;
@@ -115,7 +129,7 @@ pub fn on_return(ctx: RetProbeContext) -> u32 {
 
     let mut event = thread.open;
     event.end_ns = now();
-    event.result = regs.rax as i32;
+    event.result = result as i32;
     event.known |= CallEvent::RETURNED;
     if thread.open_out != 0
         && event.result == 0

@@ -9,7 +9,7 @@ use monitor_wire::HOOK_FILE_STEM;
 const CUDA: &str = "CUDA_INJECTION64_PATH";
 pub const NVTX: &str = "NVTX_INJECTION64_PATH";
 const HSA: &str = "HSA_TOOLS_LIB";
-const PRELOAD: &str = "LD_PRELOAD";
+pub const PRELOAD: &str = "LD_PRELOAD";
 
 /// How the hook gets into programs that use ROCm.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! The `monitor` command.
 
+mod aie;
 mod ask;
 mod client;
 mod control;
@@ -80,6 +81,8 @@ enum Command {
     Snapshot(lab::snapshot::Arguments),
     /// Say whether the outputs of two snapshots agree
     Compare(lab::compare::Arguments),
+    /// Decode the trace buffer of an AMD NPU's tiles
+    Aie(aie::Arguments),
     /// List the CUPTI record kinds and fields that --kinds and --fields take
     Fields(fields::Arguments),
 }
@@ -125,6 +128,7 @@ fn dispatch(command: &Command, inherited: limits::Inherited) -> Result<ExitCode>
         Command::Serialize(arguments) => lab::serialize::switch(arguments),
         Command::Snapshot(arguments) => lab::snapshot::run(arguments, inherited),
         Command::Compare(arguments) => lab::compare::run(arguments),
+        Command::Aie(arguments) => aie::run(arguments),
         Command::Fields(arguments) => fields::run(arguments),
     }
 }

@@ -13,6 +13,7 @@ mod governor;
 mod gpu_check;
 mod harness;
 mod lab;
+mod npu;
 mod offline;
 mod prometheus;
 mod records;

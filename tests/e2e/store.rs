@@ -31,7 +31,10 @@ const TABLES: [(&str, &str); 11] = [
         "time_ns process vendor device kind category name count total_ns min_ns max_ns histogram",
     ),
     ("losses", "time_ns process stage reason count"),
-    ("aie_events", "tile_column tile_row module slot event start_cycle end_cycle"),
+    (
+        "aie_events",
+        "tile_column tile_row module slot event start_cycle end_cycle time_ns trace is_cut pc count",
+    ),
 ];
 
 const SCHEMA: &str = "select table_name, column_name, data_type from information_schema.columns order by all";

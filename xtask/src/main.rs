@@ -56,6 +56,7 @@ fn test(rocm: monitor_rig::rocm::Version, arguments: &[String]) -> Result<()> {
         tools::TMUX,
         tools::PROMETHEUS,
         tools::rocm(),
+        tools::debian(monitor_rig::xrt::PACKAGES),
     ])?;
     tools::run(
         tools::cargo()

@@ -25,7 +25,10 @@ pub const MICROMAMBA: Tool = Tool { probe: &["micromamba", "--version"], package
 
 /// The compilers and headers for HIP programs.
 pub fn rocm() -> Tool {
-    let packages = monitor_rig::rocm::PACKAGES;
+    debian(monitor_rig::rocm::PACKAGES)
+}
+
+pub fn debian(packages: &'static [&'static str]) -> Tool {
     Tool { probe: [&["dpkg", "--status"], packages].concat().leak(), packages }
 }
 

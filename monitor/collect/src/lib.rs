@@ -8,6 +8,7 @@ mod hook;
 mod identity;
 mod listener;
 mod maps;
+mod npu;
 pub mod probes;
 mod receipts;
 mod scope;

@@ -8,7 +8,8 @@ use monitor_core::decode::Message;
 use monitor_core::governor::{Budget, Governor};
 use monitor_core::ids::{BootTime, ProcessId};
 use monitor_core::join::Join;
-use monitor_core::rows::{Call, Coverage, Loss, Presence, Process, Range, Rows, Source};
+use monitor_core::rows::{Call, Coverage, Loss, Metric, Presence, Process, Range, Rows, Source};
+use monitor_core::telemetry::NPU_BUSY_TIME;
 use monitor_core::text::printable;
 use monitor_ebpf::{CallEvent, StackEvent};
 use monitor_wire::api::{self, Library};
@@ -29,6 +30,9 @@ const SETTLE: Duration = Duration::from_secs(2);
 /// Each costs a ring and a mailbox. Past these, a process gets one more every ten seconds.
 const FREE_CONNECTIONS: u64 = 8;
 const GOVERNED: &str = "its launch probes are off, because they cost more than --overhead-budget";
+const NPU_ONLY: &str =
+    "it uses XRT, whose runs have no device times; `monitor run --aie-trace` collects the tiles' own";
+const NPU_PERIOD: Duration = Duration::from_secs(1);
 const MAX_WARNINGS: usize = 1024;
 
 /// What all watched processes have in common.
@@ -80,6 +84,8 @@ pub(crate) struct Watched {
     connections: (BootTime, u64),
     records_this_step: u64,
     pub(crate) has_called: bool,
+    /// When its NPU time was last read, if it uses XRT.
+    npu_read: Option<BootTime>,
 }
 
 impl Watched {
@@ -105,6 +111,7 @@ impl Watched {
             connections: (now, 0),
             records_this_step: 0,
             has_called: false,
+            npu_read: None,
         })
     }
 
@@ -132,6 +139,9 @@ impl Watched {
                 let uses_hip = libraries.iter().any(|(_, target)| *target == Target::Vendor(Library::Hip));
                 if uses_hip {
                     probes.detach_group(attachment, Group::Hsa);
+                }
+                if libraries.iter().any(|(_, target)| *target == Target::Vendor(Library::Xrt)) {
+                    self.npu_read.get_or_insert(crate::now());
                 }
                 let wanted = libraries
                     .iter()
@@ -297,9 +307,29 @@ impl Watched {
         self.govern(now, shared);
         self.join.step(now, &mut shared.rows);
         self.count_losses(now, shared);
+        self.sample_npu(now, shared);
         if self.status.is_some() || self.has_called || now.since(self.row.time) >= SETTLE {
             self.write_row(now, shared);
         }
+    }
+
+    fn sample_npu(&mut self, time: BootTime, shared: &mut Shared) {
+        let Some(read) = self.npu_read.as_mut().filter(|read| time.since(**read) >= NPU_PERIOD) else {
+            return;
+        };
+        *read = time;
+        shared.rows.metrics.extend(crate::npu::busy_ns(format!("/proc/{}", self.row.id.pid).as_ref()).map(
+            |ns| Metric {
+                time,
+                vendor: None,
+                device: None,
+                process: Some(self.row.id),
+                metric: NPU_BUSY_TIME,
+                link: None,
+                value: ns as f64 / 1e9,
+                unit: "s",
+            },
+        ));
     }
 
     /// Whether its launch probes are off for costing too much.
@@ -399,6 +429,9 @@ impl Watched {
         let no_hook = self.status.as_ref().map_or(Some(&shared.no_hook), |status| status.as_ref().err());
         match (no_probes, no_hook) {
             (None, None) => (Coverage::Full, self.gap.clone()),
+            (None, Some(_)) if self.npu_read.is_some() && self.status.is_none() => {
+                (Coverage::Probes, Some(NPU_ONLY.to_owned()))
+            }
             (None, Some(reason)) => (Coverage::Probes, Some(reason.clone())),
             (Some(reason), None) => (
                 Coverage::Hook,

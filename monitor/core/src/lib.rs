@@ -1,5 +1,6 @@
 //! Records, decoders and the join. All of it is pure: time is passed in, and nothing here does any I/O.
 
+pub mod aie;
 pub mod busy;
 pub mod decode;
 #[rustfmt::skip]

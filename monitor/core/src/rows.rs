@@ -6,7 +6,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
 use monitor_ebpf::CallEvent;
-use monitor_wire::api::{ApiId, Library, Vendor};
+use monitor_wire::api::{ApiId, Library, Vendor, xrt};
 use monitor_wire::cupti::{Field, Kind};
 
 pub use self::context::{Frame, Range, Stack};
@@ -285,11 +285,13 @@ impl Call {
     pub fn new(process: ProcessId, source: Source, event: &CallEvent) -> Option<Self> {
         let known = |flag, value| (event.known & flag != 0).then_some(value);
         let start = BootTime::clamped(event.start_ns);
-        let caller =
-            Caller { api: monitor_wire::api::by_number(event.api)?.id, tid: event.tid, start, stack: None };
+        let api = monitor_wire::api::by_number(event.api)?;
+        let result =
+            if api.library == Library::Xrt { xrt::result(&api.name, event.result) } else { event.result };
+        let caller = Caller { api: api.id, tid: event.tid, start, stack: None };
         Some(Self {
             returned: known(CallEvent::RETURNED, event.end_ns)
-                .map(|end| (BootTime::clamped(end).max(start), event.result)),
+                .map(|end| (BootTime::clamped(end).max(start), result)),
             stream_handle: known(CallEvent::STREAM, event.stream),
             bytes: known(CallEvent::BYTES, event.bytes),
             address: known(CallEvent::ADDRESS, event.address),
@@ -334,6 +336,7 @@ impl Call {
             Library::CudaRuntime => error_names::CUDA_RUNTIME,
             Library::Hip => error_names::HIP,
             Library::Hsa => error_names::HSA,
+            Library::Xrt => xrt::ERRORS,
         };
         Some(
             names

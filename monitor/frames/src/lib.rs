@@ -1,5 +1,6 @@
 //! The tables: their schemas, the Parquet store, and what is worked out from it. Only this crate imports Polars.
 
+pub mod aie;
 pub mod analysis;
 mod columns;
 pub mod export;

@@ -280,7 +280,7 @@ impl Recorder {
         self.processes.flush(today, output);
         self.devices.flush(today, output);
         self.flush_losses(now, today);
-        self.output.create("aie_events", today, &tables::aie_events());
+        self.output.create("aie_events", today, &crate::aie::columns());
     }
 
     /// A reader of one date must find there every process and device that its rows name.

@@ -163,6 +163,8 @@ pub struct Process {
     pub allocated_bytes: u64,
     /// All its device memory, as NVML counts it.
     pub device_memory_bytes: Option<u64>,
+    /// Its runs on an NPU, if it has used XRT. They also count as launches.
+    pub npu: Option<Npu>,
     /// The calls that it is in, the oldest first.
     pub open_calls: Vec<OpenCall>,
     /// Its streams, those with outstanding launches first.
@@ -171,6 +173,22 @@ pub struct Process {
     pub last_kernel: Option<Finished>,
     /// Its recent work and calls, if they were asked for.
     pub detail: Option<Detail>,
+}
+
+/// A process's use of an NPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Npu {
+    /// The runs that were waited for.
+    pub runs: u64,
+    /// Their times from start to the end of the wait.
+    pub run_total_ns: i64,
+    /// The mean of the last 100 of those.
+    pub run_latency_ns: Option<i64>,
+    /// The time in which it had a job outstanding, as the driver counts it.
+    pub busy_ns: Option<i64>,
+    /// The same as a share of the last second.
+    pub busy_share: Option<f64>,
 }
 
 /// A call in progress.

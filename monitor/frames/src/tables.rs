@@ -317,15 +317,6 @@ fn with_field<R: 'static>(
     }
 }
 
-/// Nothing fills this table yet. It exists, so that a query over it is no error.
-pub(crate) fn aie_events() -> Columns<()> {
-    let names = ["tile_column", "tile_row", "module", "slot", "event", "start_cycle", "end_cycle"];
-    names.into_iter().fold(Columns::new(), |columns, name| match name {
-        "module" | "event" => columns.text(name, |()| None),
-        _ => columns.int(name, |()| None::<i64>),
-    })
-}
-
 /// The tables that every store has.
 pub(crate) const NAMES: [&str; 11] = [
     "activity",
@@ -357,7 +348,7 @@ pub(crate) fn empty(table: &str) -> Option<DataFrame> {
         "losses" => frame(&losses()),
         "ranges" => frame(&ranges()),
         "stacks" => frame(&stacks()),
-        "aie_events" => frame(&aie_events()),
+        "aie_events" => frame(&crate::aie::columns()),
         _ => None,
     }
 }

@@ -21,7 +21,7 @@ const DEVICE: [Family<Device>; 2] = [
     ("device_stalled", "1 if a stalled process uses the device.", |device| Some(device.stalled.into())),
 ];
 
-const PROCESS: [Family<Process>; 10] = [
+const PROCESS: [Family<Process>; 13] = [
     ("process_busy_seconds_total", "Union of the process's finished device work.", |process| {
         Some(seconds(process.busy?.total_ns))
     }),
@@ -42,6 +42,15 @@ const PROCESS: [Family<Process>; 10] = [
     }),
     ("process_device_memory_bytes", "All its device memory, as NVML counts it.", |process| {
         process.device_memory_bytes.map(|bytes| bytes as f64)
+    }),
+    ("process_npu_runs_total", "NPU runs that were waited for.", |process| {
+        Some(process.npu.as_ref()?.runs as f64)
+    }),
+    ("process_npu_run_seconds_total", "Their times from start to the end of the wait.", |process| {
+        Some(seconds(process.npu.as_ref()?.run_total_ns))
+    }),
+    ("process_npu_busy_seconds_total", "Time with a job outstanding on the NPU.", |process| {
+        process.npu.as_ref()?.busy_ns.map(seconds)
     }),
     ("process_stalled", "1 if the process waits and finishes nothing.", |process| {
         Some((process.state == State::Stalled).into())

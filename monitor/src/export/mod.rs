@@ -84,7 +84,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
                 Format::Perfetto => export::to_perfetto(&reader, draft.draft().as_file())?,
                 _ => export::to_rocpd(&reader, draft.draft().path())?,
             };
-            if rows.calls + rows.work + rows.ranges + rows.samples == 0 {
+            if rows.calls + rows.work + rows.ranges + rows.samples + rows.tile_spans == 0 {
                 bail!("{}", nothing_in(&reader, &filter, "call, timed work, range or sample")?);
             }
             draft.finish(&[])?;
@@ -103,6 +103,10 @@ fn timeline_summary(rows: Exported) -> String {
         counted(rows.samples, "sample", "samples"),
     ];
     let mut text = parts.join(", ");
+    text.extend(
+        (rows.tile_spans > 0)
+            .then(|| format!(", {}", counted(rows.tile_spans, "span on an NPU tile", "spans on NPU tiles"))),
+    );
     text.extend((rows.calls_without_end > 0).then(|| {
         format!(
             ". Calls without an end time are instants ({}); record with --call-times to get their ends",

@@ -1,5 +1,6 @@
 //! `monitor compare`.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::differences::{Differences, Tolerance};
-use super::manifest::{Dispatch, Manifest};
+use super::manifest::{Argument, Dispatch, Manifest};
 use super::npy::Dtype;
 use super::show::{ending, plain};
 use crate::table;
@@ -46,6 +47,8 @@ struct Answer {
     equal: bool,
     /// Counts, types and lengths that differ.
     mismatches: Vec<String>,
+    /// What the verdict does not cover.
+    caveats: BTreeSet<String>,
     arrays: Vec<Compared>,
     /// Of REF, and of NEW.
     kernel_ns: [Option<u64>; 2],
@@ -90,6 +93,16 @@ impl Answer {
     fn compare(&mut self, pair: [&Dispatch; 2], arguments: &Arguments) -> Result<()> {
         let (dispatch, [olds, news]) = (pair[0].number, pair.map(Dispatch::outputs));
         self.expect_same(&format!("dispatch {dispatch}: the number of outputs"), [olds.len(), news.len()]);
+        let is_struct = |argument: &Argument| {
+            argument.value.as_str().is_some_and(|text| text.len() >= 16 && !text.starts_with("0x"))
+        };
+        self.caveats.extend(
+            pair[0]
+                .arguments
+                .iter()
+                .position(is_struct)
+                .map(|index| format!("argument {index} may hold pointers, which are not followed")),
+        );
         for ((argument, old), (_, new)) in olds.into_iter().zip(news) {
             let (place, dtype) = (format!("dispatch {dispatch}, argument {argument}"), old.dtype);
             let (Some(before), Some(after)) = (&old.array, &new.array) else {
@@ -97,6 +110,19 @@ impl Answer {
                     "{place} is an output whose buffer could not be captured; declare it const in --args to leave it out"
                 );
             };
+            let doubts = [
+                (before.is_cut || after.is_cut, "is compared only as far as it was captured"),
+                (
+                    before.ends_at_next,
+                    "is taken to end where another begins; if the two are interleaved, give its length with --args",
+                ),
+            ];
+            self.caveats.extend(
+                doubts
+                    .into_iter()
+                    .filter(|(holds, _)| *holds)
+                    .map(|(_, text)| format!("argument {argument} {text}")),
+            );
             if self.expect_same(&format!("{place}: the type"), [dtype, new.dtype])
                 && self.expect_same(&format!("{place}: the length"), [before.length, after.length])
             {
@@ -158,11 +184,7 @@ impl Answer {
             if self.equal { "EQUAL" } else { "DIFFERENT" },
             counted(self.arrays.len() as u64, "array", "arrays")
         );
-        out.push_str(if self.arrays.iter().any(|array| array.is_cut) {
-            ", as far as they were captured.\n"
-        } else {
-            ".\n"
-        });
+        out.extend(self.caveats.iter().map(|caveat| format!(".\nNote: {caveat}")).chain([".\n".to_owned()]));
         if let ([Some(old), Some(new)], Some(speed_up)) = (self.kernel_ns, self.speed_up) {
             let _ = writeln!(
                 out,

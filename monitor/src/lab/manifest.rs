@@ -48,6 +48,8 @@ pub struct Argument {
 pub struct Array {
     pub length: u64,
     pub is_cut: bool,
+    #[serde(default)]
+    pub ends_at_next: bool,
     pub before: Option<String>,
     pub after: String,
 }

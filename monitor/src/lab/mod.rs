@@ -26,14 +26,14 @@ use crate::injection::{self, Amd};
 const LIBRARY: &[u8] = include_bytes!(env!("MONITOR_LAB_LIBRARY"));
 
 /// The lab library's files in a run's folder.
-struct Lab {
+pub struct Lab {
     folder: PathBuf,
     library: PathBuf,
     switch: Switch,
 }
 
 impl Lab {
-    fn prepare(run: &RunFolder, plan: &Plan, mode: Mode) -> Result<Self> {
+    pub fn prepare(run: &RunFolder, plan: &Plan, mode: Mode) -> Result<Self> {
         let (folder, library) = (run.path().to_owned(), run.path().join("libmonitor_lab.so"));
         let prepare = || {
             fs::write(&library, LIBRARY)?;
@@ -54,13 +54,27 @@ impl Lab {
         injected.chain([(env::LAB, self.folder.clone().into())])
     }
 
+    /// Adds the library to what the job preloads, and leaves the hook where it is.
+    pub fn preload(&self, environment: &mut Vec<(&'static str, OsString)>) {
+        let ours =
+            environment.iter().rfind(|(name, _)| *name == injection::PRELOAD).map(|(_, list)| list.clone());
+        let list = ours
+            .or_else(|| std::env::var_os(injection::PRELOAD))
+            .into_iter()
+            .chain([self.library.clone().into()]);
+        environment.extend([
+            (injection::PRELOAD, list.collect::<Vec<_>>().join(" ".as_ref())),
+            (env::LAB, self.folder.clone().into()),
+        ]);
+    }
+
     /// The lines that the library has put into one of its files.
     fn lines(&self, file: &str) -> Vec<String> {
         from_bytes(&fs::read(self.folder.join(file)).unwrap_or_default()).lines().map(str::to_owned).collect()
     }
 
     /// Passes on what the library has had to say, and returns whether there was anything.
-    fn tell_notes(&self) -> bool {
+    pub fn tell_notes(&self) -> bool {
         let notes: BTreeSet<_> = self.lines(lab::NOTES).into_iter().collect();
         for note in &notes {
             tracing::warn!("{}", printable(note));

@@ -73,7 +73,7 @@ impl Flags {
         let patience = self.serialize_timeout;
         let lab = Lab::prepare(
             folder,
-            &Plan { patience, hook: Some(folder.hook()), wanted: None },
+            &Plan { patience, hook: Some(folder.hook()), ..Plan::default() },
             position.into(),
         )?;
         environment.extend(lab.variables(amd));

@@ -10,6 +10,8 @@ pub struct Parameter {
     pub dtype: Option<Dtype>,
     pub is_pointer: bool,
     pub is_const: bool,
+    /// Whether what it points to are pointers.
+    pub is_indirect: bool,
     /// The factors of an array's length: numbers, or the names of other parameters.
     pub length: Vec<String>,
 }
@@ -72,6 +74,12 @@ pub fn parse(text: &str) -> Result<Vec<Parameter>, String> {
                 parameter.text
             ));
         }
+        if !parameter.length.is_empty() && (parameter.is_indirect || parameter.dtype.is_none()) {
+            return Err(format!(
+                "{:?} has a length, so it must be an array of numbers, such as float y[n]",
+                parameter.text
+            ));
+        }
         let is_count = |factor: &String| {
             factor.parse::<u64>().is_ok()
                 || all.iter().any(|other| {
@@ -103,7 +111,7 @@ fn parameter(text: &str) -> Parameter {
         .split_once('[')
         .filter(|_| text.ends_with(']'))
         .map_or((text, None), |(head, rest)| (head, Some(rest)));
-    let length = brackets
+    let mut length: Vec<_> = brackets
         .unwrap_or_default()
         .split(['[', ']', '*', ' '])
         .filter(|factor| !factor.is_empty())
@@ -141,7 +149,17 @@ fn parameter(text: &str) -> Parameter {
     } else {
         kind.first().and_then(|word| named(word, is_pointer))
     };
+    // A length counts vectors.
+    let is_vector = kind.first().is_some_and(|word| named(word, true) != named(word, false));
+    let lanes = head
+        .rsplit_once(',')
+        .map(|(_, lanes)| lanes)
+        .filter(|_| element.is_some())
+        .or(kind.first().copied().filter(|_| is_vector));
+    let width = lanes.and_then(|text| text.split('>').next()?.chars().rfind(char::is_ascii_digit));
+    length.extend(width.filter(|_| !length.is_empty()).map(String::from));
     Parameter {
+        is_indirect: stars > 1,
         text: text.to_owned(),
         name: rest.last().map(|name| (*name).to_owned()),
         dtype,
@@ -178,6 +196,11 @@ mod tests {
         assert_eq!(listing(&parse("float*,float,int").unwrap()), "f32* f32 i32");
         let declaration = "__global__ void f(float *const __restrict__ out, const bf16 in[rows][8],\n\tunsigned rows, struct S s);";
         assert_eq!(listing(&parse(declaration).unwrap()), "f32* bf16*crowsx8 u32 ?");
+        assert_eq!(
+            listing(&parse("float4 a[5], HIP_vector_type<int, 2u> b[3], f32 c[7]").unwrap()),
+            "f32*5x4 i32*3x2 f32*7"
+        );
+        assert!(parse("float* y[4]").is_err() && parse("struct S y[4]").is_err());
         assert!(parse("flaot*").unwrap_err().contains("\"flaot*\" is not of a known type"));
         assert!(parse("float x[n], float n").unwrap_err().contains("the length \"n\""));
     }

@@ -100,7 +100,7 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
             .timeout
             .map(|limit| monitor_wire::now_ns().saturating_add(limit.as_nanos() as u64)),
     };
-    let plan = Plan { patience: Duration::from_mins(1), hook: None, wanted: Some(wanted) };
+    let plan = Plan { patience: Duration::from_mins(1), wanted: Some(wanted), ..Plan::default() };
     let lab = Lab::prepare(&folder, &plan, Mode::On)?;
     injection::other_cuda_tool().iter().for_each(|reason| tracing::warn!("{}", printable(reason)));
     let child = launcher

@@ -54,6 +54,17 @@ pub fn dispatch(
 ) -> Result<Dispatch> {
     let kernel = demangled(captured.symbol.as_bytes());
     let mut parameters = given.map(<[_]>::to_vec).or_else(|| signature::of_kernel(&kernel));
+    // Triton adds pointers to scratch memory, which are null unless it needs any.
+    if let Some(all) = &mut parameters {
+        let added = captured
+            .arguments
+            .iter()
+            .skip(all.len())
+            .take(2)
+            .take_while(|argument| argument.address() == Some(0))
+            .count();
+        all.extend((0..added).flat_map(|_| signature::parse("const void*").unwrap_or_default()));
+    }
     if let Some(misfit) = parameters.as_ref().and_then(|parameters| misfit(parameters, &captured)) {
         faults.extend(given.map(|_| format!("--args does not fit: {misfit}. The buffers are kept as bytes")));
         parameters = None;
@@ -77,19 +88,25 @@ pub fn dispatch(
             ["before", "after"].map(|moment| lab::buffer_file(captured.number, index, moment));
         let (dtype, before) = (known.unwrap_or(Dtype::U8), wanted.before.then_some(before));
         let files: Vec<_> = before.iter().chain([&after]).map(|file| wanted.folder.join(file)).collect();
-        let array = address.zip(raw.room).map(|(address, room)| {
+        let is_indirect = parameter(index).is_some_and(|parameter| parameter.is_indirect);
+        let array = address.zip(raw.room).filter(|_| !is_indirect).map(|(address, room)| {
             // A framework's pool is one allocation, so a buffer is taken to end where the next argument's begins.
             let next = starts.iter().filter(|start| **start > address).map(|start| start - address).min();
             let [room, until_next, most] = [room, next.unwrap_or(room).min(room), wanted.max_bytes]
                 .map(|bytes| bytes / dtype.bytes() as u64);
-            let length = parameters
-                .as_ref()
-                .and_then(|all| declared_length(&all[index], all, &captured))
-                .unwrap_or(until_next);
+            let declared = parameters.as_ref().and_then(|all| declared_length(&all[index], all, &captured));
+            let (length, ends_at_next) =
+                (declared.unwrap_or(until_next), declared.is_none() && until_next < room);
             faults.extend((length > room).then(|| {
                 format!("argument {index} is to have {length} elements, but its allocation ends after {room}")
             }));
-            Array { length: length.min(room).min(most), is_cut: length > room.min(most), before, after }
+            Array {
+                length: length.min(room).min(most),
+                is_cut: length > room.min(most),
+                ends_at_next,
+                before,
+                after,
+            }
         });
         for path in files.iter().filter(|_| raw.room.is_some()) {
             // A number may look like an address.
@@ -100,7 +117,7 @@ pub fn dispatch(
         }
         if address.is_some_and(|address| address != 0) && array.is_none() {
             faults.push(format!(
-                "argument {index} points into no allocation that the driver knows, so its buffer is missing"
+                "argument {index} points to pointers, or into no allocation that the driver knows, so its buffer is missing"
             ));
         }
         let value = match (address, known) {

@@ -5,13 +5,13 @@ use monitor_frames::analysis::report::{Report, Series};
 
 use super::device_label;
 use super::sections::{FLEET_ROWS, Section, or_dash, section};
-use crate::units::bytes;
+use crate::units::{bytes, count};
 
 fn find(all: &[Series], measure: Measure, link: Option<i64>) -> Option<&Series> {
     all.iter().find(|series| series.metric == measure.about().name && series.link == link)
 }
 
-pub fn sections(report: &Report, top: usize) -> [Option<Section>; 2] {
+pub fn sections(report: &Report, top: usize) -> [Option<Section>; 3] {
     let devices = || report.telemetry.chunk_by(|a, b| a.device == b.device);
     let links = devices().flat_map(|all| {
         LINKS.into_iter().flat_map(move |(name, measures)| {
@@ -23,6 +23,22 @@ pub fn sections(report: &Report, top: usize) -> [Option<Section>; 2] {
     let headings =
         ["Device", "Utilisation>", "Hottest>", "Mean power>", "Peak>", "Lowest clock>", "Most memory>"];
     [
+        section(
+            "NPU tiles",
+            ["Column>", "Row>", "Module", "Event", "Count>", "Cycles>"],
+            &report.aie_events,
+            top.max(FLEET_ROWS),
+            |row| {
+                [
+                    row.tile_column.to_string(),
+                    row.tile_row.to_string(),
+                    row.module.clone(),
+                    row.event.clone(),
+                    count(row.count as u64),
+                    count(row.cycles as u64),
+                ]
+            },
+        ),
         section("Sensors", headings, devices(), top.max(FLEET_ROWS), |all| {
             let cell =
                 |measure, show: &dyn Fn(&Series) -> String| or_dash(find(all, measure, None).map(show));

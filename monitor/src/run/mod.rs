@@ -13,6 +13,7 @@ use monitor_collect::{Collector, Scope};
 use monitor_wire::env;
 
 use self::child::{Child, Launcher};
+use crate::aie::collect::Collection;
 use crate::hook_file::RunFolder;
 use crate::injection::{self, Amd};
 use crate::lab::serialize::{self, Serializer};
@@ -40,6 +41,9 @@ pub struct Arguments {
     /// Preload the hook for ROCm even if this host has no /dev/kfd
     #[arg(long)]
     amd: bool,
+    /// Collect and decode the trace buffer of an NPU design after each of its runs
+    #[arg(long, conflicts_with = "serialize")]
+    aie_trace: bool,
     #[command(flatten)]
     store: StoreFlags,
     #[command(flatten)]
@@ -68,6 +72,10 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
     if let Some(reason) = kept_out.as_ref().filter(|_| serializer.is_some()) {
         anyhow::bail!("--serialize needs the hook, but {reason}");
     }
+    let traces = arguments
+        .aie_trace
+        .then(|| Collection::start(&folder, arguments.store.open()?, &mut environment))
+        .transpose()?;
     environment.push((env::SOCKET, folder.socket().into()));
     let no_hook = kept_out.unwrap_or_else(injection::why_absent);
     let mut options =
@@ -107,6 +115,8 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
     if let Err(error) = totals.and_then(|totals| report.write(&run, &totals)) {
         tracing::error!("{error:#}");
     }
+    let tiles = traces.map(Collection::finish).filter(|_| !arguments.summary.quiet);
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), tiles.unwrap_or_default().as_bytes());
     drop(folder);
     Ok(child.exit_alike(status))
 }

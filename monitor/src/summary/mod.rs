@@ -16,7 +16,7 @@ use monitor_frames::summary::Summary;
 pub struct SummaryFlags {
     /// Print no summary
     #[arg(short, long)]
-    quiet: bool,
+    pub quiet: bool,
     /// Also write the summary to this file, as JSON
     #[arg(long, value_name = "FILE")]
     summary_json: Option<PathBuf>,

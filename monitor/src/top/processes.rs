@@ -35,7 +35,7 @@ const fn label(heading: &'static str, fit: Fit, spare: u8, cell: fn(&Process) ->
     Field { heading, fit, least: 0, spare, label: true, cell }
 }
 
-const FIELDS: [Field; 18] = [
+const FIELDS: [Field; 20] = [
     field("Pid", Fit::Right, 5, 0, |p| Some(plain(p.pid))),
     label("Own pid", Fit::Right, 12, |p| p.ns_pid.filter(|&pid| pid != p.pid).map(plain)),
     field("Uid", Fit::Right, 0, 15, |p| Some(plain(p.uid))),
@@ -46,6 +46,8 @@ const FIELDS: [Field; 18] = [
     field("GPU", Fit::Right, 0, 3, |p| gpus(p).map(|gpus| plain(elide(&gpus, 9)))),
     field("Busy", Fit::Right, 5, 2, |p| p.busy.map(|busy| plain(share(busy.share)))),
     field("Launch/s", Fit::Right, 0, 5, |p| seen(p, || rate(p.launches_per_second))),
+    label("NPU", Fit::Right, 2, |p| p.npu.as_ref()?.busy_share.map(|busy| plain(share(busy)))),
+    label("NPU run", Fit::Right, 2, |p| p.npu.as_ref()?.run_latency_ns.map(|ns| plain(duration(ns)))),
     field("Sync", Fit::Right, 5, 6, |p| seen(p, || share(p.in_sync.share))),
     field("Alloc", Fit::Right, 7, 7, |p| seen(p, || bytes(p.allocated_bytes as f64))),
     label("Memory", Fit::Right, 6, |p| p.device_memory_bytes.map(|size| plain(bytes(size as f64)))),

@@ -1,9 +1,10 @@
-//! The library that serialises a program's kernels or captures their arguments. Unlike the hook, it makes the
-//! program wait, so only `monitor run --serialize` and `monitor snapshot` inject it.
+//! The library that serialises a program's kernels, captures their arguments, or collects its NPU traces. Unlike
+//! the hook, it makes the program wait, so only the commands for those inject it.
 
 mod amd;
 mod capture;
 mod nvidia;
+mod xrt;
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
@@ -62,7 +63,7 @@ pub extern "C" fn InitializeInjection() -> c_int {
 pub unsafe extern "C" fn OnLoad(table: *const Root, version: u64, failed: u64, names: *const c_void) -> bool {
     // SAFETY: the caller's promise; the runtime has not handed the table to anyone yet, and that is the type.
     unsafe {
-        if let Some((root, run)) = table.as_ref().zip(RUN.as_ref()) {
+        if let Some((root, run)) = table.as_ref().zip(RUN.as_ref().filter(|run| !run.plan.aie)) {
             amd::load(root, run).unwrap_or_else(|reason| {
                 note(&format!("kernels are neither serialised nor captured: {reason}"))
             });

@@ -154,19 +154,18 @@ impl Launch {
         // SAFETY: see the module; the program has passed as many arguments as its kernel takes.
         unsafe {
             // The runtime passes a `CUkernel` where it has not loaded the function yet.
-            let mut layouts =
-                [api.cuFuncGetParamInfo, api.cuKernelGetParamInfo].into_iter().filter_map(|get| {
-                    let mut layout = Vec::new();
-                    loop {
-                        let (mut offset, mut size) = (0, 0);
-                        match get(self.function, layout.len(), &raw mut offset, &raw mut size) {
-                            0 => layout.push((offset, size)),
-                            INVALID_VALUE => return Some(layout),
-                            _ => return None,
-                        }
+            let layouts = [api.cuFuncGetParamInfo, api.cuKernelGetParamInfo].into_iter().filter_map(|get| {
+                let mut layout = Vec::new();
+                loop {
+                    let (mut offset, mut size) = (0, 0);
+                    match get(self.function, layout.len(), &raw mut offset, &raw mut size) {
+                        0 => layout.push((offset, size)),
+                        INVALID_VALUE => return Some(layout),
+                        _ => return None,
                     }
-                });
-            let layout = layouts.next().ok_or("cuFuncGetParamInfo failed")?;
+                }
+            });
+            let layout = layouts.max_by_key(Vec::len).ok_or("cuFuncGetParamInfo failed")?;
             let pairs = (0..).map_while(|index| {
                 (!self.extra.is_null() && self.extra.add(index).cast::<usize>().read() != 0)
                     .then(|| self.extra.add(index).read())

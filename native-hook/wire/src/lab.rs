@@ -22,12 +22,18 @@ pub const NOTES: &str = "notes";
 pub const SEEN: &str = "seen";
 /// Each [`Captured`], as a line of JSON.
 pub const CAPTURED: &str = "captured";
+/// The endings of the files of an NPU trace, and of the instructions beside it.
+pub const AIE_TRACE: &str = "trace";
+/// See [`AIE_TRACE`].
+pub const AIE_DESIGN: &str = "insts";
 /// A buffer's file starts with this much room for its header.
 pub const HEADER_BYTES: u64 = 128;
 
 /// What the lab is to do.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
+    /// Whether NPU traces are collected.
+    pub aie: bool,
     /// For how long kernels may be held back while none finishes.
     pub patience: Duration,
     /// The hook, which the lab loads on top of itself.

@@ -1,5 +1,6 @@
 //! What the hook and the monitor agree on: the API table, the handshake, the ring and its records.
 
+pub mod aie;
 pub mod api;
 pub mod cupti;
 pub mod handshake;

@@ -142,7 +142,13 @@ fn a_correct_variant_passes_and_a_wrong_one_fails_at_its_index(rig: Rig) {
     );
     says(
         &reference.compare(&wrong, &[]).stdout,
-        &["argument 0 (f32): 1 of 1,000 differ", "\n  [617] ", "DIFFERENT: 0 of 3", "Speed-up"],
+        &[
+            "argument 0 (f32): 1 of 1,000 differ",
+            "\n  [617] ",
+            "DIFFERENT: 0 of 3",
+            "Note: argument 0 is taken to end where another begins",
+            "Speed-up",
+        ],
     );
     says(
         &ask("snapshot", Path::new("show"), &[reference.path().to_str().unwrap()]).text(),

@@ -37,9 +37,7 @@ def load_trace(path: Path) -> sqlite3.Connection:
             events.append((packet.timestamp, packet.track_event))
 
     db = sqlite3.connect(":memory:")
-    db.execute(
-        "create table slices (track, start, depth, name, category, flow, end)"
-    )
+    db.execute("create table slices (track, start, depth, name, category, flow, end)")
     db.execute("create table counters (track, time, value)")
     stacks: dict[int, list[list[Any]]] = defaultdict(list)
     slices: list[list[Any]] = []

@@ -11,6 +11,7 @@ pub mod numpy;
 pub mod rocm;
 pub mod sim;
 pub mod vendor;
+pub mod xrt;
 
 use std::env;
 use std::path::{Path, PathBuf};

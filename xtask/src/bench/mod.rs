@@ -34,7 +34,7 @@ type Benchmark = fn(&Setup<'_>) -> Result<Verdict>;
 /// Whether the benchmark's targets were met.
 type Verdict = bool;
 
-const BENCHMARKS: [(&str, Benchmark); 12] = [
+const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("start-up", start_up),
     ("launch", calls::launch),
     ("libcuda", calls::real_libcuda),
@@ -46,6 +46,7 @@ const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("latency", load::latency),
     ("sustained", load::sustained),
     ("report", report::report),
+    ("aie", report::aie),
     ("export", report::export),
 ];
 

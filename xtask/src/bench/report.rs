@@ -8,7 +8,7 @@ use monitor_rig::duckdb;
 use serde_json::{Value, json};
 
 use super::stats::Estimate;
-use super::{Setup, Verdict, at_most};
+use super::{Setup, Verdict, at_least, at_most};
 use crate::tools::{self, Tool};
 
 const TIME: Tool = Tool { probe: &["/usr/bin/time", "--version"], packages: &["time"] };
@@ -117,4 +117,28 @@ pub(super) fn report(setup: &Setup<'_>) -> Result<Verdict> {
     let (small, large) = (small?, large?);
     Ok(at_most("time at 100 million rows over that at 10", Estimate::ratio(&large.0, &small.0), 11.0)
         & at_most("peak MB at 100 million rows", Estimate::of(&[large.1]), 1000.0))
+}
+
+/// Reading and decoding the matmul capture, and 100 copies of it.
+pub(super) fn aie(setup: &Setup<'_>) -> Result<Verdict> {
+    /// mlir-aie's parser on the same capture, on one core of a machine like this one.
+    const REFERENCE_WORDS_PER_SECOND: f64 = 91_000.0;
+    let trace = monitor_rig::test_data()
+        .context("the recorded data is not there")?
+        .join("aie/matmul_single_core/trace.txt");
+    let (decoder, mut speeds) = (tools::example("aie_speed")?, [Vec::new(), Vec::new()]);
+    for _ in 0..setup.rounds {
+        for (copies, speeds) in ["1", "100"].into_iter().zip(&mut speeds) {
+            speeds.push(
+                tools::output(Command::new(&decoder).arg(&trace).arg(copies))?.trim().parse::<f64>()?
+                    / REFERENCE_WORDS_PER_SECOND,
+            );
+        }
+    }
+    Ok(at_least("words a second, over the reference's", Estimate::of(&speeds[0]), 100.0)
+        & at_most(
+            "time for each word at 100 times the size, over that at 1",
+            Estimate::ratio(&speeds[0], &speeds[1]),
+            2.0,
+        ))
 }

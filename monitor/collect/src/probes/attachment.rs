@@ -135,18 +135,21 @@ impl Probes {
         group: Group,
     ) -> Result<(), ProbeError> {
         let may_return = self.returns_are_safe()?;
-        let (mut entries, mut returns) = (Vec::new(), Vec::new());
+        let (mut entries, mut returns, mut exits) = (Vec::new(), Vec::new(), Vec::new());
         for site in sites.iter().filter(|site| Group::of(site.function) == group) {
-            let has_return = may_return
+            let can_throw = site.function.is_some_and(|api| api.library == Library::Xrt);
+            let has_return = (if can_throw { !site.exits.is_empty() } else { may_return })
                 && site.function.is_some_and(|api| api.class.can_block() || self.options.call_times);
             let probe =
                 (site.offset, cookie(to.watch, site.function, has_return, self.options.stacks).pack());
             entries.push(probe);
-            returns.extend(has_return.then_some(probe));
+            returns.extend((has_return && !can_throw).then_some(probe));
+            exits.extend(site.exits.iter().filter(|_| has_return && can_throw).map(|exit| (*exit, probe.1)));
         }
         let links = &mut to.links[group as usize];
         // Returns first, or a call entered in between would stay open for good.
         self.linker.attach(Program::Return, file, &returns, to.pid, links)?;
+        self.linker.attach(Program::Ret, file, &exits, to.pid, links)?;
         let program =
             if sites.iter().all(|site| site.function.is_none()) { Program::Claim } else { Program::Entry };
         self.linker.attach(program, file, &entries, to.pid, links)

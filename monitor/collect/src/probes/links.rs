@@ -28,9 +28,10 @@ pub(super) enum Program {
     Entry,
     Return,
     Claim,
+    Ret,
 }
 
-const PROGRAMS: [&str; 3] = ["on_entry", "on_return", "on_claim"];
+const PROGRAMS: [&str; 4] = ["on_entry", "on_return", "on_claim", "on_ret"];
 
 /// Keeps probes attached. Dropping it blocks for a tenth of a second.
 pub(crate) type Link = Box<dyn Send>;

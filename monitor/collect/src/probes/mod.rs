@@ -2,6 +2,7 @@
 
 mod attachment;
 mod closer;
+mod exits;
 mod links;
 mod multi;
 pub mod placement;
@@ -197,13 +198,16 @@ impl Probes {
         if let Some(sites) = key.and_then(|key| self.sites.get(&key)) {
             return Ok(sites.clone());
         }
-        let sites: Sites = sites::find(file, |name| match target {
+        let mut sites = sites::find(file, |name| match target {
             Target::Hook => (name == CLAIM_SYMBOL).then_some(None),
             Target::Vendor(library) => api::by_name(name)
                 .filter(|api| api.library == library && api.is_followed(self.options.launch_layer))
                 .map(Some),
-        })?
-        .into();
+        })?;
+        if target == Target::Vendor(Library::Xrt) {
+            exits::find(file, &mut sites);
+        }
+        let sites: Sites = sites.into();
         if self.sites.len() >= MAX_CACHED_FILES {
             self.sites.clear();
         }

@@ -10,12 +10,12 @@ use super::placement;
 use crate::elf::Elf;
 pub use crate::elf::ElfError;
 
-const MAX_TABLE_BYTES: u64 = 64 << 20;
+pub(super) const MAX_TABLE_BYTES: u64 = 64 << 20;
 /// A longer function is not searched for loops, and so is probed at its entry.
-const MAX_FUNCTION_BYTES: u64 = 256 << 10;
+pub(super) const MAX_FUNCTION_BYTES: u64 = 256 << 10;
 
 /// Where one function is probed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site<T> {
     /// What the caller knows the function by.
     pub function: T,
@@ -23,6 +23,8 @@ pub struct Site<T> {
     pub entry: u64,
     /// The file offset of the probe.
     pub offset: u64,
+    /// The file offsets of its `ret` instructions, if it can throw.
+    pub exits: Vec<u64>,
 }
 
 /// The sites of the functions that `wanted` knows. Two names for one function give one site.
@@ -55,7 +57,7 @@ pub fn find<T>(file: &File, wanted: impl Fn(&str) -> Option<T>) -> Result<Vec<Si
         }
         let size = Some(symbol.st_size(Le)).filter(|size| *size <= MAX_FUNCTION_BYTES);
         let code = size.and_then(|size| data.read_bytes_at(entry, size).ok()).unwrap_or_default();
-        sites.push(Site { function, entry, offset: entry + placement::place(code) });
+        sites.push(Site { function, entry, offset: entry + placement::place(code), exits: Vec::new() });
     }
     Ok(sites)
 }

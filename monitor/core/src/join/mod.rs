@@ -15,7 +15,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use monitor_wire::api::{Class, Vendor};
+use monitor_wire::api::{Class, Library, Vendor};
 use monitor_wire::record::{self, Binding, CAPTURED, UNLISTED};
 use rustc_hash::FxHashMap;
 
@@ -105,6 +105,10 @@ impl Join {
     /// Takes a call that a probe reported.
     #[inline]
     pub fn add_call(&mut self, mut call: Call, now: BootTime) {
+        // No hook follows an NPU, so there is nothing to join.
+        if call.caller.api.api().library == Library::Xrt {
+            return self.calls.push((now, call));
+        }
         let may_be_captured = call.vendor() == Vendor::Amd && self.hip.describe(&mut call);
         self.ledger.add(&call);
         if self.traced {

@@ -144,6 +144,9 @@ pub const LINKS: [(&str, [Measure; 2]); 2] = [
 /// The `metric` that marks a recording whose kernels ran one at a time.
 pub const SERIALIZED: &str = "serialized";
 
+/// The `metric` of the seconds for which a process has had a job on an NPU.
+pub const NPU_BUSY_TIME: &str = "npu_busy_time";
+
 /// NVML's reasons that mean trouble: a hardware slowdown, heat, or the power brake. A power cap is routine.
 pub const SLOWED_DOWN: u64 = 0x08 | 0x20 | 0x40 | 0x80;
 

@@ -58,6 +58,16 @@ pub(super) struct Range {
     pub(super) name: Text,
 }
 
+/// Its times are those of its trace, plus a nanosecond for each cycle.
+pub(super) struct TileSpan<'a> {
+    pub(super) trace: (&'a str, i64),
+    pub(super) module: &'a str,
+    /// A column, a row and a slot.
+    pub(super) place: [i64; 3],
+    pub(super) event: &'a str,
+    pub(super) times: (i64, i64),
+}
+
 /// What tells one series of samples from another.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Series {
@@ -82,6 +92,10 @@ pub(super) trait Sink {
     fn work(&mut self, work: &Work) -> Result<(), ReadError>;
     fn range(&mut self, range: &Range) -> Result<(), ReadError>;
     fn sample(&mut self, series: &Series, time: i64, value: f64) -> Result<(), ReadError>;
+    /// Returns false if the format has no place for it.
+    fn tile_span(&mut self, _: &TileSpan<'_>) -> Result<bool, ReadError> {
+        Ok(false)
+    }
 }
 
 /// How many rows an export has had.
@@ -99,6 +113,8 @@ pub struct Exported {
     pub ranges: u64,
     /// Of `metrics`.
     pub samples: u64,
+    /// Of `aie_events`.
+    pub tile_spans: u64,
 }
 
 pub(super) fn or_unnamed(text: Option<&Arc<str>>) -> &str {
@@ -126,6 +142,7 @@ pub(super) fn walk(reader: &Reader<'_>, sink: &mut impl Sink) -> Result<Exported
         work(reader, host, sink, &mut counts)?;
         ranges(reader, host, sink, &mut counts)?;
         samples(reader, host, sink, &mut counts)?;
+        tile_spans(reader, host, sink, &mut counts)?;
     }
     Ok(counts)
 }
@@ -313,4 +330,33 @@ fn samples(
             Ok(())
         },
     )
+}
+
+fn tile_spans(
+    reader: &Reader<'_>,
+    host: &str,
+    sink: &mut impl Sink,
+    counts: &mut Exported,
+) -> Result<(), ReadError> {
+    let ints = ["time_ns", "tile_column", "tile_row", "slot", "start_cycle", "end_cycle"];
+    reader.scan(("aie_events", host, &reader.selection), ints, ["trace", "module", "event"], |chunk| {
+        for at in 0..chunk.rows {
+            let [Some(time), Some(column), Some(row), Some(slot), Some(start), Some(end)] =
+                chunk.ints.each_ref().map(|column| column.get(at))
+            else {
+                continue;
+            };
+            let [trace, module, event] =
+                chunk.texts.each_ref().map(|column| column.get(at).unwrap_or(UNNAMED));
+            let times = (time.saturating_add(start), time.saturating_add(end));
+            counts.tile_spans += u64::from(sink.tile_span(&TileSpan {
+                trace: (trace, time),
+                module,
+                place: [column, row, slot],
+                event,
+                times,
+            })?);
+        }
+        Ok(())
+    })
 }

@@ -1,6 +1,7 @@
 //! The recent past, in bounded memory, from which a [`Snapshot`] is taken.
 
 mod detail;
+mod npu;
 mod process;
 mod samples;
 
@@ -11,6 +12,7 @@ use monitor_core::history::History;
 use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
 use monitor_core::name::Category;
 use monitor_core::rows::{self, Presence, Rows};
+use monitor_core::telemetry::NPU_BUSY_TIME;
 use monitor_wire::api::Vendor;
 use rustc_hash::FxHashMap;
 
@@ -75,7 +77,13 @@ impl Live {
             };
             self.devices.entry((row.vendor, row.device)).or_insert(device).row = row.clone();
         }
-        rows.metrics.iter().for_each(|row| self.samples.add(row));
+        for row in &rows.metrics {
+            self.samples.add(row);
+            if let Some(process) = row.process.filter(|_| row.metric == NPU_BUSY_TIME) {
+                let live = self.processes.entry(process).or_insert_with(|| LiveProcess::new(second));
+                live.npu.get_or_insert_default().add_busy_time(row.time, row.value);
+            }
+        }
         // In pieces that stay in the cache, since each is gone over several times.
         for piece in rows.activity.chunks(PIECE_ROWS) {
             for run in piece.chunk_by(|a, b| a.process == b.process) {

@@ -8,10 +8,11 @@ use monitor_core::history::History;
 use monitor_core::ids::BootTime;
 use monitor_core::name::Name;
 use monitor_core::rows::{Activity, Call, Coverage, Presence, Work};
-use monitor_wire::api::{Class, Vendor};
+use monitor_wire::api::{Class, Library, Vendor};
 use rustc_hash::FxHashMap;
 
 use super::detail::Recent;
+use super::npu::Runs;
 use super::{SECOND_NS, age_ns, busy, first_whole, rate_seconds};
 use crate::snapshot::{self, Finished, HISTORY_SECONDS, OpenCall, RATE_SECONDS, State, Stream};
 
@@ -39,6 +40,7 @@ pub(super) struct LiveProcess {
     last_work: Option<BootTime>,
     last_call: Option<BootTime>,
     pub(super) recent: Recent,
+    pub(super) npu: Option<Runs>,
 }
 
 impl LiveProcess {
@@ -57,6 +59,7 @@ impl LiveProcess {
             last_work: None,
             last_call: None,
             recent: Recent::default(),
+            npu: None,
         }
     }
 
@@ -108,7 +111,11 @@ impl LiveProcess {
             let end = call.returned.map_or(call.caller.start, |(end, _)| end);
             self.last_call = self.last_call.max(Some(end));
             self.failed_calls += u64::from(call.returned.is_some_and(|(_, result)| result != 0));
-            if call.caller.api.api().class == Class::Sync {
+            let api = call.caller.api.api();
+            if api.library == Library::Xrt {
+                self.npu.get_or_insert_default().add(call);
+            }
+            if api.class == Class::Sync {
                 self.in_sync.add(call.caller.start.ns(), end.ns());
             }
         }
@@ -173,6 +180,7 @@ impl LiveProcess {
             copied_bytes: self.copied_bytes,
             allocated_bytes: presence.allocated_bytes,
             device_memory_bytes: None,
+            npu: self.npu.as_ref().map(Runs::describe),
             open_calls,
             streams: self.streams(presence, now),
             last_kernel: self.streams.values().max_by_key(|last| last.end).map(|last| last.describe(now)),

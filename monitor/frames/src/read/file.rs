@@ -115,7 +115,13 @@ fn shared(schema: Schema, table: &str) -> Result<SchemaRef, Refusal> {
     LAST.with_borrow_mut(|last| {
         if last.0 != table || *last.1 != schema {
             let own = crate::tables::empty(table).unwrap_or_default();
-            if let Some((name, _)) = own.schema().iter().find(|(name, kind)| schema.get(name) != Some(kind)) {
+            let is_needed = |name: &str| table != "aie_events" || !crate::aie::LATER_COLUMNS.contains(&name);
+            if let Some((name, _)) = own
+                .schema()
+                .iter()
+                .filter(|(name, _)| is_needed(name))
+                .find(|(name, kind)| schema.get(name) != Some(kind))
+            {
                 return Err(Refusal::Column(name.clone()));
             }
             *last = (table.to_owned(), schema.into());

@@ -47,7 +47,7 @@ pub(crate) struct Selection {
 pub(super) fn time_column(table: &str) -> Option<&'static str> {
     match table {
         "activity" | "calls" | "ranges" => Some("start_ns"),
-        "processes" | "devices" | "stacks" | "aie_events" => None,
+        "processes" | "devices" | "stacks" => None,
         _ => Some("time_ns"),
     }
 }

@@ -142,7 +142,7 @@ impl Lane {
                     &Allocations,
                 )
             });
-            // SAFETY: the queue exists.
+            // SAFETY: the queue exists. HIP turns timing off after each use of its own.
             unsafe { (hsa.hsa_amd_profiling_set_profiler_enabled)(self.queue(), 1) };
             Some((number, capture::or_note(number, begun)?))
         });

@@ -7,6 +7,9 @@ use crate::capture::Memory;
 const UNKNOWN: u32 = 0;
 /// Host memory that has been pinned, and may have another address on the GPU.
 const LOCKED: u32 = 2;
+/// The later kinds are of virtual memory.
+const IPC: u32 = 4;
+const PAGE_BYTES: u64 = 4096;
 
 pub(super) struct Allocations;
 
@@ -21,7 +24,13 @@ fn find(address: u64) -> Option<PointerInfo> {
 
 impl Memory for Allocations {
     fn room(&self, address: u64) -> Option<u64> {
-        find(address).map(|info| info.agent_base + info.bytes - address)
+        let info = find(address)?;
+        let end = info.agent_base + info.bytes;
+        // For a mapping of virtual memory, some runtimes give the address itself as the base, with the whole size.
+        let mut pages = (address.next_multiple_of(PAGE_BYTES)..end)
+            .step_by(PAGE_BYTES as usize)
+            .take_while(|_| info.kind > IPC);
+        Some(pages.find(|page| find(*page).is_none_or(|its| its.kind != info.kind)).unwrap_or(end) - address)
     }
 
     fn read(&self, address: u64, to: &mut [u8]) -> Result<(), String> {

@@ -36,6 +36,11 @@ pub(super) unsafe fn install(root: &Root) {
                 load_code => hsa_executable_load_agent_code_object;
                 freeze => hsa_executable_freeze;
             }
+            extension {
+                copy => hsa_amd_memory_async_copy;
+                copy_on_engine => hsa_amd_memory_async_copy_on_engine;
+                copy_rectangle => hsa_amd_memory_async_copy_rect;
+            }
         }
     }
 }
@@ -84,6 +89,9 @@ unsafe extern "C" fn queue_create(
             (hsa().hsa_queue_create)(agent, size, kind, on_error, data, private, group, out),
             |state| {
                 if kind != QUEUE_COOPERATIVE && (**out).doorbell.is_doorbell() {
+                    if capture::wanted().is_some() {
+                        (hsa().hsa_amd_profiling_set_profiler_enabled)(*out, 1);
+                    }
                     state.lanes.push(Lane::new(*out, agent));
                 } else {
                     note(
@@ -96,10 +104,11 @@ unsafe extern "C" fn queue_create(
 }
 
 unsafe extern "C" fn queue_destroy(queue: *const Queue) -> Status {
-    // Held throughout, so that the turn passes on only once the queue's kernel has been stopped.
-    let mut state = lock(&STATE);
-    if let Some(State { lanes, gpus, signals, .. }) = state.as_mut() {
+    // The destruction waits for the runtime's own thread, which may need the lock, so it comes after.
+    if let Some(State { lanes, gpus, signals, .. }) = lock(&STATE).as_mut() {
         for mut lane in lanes.extract_if(.., |lane| lane.address == queue.addr()) {
+            // SAFETY: see the module. The turn may pass on only once the queue's kernel has been stopped.
+            unsafe { (hsa().hsa_queue_inactivate)(queue) };
             lane.reap(signals);
             gpus.entry(lane.agent).and_modify(|gpu| gpu.gate.destroy(lane.address));
         }
@@ -187,4 +196,31 @@ unsafe extern "C" fn freeze(executable: Handle, options: *const c_char) -> Statu
             state.code.freeze(executable, kernels::list(executable))
         })
     }
+}
+
+/// Has a copy wait on the calling thread for what it depends on. In the runtime's queue it would block our own copies,
+/// which are made before the signal that it waits for is completed.
+macro_rules! after_dependencies {
+    ($($wrapper:ident => $original:ident($($first:ident: $a:ty),*; $($last:ident: $b:ty),*);)*) => {$(
+        unsafe extern "C" fn $wrapper($($first: $a,)* count: u32, after: usize, $($last: $b),*) -> Status {
+            // SAFETY: see the module; `after` points to `count` signals.
+            unsafe {
+                while (0..count as usize).any(|index| (after as *const Signal).add(index).read().value() > 0) {
+                    std::thread::sleep(super::BUSY_PAUSE);
+                }
+                (hsa().$original)($($first,)* count, after, $($last),*)
+            }
+        }
+    )*};
+}
+
+after_dependencies! {
+    copy => hsa_amd_memory_async_copy(to: usize, to_agent: Handle, from: usize, from_agent: Handle, bytes: u64; signal: Signal);
+    copy_on_engine => hsa_amd_memory_async_copy_on_engine(
+        to: usize, to_agent: Handle, from: usize, from_agent: Handle, bytes: u64; signal: Signal, engine: u32, force: bool
+    );
+    copy_rectangle => hsa_amd_memory_async_copy_rect(
+        to: usize, to_offset: usize, from: usize, from_offset: usize, extent: *const [u32; 3], agent: Handle, direction: u32;
+        signal: Signal
+    );
 }

@@ -3,6 +3,7 @@
 mod cuda;
 mod rocm;
 mod signature;
+pub mod xrt;
 
 use std::sync::LazyLock;
 
@@ -18,7 +19,7 @@ pub struct ApiId(u16);
 pub enum Vendor {
     /// CUDA.
     Nvidia,
-    /// ROCm.
+    /// ROCm and XRT.
     Amd,
 }
 
@@ -33,6 +34,8 @@ pub enum Library {
     Hip,
     /// libhsa-runtime64, which is probed only in programs without HIP.
     Hsa,
+    /// libxrt_coreutil, for NPUs.
+    Xrt,
 }
 
 /// What a function does.
@@ -106,6 +109,7 @@ static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
         (Library::CudaRuntime, cuda::RUNTIME, cuda),
         (Library::Hip, rocm::HIP, &["", "_spt"]),
         (Library::Hsa, rocm::HSA, &[""]),
+        (Library::Xrt, xrt::XRT, &[""]),
     ] {
         for Row(symbol, class, args) in rows {
             // Which spellings a library has varies by version, so all are listed and absent ones are skipped.
@@ -113,7 +117,7 @@ static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
                 apis.push(Api {
                     id: ApiId(apis.len() as u16 + 1),
                     symbol: format!("{symbol}{suffix}"),
-                    name: format!("{}{suffix}", unmangled(symbol).unwrap_or(symbol)),
+                    name: format!("{}{suffix}", unmangled(symbol)),
                     library,
                     class: *class,
                     per_thread_stream: !suffix.is_empty(),
@@ -126,19 +130,28 @@ static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
     apis
 });
 
-fn unmangled(symbol: &str) -> Option<&str> {
-    let (length, rest) = symbol.strip_prefix("_Z")?.split_at(2);
-    rest.get(..length.parse().ok()?)
+/// A C++ symbol's names are each a length and that many letters.
+fn unmangled(symbol: &str) -> String {
+    let Some(mut rest) = symbol.strip_prefix("_Z") else { return symbol.to_owned() };
+    let count = if rest.starts_with('N') { 3 } else { 1 };
+    rest = rest.trim_start_matches(['N', 'K']);
+    let name = |_| {
+        let (length, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
+        let name;
+        (name, rest) = after.split_at(length.parse().ok()?);
+        Some(name)
+    };
+    (0..count).map_while(name).collect::<Vec<_>>().join("::")
 }
 
 /// Stands for a packet that the hook saw submitted. HSA has no function for that.
 pub fn hsa_dispatch() -> &'static Api {
-    &all()[all().len() - rocm::HSA.len()]
+    &all()[all().len() - xrt::XRT.len() - rocm::HSA.len()]
 }
 
 /// HSA's asynchronous copy.
 pub fn hsa_copy() -> &'static Api {
-    &all()[all().len() - rocm::HSA.len() + 1]
+    &all()[all().len() - xrt::XRT.len() - rocm::HSA.len() + 1]
 }
 
 /// Every function, in the order of their ids.
@@ -180,7 +193,7 @@ impl Api {
             || match self.library {
                 Library::CudaDriver => layer == LaunchLayer::Driver,
                 Library::CudaRuntime => layer == LaunchLayer::Runtime,
-                Library::Hip | Library::Hsa => true,
+                Library::Hip | Library::Hsa | Library::Xrt => true,
             }
     }
 }
@@ -224,6 +237,7 @@ impl Library {
         match stem.split('-').next()? {
             "libcuda" => Some(Self::CudaDriver),
             "libcudart" => Some(Self::CudaRuntime),
+            "libxrt_coreutil" => Some(Self::Xrt),
             "libamdhip64" => Some(Self::Hip),
             _ => stem.starts_with("libhsa-runtime64").then_some(Self::Hsa),
         }
@@ -238,7 +252,7 @@ impl Library {
     pub fn vendor(self) -> Vendor {
         match self {
             Self::CudaDriver | Self::CudaRuntime => Vendor::Nvidia,
-            Self::Hip | Self::Hsa => Vendor::Amd,
+            Self::Hip | Self::Hsa | Self::Xrt => Vendor::Amd,
         }
     }
 }

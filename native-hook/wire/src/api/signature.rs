@@ -23,6 +23,8 @@ pub(super) enum Arg {
     StreamAt(u16),
     /// The address that is written or freed.
     Address,
+    /// A pointer to a struct with that address at this offset.
+    AddressAt(u16),
     /// Where the call puts the address that it allocates.
     Out,
     /// A factor of the size in bytes.
@@ -77,6 +79,7 @@ fn recipe(args: &[Arg], mut place: impl FnMut(Arg) -> u8) -> Recipe {
             Arg::Stream => recipe.stream = direct,
             Arg::StreamAt(offset) => recipe.stream = behind(offset),
             Arg::Address => recipe.address = direct,
+            Arg::AddressAt(offset) => recipe.address = behind(offset),
             Arg::Out => recipe.address = Operand { mode: Operand::OUT, ..direct },
             Arg::Size => factors.push(direct),
             Arg::Count(bytes) => {

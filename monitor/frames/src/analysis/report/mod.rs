@@ -6,6 +6,7 @@ mod gaps;
 mod model;
 mod ranks;
 mod telemetry;
+mod tiles;
 mod waits;
 mod work;
 
@@ -39,6 +40,7 @@ impl Report {
             report.gaps.truncate(top);
             report.waits.extend(waits.finish(|process| work.last_of(process)));
             telemetry::read(reader, host, &mut report)?;
+            tiles::read(reader, host, &mut report)?;
             read_losses(reader, host, &mut losses)?;
         }
         work.finish(top, &mut report);

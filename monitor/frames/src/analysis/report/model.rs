@@ -33,6 +33,7 @@ pub struct Report {
     pub ranks: Vec<Rank>,
     pub processes: Vec<ProcessTotals>,
     pub telemetry: Vec<Series>,
+    pub aie_events: Vec<TileEvent>,
     #[serde(skip)]
     pub(super) samples_span: Option<(i64, i64)>,
     pub losses: Vec<Loss>,
@@ -245,6 +246,17 @@ pub struct Series {
 }
 
 #[derive(Debug, Serialize)]
+pub struct TileEvent {
+    pub host: String,
+    pub tile_column: i64,
+    pub tile_row: i64,
+    pub module: String,
+    pub event: String,
+    pub count: i64,
+    pub cycles: i64,
+}
+
+#[derive(Debug, Serialize)]
 pub struct Loss {
     pub stage: Option<String>,
     pub reason: Option<String>,
@@ -262,7 +274,11 @@ pub struct SkippedFile {
 impl Report {
     /// Whether the window has no work, call, wait or sample.
     pub fn is_empty(&self) -> bool {
-        self.rows.activity == 0 && self.rows.calls == 0 && self.waits.is_empty() && self.telemetry.is_empty()
+        self.rows.activity == 0
+            && self.rows.calls == 0
+            && self.waits.is_empty()
+            && self.telemetry.is_empty()
+            && self.aie_events.is_empty()
     }
 
     /// The process with this key.

@@ -9,7 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::proto::{Event, Track};
 use self::stream::{Kind, Stream};
-use super::events::{self, Call, Device, Exported, Place, Range, Series, Sink, Work, link_id, or_unnamed};
+use super::events::{
+    self, Call, Device, Exported, Place, Range, Series, Sink, TileSpan, Work, link_id, or_unnamed,
+};
 use crate::read::{ReadError, Reader};
 
 /// Above Linux's highest pid. Perfetto takes equal pids or tids for one, though their hosts or times differ.
@@ -63,6 +65,9 @@ struct Host {
     lanes: FxHashMap<(i64, Row), Lanes>,
     devices: FxHashMap<Device, u64>,
     counters: FxHashMap<Series, u64>,
+    /// The NPU trace that is being written and its track, and the tracks below that.
+    npu_trace: ((String, i64), u64),
+    slots: FxHashMap<(String, [i64; 3]), u64>,
 }
 
 struct Trace<'a, W> {
@@ -250,6 +255,32 @@ impl<W: Write> Sink for Trace<'_, W> {
         } else {
             self.stream.event(start, event)
         }?)
+    }
+
+    fn tile_span(&mut self, span: &TileSpan<'_>) -> Result<bool, ReadError> {
+        let ((name, time), _) = &self.host.npu_trace;
+        if (name.as_str(), *time) != span.trace {
+            let name = Some(format!("{} NPU trace {} (1 ns is 1 cycle)", self.host.name, span.trace.0));
+            let track = self.stream.track(Track {
+                name,
+                child_order: Some(proto::ORDER_BY_NAME),
+                ..Track::default()
+            })?;
+            (self.host.npu_trace, self.host.slots) =
+                (((span.trace.0.to_owned(), span.trace.1), track), FxHashMap::default());
+        }
+        let (key, [column, row, slot]) = ((span.module.to_owned(), span.place), span.place);
+        let track = if let Some(track) = self.host.slots.get(&key) {
+            *track
+        } else {
+            let name = Some(format!("Column {column}, row {row}, {} {slot}: {}", span.module, span.event));
+            let track =
+                self.stream.track(Track { name, parent: Some(self.host.npu_trace.1), ..Track::default() })?;
+            *self.host.slots.entry(key).or_insert(track)
+        };
+        let event = self.named(track, "aie", span.event);
+        self.stream.slice(span.times.0, Some(span.times.1), event)?;
+        Ok(true)
     }
 
     fn sample(&mut self, series: &Series, time: i64, value: f64) -> Result<(), ReadError> {

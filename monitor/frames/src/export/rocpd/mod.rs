@@ -107,6 +107,7 @@ impl Sink for Export<'_> {
             Some(Library::Hsa) => "rocm_hsa_api",
             Some(Library::CudaDriver) => "cuda_driver_api",
             Some(Library::CudaRuntime) => "cuda_runtime_api",
+            Some(Library::Xrt) => "xrt_api",
             None => "other_api",
         };
         let event = self.event(category, call.place.process, call.id)?;

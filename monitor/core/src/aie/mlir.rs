@@ -1,0 +1,77 @@
+//! The few operations of mlir-aie's MLIR that set up a trace. Each is on a line of its own, as its tools print them.
+
+use std::collections::BTreeMap;
+
+use super::design::{Choices, Design, DesignError};
+use super::{Module, Source};
+
+/// An i32 may be written as a negative number.
+fn number(word: &str) -> Option<u32> {
+    word.strip_prefix("0x")
+        .map_or_else(|| word.parse(), |hex| i64::from_str_radix(hex, 16))
+        .ok()
+        .map(|number| number as u32)
+}
+
+pub(super) fn read(text: &str, design: &mut Design) -> Result<(), DesignError> {
+    let (mut constants, mut tiles) = (BTreeMap::new(), BTreeMap::new());
+    let mut traces = Vec::<(Source, Choices)>::new();
+    for (line, at) in text.lines().zip(1..) {
+        let code = line.split("//").next().unwrap_or_default();
+        let words: Vec<_> = code
+            .split(|c: char| c.is_whitespace() || "(){}<>,=:\"\u{feff}".contains(c))
+            .filter(|word| !word.is_empty())
+            .collect();
+        let after = |key: &str| words.iter().skip_while(|word| **word != key).nth(1).copied();
+        match (&words[..], traces.last_mut()) {
+            (["aie.device", device, ..], _) => design.is_npu2 = device.starts_with("npu2"),
+            ([name, "arith.constant", value, ..], _) => _ = constants.insert(*name, number(value)),
+            ([name, "aie.tile", column, row, ..], _) => {
+                _ = tiles.insert(*name, number(column).zip(number(row)))
+            }
+            (["aiex.npu.write32" | "aiex.npu.maskwrite32", operands @ ..], _) => {
+                let operand = |index: usize, key| {
+                    after(key).and_then(number).or_else(|| *constants.get(operands.get(index)?)?)
+                };
+                let place = |key, shift: u32| after(key).and_then(number).unwrap_or(0) << shift;
+                let mask = if words[0].contains("mask") { operand(2, "mask") } else { Some(u32::MAX) };
+                // A value that is worked out at run time is none of a trace's.
+                if let [Some(address), Some(value), Some(mask)] =
+                    [operand(0, "address"), operand(1, "value"), mask]
+                {
+                    design.write(address | place("column", 25) | place("row", 20), value, mask);
+                }
+            }
+            (["aie.trace", _, tile, ..], _) => {
+                let (column, row) = tiles.get(tile).copied().flatten().ok_or(DesignError::Line(at))?;
+                let module =
+                    [Module::Shim, Module::Memtile].get(row as usize).copied().unwrap_or(Module::Core);
+                traces.push((Source { module, row: row as u8, column: column as u8 }, Choices::default()));
+            }
+            (["aie.trace.packet", ..], Some((source, _))) if after("type") == Some("mem") => {
+                source.module = Module::Memory
+            }
+            (["aie.trace.event", name, ..], Some((_, choices))) => {
+                // The name may have its enum in front.
+                let name = words.get(2).filter(|_| name.contains("Event")).unwrap_or(name);
+                choices.events.push((*name).to_owned());
+            }
+            (["aie.trace.port", index, ..], Some((_, choices))) => {
+                let port = choices
+                    .ports
+                    .get_mut(number(index).unwrap_or(u32::MAX) as usize)
+                    .ok_or(DesignError::Line(at))?;
+                *port = Some(
+                    ["port", "channel", "direction"]
+                        .into_iter()
+                        .filter_map(after)
+                        .collect::<Vec<_>>()
+                        .join(" "),
+                );
+            }
+            _ => {}
+        }
+    }
+    design.modules.extend(traces);
+    Ok(())
+}
