@@ -62,7 +62,7 @@ impl Rig {
             Message::Status(status) => self.join.set_traced(status.is_ok()),
             Message::InRange(id, range) => self.join.add_range(id, range, self.now),
             Message::Range(row) => {
-                assert!(row.name.full.len() <= MAX_NAME_BYTES && row.end.is_none_or(|end| row.start <= end))
+                assert!(row.name.full.len() <= MAX_NAME_BYTES && row.end.is_none_or(|end| row.start <= end));
             }
             Message::Gap(_) | Message::Warning(_) | Message::Definition => {}
         }

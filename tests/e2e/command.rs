@@ -69,6 +69,16 @@ fn each_signal_reaches_the_command_once_whoever_it_was_sent_to() {
     }
     let mut running = run.start(plain_workload("signals"), &[]);
     assert_eq!(running.line(), "ready");
+    // It is started just after the command, which may be quicker.
+    let monitor = running.child.0.id();
+    crate::harness::eventually("the witness", || {
+        let children = std::fs::read_to_string(format!("/proc/{monitor}/task/{monitor}/children")).ok()?;
+        let is_witness = |pid: &&str| {
+            std::fs::read(format!("/proc/{pid}/cmdline"))
+                .is_ok_and(|line| line.starts_with(b"signal-witness"))
+        };
+        children.split_whitespace().find(is_witness).map(drop)
+    });
     // Stopped, the monitor could pass a signal on only after the command has had its own.
     running.signal(Signal::STOP);
     terminal.write_all(b"\x03").unwrap();

@@ -39,7 +39,7 @@ fn cap_bpf_and_cap_perfmon_are_enough() {
 }
 
 #[test]
-fn a_late_dlopen_from_a_venv_in_a_grandchild_is_probed_within_a_second_without_the_hook() {
+fn a_late_dlopen_from_a_venv_in_a_grandchild_is_probed_without_the_hook() {
     if !privileged() {
         return;
     }
@@ -50,7 +50,7 @@ fn a_late_dlopen_from_a_venv_in_a_grandchild_is_probed_within_a_second_without_t
     fs::copy(sim.libcuda(), folder.join("libcuda.so.1")).unwrap();
     let workload = sim.workload("late-dlopen").unwrap();
     for (flags, ends) in [(&["--links", "multi"][..], 0), (&["--links", "perf", "--call-times"], 500)] {
-        let script = r#"env -u CUDA_INJECTION64_PATH sh -c '"$0" 500; true' "$0"; true"#;
+        let script = r#"env -u CUDA_INJECTION64_PATH sh -c '"$0" 500 probed; true' "$0"; true"#;
         let recording = Run::new()
             .flags(flags)
             .env("LD_LIBRARY_PATH", &folder)
@@ -129,7 +129,7 @@ fn the_hook_stays_out_when_told_and_replaces_no_other_tool() {
         (Run::new().env("MONITOR_HOOK", "off"), "MONITOR_HOOK=off is set"),
         (Run::new().env("CUDA_INJECTION64_PATH", "/opt/other.so"), "names another tool (/opt/other.so)"),
     ] {
-        has_only_calls(&run.workload(&sim, "late-dlopen", &["10"]), 10, reason);
+        has_only_calls(&run.workload(&sim, "late-dlopen", &["10", "probed"]), 10, reason);
     }
     let seen = Run::new()
         .env("CUDA_INJECTION64_PATH", "/opt/other.so")

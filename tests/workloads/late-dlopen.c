@@ -1,7 +1,7 @@
-/* late-dlopen N
+/* late-dlopen N [probed]
  *
- * Does not link libcuda. Opens it after 200 ms and waits 1 s more, then goes through
- * cuGetProcAddress pointers for one allocation of 4096 bytes, N launches of the kernel "late"
+ * Does not link libcuda. Opens it after 200 ms, waits for a probe if told to and 1 s more, then
+ * goes through cuGetProcAddress pointers for one allocation of 4096 bytes, N launches of the kernel "late"
  * (grid_x from 1) and one cuCtxSynchronize. Prints nothing. */
 #include "common.h"
 
@@ -20,8 +20,8 @@ static void *resolve(const char *name)
 
 int main(int argc, char **argv)
 {
-    if (argc != 2)
-        usage("late-dlopen N");
+    if (argc < 2)
+        usage("late-dlopen N [probed]");
     uint64_t launches = number(argv[1]);
 
     sleep_for(200 * MILLISECOND);
@@ -30,6 +30,10 @@ int main(int argc, char **argv)
         fprintf(stderr, "%s\n", dlerror());
         return 1;
     }
+    /* How soon that is, is the benchmark's business. A probe is an int3. */
+    const volatile unsigned char *entry = dlsym(library, "cuLaunchKernel");
+    for (int waited = 0; argc > 2 && waited < 6000 && *entry != 0xcc; waited++)
+        sleep_for(10 * MILLISECOND);
     sleep_for(SECOND);
     get_address = dlsym(library, "cuGetProcAddress_v2");
 
