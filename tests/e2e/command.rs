@@ -33,24 +33,21 @@ fn death_by_a_signal_is_passed_on() {
 
 #[test]
 fn the_command_inherits_nothing_of_the_monitors_own() {
-    // Signals 1 to 28; the C library keeps 32 and 33 for itself.
-    let script = "grep -E '^Sig(Blk|Ign)' /proc/$$/status | grep -Eo '.{7}$'; ulimit -n; ls /proc/$$/fd; echo ${POLARS_MAX_THREADS-unset}";
-    let under = |wrapper: &[&str]| {
+    let under = |wrapper: &[&str], command: &[&str]| {
         let outer = r#"trap '' HUP; ulimit -S -n 300; exec "$@""#;
         String::from_utf8(
-            Command::new("sh")
-                .args(["-c", outer, "sh"])
-                .args(wrapper)
-                .args(["bash", "-c", script])
-                .output()
-                .unwrap()
-                .stdout,
+            Command::new("sh").args(["-c", outer, "sh"]).args(wrapper).args(command).output().unwrap().stdout,
         )
         .unwrap()
     };
-    let alone = under(&[]);
-    assert!(alone.contains("\n300\n"), "{alone}");
-    assert_eq!(under(&[MONITOR, "run", "--"]), alone);
+    // Signals 1 to 28; the C library keeps 32 and 33 for itself. Not through a shell, which blocks some while it forks.
+    let signals = ["grep", "-Po", r"^Sig(Blk|Ign):.*\K.{7}$", "/proc/self/status"];
+    let others = ["bash", "-c", "ulimit -n; ls /proc/$$/fd; echo ${POLARS_MAX_THREADS-unset}"];
+    for (command, lines) in [(&signals[..], "\n0"), (&others, "300\n")] {
+        let alone = under(&[], command);
+        assert!(alone.contains(lines), "{alone}");
+        assert_eq!(under(&[MONITOR, "run", "--"], command), alone);
+    }
 }
 
 #[test]
