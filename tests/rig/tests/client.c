@@ -50,7 +50,9 @@ static void on_callback(__attribute__((unused)) void *user, CUpti_CallbackDomain
 {
     const CUpti_CallbackData *call = data;
     if (domain == CUPTI_CB_DOMAIN_RESOURCE)
-        captured_nodes += cbid == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED;
+        /* A clone is reported as created too. */
+        captured_nodes +=
+            (cbid == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED) - (cbid == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED);
     else if (call->callbackSite == CUPTI_API_EXIT)
         launch_id_sum += call->correlationId;
 }
