@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use monitor_core::ids::BootTime;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::identity;
 
@@ -13,9 +13,10 @@ const RELIST_AFTER: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(crate) struct Threads {
-    /// The host's id for each own id, and the reverse. A thread that had ended keeps its own.
+    /// The host's id for each own id. A thread that had ended keeps its own.
     on_host: FxHashMap<u32, u32>,
-    own: FxHashMap<u32, u32>,
+    /// The host's ids that have been looked up.
+    seen: FxHashSet<u32>,
     listed_at: Option<BootTime>,
 }
 
@@ -33,10 +34,10 @@ impl Threads {
         self.listed_at = Some(now);
         let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
         for outer in tasks.filter_map(|task| task.file_name().to_str()?.parse::<u32>().ok()) {
-            if !self.own.contains_key(&outer)
+            if !self.seen.contains(&outer)
                 && let Some(inner) = identity::innermost_id(outer as i32)
             {
-                self.own.insert(outer, inner as u32);
+                self.seen.insert(outer);
                 self.on_host.insert(inner as u32, outer);
             }
         }

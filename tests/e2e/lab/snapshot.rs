@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::amd::{rocm, words};
 use crate::harness::{BOTH_PATHS, MONITOR, sim};
-use crate::offline::{Answer, answer_of, ask, pick};
+use crate::offline::{Answer, answer_of, ask, pick, says};
 
 #[derive(Clone, Copy)]
 enum Rig {
@@ -95,11 +95,6 @@ impl Snapshot {
         );
         verdict
     }
-}
-
-#[track_caller]
-fn says(text: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| text.contains(part)), "{text}");
 }
 
 fn a_correct_variant_passes_and_a_wrong_one_fails_at_its_index(rig: Rig) {

@@ -59,6 +59,11 @@ impl Answer {
     }
 }
 
+#[track_caller]
+pub fn says(text: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| text.contains(part)), "{text}");
+}
+
 /// The rows of `monitor query`, as lists of the columns that are named.
 #[track_caller]
 fn select(store: &Path, sql: &str, flags: &[&str], columns: &[&str]) -> Value {

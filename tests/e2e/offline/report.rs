@@ -4,7 +4,7 @@ use monitor_rig::vendor::Cupti;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{ask, pick, select, train};
+use super::{ask, pick, says, select, train};
 use crate::harness::{Run, Store, eventually, privileged, signal, sim};
 
 fn report(store: &Store) -> Value {
@@ -108,11 +108,6 @@ fn only_finding(store: &Store, kind: &str) -> String {
     let text = findings[0]["text"].as_str().unwrap();
     assert_eq!(ask("report", &store.path(), &[]).text().lines().nth(3), Some(&*format!("- {text}")));
     text.to_owned()
-}
-
-#[track_caller]
-fn says(text: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| text.contains(part)), "{text}");
 }
 
 #[test]
