@@ -58,7 +58,7 @@ pub fn run(check: bool) -> Result<()> {
         tools::run(cargo("clippy").args(["--", "-D", "warnings"]))?;
     }
     tools::run(&mut cargo("build"))?;
-    let object = without_dwarf(&target.join("bpfel-unknown-none/ebpf/probes"))?;
+    let object = portable(&target.join("bpfel-unknown-none/ebpf/probes"))?;
     tools::update(Path::new("monitor-ebpf/probes.bpf.o"), &object, check, "ebpf")
 }
 
@@ -96,15 +96,21 @@ fn core_sources() -> Result<PathBuf> {
         .join(LIBRARY))
 }
 
-/// The object without DWARF, which is large and which the kernel does not read.
-fn without_dwarf(object: &Path) -> Result<Vec<u8>> {
+/// The object without DWARF, which is large and which the kernel does not read, and with its symbols demangled:
+/// a mangled one holds a hash of where the sources of `core` lie.
+fn portable(object: &Path) -> Result<Vec<u8>> {
+    let symbols = |form| {
+        tools::output(Command::new(format!("{LLVM}/bin/llvm-nm")).args(["--no-sort", "-j", form]).arg(object))
+    };
+    let (mangled, plain) = (symbols("--no-demangle")?, symbols("--demangle")?);
+    let renamed = mangled.lines().zip(plain.lines()).filter(|(old, new)| old != new);
     let stripped = object.with_extension("stripped");
     tools::run(
         Command::new(format!("{LLVM}/bin/llvm-objcopy"))
             .arg("--strip-debug")
+            .args(renamed.map(|(old, new)| format!("--redefine-sym={old}={new}")))
             .arg(object)
-            .arg(&stripped)
-            .current_dir(workspace()),
+            .arg(&stripped),
     )?;
     Ok(std::fs::read(stripped)?)
 }
