@@ -4,7 +4,19 @@ use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
+/// Names a folder that has both libraries already. `cargo xtask dist` links them for an older glibc.
+const PREBUILT: &str = "MONITOR_LIBRARIES";
+
 fn main() {
+    println!("cargo::rerun-if-env-changed={PREBUILT}");
+    let folder = env::var_os(PREBUILT).map_or_else(build, PathBuf::from);
+    for (variable, file) in [("HOOK", "libmonitor_hook.so"), ("LAB", "libmonitor_lab.so")] {
+        println!("cargo::rustc-env=MONITOR_{variable}_LIBRARY={}", folder.join(file).display());
+    }
+}
+
+/// Returns the folder of the libraries.
+fn build() -> PathBuf {
     let variable = |name| env::var_os(name).unwrap_or_else(|| panic!("cargo sets {name}"));
     let workspace = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("..");
     for input in ["native-hook", "monitor-ebpf/src/lib.rs", "Cargo.toml", "Cargo.lock"] {
@@ -33,8 +45,5 @@ fn main() {
         status.as_ref().is_ok_and(std::process::ExitStatus::success),
         "cannot build the hook: {status:?}"
     );
-    for (variable, file) in [("HOOK", "libmonitor_hook.so"), ("LAB", "libmonitor_lab.so")] {
-        let path = folder.join(&target).join("hook").join(file);
-        println!("cargo::rustc-env=MONITOR_{variable}_LIBRARY={}", path.display());
-    }
+    folder.join(&target).join("hook")
 }

@@ -24,7 +24,7 @@ pub struct Source {
 impl Source {
     /// The daemon, or else a collector within this process.
     pub fn open(flag: &SocketFlag) -> Result<Self> {
-        if !UnixStream::connect(control_path(&flag.socket)).is_err_and(|error| is_absent(&error)) {
+        if !is_unserved(&flag.socket) {
             return Ok(Self { socket: flag.socket.clone(), own: None });
         }
         let own = Embedded::start(&flag.socket).with_context(|| {
@@ -57,6 +57,11 @@ pub fn ask(socket: &Path, request: Request) -> Result<Snapshot> {
         }
         Err(error) => Err(error).with_context(|| format!("cannot ask the daemon on {}", socket.display())),
     }
+}
+
+/// Whether no daemon is there at all.
+pub fn is_unserved(socket: &Path) -> bool {
+    UnixStream::connect(control_path(socket)).is_err_and(|error| is_absent(&error))
 }
 
 fn is_absent(error: &io::Error) -> bool {

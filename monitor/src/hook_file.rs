@@ -112,7 +112,19 @@ fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
         draft.as_file().set_permissions(PermissionsExt::from_mode(0o555))?;
         draft.persist(&path)?;
     }
+    // Only a convenience, and the folder may be another user's.
+    let _ = link_as_newest(&folder, name);
     Ok(path)
+}
+
+/// Gives the hook a name that a pod's template can hold. A process maps the file behind it.
+fn link_as_newest(folder: &Path, name: &str) -> std::io::Result<()> {
+    let link = folder.join(format!("{HOOK_FILE_STEM}.so"));
+    if link.exists() && fs::read_link(&link)? == Path::new(name) {
+        return Ok(());
+    }
+    let draft = tempfile::Builder::new().make_in(folder, |draft| std::os::unix::fs::symlink(name, draft))?;
+    Ok(draft.persist(link)?)
 }
 
 fn check_loadable(folder: &Path) -> Result<()> {

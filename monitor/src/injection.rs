@@ -6,9 +6,9 @@ use std::path::Path;
 
 use monitor_wire::HOOK_FILE_STEM;
 
-const CUDA: &str = "CUDA_INJECTION64_PATH";
+pub const CUDA: &str = "CUDA_INJECTION64_PATH";
 pub const NVTX: &str = "NVTX_INJECTION64_PATH";
-const HSA: &str = "HSA_TOOLS_LIB";
+pub const HSA: &str = "HSA_TOOLS_LIB";
 pub const PRELOAD: &str = "LD_PRELOAD";
 
 /// How the hook gets into programs that use ROCm.

@@ -6,6 +6,7 @@ mod client;
 mod control;
 mod daemon;
 mod diff;
+mod doctor;
 mod env;
 mod export;
 mod fields;
@@ -14,6 +15,7 @@ mod injection;
 mod lab;
 mod limits;
 mod log;
+mod manual;
 mod moment;
 mod options;
 mod output;
@@ -33,12 +35,12 @@ mod writer;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::control::Request;
 use crate::options::SocketFlag;
 
-/// An always-on, low-overhead monitor for GPUs.
+/// An always-on, low-overhead monitor for GPUs and NPUs.
 #[derive(Parser)]
 #[command(version, max_term_width = 110)]
 struct Cli {
@@ -85,6 +87,12 @@ enum Command {
     Aie(aie::Arguments),
     /// List the CUPTI record kinds and fields that --kinds and --fields take
     Fields(fields::Arguments),
+    /// Try all that the monitor needs on this host, or explain a process's coverage, and say what to mend
+    Doctor(doctor::Arguments),
+    /// Print a shell's completions
+    Completions(manual::Completions),
+    /// Write the man pages
+    Man(manual::Man),
 }
 
 fn main() -> ExitCode {
@@ -130,5 +138,8 @@ fn dispatch(command: &Command, inherited: limits::Inherited) -> Result<ExitCode>
         Command::Compare(arguments) => lab::compare::run(arguments),
         Command::Aie(arguments) => aie::run(arguments),
         Command::Fields(arguments) => fields::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Completions(arguments) => manual::completions(arguments, Cli::command()),
+        Command::Man(arguments) => manual::man(arguments, Cli::command()),
     }
 }

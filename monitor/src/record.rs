@@ -56,7 +56,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if let (Some(no_probes), Err(_)) = (&probe_failure, &claim) {
         bail!("nothing can be recorded: {no_probes}. Also, {no_hook}");
     }
-    let writer = Writer::start(store, Selection::default(), true, collector.receipts())?;
+    let writer = Writer::start(store, &Selection::default(), true, collector.receipts())?;
     let mut pipeline = Pipeline::new(collector, writer, None, &arguments.store);
 
     let started = Instant::now();

@@ -1,4 +1,4 @@
-//! The thread that writes the store, so that a slow disk never holds up the rings.
+//! The thread that encodes rows, so that neither that nor a slow disk holds up the rings.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,7 +12,7 @@ use monitor_frames::summary::Summary;
 use monitor_frames::{Recorder, Store, StoreError};
 use monitor_wire::cupti::Selection;
 
-/// While this many rows wait for the disk, further calls and device work are dropped and counted.
+/// While this many rows wait, further calls and device work are dropped and counted.
 const MAX_BACKLOG: usize = 1 << 19;
 
 enum Job {
@@ -32,7 +32,7 @@ pub struct Writer {
 impl Writer {
     pub fn start(
         store: Option<Store>,
-        selection: Selection,
+        selection: &Selection,
         summarise: bool,
         receipts: Receipts,
     ) -> Result<Self> {
@@ -41,9 +41,9 @@ impl Writer {
         let (jobs, receiver) = channel();
         let backlog = Arc::new(AtomicUsize::new(0));
         let waiting = backlog.clone();
+        let mut recorder = Recorder::new(store, selection, summarise, unix_offset())?;
+        recorder.on_settled(move |process, rows| receipts.settle(process, rows));
         let write = move || {
-            let mut recorder = Recorder::new(store, &selection, summarise, unix_offset());
-            recorder.on_settled(move |process, rows| receipts.settle(process, rows));
             for job in receiver {
                 match job {
                     Job::Add(rows) => {
@@ -53,7 +53,7 @@ impl Writer {
                     Job::Flush => recorder.flush(now(), unix_offset()),
                     Job::FlushWaits => recorder.flush_waits(),
                 }
-                recorder.take_losses().into_iter().for_each(|loss| drop(report.send(loss)));
+                recorder.take_losses(now()).into_iter().for_each(|loss| drop(report.send(loss)));
             }
             recorder.finish(now())
         };

@@ -21,6 +21,8 @@ pub struct Daemon {
     pub store: Store,
     /// For the daemon alone.
     pub environment: Vec<(&'static str, std::ffi::OsString)>,
+    /// What the daemon is started through, such as `setpriv`.
+    pub wrapper: Vec<String>,
 }
 
 /// A program in the namespace.
@@ -53,13 +55,21 @@ impl Daemon {
         namespace.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         let folder =
             tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap();
-        Self { running: None, namespace, folder, store: Store::new(), environment: Vec::new() }
+        Self {
+            running: None,
+            namespace,
+            folder,
+            store: Store::new(),
+            environment: Vec::new(),
+            wrapper: Vec::new(),
+        }
     }
 
     /// Starts the daemon, and waits until it answers.
     pub fn launch(&mut self, flags: &[&str]) {
         let mut command = self.enter();
         command
+            .args(&self.wrapper)
             .args([MONITOR, "daemon", "--listen", "0", "--socket"])
             .arg(self.socket())
             .arg("-o")

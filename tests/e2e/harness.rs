@@ -46,6 +46,20 @@ pub fn source(name: &str) -> PathBuf {
     monitor_rig::workspace().join(format!("tests/workloads/{name}.c"))
 }
 
+/// The blocks of code in a page of the manual that are marked as of `language`.
+pub fn blocks_of(page: &str, language: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(monitor_rig::workspace().join("docs").join(page)).unwrap();
+    text.split(&format!("```{language}\n"))
+        .skip(1)
+        .map(|rest| rest.split_once("```").unwrap().0.to_owned())
+        .collect()
+}
+
+/// A `PATH` in which `monitor` is the one under test.
+pub fn path_with_monitor() -> String {
+    format!("{}:{}", Path::new(MONITOR).parent().unwrap().display(), std::env::var("PATH").unwrap())
+}
+
 /// Builds a workload that needs no vendor's headers.
 pub fn plain_workload(name: &str) -> PathBuf {
     monitor_rig::sim::compile(&[source(name)], &["-ldl"], name).unwrap()

@@ -33,6 +33,36 @@ pub fn check(page: &str) {
     assert!(!page.contains(|c: char| c.is_control() && c != '\n'));
 }
 
+/// A server that scrapes one daemon every second.
+pub struct Prometheus {
+    address: std::net::SocketAddr,
+    _server: KillOnDrop,
+}
+
+impl Prometheus {
+    pub fn scrape(daemon: &Daemon) -> Self {
+        let config = daemon.folder().join("prometheus.yml");
+        let scrape = format!(
+            "scrape_configs: [{{job_name: monitor, scrape_interval: 1s, static_configs: [{{targets: ['{}']}}]}}]",
+            daemon.address()
+        );
+        std::fs::write(&config, scrape).unwrap();
+        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let mut server = Command::new("prometheus");
+        server.arg("--config.file").arg(config).arg("--storage.tsdb.path").arg(daemon.folder().join("tsdb"));
+        server.arg(format!("--web.listen-address={address}")).stderr(Stdio::null());
+        Self { address, _server: KillOnDrop(server.spawn().unwrap()) }
+    }
+
+    pub fn ask(&self, expression: &str) -> Option<Vec<Value>> {
+        let output = Command::new("promtool")
+            .args(["query", "instant", "-o", "json", &format!("http://{}", self.address), expression])
+            .output()
+            .unwrap();
+        serde_json::from_slice(&output.stdout).ok()
+    }
+}
+
 #[test]
 fn prometheus_scrapes_a_job_and_its_series_go_with_it() {
     if !can_run() {
@@ -48,26 +78,8 @@ fn prometheus_scrapes_a_job_and_its_series_go_with_it() {
     check(&page);
     assert!(daemon.get("/nothing").0.starts_with("HTTP/1.1 404"));
 
-    let config = daemon.folder().join("prometheus.yml");
-    let scrape = format!(
-        "scrape_configs: [{{job_name: monitor, scrape_interval: 1s, static_configs: [{{targets: ['{}']}}]}}]",
-        daemon.address()
-    );
-    std::fs::write(&config, scrape).unwrap();
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let mut prometheus = Command::new("prometheus");
-    prometheus.arg("--config.file").arg(config).arg("--storage.tsdb.path").arg(daemon.folder().join("tsdb"));
-    let _prometheus = KillOnDrop(
-        prometheus.arg(format!("--web.listen-address={address}")).stderr(Stdio::null()).spawn().unwrap(),
-    );
-    let ask = |expression: &str| {
-        let output = Command::new("promtool")
-            .args(["query", "instant", "-o", "json", &format!("http://{address}"), expression])
-            .output()
-            .unwrap();
-        serde_json::from_slice::<Vec<Value>>(&output.stdout).ok()
-    };
-
+    let prometheus = Prometheus::scrape(&daemon);
+    let ask = |expression| prometheus.ask(expression);
     let rate = "rate(monitor_process_launches_total{rank='3'}[1m]) > 0 and on () monitor_device_busy_seconds_total > 0";
     let series = eventually("a rate", || ask(rate)?.pop());
     assert_eq!(series["metric"]["workload"], "a\"b\\c\\nd\\u{1b}[31m");

@@ -2,6 +2,7 @@
 
 mod bench;
 mod codegen;
+mod dist;
 mod ebpf;
 mod gpu_check;
 mod play;
@@ -33,6 +34,8 @@ enum Task {
     Replay(play::Replay),
     /// Build a bundle that checks the monitor on a machine with an NVIDIA GPU
     GpuCheck(gpu_check::GpuCheck),
+    /// Build the tarball and the Debian package, and try both
+    Dist,
     /// Rebuild the committed probe object
     Ebpf {
         /// Lint the programs, and fail if the object is stale, instead
@@ -55,6 +58,8 @@ fn test(rocm: monitor_rig::rocm::Version, arguments: &[String]) -> Result<()> {
         tools::UNSHARE,
         tools::TMUX,
         tools::PROMETHEUS,
+        tools::DPKG,
+        tools::JAVA,
         tools::rocm(),
         tools::debian(monitor_rig::xrt::PACKAGES),
     ])?;
@@ -73,6 +78,7 @@ fn main() -> ExitCode {
         Task::Bench(bench) => bench.run(),
         Task::Replay(replay) => replay.run(),
         Task::GpuCheck(check) => check.run(),
+        Task::Dist => dist::run(),
         Task::Ebpf { check } => ebpf::run(check),
         Task::Codegen { check } => codegen::run(check),
     };

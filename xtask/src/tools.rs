@@ -21,6 +21,8 @@ pub const PIP: Tool =
 pub const UNSHARE: Tool = Tool { probe: &["unshare", "--version"], packages: &["util-linux"] };
 pub const TMUX: Tool = Tool { probe: &["tmux", "-V"], packages: &["tmux"] };
 pub const PROMETHEUS: Tool = Tool { probe: &["promtool", "--version"], packages: &["prometheus"] };
+pub const DPKG: Tool = Tool { probe: &["dpkg-deb", "--version"], packages: &["dpkg"] };
+pub const JAVA: Tool = Tool { probe: &["java", "-version"], packages: &["default-jre-headless"] };
 pub const MICROMAMBA: Tool = Tool { probe: &["micromamba", "--version"], packages: &[] };
 
 /// The compilers and headers for HIP programs.

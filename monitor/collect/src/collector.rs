@@ -112,7 +112,8 @@ impl Collector {
     /// Holds each process's probes to a share of one thread, and returns the cost of a trap that it reckons with.
     /// It must be called before the first tick.
     pub fn limit_overhead(&mut self, share: f64) -> Result<Option<f64>, ProbeError> {
-        let trap_ns = self.shared.probes.as_mut().ok().map(Probes::measure_trap_ns).transpose()?;
+        let trap_ns =
+            self.shared.probes.as_mut().ok().map(Probes::measure_trap).transpose()?.map(|(ns, _)| ns);
         self.shared.budget = trap_ns.map(|trap_ns| Budget { share, trap_ns });
         Ok(trap_ns)
     }
@@ -122,7 +123,7 @@ impl Collector {
         if !std::mem::replace(&mut self.is_paused, true) {
             (self.listener, self.discovery, self.telemetry) = (None, None, None);
             self.forget_all();
-            self.admit_loss("paused");
+            self.admit_loss("monitor", "paused", None);
         }
     }
 
@@ -152,15 +153,9 @@ impl Collector {
         self.shared.receipts.clone()
     }
 
-    /// Counts a loss that is no one process's, and whose size is unknown.
-    pub fn admit_loss(&mut self, reason: &'static str) {
-        self.shared.rows.losses.push(Loss {
-            time: now(),
-            process: None,
-            stage: "monitor",
-            reason,
-            count: None,
-        });
+    /// Counts a loss that is no one process's.
+    pub fn admit_loss(&mut self, stage: &'static str, reason: &'static str, count: Option<u64>) {
+        self.shared.rows.losses.push(Loss { time: now(), process: None, stage, reason, count });
     }
 
     /// Marks the recording with whether kernels now run one at a time.
@@ -314,14 +309,7 @@ impl Collector {
         }
         // Probes take a moment to come off, and a pause is on record already.
         if strays > 0 && !self.is_paused {
-            let reason = "read after the process had ended";
-            self.shared.rows.losses.push(Loss {
-                time: now,
-                process: None,
-                stage: "probes",
-                reason,
-                count: Some(strays),
-            });
+            self.admit_loss("probes", "read after the process had ended", Some(strays));
         }
         for process in self.processes.values_mut() {
             any |= process.drain(now, false, &mut self.shared);
@@ -401,13 +389,7 @@ impl Collector {
                 process.connect(arrival, now, &mut self.shared);
             } else {
                 self.shared.warn("a hook's process had ended, is over its user's quota or is outside the monitor's pid namespace, so it is not recorded");
-                self.shared.rows.losses.push(Loss {
-                    time: now,
-                    process: None,
-                    stage: "hook",
-                    reason: "process not found",
-                    count: None,
-                });
+                self.admit_loss("hook", "process not found", None);
             }
         }
     }

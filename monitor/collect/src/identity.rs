@@ -117,11 +117,15 @@ pub(crate) fn exit_status(id: ProcessId, pidfd: BorrowedFd<'_>) -> Option<ExitSt
     zombie.filter(|status| *status != 0 || may_read()).or_else(reaped).map(ExitStatus::from_raw)
 }
 
+pub(crate) fn raw_variable<'a>(environment: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let mut entries = environment.split(|byte| *byte == 0);
+    entries
+        .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+        .filter(|value| !value.is_empty())
+}
+
 fn variable(environment: &[u8], name: &str) -> Option<String> {
-    let value = environment
-        .split(|byte| *byte == 0)
-        .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-    (!value.is_empty()).then(|| text::from_bytes(&value[..value.len().min(MAX_LABEL_BYTES)]))
+    raw_variable(environment, name).map(|value| text::from_bytes(&value[..value.len().min(MAX_LABEL_BYTES)]))
 }
 
 /// Docker, containerd, CRI-O and Podman all put the container's 64 hex digits in its cgroup's name.

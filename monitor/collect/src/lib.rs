@@ -12,6 +12,7 @@ mod npu;
 pub mod probes;
 mod receipts;
 mod scope;
+mod sighting;
 mod stacks;
 mod telemetry;
 mod threads;
@@ -23,6 +24,7 @@ pub use listener::ListenError;
 use monitor_core::ids::{BootTime, UnixOffset};
 pub use receipts::Receipts;
 pub use scope::Scope;
+pub use sighting::Sighting;
 pub use telemetry::Sampling;
 
 /// The time on the clock that all rows are stamped with.

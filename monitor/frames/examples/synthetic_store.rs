@@ -19,7 +19,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let store = Store::open(folder.as_ref(), Some("node1"))?;
     let mut recorder =
-        Recorder::new(Some(store), &Selection::default(), false, UnixOffset(1_798_156_800_000_000_000));
+        Recorder::new(Some(store), &Selection::default(), false, UnixOffset(1_798_156_800_000_000_000))?;
     let kernel = |index| {
         format!(
             "void {}_{index}<float, 128>(float const*, float*, int)",

@@ -2,6 +2,7 @@
 
 pub mod aie;
 pub mod analysis;
+mod bucket;
 mod columns;
 pub mod export;
 mod keeper;
@@ -15,7 +16,8 @@ mod store;
 pub mod summary;
 mod tables;
 
-pub use keeper::{Keeper, Limits};
+pub use bucket::{Bucket, BucketError};
+pub use keeper::{Keeper, Limits, Outbox};
 pub use recorder::Recorder;
 pub use store::{Store, StoreError};
 pub use tables::{cupti_column_name, cupti_table_name};

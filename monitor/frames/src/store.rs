@@ -129,14 +129,24 @@ impl Store {
             .inspect(|frame| has_rows |= frame.as_ref().is_ok_and(|frame| frame.height() > 0));
         let mut bytes = Vec::new();
         crate::parquet::write(&mut bytes, frames, delta)?;
+        self.publish(table, date, &bytes, has_rows)
+    }
 
+    /// Like [`Self::write`], for a file that is encoded already.
+    pub(crate) fn publish(
+        &self,
+        table: &str,
+        date: Date,
+        bytes: &[u8],
+        has_rows: bool,
+    ) -> Result<(), StoreError> {
         let name = self.unique_name();
         let staging = self.root.join(STAGING);
         let folder = self.root.join(format!("{table}/date={date}/host={}", self.host));
         let publish = || {
             fs::create_dir_all(&staging)?;
             let mut file = File::create_new(staging.join(&name))?;
-            file.write_all(&bytes)?;
+            file.write_all(bytes)?;
             // Without this, a power cut could leave the name with no data behind it.
             if has_rows {
                 file.sync_data()?;
@@ -154,13 +164,12 @@ impl Store {
     }
 
     fn unique_name(&self) -> String {
-        format!(
-            "{}-{}-{}",
-            UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos(),
-            self.host,
-            std::process::id()
-        )
+        format!("{}-{}-{}", unix_now_ns(), self.host, std::process::id())
     }
+}
+
+pub(crate) fn unix_now_ns() -> i64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64
 }
 
 /// Any host's keeper may remove the folder or its parent while they are empty, so this tries again.

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use monitor_core::telemetry::Measure;
 use monitor_core::text::printable;
-use monitor_frames::snapshot::{Device, Health, Process, Snapshot, State};
+use monitor_frames::snapshot::{Device, Health, Process, Shipping, Snapshot, State};
 
 /// Past this many, the least active processes get no series of their own.
 const MAX_PROCESSES: usize = 256;
@@ -81,6 +81,19 @@ const HEALTH: [Family<Health>; 7] = [
     ("resident_memory_bytes", "The daemon's own memory.", |health| Some(health.memory_bytes as f64)),
 ];
 
+const SHIPPING: [Family<Shipping>; 4] = [
+    ("shipped_bytes_total", "Files sent to the bucket.", |shipping| Some(shipping.shipped_bytes as f64)),
+    ("ship_failures_total", "Attempts to send a file that failed.", |shipping| {
+        Some(shipping.failures as f64)
+    }),
+    ("ship_waiting_bytes", "Files that are due for the bucket.", |shipping| {
+        Some(shipping.waiting_bytes as f64)
+    }),
+    ("ship_delay_seconds", "Age of the oldest of those, or 0.", |shipping| {
+        Some(seconds(shipping.oldest_waiting_ns))
+    }),
+];
+
 struct Page(String);
 
 pub(super) fn render(snapshot: &Snapshot, kernels: usize) -> String {
@@ -92,6 +105,9 @@ pub(super) fn render(snapshot: &Snapshot, kernels: usize) -> String {
     );
     page.family("paused", "1 after `monitor pause`.", [(vec![], snapshot.paused.into())]);
     page.families(&HEALTH, &[&snapshot.health], |_| vec![]);
+    if let Some(shipping) = &snapshot.health.shipping {
+        page.families(&SHIPPING, &[shipping], |_| vec![]);
+    }
     let losses = || {
         snapshot
             .health

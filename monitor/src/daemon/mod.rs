@@ -13,8 +13,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use monitor_frames::{Keeper, Limits};
+use anyhow::{Context, Result, ensure};
+use monitor_frames::{Bucket, Keeper, Limits};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::config::with_file;
@@ -51,6 +51,12 @@ pub struct Arguments {
     /// How long kernel_stats and the other small tables are kept [default: 90d, or --retain if that is longer]
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     retain_stats: Option<Duration>,
+    /// Also send the store's files to S3-compatible storage. The AWS_* variables give server and credentials
+    #[arg(long, value_name = "s3://BUCKET/PREFIX")]
+    ship: Option<String>,
+    /// How often what has been written is merged and sent
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = units::parse_duration)]
+    ship_interval: Duration,
     #[command(flatten)]
     probes: ProbeFlags,
     #[command(flatten)]
@@ -80,11 +86,18 @@ fn parse_disk(text: &str) -> Result<u64, String> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    ensure!(
+        arguments.ship.is_none() || arguments.store.output.is_some(),
+        "--ship needs -o DIR, where files wait for the bucket"
+    );
+    let destination =
+        arguments.ship.as_deref().map(Bucket::open).transpose()?.zip(Some(arguments.ship_interval));
     let claim = Claim::take(&arguments.socket.socket)?;
     let mut store = arguments.store.open()?;
     let retain_stats = arguments.retain_stats.unwrap_or(arguments.retain.max(Duration::from_hours(90 * 24)));
     let limits = Limits { max_disk: arguments.max_disk, retain: arguments.retain, retain_stats };
-    let keeper = store.as_mut().map(|store| Keeper::start(store, limits)).transpose()?;
+    let keeper =
+        store.as_mut().map(|store| Keeper::start_shipping(store, limits, destination)).transpose()?;
     let bind = |address| {
         TcpListener::bind(address).with_context(|| {
             format!("cannot listen on {address}; choose another with --listen, or `--listen off`")
@@ -100,6 +113,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if keeper.as_ref().is_some_and(Keeper::follows_a_crash) {
         watcher.admit_crash();
     }
+    watcher.outbox = keeper.as_ref().and_then(Keeper::outbox);
     watcher.kernel_metrics = arguments.kernel_metrics.into();
     if let Some(reason) = watcher.probe_failure() {
         tracing::warn!("only processes with the hook are seen: {reason}");

@@ -1,12 +1,13 @@
 //! The daemon's state, and its answers.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use monitor_collect::{Collector, Scope, now, unix_offset, usage};
-use monitor_frames::Store;
 use monitor_frames::live::{Live, Recent};
 use monitor_frames::snapshot::Snapshot;
+use monitor_frames::{Outbox, Store};
 use monitor_wire::cupti::Selection;
 
 use crate::control::{Detail, Request};
@@ -22,6 +23,7 @@ pub(super) struct Watcher {
     pipeline: Pipeline,
     pub(super) claim: Claim,
     pub(super) kernel_metrics: usize,
+    pub(super) outbox: Option<Arc<Outbox>>,
     host: String,
     /// The last two samples of the monitor's CPU time.
     cpu: [(Instant, Duration); 2],
@@ -47,11 +49,12 @@ impl Watcher {
             super::NO_HOOK.to_owned(),
         ))?;
         budget.apply(&mut collector)?;
-        let writer = Writer::start(store, Selection::default(), false, collector.receipts())?;
+        let writer = Writer::start(store, &Selection::default(), false, collector.receipts())?;
         Ok(Self {
             pipeline: Pipeline::new(collector, writer, Some(Live::new(flags.stall_after, now())), flags),
             claim,
             kernel_metrics: 0,
+            outbox: None,
             host: flags
                 .host
                 .clone()
@@ -65,14 +68,21 @@ impl Watcher {
     }
 
     pub(super) fn admit_crash(&mut self) {
-        self.pipeline.collector.admit_loss("the last daemon ended without a flush");
+        self.pipeline.collector.admit_loss("monitor", "the last daemon ended without a flush", None);
     }
 
     pub(super) fn tick(&mut self) -> Duration {
         if self.cpu[1].0.elapsed() >= CPU_WINDOW {
             self.cpu = [self.cpu[1], (Instant::now(), usage::cpu_time())];
         }
+        self.admit_unshipped();
         self.pipeline.tick()
+    }
+
+    fn admit_unshipped(&mut self) {
+        for (reason, count) in self.outbox.iter().flat_map(|outbox| outbox.take_losses()) {
+            self.pipeline.collector.admit_loss("ship", reason, count);
+        }
     }
 
     /// What to tell a health check, or what is wrong.
@@ -119,6 +129,7 @@ impl Watcher {
         snapshot.health.cpu_share =
             cpu.saturating_sub(cpu_then).as_secs_f64() / since.elapsed().as_secs_f64().max(1.0);
         snapshot.health.memory_bytes = usage::resident_bytes().unwrap_or(0);
+        snapshot.health.shipping = self.outbox.as_deref().map(Outbox::status);
 
         let recent = |process: &monitor_frames::snapshot::Process| {
             let id = monitor_core::ids::ProcessId { key: process.process, pid: process.pid };
@@ -128,7 +139,8 @@ impl Watcher {
     }
 
     /// Writes the last rows, and only then gives up the socket.
-    pub(super) fn finish(self) -> Result<()> {
+    pub(super) fn finish(mut self) -> Result<()> {
+        self.admit_unshipped();
         self.pipeline.finish().map(drop)
     }
 }

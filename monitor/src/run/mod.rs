@@ -85,7 +85,7 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
     let collector = Collector::new(options)?;
     collector.await_first_samples();
     let probe_failure = collector.probe_failure().map(str::to_owned);
-    let writer = Writer::start(store, selection, true, collector.receipts())?;
+    let writer = Writer::start(store, &selection, true, collector.receipts())?;
     let mut pipeline = Pipeline::new(collector, writer, None, &arguments.store);
     let runtime = crate::daemon::event_loop()?;
 

@@ -118,7 +118,14 @@ pub fn troubles(health: &Health, width: usize) -> Vec<Line> {
         format!("Lost {number} ({}: {})", loss.stage, loss.reason)
     });
     let probes = health.probe_failure.iter().map(|reason| format!("No probes: {reason}"));
-    losses.chain(probes).flat_map(|text| wrap(&text, WARNING, width, 3)).collect()
+    let shipping = health.shipping.iter().filter_map(|shipping| {
+        Some(format!(
+            "{} wait to be shipped: {}",
+            bytes(shipping.waiting_bytes as f64),
+            shipping.failure.as_ref()?
+        ))
+    });
+    losses.chain(probes).chain(shipping).flat_map(|text| wrap(&text, WARNING, width, 3)).collect()
 }
 
 /// The keys that work now, with `position` at the right.

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::harness::{Recording, Store, at_each_coverage, source};
 
 /// Builds a workload as a shared library.
-fn library(sim: &Sim, name: &str) -> String {
+pub fn library(sim: &Sim, name: &str) -> String {
     let built = sim.compile(&[source(name)], &["-shared", "-fPIC"], &format!("{name}.so"));
     built.unwrap().to_str().unwrap().to_owned()
 }

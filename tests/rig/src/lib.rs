@@ -8,8 +8,11 @@ pub mod duckdb;
 pub mod exports;
 pub mod kineto;
 pub mod numpy;
+pub mod portable;
 pub mod rocm;
+pub mod seaweed;
 pub mod sim;
+pub mod spark;
 pub mod vendor;
 pub mod xrt;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use monitor_core::ids::BootTime;
 
-use self::sideband::Sideband;
+pub(crate) use self::sideband::Sideband;
 
 /// How often `/proc` is searched where there are no perf records, or while they are being lost.
 const SCAN_PERIOD: Duration = Duration::from_millis(400);

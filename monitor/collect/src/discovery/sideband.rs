@@ -27,11 +27,11 @@ const RECORD_FORK: u32 = 7;
 const MISC_COMM_EXEC: u16 = 1 << 13;
 
 /// One ring for each CPU.
-pub(super) struct Sideband(Vec<(OwnedFd, Mapping)>);
+pub(crate) struct Sideband(Vec<(OwnedFd, Mapping)>);
 
 impl Sideband {
     /// Follows the whole host. Events that only a job inherits would be copied, for each CPU, to each of its threads.
-    pub(super) fn open() -> io::Result<Self> {
+    pub(crate) fn open() -> io::Result<Self> {
         // SAFETY: all zeroes is a valid `perf_event_attr`.
         let mut attr: perf_event_attr = unsafe { std::mem::zeroed() };
         attr.size = size_of::<perf_event_attr>() as u32;

@@ -14,7 +14,7 @@ use monitor_wire::api::{Api, Class, Library};
 use rustc_hash::FxHashSet;
 
 use super::links::{Link, Program};
-use super::{Mailbox, Plain, ProbeError, Probes, Sites, Target};
+use super::{Event, Mailbox, Plain, ProbeError, Probes, Sites, Target};
 use crate::maps;
 
 /// No real program maps this many GPU libraries.
@@ -226,7 +226,8 @@ impl Probes {
     }
 
     /// What one trap costs on this machine: the launch probe itself, on a function that does nothing.
-    pub(crate) fn measure_trap_ns(&mut self) -> Result<f64, ProbeError> {
+    /// The second figure is how many of the calls the probe saw.
+    pub(crate) fn measure_trap(&mut self) -> Result<(f64, u32), ProbeError> {
         let (file, offset) = super::trials::site()?;
         let mut own = self.admit(std::process::id() as i32)?;
         let site = (
@@ -236,10 +237,12 @@ impl Probes {
         );
         let attached = self.linker.attach(Program::Entry, &file, &[site], own.pid, &mut own.links[0]);
         // The fastest round was not interrupted.
-        let round = |_| (super::trials::time_calls(), self.drain(|_| {})).0;
-        let trap_ns = (0..8).map(round).fold(f64::INFINITY, f64::min);
+        let mut seen = 0;
+        let mut count = |event: Event<'_>| seen += u32::from(matches!(event, Event::Call(_)));
+        let round = |_| (super::trials::time_calls(), self.drain(&mut count)).0;
+        let trap_ns = (0..super::trials::ROUNDS).map(round).fold(f64::INFINITY, f64::min);
         self.detach(own);
-        attached.map(|()| trap_ns)
+        attached.map(|()| (trap_ns, seen))
     }
 }
 

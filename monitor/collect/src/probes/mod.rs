@@ -29,6 +29,7 @@ use self::closer::Closer;
 pub use self::links::LinkKind;
 use self::links::Linker;
 use self::sites::Site;
+pub use self::trials::Trial;
 
 const MAX_CACHED_FILES: usize = 256;
 

@@ -3,12 +3,56 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 
 use rustix::process::{Pid, WaitOptions};
 
-use super::ProbeError;
-use super::links::{Link, Linker, Program};
+use super::links::{Link, LinkKind, Linker, Program};
+use super::{ProbeError, ProbeOptions, Probes};
+use crate::discovery::Sideband;
 use crate::maps;
+
+pub(super) const ROUNDS: u32 = 8;
+const CALLS: u32 = 300;
+
+/// What came of trying all that the probes need.
+#[derive(Debug)]
+pub struct Trial {
+    /// Whether `uprobe_multi` links work. If not, perf links were used.
+    pub has_multi_links: bool,
+    /// How often a probed function was called.
+    pub calls: u32,
+    /// How many of those calls came out of the ring.
+    pub seen: u32,
+    /// What each cost.
+    pub trap_ns: f64,
+    /// Whether a process under seccomp survives a return probe.
+    pub returns_are_safe: bool,
+    /// Why the kernel does not report mappings, if it does not.
+    pub no_perf_records: Option<io::Error>,
+}
+
+impl Trial {
+    /// Loads the probes and tries them, on this process and on a child of it.
+    pub fn run() -> Result<Self, ProbeError> {
+        let mut probes = Probes::load(ProbeOptions {
+            links: LinkKind::Auto,
+            launch_layer: monitor_wire::api::LaunchLayer::Driver,
+            call_times: false,
+            stacks: false,
+            ring_bytes: 1 << 16,
+        })?;
+        let (trap_ns, seen) = probes.measure_trap()?;
+        Ok(Self {
+            has_multi_links: !probes.linker.uses_perf(),
+            calls: ROUNDS * CALLS,
+            seen,
+            trap_ns,
+            returns_are_safe: probes.returns_are_safe()?,
+            no_perf_records: Sideband::open().err(),
+        })
+    }
+}
 
 // SAFETY: the body keeps to the C calling convention.
 #[unsafe(naked)]
@@ -24,12 +68,18 @@ pub(super) fn site() -> Result<(File, u64), ProbeError> {
         .into_iter()
         .find(|code| code.addresses.contains(&address));
     let code = code.ok_or(ProbeError::Missing("the monitor's own code"))?;
-    Ok((code.open(pid).map_err(ProbeError::Attach)?, address - code.addresses.start + code.offset))
+    // This name holds even after an upgrade has replaced the file. Under an explicit loader it is the loader's.
+    let own = File::open("/proc/self/exe")
+        .ok()
+        .filter(|file| file.metadata().is_ok_and(|it| it.ino() == code.inode));
+    Ok((
+        own.map_or_else(|| code.open(pid), Ok).map_err(ProbeError::Attach)?,
+        address - code.addresses.start + code.offset,
+    ))
 }
 
 /// The mean nanoseconds of a few hundred calls of the guinea pig.
 pub(super) fn time_calls() -> f64 {
-    const CALLS: u32 = 300;
     let start = std::time::Instant::now();
     (0..CALLS).for_each(|_| guinea_pig());
     start.elapsed().as_nanos() as f64 / f64::from(CALLS)

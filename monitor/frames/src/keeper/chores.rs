@@ -11,9 +11,11 @@ use rustix::fs::OFlags;
 use super::Limits;
 use super::folder::{Folder, found};
 use super::journal::{self, Replacement, Step};
+use super::ledger::{Ledger, Stage};
 use super::listing::{self, Entry, Files, Listing};
 use super::merge::{self, Merge};
 use super::names::{Name, Partition};
+use super::outbox::Outbox;
 use super::policy::{self, Batch};
 use super::signal::Signal;
 use crate::store::{STAGING, STALE, Store};
@@ -31,12 +33,28 @@ pub(super) struct Chores {
     listing: Listing,
     surveyed: Option<Instant>,
     warned: BTreeSet<String>,
+    /// Present if files are shipped.
+    outbox: Option<Arc<Outbox>>,
 }
 
 impl Chores {
-    pub(super) fn new(store: &Store, limits: Limits, signal: Arc<Signal>) -> Self {
+    pub(super) fn new(
+        store: &Store,
+        limits: Limits,
+        signal: Arc<Signal>,
+        outbox: Option<Arc<Outbox>>,
+    ) -> Self {
         let (root, host) = (store.root.clone(), store.host.clone());
-        Self { root, host, limits, signal, listing: Listing::new(), surveyed: None, warned: BTreeSet::new() }
+        Self {
+            root,
+            host,
+            limits,
+            signal,
+            listing: Listing::new(),
+            surveyed: None,
+            warned: BTreeSet::new(),
+            outbox,
+        }
     }
 
     /// Settles the journal, and returns whether it is free for another merge.
@@ -45,10 +63,33 @@ impl Chores {
         self.check("finish a merge", settled)
     }
 
-    pub(super) fn pass(&mut self, now_ns: i64) {
+    /// With `seal`, all that has been written is made ready for the bucket.
+    pub(super) fn pass(&mut self, now_ns: i64, seal: bool) {
+        let Some(root) = self.look(now_ns) else { return };
+        for batch in policy::deletions(&self.listing, &self.limits, now_ns) {
+            let deleted = self.delete(&root, &batch);
+            self.check("delete old files", deleted);
+            self.refresh(&root, &batch.0);
+        }
+        self.pack(&root, now_ns, seal);
+    }
+
+    /// Ships what is left, for `patience` at most. It deletes nothing, since a loss could no longer be stored.
+    pub(super) fn last_pass(&mut self, now_ns: i64, patience: Duration) {
+        let (Some(outbox), Some(root)) = (self.outbox.clone(), self.look(now_ns)) else { return };
+        self.pack(&root, now_ns, true);
+        let left = outbox.close(patience);
+        self.record_sent(&root);
+        if left > 0 {
+            tracing::warn!("{left} files have not been shipped; they go after the next start");
+        }
+    }
+
+    /// Brings the listing up to date.
+    fn look(&mut self, now_ns: i64) -> Option<Folder> {
         let written = self.signal.take();
-        let Ok(root) = Folder::open(&self.root) else { return };
-        let may_merge = self.recover();
+        let root = Folder::open(&self.root).ok()?;
+        self.recover();
         written.iter().for_each(|partition| self.refresh(&root, partition));
         // Nothing is deleted for room on the word of a listing that may be stale.
         if self.surveyed.is_none_or(|time| time.elapsed() > SURVEY)
@@ -57,29 +98,59 @@ impl Chores {
             let surveyed = self.survey(&root, now_ns);
             self.check("list the tables", surveyed);
         }
-        for batch in policy::deletions(&self.listing, &self.limits, now_ns) {
-            let deleted = self.delete(&root, &batch);
-            self.check("delete old files", deleted);
-            self.refresh(&root, &batch.0);
-        }
-        if may_merge {
-            self.compact(&root, now_ns);
-        }
+        self.record_sent(&root);
+        Some(root)
     }
 
-    fn compact(&mut self, root: &Folder, now_ns: i64) {
-        let mut changed = BTreeSet::new();
-        for batch in policy::merges(&self.listing, &self.limits, now_ns) {
+    fn pack(&mut self, root: &Folder, now_ns: i64, seal: bool) {
+        // Until the journal is settled, some rows are in two files.
+        if self.recover() && self.compact(root, now_ns, seal) && seal {
+            let is_local = |(_, entry): &(&Name, &Entry)| entry.stage == Stage::Local;
+            let local = |(partition, files): (&Partition, &Files)| {
+                (partition.clone(), files.iter().filter(is_local).map(|(name, _)| *name).collect())
+            };
+            for batch in self.listing.iter().map(local).collect::<Vec<Batch>>() {
+                self.advance(root, &batch, Stage::Sealed);
+            }
+        }
+        self.outbox.iter().for_each(|outbox| outbox.fill(&self.listing));
+    }
+
+    /// Returns whether the journal is settled.
+    fn compact(&mut self, root: &Folder, now_ns: i64, to_be_sealed: bool) -> bool {
+        let (mut changed, mut is_settled) = (BTreeSet::new(), true);
+        for batch in policy::merges(&self.listing, &self.limits, now_ns, to_be_sealed) {
             let merged = self.merge(root, &batch);
             let is_full = merged.as_ref().is_err_and(is_full);
             self.check("merge files", merged);
             changed.insert(batch.0);
-            // A backlog of merges must not hold the limits up.
-            if !self.recover() || is_full || self.signal.is_due() || self.signal.is_stopped() {
+            is_settled = self.recover();
+            // A backlog of merges must hold up neither the limits nor the daemon's end.
+            if !is_settled || is_full || self.signal.is_due() || self.signal.is_ending() && !to_be_sealed {
                 break;
             }
         }
         changed.iter().for_each(|partition| self.refresh(root, partition));
+        is_settled
+    }
+
+    fn record_sent(&mut self, root: &Folder) {
+        let Some(outbox) = self.outbox.clone() else { return };
+        for batch in outbox.sent() {
+            if self.advance(root, &batch, Stage::Shipped) {
+                outbox.recorded(&batch.0, &batch.1);
+            }
+        }
+    }
+
+    /// Moves files on to `stage`, and returns whether that is on disk.
+    fn advance(&mut self, root: &Folder, (partition, names): &Batch, stage: Stage) -> bool {
+        let Some(files) = self.listing.get_mut(partition).filter(|_| !names.is_empty()) else { return true };
+        let recorded = Ledger::of(root, &self.host, partition).record(names, stage);
+        for name in names.iter().filter(|_| recorded.is_ok()) {
+            files.entry(*name).and_modify(|entry| entry.stage = stage);
+        }
+        self.check("note which files are shipped", recorded)
     }
 
     fn survey(&mut self, root: &Folder, now_ns: i64) -> io::Result<()> {
@@ -108,6 +179,7 @@ impl Chores {
                 partition.remove_if_empty(root, &self.host);
             }
             Ok(files) => drop(self.listing.insert(partition.clone(), files)),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => drop(self.check("list a partition", Err(error))),
         }
     }
@@ -125,7 +197,7 @@ impl Chores {
                 continue;
             }
             match found(folder.disk_use(&text))? {
-                _ if self.signal.is_stopped() => break,
+                _ if self.signal.is_stopped() => return Err(ErrorKind::Interrupted.into()),
                 None => {}
                 Some(None) => self.warn_of(partition, &text, "is not a plain file, and is left alone"),
                 Some(Some(disk)) => {
@@ -133,10 +205,12 @@ impl Chores {
                     if shape.is_none() {
                         self.warn_of(partition, &text, "is damaged or of another format, and is not merged");
                     }
-                    files.insert(name, Entry { disk, shape });
+                    files.insert(name, Entry { disk, shape, stage: Stage::Local });
                 }
             }
         }
+        // Also when nothing is shipped now: a merge across stages would double rows once something is again.
+        Ledger::of(root, &self.host, partition).apply(&mut files)?;
         Ok(files)
     }
 
@@ -144,8 +218,13 @@ impl Chores {
         let Some(folder) = found(partition.open(root, &self.host))? else { return Ok(()) };
         let mut result = Ok(());
         for name in names.iter().take_while(|_| !self.signal.is_stopped()) {
+            let removed = folder.remove(&name.text(&self.host));
+            let entry = self.listing.get(partition).and_then(|files| files.get(name));
+            if let (Ok(()), Some(outbox), Some(entry)) = (&removed, &self.outbox, entry) {
+                outbox.deleted(partition, *name, *entry);
+            }
             // One file that cannot be removed does not save the others.
-            result = result.and(folder.remove(&name.text(&self.host)));
+            result = result.and(removed);
         }
         result
     }
@@ -192,7 +271,7 @@ impl Chores {
     }
 
     fn warn_of(&mut self, partition: &Partition, file: &str, what: &str) {
-        let path = format!("{}/{}/host={}/{file}", partition.table, partition.date_folder(), self.host);
+        let path = format!("{}/{file}", partition.path(&self.host));
         self.warn(format!("{} {what}", self.root.join(path).display()));
     }
 

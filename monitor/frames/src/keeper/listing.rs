@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use super::folder::{Folder, found};
+use super::ledger::Stage;
 use super::names::{Class, Name, Partition};
 
 /// What a file's footer says.
@@ -22,6 +23,7 @@ pub(super) struct Entry {
     pub(super) disk: u64,
     /// Missing if the file is damaged or of another format version.
     pub(super) shape: Option<Shape>,
+    pub(super) stage: Stage,
 }
 
 pub(super) type Files = BTreeMap<Name, Entry>;

@@ -1,11 +1,13 @@
-//! Housekeeping for one host's part of a store: merges small files and deletes old ones.
+//! Housekeeping for one host's part of a store: merges small files, ships them, and deletes old ones.
 
 mod chores;
 mod folder;
 mod journal;
+mod ledger;
 mod listing;
 mod merge;
 mod names;
+mod outbox;
 mod policy;
 mod signal;
 
@@ -14,7 +16,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 
@@ -22,13 +24,17 @@ use self::chores::Chores;
 use self::folder::Folder;
 pub(crate) use self::journal::merged_away;
 pub(crate) use self::names::{Partition, is_merged};
+pub use self::outbox::Outbox;
 use self::signal::Signal;
-use crate::store::{Store, StoreError};
+use crate::Bucket;
+use crate::store::{Store, StoreError, unix_now_ns};
 
-/// Holds each host's lock, journal and unfinished merge. Readers skip a folder whose name starts with a dot.
+/// Holds each host's lock, journal, ledgers and unfinished merge. Readers skip a folder whose name starts with a dot.
 const STATE: &str = ".keeper";
 /// Low, but not so low that a host with every core busy outruns its limits. Disk priority follows it.
 const NICE: i32 = 10;
+/// How long the last files may take to reach the bucket. Service managers wait 30 s or more.
+const LAST_SHIPMENT: Duration = Duration::from_secs(15);
 
 /// How much of this host's data a store holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +52,7 @@ pub struct Limits {
 pub struct Keeper {
     signal: Arc<Signal>,
     thread: Option<JoinHandle<()>>,
+    outbox: Option<Arc<Outbox>>,
     /// Holds the pid until the keeper is dropped.
     lock: File,
     follows_a_crash: bool,
@@ -56,6 +63,15 @@ impl Keeper {
     ///
     /// Fails with [`StoreError::Locked`] if another keeper has the same folder and host name.
     pub fn start(store: &mut Store, limits: Limits) -> Result<Self, StoreError> {
+        Self::start_shipping(store, limits, None)
+    }
+
+    /// Like [`Self::start`], and sends what has been written to a bucket, at an interval.
+    pub fn start_shipping(
+        store: &mut Store,
+        limits: Limits,
+        destination: Option<(Bucket, Duration)>,
+    ) -> Result<Self, StoreError> {
         let failed = |cause| StoreError::Io { path: store.root.clone(), cause };
         let lock = open_lock(store).map_err(failed)?;
         match lock.try_lock() {
@@ -72,22 +88,27 @@ impl Keeper {
             lock.set_len(0).and_then(|()| lock.write_all_at(std::process::id().to_string().as_bytes(), 0));
 
         let signal = Arc::new(Signal::new(limits.max_disk / 20));
-        let mut chores = Chores::new(store, limits, Arc::clone(&signal));
+        let (bucket, interval) = destination.unzip();
+        let outbox = bucket.is_some().then(Arc::<Outbox>::default);
+        let mut chores = Chores::new(store, limits, Arc::clone(&signal), outbox.clone());
         chores.recover();
         merge::start_pool();
         let period = (limits.retain.min(limits.retain_stats) / 10)
             .clamp(Duration::from_secs(1), Duration::from_mins(1));
         let wake = Arc::clone(&signal);
-        let work = move || {
-            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICE);
-            while !wake.is_stopped() {
-                chores.pass(UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64);
-                wake.wait(period);
-            }
-        };
-        let thread = thread::Builder::new().name("keeper".to_owned()).spawn(work).map_err(failed)?;
+        let thread = spawn("keeper", move || keep(&mut chores, &wake, period, interval)).map_err(failed)?;
+        if let (Some(bucket), Some(outbox)) = (bucket, outbox.clone()) {
+            // Never joined, since a request may hang. One that is cut short leaves no object.
+            let (root, host) = (store.root.clone(), store.host.clone());
+            spawn("shipper", move || outbox.serve(&root, &host, &bucket)).map_err(failed)?;
+        }
         store.listener = Some(signal.clone());
-        Ok(Self { signal, thread: Some(thread), lock, follows_a_crash })
+        Ok(Self { signal, thread: Some(thread), outbox, lock, follows_a_crash })
+    }
+
+    /// What waits for the bucket, if there is one.
+    pub fn outbox(&self) -> Option<Arc<Outbox>> {
+        self.outbox.clone()
     }
 
     /// Whether the last keeper of this folder and host was never dropped.
@@ -98,11 +119,41 @@ impl Keeper {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        self.signal.stop();
+        if self.outbox.is_some() {
+            self.signal.finish()
+        } else {
+            self.signal.stop()
+        }
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
         let _ = self.lock.set_len(0);
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    thread::Builder::new().name(name.to_owned()).spawn(move || {
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICE);
+        work();
+    })
+}
+
+fn keep(chores: &mut Chores, signal: &Signal, period: Duration, ship_interval: Option<Duration>) {
+    let mut sealed = None::<Instant>;
+    let until_seal = |sealed: Option<Instant>| {
+        ship_interval
+            .map(|interval| sealed.map_or(Duration::ZERO, |then| interval.saturating_sub(then.elapsed())))
+    };
+    while !signal.is_ending() {
+        let seal = until_seal(sealed) == Some(Duration::ZERO);
+        if seal {
+            sealed = Some(Instant::now());
+        }
+        chores.pass(unix_now_ns(), seal);
+        signal.wait(until_seal(sealed).map_or(period, |left| left.min(period)));
+    }
+    if !signal.is_stopped() {
+        chores.last_pass(unix_now_ns(), LAST_SHIPMENT);
     }
 }
 

@@ -49,6 +49,11 @@ impl Partition {
         format!("date={}", self.date)
     }
 
+    /// The host's folder, from the store's.
+    pub(crate) fn path(&self, host: &str) -> String {
+        format!("{}/{}/host={host}", self.table, self.date_folder())
+    }
+
     pub(super) fn open(&self, root: &Folder, host: &str) -> io::Result<Folder> {
         root.enter(&self.table)?.enter(&self.date_folder())?.enter(&format!("host={host}"))
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Limits;
+use super::ledger::Stage;
 use super::listing::{Entry, Listing, disk_use};
 use super::names::{Class, Name, Partition};
 use crate::store::Date;
@@ -76,8 +77,8 @@ pub(super) fn deletions(listing: &Listing, limits: &Limits, now_ns: i64) -> Vec<
 /// The sets of files that should each become one.
 ///
 /// While a bucket of time is open, files merge with their own level only, so a row is rewritten a
-/// logarithmic number of times. Once it has closed, all that fit are merged.
-pub(super) fn merges(listing: &Listing, limits: &Limits, now_ns: i64) -> Vec<Batch> {
+/// logarithmic number of times. Once it has closed, all that fit are merged. So are those `to_be_sealed`.
+pub(super) fn merges(listing: &Listing, limits: &Limits, now_ns: i64, to_be_sealed: bool) -> Vec<Batch> {
     // Files are deleted whole, so none may be a large share of the limit.
     let most_disk = (limits.max_disk / 10).max(256 << 10);
     let mut batches = Vec::new();
@@ -90,17 +91,17 @@ pub(super) fn merges(listing: &Listing, limits: &Limits, now_ns: i64) -> Vec<Bat
             if let Some(shape) = entry.shape
                 && shape.memory <= MERGE_MEMORY / 4
                 && entry.disk <= most_disk / 2
+                && entry.stage != Stage::Sealed
             {
                 let bucket = name.time_ns / span_ns;
-                let level = (bucket >= now_ns / span_ns).then_some(name.level);
-                groups.entry((bucket, level, shape.schema)).or_default().push((
-                    *name,
-                    shape.memory,
-                    entry.disk,
-                ));
+                let is_open = bucket >= now_ns / span_ns && !(to_be_sealed && entry.stage == Stage::Local);
+                groups
+                    .entry((bucket, is_open.then_some(name.level), shape.schema, entry.stage))
+                    .or_default()
+                    .push((*name, shape.memory, entry.disk));
             }
         }
-        for ((_, level, _), group) in groups {
+        for ((_, level, ..), group) in groups {
             if level.is_none() || group.len() >= FAN_IN {
                 batches.extend(pack(&group, most_disk).into_iter().map(|names| (partition.clone(), names)));
             }

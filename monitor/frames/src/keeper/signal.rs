@@ -17,6 +17,8 @@ struct News {
     files: u32,
     bytes: u64,
     due: bool,
+    /// One last pass is wanted.
+    finishing: bool,
     stopped: bool,
 }
 
@@ -45,7 +47,11 @@ impl Signal {
     }
 
     pub(super) fn wait(&self, longest: Duration) {
-        drop(self.changed.wait_timeout_while(self.news(), longest, |news| !news.due && !news.stopped));
+        drop(
+            self.changed.wait_timeout_while(self.news(), longest, |news| {
+                !news.due && !news.stopped && !news.finishing
+            }),
+        );
     }
 
     pub(super) fn is_due(&self) -> bool {
@@ -54,6 +60,16 @@ impl Signal {
 
     pub(super) fn is_stopped(&self) -> bool {
         self.news().stopped
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        let news = self.news();
+        news.stopped || news.finishing
+    }
+
+    pub(super) fn finish(&self) {
+        self.news().finishing = true;
+        self.changed.notify_one();
     }
 
     pub(super) fn stop(&self) {

@@ -1,7 +1,6 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use polars::prelude::*;
 use tempfile::TempDir;
@@ -50,7 +49,7 @@ fn fill(store: &Store, times: std::ops::Range<i64>) {
 }
 
 fn pass(store: &Store, now_ns: i64) {
-    Chores::new(store, LIMITS, Arc::new(Signal::new(u64::MAX))).pass(now_ns);
+    Chores::new(store, LIMITS, Arc::new(Signal::new(u64::MAX)), None).pass(now_ns, false);
 }
 
 fn files(folder: &Path) -> Vec<PathBuf> {

@@ -1,5 +1,6 @@
 //! SQL over the selected rows of a store.
 
+mod literals;
 mod value;
 mod views;
 
@@ -11,7 +12,7 @@ use polars::sql::SQLContext;
 
 pub use self::value::Value;
 use crate::parquet::guarded;
-use crate::read::{DataFile, ReadError, Reader};
+use crate::read::{DataFile, ReadError, Reader, download};
 
 /// A result that has not grown past this can be started again without a damaged file.
 const HELD_ROWS: usize = 10_000;
@@ -35,7 +36,7 @@ pub struct Query<'a> {
 pub fn schemas(reader: &Reader<'_>) -> Result<BTreeMap<String, Columns>, ReadError> {
     let mut frames = Vec::from(views::empty()?);
     for name in reader.tables() {
-        frames.push((name, table(reader, name)?.0));
+        frames.push((name, labelled(DataFrame::empty_with_schema(&files(reader, name)?.0).lazy(), 0, "")));
     }
     let describe = |(name, mut frame): (&str, LazyFrame)| {
         let columns = frame
@@ -48,18 +49,32 @@ pub fn schemas(reader: &Reader<'_>) -> Result<BTreeMap<String, Columns>, ReadErr
     frames.into_iter().map(describe).collect()
 }
 
+/// A table's columns, and the files of each host.
+type Files<'a> = (Schema, Vec<(&'a str, Vec<DataFile>)>);
+
+fn files<'a>(reader: &'a Reader<'_>, name: &str) -> Result<Files<'a>, ReadError> {
+    let (skipped, mut hosts) = (reader.skipped(), Vec::new());
+    let mut schema = Schema::clone(crate::tables::empty(name).unwrap_or_default().schema());
+    for host in reader.hosts() {
+        let mut files = reader.files(name, host, &reader.selection)?;
+        files.retain(|file| !skipped.contains_key(&file.path));
+        files.iter().for_each(|file| schema.merge_from_ref(&file.schema));
+        hosts.push((host, files));
+    }
+    Ok((schema, hosts))
+}
+
+fn labelled(rows: LazyFrame, date: i64, host: &str) -> LazyFrame {
+    rows.with_columns([lit(date as i32).cast(DataType::Date).alias("date"), lit(host).alias("host")])
+}
+
 /// A lazy scan of a table's selected rows, with `date` and `host` from their paths.
 fn table(reader: &Reader<'_>, name: &str) -> Result<(LazyFrame, Vec<DataFile>), ReadError> {
-    let skipped = reader.skipped();
-    let mut schema = Schema::clone(crate::tables::empty(name).unwrap_or_default().schema());
+    let (schema, hosts) = files(reader, name)?;
     let (mut partitions, mut all) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for host in reader.hosts() {
-        for file in reader
-            .files(name, host, &reader.selection)?
-            .into_iter()
-            .filter(|file| !skipped.contains_key(&file.path))
-        {
-            schema.merge_from_ref(&file.schema);
+    for (host, mut files) in hosts {
+        download(&mut files)?;
+        for file in files {
             partitions.entry((file.date.0, host)).or_default().push(PlRefPath::try_from_pathbuf(
                 std::path::absolute(file.location()).map_err(PolarsError::from)?,
             )?);
@@ -67,15 +82,12 @@ fn table(reader: &Reader<'_>, name: &str) -> Result<(LazyFrame, Vec<DataFile>), 
         }
     }
     let (condition, schema) = (reader.selection.condition(name, &schema), Arc::new(schema));
-    let labelled = |rows: LazyFrame, date: i64, host: &str| {
-        let rows = condition.iter().cloned().fold(rows, LazyFrame::filter);
-        rows.with_columns([lit(date as i32).cast(DataType::Date).alias("date"), lit(host).alias("host")])
-    };
+    let selected = |rows: LazyFrame| condition.iter().cloned().fold(rows, LazyFrame::filter);
     let mut parts = Vec::new();
     for ((date, host), paths) in partitions {
-        parts.push(labelled(scan(paths, Some(schema.clone()))?, date, host));
+        parts.push(labelled(selected(scan(paths, Some(schema.clone()))?), date, host));
     }
-    let none = || labelled(DataFrame::empty_with_schema(&schema).lazy(), 0, "");
+    let none = || labelled(selected(DataFrame::empty_with_schema(&schema).lazy()), 0, "");
     Ok((if parts.is_empty() { none() } else { concat(parts, UnionArgs::default())? }, all))
 }
 
@@ -107,7 +119,8 @@ impl<'a> Query<'a> {
         }
         // First without the views' rows, so that a mistake is told at once.
         views::empty()?.into_iter().for_each(|(name, frame)| context.register(name, frame));
-        let mut plan = guarded(|| context.execute(sql))?;
+        let text = literals::with_points(sql);
+        let mut plan = guarded(|| context.execute(&text))?;
         let columns = guarded(|| plan.collect_schema())?.iter_names().map(ToString::to_string).collect();
         let named = polars::sql::extract_table_identifiers(sql, false, true)?;
         if views::NAMES.iter().any(|view| named.iter().any(|name| name == view)) {
@@ -116,7 +129,7 @@ impl<'a> Query<'a> {
                 context.register(name, scan(vec![PlRefPath::new(path.as_str())], None)?);
                 spooled.push(file);
             }
-            plan = guarded(|| context.execute(sql))?;
+            plan = guarded(|| context.execute(&text))?;
         }
         Ok(Self { reader, sql, plan, columns, files, spooled })
     }

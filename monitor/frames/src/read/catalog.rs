@@ -5,15 +5,24 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::file::Opened;
 use super::{DataFile, Filter, ReadError, Reader, Selection};
+use crate::Bucket;
 use crate::keeper::{self, Partition};
 use crate::store::{Date, host_label};
 
 const ATTEMPTS: u32 = 20;
 
 /// By host and table: the store and partition of each date.
-pub(super) struct Catalog(BTreeMap<String, BTreeMap<String, Vec<(PathBuf, Partition)>>>);
+pub(super) struct Catalog(BTreeMap<String, BTreeMap<String, Vec<(Root, Partition)>>>);
+
+#[derive(Clone)]
+enum Root {
+    Folder(PathBuf),
+    Bucket(Arc<Bucket>),
+}
 
 /// The names in a folder, bar those that every reader of Parquet passes over. One that has gone has none.
 fn names(folder: &Path) -> Result<BTreeSet<OsString>, ReadError> {
@@ -29,8 +38,27 @@ fn names(folder: &Path) -> Result<BTreeSet<OsString>, ReadError> {
     Ok(names)
 }
 
-fn texts(folder: &Path) -> Result<Vec<String>, ReadError> {
-    Ok(names(folder)?.into_iter().filter_map(|name| name.into_string().ok()).collect())
+impl Root {
+    /// The store, and a name that is the same however it was spelt.
+    fn open(path: &Path) -> Result<(Self, PathBuf), ReadError> {
+        if let Some(url) = path.to_str().filter(|text| Bucket::is_named_by(text)) {
+            let bucket = Bucket::open(url)?;
+            let name = bucket.url().into();
+            return Ok((Self::Bucket(Arc::new(bucket)), name));
+        }
+        let name = path.canonicalize().map_err(|cause| ReadError::Io { path: path.to_owned(), cause })?;
+        Ok((Self::Folder(path.to_owned()), name))
+    }
+
+    fn folders(&self, within: &str) -> Result<Vec<String>, ReadError> {
+        Ok(match self {
+            Self::Folder(root) => {
+                let folder = if within.is_empty() { root.clone() } else { root.join(within) };
+                names(&folder)?.into_iter().filter_map(|name| name.into_string().ok()).collect()
+            }
+            Self::Bucket(bucket) => bucket.folders(within)?,
+        })
+    }
 }
 
 impl Catalog {
@@ -39,22 +67,21 @@ impl Catalog {
             ..=Date::of(filter.until.unwrap_or(i64::MAX).saturating_sub(1));
         let wanted: Vec<_> = filter.hosts.iter().map(|name| host_label(name)).collect();
         let (mut hosts, mut seen) = (BTreeMap::<_, BTreeMap<_, Vec<_>>>::new(), BTreeSet::new());
-        for root in roots {
-            if !seen.insert(root.canonicalize().map_err(|cause| ReadError::Io { path: root.clone(), cause })?)
-            {
+        for path in roots {
+            let (root, name) = Root::open(path)?;
+            if !seen.insert(name) {
                 continue;
             }
             let mut partitions = Vec::new();
-            for table in texts(root)?.iter().filter(|table| Partition::new(table, Date(0)).is_some()) {
-                partitions.extend(
-                    texts(&root.join(table))?.iter().filter_map(|date| Partition::parse(table, date)),
-                );
+            for table in root.folders("")?.iter().filter(|table| Partition::new(table, Date(0)).is_some()) {
+                partitions
+                    .extend(root.folders(table)?.iter().filter_map(|date| Partition::parse(table, date)));
             }
             if partitions.is_empty() {
-                return Err(ReadError::NoStore(root.clone()));
+                return Err(ReadError::NoStore(path.clone()));
             }
             for partition in partitions.into_iter().filter(|partition| dates.contains(&partition.date)) {
-                let folders = texts(&root.join(&partition.table).join(partition.date_folder()))?;
+                let folders = root.folders(&format!("{}/{}", partition.table, partition.date_folder()))?;
                 for host in folders.iter().filter_map(|folder| folder.strip_prefix("host=")) {
                     if wanted.is_empty() || wanted.iter().any(|name| name == host) {
                         let tables = hosts.entry(host.to_owned()).or_default();
@@ -99,13 +126,14 @@ impl Reader<'_> {
         for (root, partition) in
             self.catalog.0.get(host).and_then(|tables| tables.get(table)).into_iter().flatten()
         {
-            for (path, opened) in open_partition(root, partition, host)? {
+            let all = match root {
+                Root::Folder(root) => open_partition(root, partition, host)?,
+                Root::Bucket(bucket) => super::remote::open_partition(bucket, partition, host)?,
+            };
+            for (path, opened) in all {
                 match opened {
                     Ok(file) => files.push(file),
-                    Err(super::file::Refusal::Newer(version)) => {
-                        return Err(ReadError::Newer { path, version });
-                    }
-                    Err(refusal) => self.skip(&path, &refusal.to_string()),
+                    Err(refusal) => self.skip(&path, refusal)?,
                 }
             }
         }
@@ -117,11 +145,9 @@ impl Reader<'_> {
     }
 }
 
-type Opened = (PathBuf, Result<DataFile, super::file::Refusal>);
-
 /// Opens the files of one moment, so that a merge neither hides rows nor shows them twice.
 fn open_partition(root: &Path, partition: &Partition, host: &str) -> Result<Vec<Opened>, ReadError> {
-    let folder = root.join(&partition.table).join(partition.date_folder()).join(format!("host={host}"));
+    let folder = root.join(partition.path(host));
     let mut opened = BTreeMap::<OsString, _>::new();
     let mut listed = names(&folder)?;
     for _ in 0..ATTEMPTS {

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::io::{self, Cursor};
+use std::io::{self, Cursor, Read, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -15,10 +15,11 @@ use rustix::process::Resource;
 
 use super::filter::time_column;
 use super::hull;
+use super::remote::Remote;
 use crate::keeper::Partition;
 use crate::parquet::{DELTA_KEY, footer_value, guarded};
 use crate::store::Date;
-use crate::{FORMAT_VERSION, FORMAT_VERSION_KEY};
+use crate::{BucketError, FORMAT_VERSION, FORMAT_VERSION_KEY};
 
 /// The daemon merges only files that are younger than this.
 const SETTLED: Duration = Duration::from_hours(3);
@@ -38,7 +39,11 @@ pub(super) enum Refusal {
     Column(PlSmallStr),
     #[error("it is of format version {0}")]
     Newer(u64),
+    #[error("{0}")]
+    Bucket(#[from] BucketError),
 }
+
+pub(super) type Opened = (PathBuf, Result<DataFile, Refusal>);
 
 pub(crate) struct DataFile {
     pub(crate) path: PathBuf,
@@ -48,8 +53,9 @@ pub(crate) struct DataFile {
     /// The least and greatest value of the table's time column.
     pub(crate) times: Option<(i64, i64)>,
     pub(super) has_untimed: bool,
-    /// Keeps the rows at hand if the daemon merges the file away.
-    held: Option<File>,
+    /// Keeps the rows at hand if the daemon merges the file away. For an object, its copy.
+    pub(super) held: Option<File>,
+    pub(super) remote: Option<Remote>,
 }
 
 impl DataFile {
@@ -61,7 +67,22 @@ impl DataFile {
         if file.read_exact_at(&mut magic, 0).is_ok() && magic != *b"PAR1" {
             return Err(Refusal::NotParquet);
         }
-        let footer = guarded(|| read_metadata(&mut file))?;
+        let described = Self::from_footer(path, partition, &mut file)?;
+        let is_recent = metadata.modified()?.elapsed().map_or(true, |age| age < SETTLED);
+        let has_room = rustix::process::getrlimit(Resource::Nofile)
+            .current
+            .is_none_or(|limit| (file.as_raw_fd() as u64) < limit / 2);
+        let held = (has_room && (is_recent || described.path.to_str().is_none())).then_some(file);
+        Ok(Self { held, ..described })
+    }
+
+    /// `end` is the file, or enough of its end.
+    pub(super) fn from_footer(
+        path: PathBuf,
+        partition: &Partition,
+        end: &mut (impl Read + Seek),
+    ) -> Result<Self, Refusal> {
+        let footer = guarded(|| read_metadata(end))?;
         let version = footer_value(&footer, FORMAT_VERSION_KEY)
             .and_then(|text| text.parse().ok())
             .ok_or(Refusal::Foreign)?;
@@ -72,23 +93,11 @@ impl DataFile {
             shared(guarded(|| Ok(Schema::from_arrow_schema(&infer_schema(&footer)?)))?, &partition.table)?;
         let (times, has_untimed) =
             time_column(&partition.table).map_or((None, true), |name| times(&footer, name));
-        let is_recent = metadata.modified()?.elapsed().map_or(true, |age| age < SETTLED);
-        let has_room = rustix::process::getrlimit(Resource::Nofile)
-            .current
-            .is_none_or(|limit| (file.as_raw_fd() as u64) < limit / 2);
-        let held = (has_room && (is_recent || path.to_str().is_none())).then_some(file);
-        Ok(Self {
-            path,
-            date: partition.date,
-            rows: footer.num_rows as u64,
-            schema,
-            times,
-            has_untimed,
-            held,
-        })
+        let (date, rows) = (partition.date, footer.num_rows as u64);
+        Ok(Self { path, date, rows, schema, times, has_untimed, held: None, remote: None })
     }
 
-    /// A path that leads to the rows for as long as `self` lives.
+    /// A path that leads to the rows for as long as `self` lives. An object must be downloaded first.
     pub(crate) fn location(&self) -> PathBuf {
         self.held
             .as_ref()
@@ -97,7 +106,10 @@ impl DataFile {
 
     /// Reads some columns or all, and names those that are delta-encoded.
     pub(super) fn load(&self, columns: Option<Vec<String>>) -> Result<(DataFrame, Vec<PlSmallStr>), Refusal> {
-        let bytes = std::fs::read(self.location())?;
+        let bytes = match self.remote.as_ref().filter(|_| self.held.is_none()) {
+            Some(remote) => remote.read()?,
+            None => std::fs::read(self.location())?,
+        };
         Ok(guarded(|| {
             let mut reader = ParquetReader::new(Cursor::new(bytes))
                 .read_parallel(ParallelStrategy::None)

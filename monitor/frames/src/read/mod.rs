@@ -4,6 +4,7 @@ mod catalog;
 mod context;
 mod file;
 mod filter;
+mod remote;
 mod scan;
 
 use std::collections::BTreeMap;
@@ -17,11 +18,13 @@ use polars::prelude::PolarsError;
 use self::catalog::Catalog;
 pub use self::context::Process;
 pub(crate) use self::file::DataFile;
+use self::file::Refusal;
 pub use self::filter::Filter;
 pub(crate) use self::filter::Selection;
+pub(crate) use self::remote::download;
 pub(crate) use self::scan::{Chunk, InOrder};
-use crate::FORMAT_VERSION;
 use crate::store::{DAY_NS, StoreError};
+use crate::{BucketError, FORMAT_VERSION};
 
 /// Why a store cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +34,15 @@ pub enum ReadError {
     Io {
         /// The folder.
         path: PathBuf,
+        /// The system's error.
+        cause: io::Error,
+    },
+    /// The bucket refused, or cannot be reached.
+    #[error("{0}")]
+    Bucket(#[from] BucketError),
+    /// There is no room for a query's files.
+    #[error("cannot copy the query's files to TMPDIR: {cause}; narrow it with --since, --until or --host")]
+    Download {
         /// The system's error.
         cause: io::Error,
     },
@@ -82,7 +94,7 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Lists the partitions that `filter` needs, and reads their processes.
+    /// Lists the partitions that `filter` needs, and reads their processes. A root may be `s3://BUCKET/PREFIX`.
     pub fn open(roots: &[PathBuf], filter: &Filter, progress: &'a dyn Progress) -> Result<Self, ReadError> {
         let mut reader = Self {
             roots: roots.to_vec(),
@@ -115,11 +127,18 @@ impl<'a> Reader<'a> {
         self.skipped.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn skip(&self, path: &Path, reason: &str) {
-        let mut skipped = self.skipped.lock().unwrap_or_else(PoisonError::into_inner);
-        if skipped.insert(path.to_owned(), reason.to_owned()).is_none() {
-            tracing::warn!("{}", printable(&format!("skipped {}: {reason}", path.display())));
+    /// Leaves a file out, unless the answer would then be wrong for no fault of the file's.
+    fn skip(&self, path: &Path, refusal: Refusal) -> Result<(), ReadError> {
+        match refusal {
+            Refusal::Newer(version) => return Err(ReadError::Newer { path: path.to_owned(), version }),
+            Refusal::Bucket(error) => return Err(error.into()),
+            _ => {}
         }
+        let mut skipped = self.skipped.lock().unwrap_or_else(PoisonError::into_inner);
+        if skipped.insert(path.to_owned(), refusal.to_string()).is_none() {
+            tracing::warn!("{}", printable(&format!("skipped {}: {refusal}", path.display())));
+        }
+        Ok(())
     }
 
     /// The first and last time of a call or of device work in the whole stores, whatever the filter.

@@ -172,7 +172,7 @@ impl Reader<'_> {
             for (index, file) in files.iter().enumerate() {
                 match decoded[index % decoders].recv().map_err(|_| ReadError::Interrupted)? {
                     Ok(rows) => each(index, rows)?,
-                    Err(refusal) => self.skip(&file.path, &refusal.to_string()),
+                    Err(refusal) => self.skip(&file.path, refusal)?,
                 }
                 if !self.progress.advance(file.rows) {
                     return Err(ReadError::Interrupted);

@@ -1,6 +1,10 @@
 //! Gathers rows into files of the store, and into the summary.
 
+mod disk;
+mod table;
+
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
 use monitor_core::rows::{Activity, Call, CuptiRow, Device, Loss, Metric, Process, Range, Rows, Wait};
@@ -9,38 +13,16 @@ use monitor_wire::api::Vendor;
 use monitor_wire::cupti::{Field, Kind, Selection};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::columns::Columns;
+use self::disk::{Disk, Unwritten};
+use self::table::{Output, Table};
 use crate::store::{DAY_NS, Date, Store, StoreError};
 use crate::summary::{Summary, Tally};
 use crate::tables::{self, Row, StackFrame, cupti_table_name};
 
-/// A table with this many rows is written without waiting for the flush.
-const BATCH_ROWS: usize = 40_000;
-/// Only one row group's frame is in memory at a time.
-const GROUP_ROWS: usize = 1 << 14;
 /// How long an ended process is remembered, for rows of it that are yet to be written.
 const LINGER: std::time::Duration = std::time::Duration::from_mins(5);
 
-/// The rows of one table that are not yet in a file.
-struct Table<R> {
-    name: String,
-    columns: Columns<R>,
-    batches: Vec<Vec<R>>,
-}
-
-/// What tables are written through.
-struct Output {
-    store: Option<Store>,
-    offset: UnixOffset,
-    /// The dates that have had rows, and the processes that they named, since this was last cleared.
-    used: FxHashSet<(Date, Option<ProcessId>)>,
-    /// Rows that could not be written, by process and reason.
-    lost: FxHashMap<(Option<ProcessId>, &'static str), u64>,
-    failing: bool,
-    on_settled: Box<dyn Fn(ProcessId, u64)>,
-}
-
-/// Takes the collector's rows. It blocks on the disk, so it belongs on a thread of its own.
+/// Takes the collector's rows. It encodes them, and blocks if the disk is far behind, so it belongs on a thread of its own.
 pub struct Recorder {
     output: Output,
     activity: Table<Activity>,
@@ -58,6 +40,8 @@ pub struct Recorder {
     added_fields: Vec<&'static Field>,
     /// The losses of the store itself that the caller has not been told of.
     unwritten: Vec<Loss>,
+    /// Losses that are yet to be written, summed, each with the time of the first.
+    owed: FxHashMap<LossKey, Loss>,
     stats: Stats,
     /// The latest row of each process and device, and the dates that have one.
     known_processes: FxHashMap<ProcessId, (Process, Vec<Date>)>,
@@ -65,104 +49,28 @@ pub struct Recorder {
     tally: Option<Tally>,
 }
 
-impl<R: Row> Table<R> {
-    fn new(name: &str, columns: Columns<R>) -> Self {
-        Self { name: name.to_owned(), columns, batches: Vec::new() }
-    }
-
-    fn add(&mut self, rows: Vec<R>, output: &mut Output) {
-        if output.store.is_none() {
-            rows.chunk_by(|a, b| a.process() == b.process())
-                .for_each(|run| output.settle(run[0].process(), run));
-        } else if !rows.is_empty() {
-            self.batches.push(rows);
-            if self.batches.iter().map(Vec::len).sum::<usize>() >= BATCH_ROWS {
-                self.write(output);
-            }
-        }
-    }
-
-    /// Writes one file for each date among the rows.
-    fn write(&mut self, output: &mut Output) {
-        let reason = match self.name.as_str() {
-            "activity" => "write failed: activity",
-            "calls" => "write failed: calls",
-            _ => "write failed: other tables",
-        };
-        let batches = std::mem::take(&mut self.batches);
-        let keyed = |row| {
-            let time = R::time_ns(row, output.offset);
-            ((Date::of(time), R::process(row), time), row)
-        };
-        let mut sorted: Vec<_> = batches.iter().flatten().map(keyed).collect();
-        sorted.sort_by_key(|(key, _)| *key);
-        for file in sorted.chunk_by(|(a, _), (b, _)| a.0 == b.0) {
-            let rows: Vec<_> = file.iter().map(|(_, row)| *row).collect();
-            let written = output.write(&self.name, file[0].0.0, &self.columns, &rows);
-            for run in file.chunk_by(|(a, _), (b, _)| a.1 == b.1) {
-                let (date, process, _) = run[0].0;
-                output.used.insert((date, process));
-                if written {
-                    output.settle(process, run.iter().map(|(_, row)| *row));
-                } else {
-                    *output.lost.entry((process, reason)).or_default() += run.len() as u64;
-                }
-            }
-        }
-    }
-
-    /// Writes the rows, or a file without any if the table would otherwise be missing.
-    fn flush(&mut self, today: Date, output: &mut Output) {
-        self.write(output);
-        output.create(&self.name, today, &self.columns);
-    }
-}
-
-impl Output {
-    fn settle<'a, R: Row>(&self, process: Option<ProcessId>, rows: impl IntoIterator<Item = &'a R>) {
-        if let (Some(process), work @ 1..) =
-            (process, rows.into_iter().map(R::settles).fold(0, u64::saturating_add))
-        {
-            (self.on_settled)(process, work);
-        }
-    }
-
-    fn write<R: 'static>(&mut self, table: &str, date: Date, columns: &Columns<R>, rows: &[&R]) -> bool {
-        let Some(store) = &self.store else { return true };
-        let groups = rows.chunks(GROUP_ROWS).chain(rows.is_empty().then_some(rows));
-        let written =
-            store.write(table, date, groups.map(|group| columns.frame(group, self.offset)), &columns.delta);
-        if let (Err(error), false) = (&written, self.failing) {
-            tracing::warn!("{error}; rows are counted as lost until that is mended");
-        }
-        self.failing = written.is_err();
-        written.is_ok()
-    }
-
-    fn create<R: 'static>(&mut self, table: &str, today: Date, columns: &Columns<R>) {
-        // Looked at each time, since retention can empty a table.
-        if self.store.as_ref().is_some_and(|store| !store.has_table(table)) {
-            self.write(table, today, columns, &[]);
-        }
-    }
-}
+/// The process, stage and reason.
+type LossKey = (Option<ProcessId>, &'static str, &'static str);
 
 impl Recorder {
     /// A recorder for the records of `selection`. It keeps a summary only if `summarise`.
-    pub fn new(store: Option<Store>, selection: &Selection, summarise: bool, offset: UnixOffset) -> Self {
+    pub fn new(
+        store: Option<Store>,
+        selection: &Selection,
+        summarise: bool,
+        offset: UnixOffset,
+    ) -> Result<Self, StoreError> {
         let kinds = selection.kinds().filter(|kind| kind.is_device_work());
         let added_fields: Vec<_> = kinds
             .flat_map(|kind| selection.fields(kind).filter(move |field| !Selection::is_default(kind, field)))
             .collect();
         let own_table = |kind: &Kind| !kind.is_device_work() && *kind != Kind::Environment;
-        Self {
+        Ok(Self {
             output: Output {
-                store,
+                disk: store.map(Disk::start).transpose()?,
                 offset,
                 used: FxHashSet::default(),
-                lost: FxHashMap::default(),
-                failing: false,
-                on_settled: Box::new(|_, _| {}),
+                settle: Arc::new(|_, _| {}),
             },
             activity: Table::new("activity", tables::activity(&added_fields)),
             calls: Table::new("calls", tables::calls()),
@@ -177,16 +85,17 @@ impl Recorder {
             cupti: selection.kinds().filter(own_table).map(|kind| (kind, cupti_table(kind))).collect(),
             added_fields,
             unwritten: Vec::new(),
+            owed: FxHashMap::default(),
             stats: Stats::default(),
             known_processes: FxHashMap::default(),
             known_devices: FxHashMap::default(),
             tally: summarise.then(Tally::default),
-        }
+        })
     }
 
     /// Has `report` told of each process's device work as soon as it is stored, or the count of its loss is.
-    pub fn on_settled(&mut self, report: impl Fn(ProcessId, u64) + 'static) {
-        self.output.on_settled = Box::new(report);
+    pub fn on_settled(&mut self, report: impl Fn(ProcessId, u64) + Send + Sync + 'static) {
+        self.output.settle = Arc::new(report);
     }
 
     /// Takes rows, and writes the tables that have a file's worth.
@@ -241,13 +150,15 @@ impl Recorder {
     }
 
     /// The rows that could not be written since the last call.
-    pub fn take_losses(&mut self) -> Vec<Loss> {
+    pub fn take_losses(&mut self, now: BootTime) -> Vec<Loss> {
+        self.note_failures(now);
         std::mem::take(&mut self.unwritten)
     }
 
-    /// Writes all rows. `offset` replaces the one in use if the wall clock has been stepped.
+    /// Sends all rows on their way to the disk. `offset` replaces the one in use if the wall clock has been stepped.
     pub fn flush(&mut self, now: BootTime, offset: UnixOffset) {
         self.flush_until(now, now.unix(self.output.offset));
+        self.flush_losses(now);
         // Noise in the sample must not move a call and its work against each other.
         if offset.0.abs_diff(self.output.offset.0) > 1_000_000 {
             self.output.offset = offset;
@@ -257,7 +168,14 @@ impl Recorder {
     /// Writes all rows, the open minutes too, and sums the run up.
     pub fn finish(mut self, now: BootTime) -> Result<Summary, StoreError> {
         self.flush_until(now, i64::MAX);
+        self.wait_for_disk();
+        self.flush_losses(now);
+        self.wait_for_disk();
         Ok(self.tally.map(Tally::finish).transpose()?.unwrap_or_default())
+    }
+
+    fn wait_for_disk(&self) {
+        self.output.disk.iter().for_each(Disk::drain);
     }
 
     fn flush_until(&mut self, now: BootTime, stats_until_ns: i64) {
@@ -279,7 +197,6 @@ impl Recorder {
         let output = &mut self.output;
         self.processes.flush(today, output);
         self.devices.flush(today, output);
-        self.flush_losses(now, today);
         self.output.create("aie_events", today, &crate::aie::columns());
     }
 
@@ -308,32 +225,37 @@ impl Recorder {
         self.devices.add(devices, &mut self.output);
     }
 
-    /// Losses that cannot be written are kept, summed, until they can.
-    fn flush_losses(&mut self, now: BootTime, today: Date) {
-        let failed = |((process, reason), count)| Loss {
-            time: now,
-            process,
-            stage: "store",
-            reason,
-            count: Some(count),
-        };
-        let new = Rows { losses: self.output.lost.drain().map(failed).collect(), ..Rows::default() };
-        self.tally.iter_mut().for_each(|tally| tally.add(&new));
-        self.unwritten.extend_from_slice(&new.losses);
-        self.losses.batches.push(new.losses);
+    /// Counts the rows of the files that could not be written. Losses among them are kept until they can.
+    fn note_failures(&mut self, now: BootTime) {
+        for failure in self.output.disk.iter().flat_map(|disk| disk.failures.try_iter()) {
+            let losses = match failure {
+                Unwritten::Losses(losses) => losses,
+                Unwritten::Counts(reason, counts) => {
+                    let loss = |(process, count)| Loss {
+                        time: now,
+                        process,
+                        stage: "store",
+                        reason,
+                        count: Some(count),
+                    };
+                    let new = Rows { losses: counts.into_iter().map(loss).collect(), ..Rows::default() };
+                    self.tally.iter_mut().for_each(|tally| tally.add(&new));
+                    self.unwritten.extend_from_slice(&new.losses);
+                    new.losses
+                }
+            };
+            for loss in losses {
+                let add =
+                    |sum: &mut Loss| sum.count = sum.count.zip(loss.count).map(|(a, b)| a.saturating_add(b));
+                self.owed.entry((loss.process, loss.stage, loss.reason)).and_modify(add).or_insert(loss);
+            }
+        }
+    }
 
-        let mut kept = FxHashMap::<_, Loss>::default();
-        for loss in self.losses.batches.iter().flatten() {
-            let sum =
-                |sum: &mut Loss| sum.count = sum.count.zip(loss.count).map(|(a, b)| a.saturating_add(b));
-            kept.entry((loss.process, loss.stage, loss.reason))
-                .and_modify(sum)
-                .or_insert_with(|| loss.clone());
-        }
-        self.losses.flush(today, &mut self.output);
-        if self.output.lost.drain().count() > 0 {
-            self.losses.batches.push(kept.into_values().collect());
-        }
+    fn flush_losses(&mut self, now: BootTime) {
+        self.note_failures(now);
+        self.losses.batches.push(self.owed.drain().map(|(_, loss)| loss).collect());
+        self.losses.flush(Date::of(now.unix(self.output.offset)), &mut self.output);
     }
 }
 

@@ -17,6 +17,7 @@ fn second(n: u64) -> BootTime {
 
 fn recorder(folder: &Path) -> Recorder {
     Recorder::new(Some(Store::open(folder, Some("box")).unwrap()), &Selection::default(), true, OFFSET)
+        .unwrap()
 }
 
 fn sample(time: BootTime) -> Rows {
@@ -101,6 +102,7 @@ fn a_step_of_the_wall_clock_is_followed_and_noise_is_not() {
     for change in [500, 60_000_000_000, 0] {
         recorder.add(sample(second(200)));
         recorder.flush(second(201), UnixOffset(OFFSET.0 + change));
+        recorder.wait_for_disk();
     }
     let time = second(200).unix(OFFSET);
     assert_eq!(
@@ -119,6 +121,7 @@ fn rows_that_cannot_be_written_are_counted_once_the_store_is_back() {
     for n in 200..203 {
         recorder.add(sample(second(n)));
         recorder.flush(second(n), OFFSET);
+        recorder.wait_for_disk();
     }
     fs::remove_file(&folder).unwrap();
     recorder.add(sample(second(203)));

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::gaps::{Inquiry, Longest};
 use super::{Copies, Device, DeviceId, Kernel, PerProcess, Range, Report};
 use crate::analysis::sweep::{Group, Groups, Side, Sweep, UNNAMED};
-use crate::read::{Chunk, ReadError, Reader};
+use crate::read::{Chunk, Process, ReadError, Reader, hull};
 
 const TIMELINE_STEPS: i64 = 120;
 const INTS: [&str; 11] = [
@@ -83,8 +83,12 @@ impl Steps {
 impl Work {
     pub(super) fn new(reader: &Reader<'_>) -> Result<Self, ReadError> {
         let (first, last) = reader.span(&["activity"])?.unwrap_or_default();
-        let start = first.max(reader.selection.since.unwrap_or(first));
-        let end = last.min(reader.selection.until.unwrap_or(last));
+        // The files hold other jobs' work too.
+        let life = |process: &Process| (process.start_ns.unwrap_or(first), process.end_ns.unwrap_or(last));
+        let chosen = reader.processes.values().filter(|_| reader.selection.processes.is_some());
+        let (born, ended) = chosen.map(life).reduce(hull).unwrap_or((first, last));
+        let start = first.max(born).max(reader.selection.since.unwrap_or(first));
+        let end = last.min(ended).min(reader.selection.until.unwrap_or(last));
         Ok(Self {
             steps: Steps { start, length: end.saturating_sub(start).max(0) / (TIMELINE_STEPS - 1) + 1 },
             names: Groups::default(),

@@ -7,7 +7,8 @@ const LIMITS: Limits =
     Limits { max_disk: 1 << 40, retain: Duration::from_hours(48), retain_stats: Duration::from_hours(240) };
 
 fn add(listing: &mut Listing, table: &str, time_ns: i64, rows: u64) {
-    let entry = Entry { disk: 1000, shape: Some(Shape { schema: 0, rows, memory: rows * 440 }) };
+    let entry =
+        Entry { disk: 1000, shape: Some(Shape { schema: 0, rows, memory: rows * 440 }), stage: Stage::Local };
     let files = listing.entry(Partition::new(table, Date::of(time_ns)).unwrap()).or_default();
     files.insert(Name { time_ns, pid: 1, level: 0 }, entry);
 }
@@ -31,15 +32,17 @@ fn simulate(rows: u64) -> (usize, f64) {
     for flush in 0..8640 {
         add(&mut listing, "activity", flush * 10 * SECOND, rows);
         most = most.max(listing.values().map(Files::len).sum());
-        for (partition, names) in
-            (flush % 6 == 0).then(|| merges(&listing, &LIMITS, flush * 10 * SECOND)).into_iter().flatten()
+        for (partition, names) in (flush % 6 == 0)
+            .then(|| merges(&listing, &LIMITS, flush * 10 * SECOND, false))
+            .into_iter()
+            .flatten()
         {
             let files = listing.get_mut(&partition).unwrap();
             let rows: u64 = names.iter().map(|name| files.remove(name).unwrap().shape.unwrap().rows).sum();
             assert!(rows < 67_000);
             assert_eq!(names[0].time_ns / (3600 * SECOND), names[names.len() - 1].time_ns / (3600 * SECOND));
             let shape = Some(Shape { schema: 0, rows, memory: rows * 440 });
-            files.insert(Name::merged(&names).unwrap(), Entry { disk: 1000, shape });
+            files.insert(Name::merged(&names).unwrap(), Entry { stage: Stage::Local, disk: 1000, shape });
             rewritten += rows;
         }
     }
@@ -63,7 +66,8 @@ fn a_short_retention_shortens_the_buckets() {
     let mut listing = Listing::new();
     (0..12).for_each(|flush| add(&mut listing, "calls", flush * 10 * SECOND, 1));
     let limits = Limits { retain: Duration::from_mins(10), ..LIMITS };
-    let sizes: Vec<_> = merges(&listing, &limits, 120 * SECOND).iter().map(|batch| batch.1.len()).collect();
+    let sizes: Vec<_> =
+        merges(&listing, &limits, 120 * SECOND, false).iter().map(|batch| batch.1.len()).collect();
     assert_eq!(sizes, [6, 6]);
 }
 

@@ -1,0 +1,58 @@
+# Prometheus rules for the monitor's daemons. They take the scrape job to be named "monitor".
+groups:
+  - name: monitor
+    rules:
+      - alert: GpuJobStalled
+        # A rank that waits for a checkpoint or a compiler is stalled too, but not for this long.
+        expr: max by (instance, workload) (monitor_process_wait_seconds and monitor_process_stalled == 1) > 300
+        labels:
+          severity: page
+        annotations:
+          summary: A GPU job on {{ $labels.instance }} has finished nothing for {{ $value | humanizeDuration }}
+          action: Run `monitor dump` there for the call that it is in and its last kernel.
+
+      - alert: MonitorLosesRecords
+        expr: increase(monitor_losses_total[5m]) > 0
+        # Longer than the window, so that one killed job alone does not fire it.
+        for: 10m
+        labels:
+          severity: ticket
+        annotations:
+          summary: The monitor on {{ $labels.instance }} keeps losing records
+          action: Run `monitor top` there for the stage and the reason.
+
+      - alert: MonitorDown
+        expr: up{job="monitor"} == 0
+        for: 3m
+        labels:
+          severity: ticket
+        annotations:
+          summary: The monitor on {{ $labels.instance }} does not answer, so a hang there would go unseen
+          action: Run `monitor doctor` there.
+
+      - alert: MonitorAbsent
+        expr: absent(up{job="monitor"})
+        for: 3m
+        labels:
+          severity: ticket
+        annotations:
+          summary: Prometheus scrapes no monitor
+          action: Check that the scrape job is named "monitor" and has targets.
+
+      - alert: MonitorBlind
+        expr: monitor_paused == 1 or monitor_probes_loaded == 0
+        for: 1h
+        labels:
+          severity: ticket
+        annotations:
+          summary: The monitor on {{ $labels.instance }} is paused or has no probes
+          action: Run `monitor doctor` there.
+
+      - alert: MonitorShippingBehind
+        expr: monitor_ship_delay_seconds > 1800
+        for: 10m
+        labels:
+          severity: ticket
+        annotations:
+          summary: Files on {{ $labels.instance }} have waited {{ $value | humanizeDuration }} for the bucket
+          action: Run `monitor doctor` there, before the disk limit deletes them.

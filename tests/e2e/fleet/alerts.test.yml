@@ -1,0 +1,94 @@
+rule_files: [../../../deploy/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a stalled job pages once for its host, and a long wait beside other work does not
+    interval: 1m
+    input_series:
+      - {series: 'monitor_process_wait_seconds{instance="a",pid="1",workload="llm"}', values: 0+60x10}
+      - {series: 'monitor_process_stalled{instance="a",pid="1",workload="llm"}', values: 1x10}
+      - {series: 'monitor_process_wait_seconds{instance="a",pid="2",workload="llm"}', values: 0+59x10}
+      - {series: 'monitor_process_stalled{instance="a",pid="2",workload="llm"}', values: 1x10}
+      - {series: 'monitor_process_wait_seconds{instance="b",pid="1"}', values: 0+60x10}
+      - {series: 'monitor_process_stalled{instance="b",pid="1"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: GpuJobStalled}
+      - eval_time: 6m
+        alertname: GpuJobStalled
+        exp_alerts:
+          - exp_labels: {severity: page, instance: a, workload: llm}
+            exp_annotations:
+              summary: A GPU job on a has finished nothing for 6m 0s
+              action: Run `monitor dump` there for the call that it is in and its last kernel.
+
+  - name: steady losses fire, and one loss or a restart does not
+    interval: 1m
+    input_series:
+      - {series: 'monitor_losses_total{instance="steady"}', values: 0+100x20}
+      - {series: 'monitor_losses_total{instance="once"}', values: 0 0 0 9x17}
+      - {series: 'monitor_losses_total{instance="restarted"}', values: 50x3 0x17}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: MonitorLosesRecords}
+      - eval_time: 14m
+        alertname: MonitorLosesRecords
+        exp_alerts:
+          - exp_labels: {severity: ticket, instance: steady}
+            exp_annotations:
+              summary: The monitor on steady keeps losing records
+              action: Run `monitor top` there for the stage and the reason.
+
+  - name: a daemon that stays down fires, and a restart or another job does not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="monitor",instance="down"}', values: 1 0x9}
+      - {series: 'up{job="monitor",instance="restarted"}', values: 1 1 1 1 0 1x5}
+      - {series: 'up{job="node",instance="other"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: MonitorDown}
+      - {eval_time: 9m, alertname: MonitorAbsent}
+      - eval_time: 4m
+        alertname: MonitorDown
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: monitor, instance: down}
+            exp_annotations:
+              summary: The monitor on down does not answer, so a hang there would go unseen
+              action: Run `monitor doctor` there.
+
+  - name: a scrape job of another name does not go unnoticed
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpus",instance="a"}', values: 1x10}
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: MonitorAbsent
+        exp_alerts:
+          - exp_labels: {severity: ticket, job: monitor}
+            exp_annotations:
+              summary: Prometheus scrapes no monitor
+              action: Check that the scrape job is named "monitor" and has targets.
+
+  - name: a forgotten pause and a long outage of the bucket fire
+    interval: 1m
+    input_series:
+      - {series: 'monitor_paused{instance="a"}', values: 1x70}
+      - {series: 'monitor_probes_loaded{instance="a"}', values: 1x70}
+      - {series: 'monitor_paused{instance="b"}', values: 0x70}
+      - {series: 'monitor_probes_loaded{instance="b"}', values: 1x70}
+      - {series: 'monitor_ship_delay_seconds{instance="a"}', values: 0+60x70}
+      - {series: 'monitor_ship_delay_seconds{instance="b"}', values: 300x70}
+    alert_rule_test:
+      - {eval_time: 59m, alertname: MonitorBlind}
+      - {eval_time: 40m, alertname: MonitorShippingBehind}
+      - eval_time: 61m
+        alertname: MonitorBlind
+        exp_alerts:
+          - exp_labels: {severity: ticket, instance: a}
+            exp_annotations:
+              summary: The monitor on a is paused or has no probes
+              action: Run `monitor doctor` there.
+      - eval_time: 45m
+        alertname: MonitorShippingBehind
+        exp_alerts:
+          - exp_labels: {severity: ticket, instance: a}
+            exp_annotations:
+              summary: Files on a have waited 45m 0s for the bucket
+              action: Run `monitor doctor` there, before the disk limit deletes them.
