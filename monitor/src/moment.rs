@@ -78,7 +78,12 @@ pub fn show(ns: i64) -> String {
     format(ns, "%F %T%.3f")
 }
 
-/// The same with the zone's offset.
+/// To the second, without the date.
+pub fn time_of_day(ns: i64) -> String {
+    format(ns, "%T")
+}
+
+/// Like [`show`], with the zone's offset.
 pub fn show_zoned(ns: i64) -> String {
     format(ns, "%F %T%.3f%:z")
 }

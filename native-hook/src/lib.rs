@@ -15,10 +15,10 @@ mod worker;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-use monitor_vendor::loaded;
+use monitor_vendor::{loaded, lock};
 use monitor_wire::env;
 
 /// Cleared for good in a forked child, where our thread is gone and our locks may be held.
@@ -139,9 +139,4 @@ fn guarded(body: impl FnOnce()) {
             text.unwrap_or("no message")
         ));
     }
-}
-
-/// Locks, also after a panic: all guarded state is valid between any two statements.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::daemon::{is_launching, refusal, scenario};
 use crate::daemon_rig::Daemon;
+use crate::faults::library;
 use crate::harness::{MONITOR, eventually, privileged, query, sim};
 
 fn files(folder: &Path) -> Vec<PathBuf> {
@@ -123,6 +124,31 @@ fn on_a_full_disk_it_keeps_serving_counts_the_loss_and_resumes() {
         "select count(*) + (select sum(count) from losses where reason = 'write failed: activity'), max(grid_x) from activity",
     );
     assert_eq!(totals, json!([[launches, launches]]));
+}
+
+#[test]
+fn a_disk_that_stalls_for_more_rows_than_may_wait_costs_none() {
+    if !privileged() {
+        return;
+    }
+    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
+    let stall = daemon.folder().join("stall");
+    std::fs::write(&stall, "").unwrap();
+    daemon.environment =
+        vec![("LD_PRELOAD", library(&sim, "stalling_disk").into()), ("DISK_STALL", stall.clone().into())];
+    daemon.launch(&["--overhead-budget", "off", "--ring-size", "128MiB"]);
+    daemon
+        .job(&sim, true, &[sim.workload("stress").unwrap().to_str().unwrap(), "1", "400000", "50000"])
+        .finish();
+    eventually("the job's end", || {
+        daemon.snapshot()["processes"].as_array().unwrap().is_empty().then_some(())
+    });
+    assert_eq!(files(&daemon.store.path().join("activity")), [] as [PathBuf; 0]);
+
+    std::fs::remove_file(stall).unwrap();
+    assert!(daemon.stop(Signal::TERM));
+    daemon.store.lost_nothing();
+    assert_eq!(daemon.store.count("select count(api) from activity"), 400_000);
 }
 
 #[test]

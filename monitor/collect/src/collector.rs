@@ -15,9 +15,10 @@ use crate::devices::Devices;
 use crate::discovery::{Discovery, Event};
 use crate::listener::{ListenError, Listener};
 use crate::probes::{self, ProbeError, ProbeOptions, Probes, Target};
+use crate::shared::Shared;
 use crate::stacks::Symboliser;
 use crate::telemetry::{Sampling, Telemetry};
-use crate::watched::{Shared, Watched};
+use crate::watched::Watched;
 use crate::{Receipts, Scope, maps, now, usage};
 
 /// The pause between ticks while records flow, while none do, and while there is no process to send any.

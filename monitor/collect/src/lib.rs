@@ -12,6 +12,7 @@ mod npu;
 pub mod probes;
 mod receipts;
 mod scope;
+mod shared;
 mod sighting;
 mod stacks;
 mod telemetry;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use monitor_core::ids::BootTime;
+use monitor_core::rows::Process;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::identity;
@@ -21,7 +22,11 @@ pub(crate) struct Threads {
 }
 
 impl Threads {
-    pub(crate) fn on_host(&mut self, pid: i32, tid: u32, now: BootTime) -> u32 {
+    pub(crate) fn on_host(&mut self, process: &Process, tid: u32, now: BootTime) -> u32 {
+        let pid = process.id.pid;
+        if process.ns_pid.is_none_or(|own| own == pid) {
+            return tid;
+        }
         if let Some(known) = self.on_host.get(&tid) {
             return *known;
         }

@@ -3,6 +3,9 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+/// Rows are dated by the UTC day.
+pub const DAY_NS: i64 = 86_400_000_000_000;
+
 /// A correlation id, minted by a probe or by the hook. It is unique within a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct CallId(pub u64);

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+pub(crate) use monitor_core::ids::DAY_NS;
 use polars::prelude::{DataFrame, PlSmallStr, PolarsError, PolarsResult};
 
 /// Readers skip a folder whose name starts with a dot.
 pub(crate) const STAGING: &str = ".staging";
 /// A staged file lives for a moment, so one of this age was left by a crash.
 pub(crate) const STALE: Duration = Duration::from_hours(1);
-pub(crate) const DAY_NS: i64 = 86_400_000_000_000;
 
 /// Why rows could not be stored.
 #[derive(Debug, thiserror::Error)]

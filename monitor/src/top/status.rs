@@ -75,12 +75,7 @@ pub fn header(snapshot: &Snapshot, marks: Marks, width: usize) -> Line {
 
 /// The local time of day.
 fn clock(time_ns: i64) -> String {
-    let seconds = time_ns / 1_000_000_000;
-    let mut local = std::mem::MaybeUninit::uninit();
-    // SAFETY: both pointers are valid for the call, which returns null or the second one, filled in.
-    let local = unsafe { libc::localtime_r(&raw const seconds, local.as_mut_ptr()).as_ref() };
-    let local = local.filter(|_| time_ns > 0);
-    local.map_or(String::new(), |time| format!("{:02}:{:02}:{:02}", time.tm_hour, time.tm_min, time.tm_sec))
+    if time_ns > 0 { crate::moment::time_of_day(time_ns) } else { String::new() }
 }
 
 pub fn health(snapshot: &Snapshot, width: usize) -> Line {

@@ -10,10 +10,11 @@ use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{LazyLock, Mutex, Once};
 
 use libloading::os::unix::{Library, RTLD_NOW};
 use monitor_vendor::hsa::Root;
+use monitor_vendor::lock;
 use monitor_wire::lab::{self, Plan};
 
 struct Run {
@@ -103,8 +104,4 @@ fn note(text: &str) {
         said.push(text.to_owned());
         let _ = append(lab::NOTES, text);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -12,6 +12,7 @@ mod wrappers;
 
 use std::sync::{LazyLock, Mutex, Once};
 
+use monitor_vendor::is_set;
 use monitor_vendor::{hsa, kernels, slots};
 
 pub use self::hsa::Root;
@@ -77,7 +78,6 @@ unsafe fn wrap(root: &Root) -> Result<String, String> {
 }
 
 fn conflict() -> Option<&'static str> {
-    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0");
     // SAFETY: the name is a C string, and the result is only compared.
     let has_sdk_client =
         !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"rocprofiler_configure".as_ptr()) }.is_null();

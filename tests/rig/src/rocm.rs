@@ -101,16 +101,6 @@ impl Rocm {
         self.runtime.hip.clone()
     }
 
-    /// AMD's libhsa-runtime64.
-    pub fn hsa_library(&self) -> PathBuf {
-        self.runtime.hsa.clone()
-    }
-
-    /// Holds `hsa/hsa.h` and the other HSA headers. They are those of 6.3.3 for every release.
-    pub fn include_dir(&self) -> PathBuf {
-        self.headers.clone()
-    }
-
     /// The variables that a workload needs. They do no harm to other programs.
     pub fn environment(&self) -> Vec<(&'static str, OsString)> {
         vec![

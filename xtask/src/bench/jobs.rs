@@ -116,12 +116,17 @@ pub struct Daemon<'a> {
 
 impl<'a> Daemon<'a> {
     pub fn start(setup: &Setup<'a>, flags: &[&str]) -> Result<Self> {
+        Self::start_with(setup, flags, &[])
+    }
+
+    pub fn start_with(setup: &Setup<'a>, flags: &[&str], variables: &[(&str, &Path)]) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let mut command = Command::new(setup.monitor);
         command
             .args(["daemon", "--listen", "0", "-o"])
             .arg(folder.path().join("store"))
             .args(flags)
+            .envs(variables.iter().copied())
             .env("MONITOR_SOCKET", folder.path().join("socket"));
         let mut job = Job::start(command.stderr(Stdio::piped()))?;
         let mut greeting = String::new();

@@ -62,7 +62,7 @@ pub(super) fn throughput(setup: &Setup<'_>) -> Result<Verdict> {
     Ok(at_least("the daemon over Polars alone", Estimate::ratio(&ours, &polars), 0.6))
 }
 
-/// 50 million launches at 200,000 a second.
+/// 50 million launches at 200,000 a second. After the first 5 million, the disk stalls for 5 s.
 pub(super) fn sustained(setup: &Setup<'_>) -> Result<Verdict> {
     const LAUNCHES: u64 = 50_000_000;
     let sim = Sim::build(Cupti::V13_0)?;
@@ -79,18 +79,34 @@ pub(super) fn sustained(setup: &Setup<'_>) -> Result<Verdict> {
         sleep(Duration::from_secs(2));
         job.megabytes("VmRSS")?
     };
-    let mut daemon = Daemon::start(setup, &["--overhead-budget", "off"])?;
+    let source = monitor_rig::workspace().join("tests/workloads/stalling_disk.c");
+    let (disk, folder) =
+        (sim.compile(&[source], &["-shared", "-fPIC"], "stalling_disk.so")?, tempfile::tempdir()?);
+    let stall = folder.path().join("stall");
+    let mut daemon = Daemon::start_with(
+        setup,
+        &["--overhead-budget", "off"],
+        &[("LD_PRELOAD", &disk), ("DISK_STALL", &stall)],
+    )?;
     let (mut job, started) = (stress(&mut daemon.hooked())?, Instant::now());
     let mut peaks = Vec::new();
     for launches in [5_000_000, LAUNCHES - RATE] {
         sleep(Duration::from_secs(launches / RATE).saturating_sub(started.elapsed()));
         peaks.push([daemon.job.megabytes("VmHWM")?, job.megabytes("VmHWM")? - without_hook]);
+        if peaks.len() == 1 {
+            std::fs::write(&stall, "")?;
+            sleep(Duration::from_secs(5));
+            std::fs::remove_file(&stall)?;
+        }
     }
     ensure!(job.child.wait()?.success(), "the workload failed");
     let rate = LAUNCHES as f64 / started.elapsed().as_secs_f64();
     daemon.stop()?;
     println!("{rate:.0} launches a second for {:.0} s", LAUNCHES as f64 / rate);
     println!("peak MB at 5 million launches: the daemon {:.0}, the hook {:.1}", peaks[0][0], peaks[0][1]);
+    for loss in duckdb::query(daemon.store(), "select stage, reason, sum(count) from losses group by all")? {
+        println!("lost: {loss:?}");
+    }
     let missing = LAUNCHES as f64 - number(&daemon.store(), "select count(api) from activity")?;
     Ok(at_most("launches not stored and joined", Estimate::of(&[missing]), 0.0)
         & at_least("the rate held, of the rate asked for", Estimate::of(&[rate / RATE as f64]), 0.99)
@@ -125,15 +141,17 @@ pub(super) fn size(setup: &Setup<'_>) -> Result<Verdict> {
         monitor.arg(sim.workload("replay")?).arg(script.path()).env("LD_LIBRARY_PATH", sim.library_path()),
     )?;
     recording.check_rows((trace.records.len() - trace.unmatched().len()) as u64)?;
-    let bytes = files(&recording.store(), "activity")
-        .iter()
-        .map(|file| Ok(file.metadata()?.len()))
-        .sum::<Result<u64>>()?;
-    Ok(at_most(
-        "bytes for each row of activity",
-        Estimate::of(&[bytes as f64 / trace.records.len() as f64]),
-        15.0,
-    ))
+    let bytes_per_row = |table| {
+        let bytes = files(&recording.store(), table)
+            .iter()
+            .map(|file| Ok(file.metadata()?.len()))
+            .sum::<Result<u64>>()?;
+        let rows = number(&recording.store(), &format!("select count(*) from {table}"))?;
+        println!("{table}: {rows} rows of {:.1} bytes", bytes as f64 / rows);
+        anyhow::Ok(bytes as f64 / rows)
+    };
+    ["calls", "kernel_stats"].into_iter().try_for_each(|table| bytes_per_row(table).map(drop))?;
+    Ok(at_most("bytes for each row of activity", Estimate::of(&[bytes_per_row("activity")?]), 15.0))
 }
 
 /// How soon the daemon finds a process without the hook, and shows a hang.

@@ -10,7 +10,7 @@ use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
+use monitor_core::ids::{BootTime, DAY_NS, ProcessId, UnixOffset};
 use monitor_core::rows::{Frame, Stack};
 use monitor_ebpf::{CallEvent, MAX_FRAMES, StackEvent};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -29,7 +29,6 @@ const LAST_WAIT: Duration = Duration::from_secs(10);
 const LONGEST_DELAY: Duration = Duration::from_mins(10);
 /// Reading the mappings of a large process takes milliseconds, and code made at run time is never among them.
 const REREAD_AFTER: [Duration; 2] = [Duration::from_millis(1), Duration::from_secs(2)];
-const DAY_NS: i64 = 86_400_000_000_000;
 
 /// An address, and its file and offset.
 type Place = (u64, Option<(Arc<Module>, u64)>);

@@ -16,7 +16,7 @@ use monitor_wire::api::Vendor;
 use rustc_hash::FxHashMap;
 
 use crate::now;
-use crate::watched::Shared;
+use crate::shared::Shared;
 
 /// Ten seconds of eight devices at 50 Hz.
 const MAX_WAITING: usize = 4096;

@@ -26,22 +26,26 @@ impl Held {
         self.rows[list].push(Some(row));
     }
 
-    /// Ends a step. Takes the rows of the last one, and any that started before one of those; or else `all`.
-    pub(super) fn take(&mut self, all: bool) -> impl ExactSizeIterator<Item = Option<Activity>> {
+    /// Ends a step. Offers the rows of the last one, and any that started before one of those; or else `all`.
+    /// `take` must leave none.
+    #[inline]
+    pub(super) fn release(&mut self, all: bool, mut take: impl FnMut(&mut Option<Activity>)) {
         self.current = 1 - self.current;
         let due = mem::take(&mut self.latest[self.current]);
         self.keys.sort_by_key(|(time, ..)| *time);
         let count = self.keys.partition_point(|(time, ..)| all || Some(*time) <= due);
-        let rows = &mut self.rows;
-        self.keys.drain(..count).map(|(_, list, position)| rows[list as usize][position as usize].take())
-    }
-
-    /// Makes the list that [`Self::take`] has emptied ready for the next step.
-    pub(super) fn recycle(&mut self) {
+        for (_, list, position) in self.keys.drain(..count) {
+            take(&mut self.rows[list as usize][position as usize]);
+        }
         let emptied = &mut self.rows[self.current];
         let needed = emptied.len();
         emptied.clear();
         emptied.shrink_to(2 * needed);
         self.keys.shrink_to(4 * needed);
+    }
+
+    /// About how many rows the next release has.
+    pub(super) fn due(&self) -> usize {
+        self.rows[1 - self.current].len()
     }
 }

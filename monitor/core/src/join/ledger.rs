@@ -53,10 +53,14 @@ impl Ledger {
 
     #[inline]
     pub(super) fn pass(&mut self, handle: u64, until: BootTime) {
+        if let Some(passed) = self.passed.get_mut(&handle) {
+            *passed = until.max(*passed);
+            return;
+        }
         if self.passed.len() >= MAX_STREAMS {
             self.passed.clear();
         }
-        self.passed.entry(handle).and_modify(|passed| *passed = until.max(*passed)).or_insert(until);
+        self.passed.insert(handle, until);
     }
 
     /// Whether a launch is known to have run. A thread's own stream has no handle, so any will do for it.

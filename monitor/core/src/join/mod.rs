@@ -218,45 +218,49 @@ impl Join {
 
     /// Orders the work that has had its wait, and joins it. Without `now`, none of it may wait any longer.
     fn release_work(&mut self, now: Option<BootTime>, rows: &mut Rows) {
-        let waiting = mem::take(&mut self.unjoined);
-        let mut excess = waiting.len().saturating_sub(MAX_WAITING);
-        let ordered = self.unordered.take(now.is_none());
-        rows.activity.reserve(ordered.len());
-        for (mut row, is_new) in
-            waiting.into_iter().map(|row| (row, false)).chain(ordered.flatten().map(|row| (row, true)))
-        {
-            if is_new {
-                row.stream = row.stream.or_else(|| self.origins.get(row.id?)?.stream);
-                row.predecessor = self.streams.append(&row);
-            }
-            let may_wait = excess == 0 && now.is_some_and(|now| now.since(row.seen) < PATIENCE);
+        let mut excess = self.unjoined.len().saturating_sub(MAX_WAITING);
+        let (mut unordered, mut waiting) = (mem::take(&mut self.unordered), Vec::new());
+        rows.activity.reserve(unordered.due() + unordered.due() / 8);
+        for mut row in mem::take(&mut self.unjoined) {
+            let is_done = self.join(&mut row, now, excess > 0);
             excess = excess.saturating_sub(1);
-            match self.origins.lookup(&row) {
-                Lookup::Found(id, origin) if origin.caller.is_some() || !may_wait => {
-                    (row.id, row.caller) = (Some(id), origin.caller);
-                    row.stream = row.stream.or(origin.stream);
-                    row.range = row.range.take().or_else(|| origin.range.clone());
-                    origin.note_work(&row, now);
-                    if let (Some(handle), Some(device), Some(stream)) =
-                        (origin.stream_handle, origin.device, origin.stream)
-                    {
-                        self.streams.learn(handle, device, stream);
-                        origin.caller.into_iter().for_each(|caller| self.ledger.pass(handle, caller.start));
-                    }
-                }
-                Lookup::Found(..) | Lookup::NotYet if may_wait => {
-                    self.unjoined.push(row);
-                    continue;
-                }
-                _ => {}
-            }
-            row.device = self.devices.index(row.vendor, row.device);
-            if let Work::Copy { peer, .. } = &mut row.work {
-                *peer = self.devices.index(row.vendor, *peer);
-            }
-            rows.activity.push(row);
+            if is_done { &mut rows.activity } else { &mut waiting }.push(row);
         }
-        self.unordered.recycle();
+        // A row is large, so it is worked on where it lies and moved once.
+        unordered.release(now.is_none(), |place| {
+            let Some(row) = place else { return };
+            row.stream = row.stream.or_else(|| self.origins.get(row.id?)?.stream);
+            row.predecessor = self.streams.append(row);
+            if self.join(row, now, false) { &mut rows.activity } else { &mut waiting }.extend(place.take());
+        });
+        (self.unordered, self.unjoined) = (unordered, waiting);
+    }
+
+    /// Gives a row its call. Returns false if it should wait for that.
+    #[inline]
+    fn join(&mut self, row: &mut Activity, now: Option<BootTime>, is_excess: bool) -> bool {
+        let may_wait = !is_excess && now.is_some_and(|now| now.since(row.seen) < PATIENCE);
+        match self.origins.lookup(row) {
+            Lookup::Found(id, origin) if origin.caller.is_some() || !may_wait => {
+                (row.id, row.caller) = (Some(id), origin.caller);
+                row.stream = row.stream.or(origin.stream);
+                row.range = row.range.take().or_else(|| origin.range.clone());
+                origin.note_work(row, now);
+                if let (Some(handle), Some(device), Some(stream)) =
+                    (origin.stream_handle, origin.device, origin.stream)
+                {
+                    self.streams.learn(handle, device, stream);
+                    origin.caller.into_iter().for_each(|caller| self.ledger.pass(handle, caller.start));
+                }
+            }
+            Lookup::Found(..) | Lookup::NotYet if may_wait => return false,
+            _ => {}
+        }
+        row.device = self.devices.index(row.vendor, row.device);
+        if let Work::Copy { peer, .. } = &mut row.work {
+            *peer = self.devices.index(row.vendor, *peer);
+        }
+        true
     }
 
     /// Completes the calls that arrived by the first of `times`. Without times, none may wait.

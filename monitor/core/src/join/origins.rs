@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use monitor_wire::api::Class;
+use slab::Slab;
 
 use super::{PATIENCE, runs_on_its_stream};
 use crate::ids::{BootTime, CallId};
@@ -83,11 +84,14 @@ pub(super) enum Lookup<'a> {
 
 #[derive(Debug, Default)]
 pub(super) struct Origins {
-    by_id: IdMap<CallId, Origin>,
+    /// Apart from their index, because a table under steady turnover is mostly empty.
+    all: Slab<(CallId, Origin)>,
+    by_id: IdMap<CallId, usize>,
     aliases: IdMap<NonZeroU32, Alias>,
 }
 
 impl Origin {
+    #[inline]
     pub(super) fn note_work(&mut self, row: &Activity, now: Option<BootTime>) {
         if !self.has_work {
             self.has_work = true;
@@ -97,10 +101,12 @@ impl Origin {
         self.used = now.unwrap_or(self.used);
     }
 
+    #[inline]
     fn class(&self) -> Option<Class> {
         self.caller.map(|caller| caller.api.api().class)
     }
 
+    #[inline]
     pub(super) fn in_flight(&self) -> bool {
         let runs = !self.captured && self.returned.is_none_or(|(_, result)| result == 0);
         runs && self
@@ -108,6 +114,7 @@ impl Origin {
             .is_some_and(|class| class.enqueues() && (!self.has_work || class == Class::GraphLaunch))
     }
 
+    #[inline]
     fn life(&self) -> Duration {
         if self.unwritten {
             return LONG_LIFE;
@@ -126,7 +133,7 @@ impl Origin {
 impl Origins {
     #[inline]
     pub(super) fn entry(&mut self, id: CallId, now: BootTime) -> &mut Origin {
-        self.by_id.entry(id).or_insert(Origin {
+        let new = || Origin {
             caller: None,
             range: None,
             returned: None,
@@ -138,12 +145,14 @@ impl Origins {
             has_work: false,
             unwritten: false,
             used: now,
-        })
+        };
+        let place = *self.by_id.entry(id).or_insert_with(|| self.all.insert((id, new())));
+        &mut self.all[place].1
     }
 
     #[inline]
     pub(super) fn get(&mut self, id: CallId) -> Option<&mut Origin> {
-        self.by_id.get_mut(&id)
+        Some(&mut self.all[*self.by_id.get(&id)?].1)
     }
 
     #[inline]
@@ -159,15 +168,16 @@ impl Origins {
     #[inline]
     pub(super) fn lookup(&mut self, row: &Activity) -> Lookup<'_> {
         if let Some(id) = row.id {
-            return self.by_id.get_mut(&id).map_or(Lookup::NotYet, |origin| Lookup::Found(id, origin));
+            return self.get(id).map_or(Lookup::NotYet, |origin| Lookup::Found(id, origin));
         }
         let Some(vendor_id) = row.vendor_id else { return Lookup::Never };
         let Some(alias) = self.aliases.get(&vendor_id) else { return Lookup::NotYet };
-        alias.id.and_then(|id| Some(Lookup::Found(id, self.by_id.get_mut(&id)?))).unwrap_or(Lookup::Never)
+        let id = alias.id;
+        id.and_then(|id| Some(Lookup::Found(id, self.get(id)?))).unwrap_or(Lookup::Never)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Origin> {
-        self.by_id.values()
+        self.all.iter().map(|(_, (_, origin))| origin)
     }
 
     pub(super) fn expire(&mut self, now: BootTime) {
@@ -176,7 +186,7 @@ impl Origins {
             // Those whose work has come go before any that still waits.
             let rank =
                 |id: &CallId, origin: &Origin| (origin.unwritten || !origin.has_work, origin.used, *id);
-            let mut ranks: Vec<_> = self.by_id.iter().map(|(id, origin)| rank(id, origin)).collect();
+            let mut ranks: Vec<_> = self.all.iter().map(|(_, (id, origin))| rank(id, origin)).collect();
             let cutoff = *ranks.select_nth_unstable(self.by_id.len() - MAX_ORIGINS * 3 / 4).1;
             self.remove(|id, origin| rank(id, origin) < cutoff);
         }
@@ -189,18 +199,27 @@ impl Origins {
         }
         if self.by_id.is_empty() {
             *self = Self::default();
+        } else if self.all.capacity() > 8 * self.all.len() + 4096 {
+            // One call that waits must not keep the room of a burst.
+            self.all.compact(|(id, _), _, place| self.by_id.insert(*id, place).is_some());
+            self.by_id.shrink_to_fit();
         }
     }
 
     fn remove(&mut self, expired: impl Fn(&CallId, &Origin) -> bool) {
-        for (id, origin) in self.by_id.extract_if(|id, origin| expired(id, origin)) {
+        self.all.retain(|_, (id, origin)| {
+            if !expired(id, origin) {
+                return true;
+            }
+            self.by_id.remove(id);
             if let Some(vendor_id) = origin.vendor_id
                 && let Entry::Occupied(alias) = self.aliases.entry(vendor_id)
-                && alias.get().id == Some(id)
+                && alias.get().id == Some(*id)
             {
                 alias.remove();
             }
-        }
+            false
+        });
     }
 
     #[cfg(test)]

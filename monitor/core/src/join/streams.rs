@@ -19,6 +19,7 @@ pub(super) struct Streams {
 
 impl Streams {
     /// Appends work to its stream, in order of start, and returns what came before it.
+    #[inline]
     pub(super) fn append(&mut self, row: &Activity) -> Predecessor {
         let (Some(key), Some(start)) = (row.device.zip(row.stream), row.start) else {
             return Predecessor::Unknown;
@@ -40,7 +41,11 @@ impl Streams {
         if self.forgot { Predecessor::Unknown } else { Predecessor::None }
     }
 
+    #[inline]
     pub(super) fn learn(&mut self, handle: u64, ordinal: u32, stream: u32) {
+        if self.handles.get(&handle) == Some(&Some((ordinal, stream))) {
+            return;
+        }
         if self.handles.len() >= MAX_STREAMS {
             self.handles.clear();
         }

@@ -6,6 +6,7 @@ use polars::prelude::*;
 use tempfile::TempDir;
 
 use super::journal::{Replacement, Step};
+use super::ledger::{Ledger, Stage};
 use super::names::{Name, Partition};
 use super::*;
 use crate::store::{DAY_NS, Date};
@@ -239,4 +240,31 @@ fn the_writer_survives_the_removal_of_empty_folders() {
             thread::sleep(Duration::from_micros(50));
         }
     });
+}
+
+#[test]
+fn files_merge_only_within_their_stage_and_a_torn_entry_counts_for_nothing() {
+    let (root, store) = open();
+    fill(&store, 0..9);
+    let (folder, partition) = (Folder::open(root.path()).unwrap(), Partition::new("calls", Date(0)).unwrap());
+    let ledger = Ledger::of(&folder, "box", &partition);
+    ledger.record(&(0..5).map(name).collect::<Vec<_>>(), Stage::Sealed).unwrap();
+    ledger.record(&[name(3)], Stage::Shipped).unwrap();
+    let path = root.path().join(STATE).join("box.calls.1970-01-01.ship");
+    File::options().write(true).open(&path).unwrap().set_len(path.metadata().unwrap().len() - 1).unwrap();
+    ledger.record(&(0..3).chain(5000..7000).map(name).collect::<Vec<_>>(), Stage::Shipped).unwrap();
+
+    // Twice, since a merge must keep its stage. The second pass finds the ledger rid of the files that are gone.
+    for _ in 0..2 {
+        pass(&store, DAY_NS);
+        let names: Vec<_> = files(&root.path().join(FOLDER))
+            .iter()
+            .map(|path| path.file_name().unwrap().to_owned())
+            .collect();
+        assert_eq!(names, ["2-box-1.m1.parquet", "3-box-1.parquet", "4-box-1.parquet", "8-box-1.m1.parquet"]);
+        assert!(path.metadata().unwrap().len() < 100);
+    }
+    assert_eq!(times(&store), (0..9).collect::<Vec<_>>());
+    pass(&store, 3 * DAY_NS);
+    assert!(!path.exists());
 }

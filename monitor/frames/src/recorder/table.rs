@@ -13,8 +13,6 @@ use crate::tables::Row;
 
 /// A table with this many rows is written without waiting for the flush.
 const BATCH_ROWS: usize = 40_000;
-/// Only one row group's frame is in memory at a time.
-const GROUP_ROWS: usize = 1 << 14;
 
 pub(super) struct Table<R> {
     name: String,
@@ -38,8 +36,14 @@ impl<R: Row> Table<R> {
 
     pub(super) fn add(&mut self, rows: Vec<R>, output: &mut Output) {
         if output.disk.is_none() {
-            settled(&rows.iter().collect::<Vec<_>>())
-                .for_each(|(process, work)| (output.settle)(process, work));
+            for run in rows.chunk_by(|a, b| a.process() == b.process()) {
+                let work = run.iter().map(R::settles).fold(0, u64::saturating_add);
+                run[0]
+                    .process()
+                    .filter(|_| work > 0)
+                    .into_iter()
+                    .for_each(|process| (output.settle)(process, work));
+            }
         } else if !rows.is_empty() {
             self.batches.push(rows);
             if self.batches.iter().map(Vec::len).sum::<usize>() >= BATCH_ROWS {
@@ -51,29 +55,34 @@ impl<R: Row> Table<R> {
     /// Writes one file for each date among the rows.
     pub(super) fn write(&mut self, output: &mut Output) {
         let (batches, Some(disk)) = (std::mem::take(&mut self.batches), &output.disk) else { return };
-        let keyed = |row| {
-            let time = R::time_ns(row, output.offset);
-            ((Date::of(time), R::process(row), time), row)
+        let key = |row: &&R| {
+            let time = row.time_ns(output.offset);
+            (Date::of(time), row.process(), time)
         };
-        let mut sorted: Vec<_> = batches.iter().flatten().map(keyed).collect();
-        sorted.sort_by_key(|(key, _)| *key);
-        for file in sorted.chunk_by(|(a, _), (b, _)| a.0 == b.0) {
-            let (date, rows) = (file[0].0.0, file.iter().map(|(_, row)| *row).collect::<Vec<_>>());
-            let runs = file.chunk_by(|(a, _), (b, _)| a.1 == b.1);
-            let counts: Vec<_> = runs.map(|run| (run[0].0.1, run.len() as u64)).collect();
-            output.used.extend(counts.iter().map(|(process, _)| (date, *process)));
-
-            let groups = rows.chunks(GROUP_ROWS).map(|group| self.columns.frame(group, output.offset));
-            let mut bytes = Vec::new();
-            let encoded = crate::parquet::write(&mut bytes, groups, &self.columns.delta);
-            bytes.shrink_to_fit();
+        let mut rows = Vec::with_capacity(batches.iter().map(Vec::len).sum());
+        batches.iter().for_each(|batch| rows.extend(batch));
+        // Rows are large, so each pass over them counts. Those of one process mostly come in order.
+        let mut runs = Runs::of(&rows, key);
+        if runs.is_none() {
+            rows.sort_by_cached_key(key);
+            runs = Runs::of(&rows, key);
+        }
+        let mut rest = &rows[..];
+        for file in runs.unwrap_or_default().0.chunk_by(|a, b| a.date == b.date) {
+            let rows = rest.split_off(..file.iter().map(|run| run.rows).sum::<usize>()).unwrap_or_default();
+            output.used.extend(file.iter().map(|run| (run.date, run.process)));
             let content = Content::Rows {
-                bytes: encoded.map(|()| bytes).map_err(Into::into),
-                settles: settled(&rows).collect(),
+                bytes: self.columns.encode(rows, output.offset).map_err(Into::into),
+                settles: file
+                    .iter()
+                    .filter_map(|run| Some((run.process?, run.work)))
+                    .filter(|(_, work)| *work > 0)
+                    .collect(),
                 settle: output.settle.clone(),
-                unwritten: self.if_unwritten(&rows, counts),
+                unwritten: self
+                    .if_unwritten(rows, file.iter().map(|run| (run.process, run.rows as u64)).collect()),
             };
-            disk.send(&self.name, date, content);
+            disk.send(&self.name, file[0].date, content);
         }
     }
 
@@ -105,10 +114,34 @@ impl Output {
     }
 }
 
-/// The device work that the rows account for, by process.
-fn settled<R: Row>(rows: &[&R]) -> impl Iterator<Item = (ProcessId, u64)> {
-    rows.chunk_by(|a, b| a.process() == b.process()).filter_map(|run| {
-        let work = run.iter().map(|row| row.settles()).fold(0, u64::saturating_add);
-        run[0].process().zip(Some(work).filter(|work| *work > 0))
-    })
+/// The rows of one date and process.
+struct Run {
+    date: Date,
+    process: Option<ProcessId>,
+    rows: usize,
+    /// The device work that they account for.
+    work: u64,
+}
+
+#[derive(Default)]
+struct Runs(Vec<Run>);
+
+impl Runs {
+    /// None unless the rows are in the order of `key`.
+    fn of<R: Row>(rows: &[&R], key: impl Fn(&&R) -> (Date, Option<ProcessId>, i64)) -> Option<Self> {
+        let (mut runs, mut last) = (Vec::<Run>::new(), None);
+        for row in rows {
+            let (date, process, time) = key(row);
+            if last.replace((date, process, time)) > Some((date, process, time)) {
+                return None;
+            }
+            match runs.last_mut() {
+                Some(run) if (run.date, run.process) == (date, process) => {
+                    (run.rows, run.work) = (run.rows + 1, run.work.saturating_add(row.settles()))
+                }
+                _ => runs.push(Run { date, process, rows: 1, work: row.settles() }),
+            }
+        }
+        Some(Self(runs))
+    }
 }

@@ -57,7 +57,7 @@ pub(crate) unsafe fn load(root: &Root, run: &Run) -> Result<(), String> {
     if state.is_some() {
         return Ok(());
     }
-    if std::env::var_os("DEBUG_CLR_DIRECT_DOORBELL").is_some_and(|value| !value.is_empty() && value != "0") {
+    if monitor_vendor::is_set("DEBUG_CLR_DIRECT_DOORBELL") {
         return Err("DEBUG_CLR_DIRECT_DOORBELL is set".to_owned());
     }
     let switch = Switch::open(&run.folder).map_err(|error| format!("cannot open the switch: {error}"))?;

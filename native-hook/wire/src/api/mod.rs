@@ -155,6 +155,7 @@ pub fn hsa_copy() -> &'static Api {
 }
 
 /// Every function, in the order of their ids.
+#[inline]
 pub fn all() -> &'static [Api] {
     &APIS
 }
@@ -165,6 +166,7 @@ pub fn by_name(name: &str) -> Option<&'static Api> {
 }
 
 /// The function with this number, which may come from an untrusted process.
+#[inline]
 pub fn by_number(number: u16) -> Option<&'static Api> {
     all().get(usize::from(number).checked_sub(1)?)
 }
@@ -176,6 +178,7 @@ impl ApiId {
     }
 
     /// The function.
+    #[inline]
     pub fn api(self) -> &'static Api {
         &all()[usize::from(self.0) - 1]
     }

@@ -1,67 +1,35 @@
 //! One process under watch: its probes, its hook, its join and its row.
 
+mod coverage;
+
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use monitor_core::decode::Message;
-use monitor_core::governor::{Budget, Governor};
+use monitor_core::governor::Governor;
 use monitor_core::ids::{BootTime, ProcessId};
 use monitor_core::join::Join;
-use monitor_core::rows::{Call, Coverage, Loss, Metric, Presence, Process, Range, Rows, Source};
+use monitor_core::rows::{Call, Loss, Metric, Presence, Process, Range, Source};
 use monitor_core::telemetry::NPU_BUSY_TIME;
-use monitor_core::text::printable;
 use monitor_ebpf::{CallEvent, StackEvent};
 use monitor_wire::api::{self, Library};
-use rustc_hash::FxHashSet;
 use rustix::process::{Pid, PidfdFlags};
 
-use crate::devices::Devices;
 use crate::hook::{Hook, Lost};
+use crate::identity;
 use crate::listener::Arrival;
 use crate::maps::Code;
-use crate::probes::{Attachment, Group, Probes, Target};
+use crate::probes::{Attachment, Group, Target};
+use crate::shared::Shared;
 use crate::stacks::{ProcessStacks, Symboliser};
 use crate::threads::Threads;
-use crate::{Receipts, identity};
 
 /// A process maps its libraries a moment before its hook loads. That moment gets no row of its own.
 const SETTLE: Duration = Duration::from_secs(2);
 /// Each costs a ring and a mailbox. Past these, a process gets one more every ten seconds.
 const FREE_CONNECTIONS: u64 = 8;
-const GOVERNED: &str = "its launch probes are off, because they cost more than --overhead-budget";
-const NPU_ONLY: &str =
-    "it uses XRT, whose runs have no device times; `monitor run --aie-trace` collects the tiles' own";
 const NPU_PERIOD: Duration = Duration::from_secs(1);
-const MAX_WARNINGS: usize = 1024;
-
-/// What all watched processes have in common.
-pub(crate) struct Shared {
-    /// The probes, or why there are none.
-    pub(crate) probes: Result<Probes, String>,
-    /// The reason to give for a process whose hook has not spoken.
-    pub(crate) no_hook: String,
-    /// How many records one hook may deliver between two steps. It bounds what a join holds.
-    pub(crate) records_per_step: u32,
-    /// What the probes may cost each process, if there is a limit.
-    pub(crate) budget: Option<Budget>,
-    pub(crate) watching_since: BootTime,
-    pub(crate) devices: Devices,
-    pub(crate) receipts: Receipts,
-    /// Present if stacks are wanted.
-    pub(crate) symboliser: Option<Symboliser>,
-    pub(crate) rows: Rows,
-    pub(crate) warned: FxHashSet<String>,
-}
-
-impl Shared {
-    /// Logs a warning once, though every rank of a job may give cause for it.
-    pub(crate) fn warn(&mut self, text: &str) {
-        if self.warned.len() < MAX_WARNINGS && self.warned.insert(text.to_owned()) {
-            tracing::warn!("{}", printable(text));
-        }
-    }
-}
 
 pub(crate) struct Watched {
     /// Its `time` is when the process was first seen.
@@ -248,9 +216,7 @@ impl Watched {
         let traps_saved = u64::from(self.is_governed()) * (1 + u64::from(call_times));
         let Some(hook) = &mut self.hook else { return false };
         let (mut any, mut status) = (false, None);
-        let (pid, is_contained) =
-            (self.row.id.pid, self.row.ns_pid.is_some_and(|own| own != self.row.id.pid));
-        let mut on_host = |tid| if is_contained { self.threads.on_host(pid, tid, now) } else { tid };
+        let mut on_host = |tid| self.threads.on_host(&self.row, tid, now);
         let drained = hook.drain(now, writers_dead, |message| {
             any = true;
             self.records_this_step += u64::from(message.is_bulk());
@@ -380,7 +346,7 @@ impl Watched {
         let Some(mut hook) = self.hook.take() else { return };
         shared.rows.ranges.extend(
             hook.take_open_ranges()
-                .map(|row| Range { tid: self.threads.on_host(self.row.id.pid, row.tid, now), ..row }),
+                .map(|row| Range { tid: self.threads.on_host(&self.row, row.tid, now), ..row }),
         );
         self.join.finish(&mut shared.rows);
         if !hook.has_finished() && matches!(self.status, Some(Ok(_))) && self.join.has_work_in_flight() {
@@ -416,30 +382,6 @@ impl Watched {
 
     fn lose(&self, (stage, reason, count): Lost, now: BootTime, shared: &mut Shared) {
         shared.rows.losses.push(Loss { time: now, process: Some(self.row.id), stage, reason, count });
-    }
-
-    fn coverage(&self, shared: &Shared) -> (Coverage, Option<String>) {
-        let no_probes = match (&shared.probes, &self.attachment, &self.probe_failure) {
-            (Err(reason), ..) => Some(reason.as_str()),
-            _ if self.is_governed() => Some(GOVERNED),
-            (_, Some(attachment), _) if attachment.sees_launches() => None,
-            (.., Some(reason)) => Some(reason.as_str()),
-            _ => Some("no library with launch functions to probe is mapped"),
-        };
-        let no_hook = self.status.as_ref().map_or(Some(&shared.no_hook), |status| status.as_ref().err());
-        match (no_probes, no_hook) {
-            (None, None) => (Coverage::Full, self.gap.clone()),
-            (None, Some(_)) if self.npu_read.is_some() && self.status.is_none() => {
-                (Coverage::Probes, Some(NPU_ONLY.to_owned()))
-            }
-            (None, Some(reason)) => (Coverage::Probes, Some(reason.clone())),
-            (Some(reason), None) => (
-                Coverage::Hook,
-                Some(self.gap.as_ref().map_or(reason.to_owned(), |gap| format!("{gap}. Also, {reason}"))),
-            ),
-            (Some(GOVERNED), Some(hook)) => (Coverage::Probes, Some(format!("{GOVERNED}. Also, {hook}"))),
-            (Some(probes), Some(hook)) => (Coverage::None, Some(format!("{hook}. Also, {probes}"))),
-        }
     }
 
     fn write_row(&mut self, now: BootTime, shared: &mut Shared) {

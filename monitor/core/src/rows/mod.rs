@@ -1,0 +1,121 @@
+//! The rows of the tables, as the collector makes them. Times are still on the boot clock.
+
+mod activity;
+mod calls;
+mod context;
+mod process;
+
+use std::sync::Arc;
+
+use monitor_wire::api::Vendor;
+use monitor_wire::cupti::{Field, Kind};
+
+pub use self::activity::{Activity, Direction, Memory, Predecessor, Work};
+pub use self::calls::{Call, Caller, Source, Wait};
+pub use self::context::{Frame, Range, Stack};
+pub use self::process::{Coverage, Outstanding, Presence, Process};
+use crate::ids::{BootTime, ProcessId};
+use crate::name::Name;
+
+/// Rows on their way to the store.
+#[derive(Debug, Default)]
+#[expect(missing_docs, reason = "each is the table of its name")]
+pub struct Rows {
+    pub activity: Vec<Activity>,
+    pub calls: Vec<Call>,
+    pub waits: Vec<Wait>,
+    pub processes: Vec<Process>,
+    pub devices: Vec<Device>,
+    pub metrics: Vec<Metric>,
+    pub losses: Vec<Loss>,
+    pub cupti: Vec<CuptiRow>,
+    pub ranges: Vec<Range>,
+    pub stacks: Vec<Stack>,
+}
+
+impl Rows {
+    /// The rows of all tables together.
+    pub fn len(&self) -> usize {
+        self.activity.len()
+            + self.calls.len()
+            + self.waits.len()
+            + self.processes.len()
+            + self.devices.len()
+            + self.metrics.len()
+            + self.losses.len()
+            + self.cupti.len()
+            + self.ranges.len()
+            + self.stacks.iter().map(|stack| stack.frames.len()).sum::<usize>()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+/// A device.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "each is the column of its name")]
+pub struct Device {
+    pub time: BootTime,
+    pub vendor: Vendor,
+    pub device: u32,
+    pub uuid: Option<String>,
+    pub name: Option<String>,
+    pub pci_bus_id: Option<String>,
+    pub memory_bytes: Option<u64>,
+    pub driver_version: Option<String>,
+}
+
+/// A sample.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "each is the column of its name")]
+pub struct Metric {
+    pub time: BootTime,
+    pub vendor: Option<Vendor>,
+    pub device: Option<u32>,
+    pub process: Option<ProcessId>,
+    pub metric: &'static str,
+    pub link: Option<u32>,
+    pub value: f64,
+    pub unit: &'static str,
+}
+
+/// Records that were lost.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "each is the column of its name")]
+pub struct Loss {
+    pub time: BootTime,
+    pub process: Option<ProcessId>,
+    pub stage: &'static str,
+    pub reason: &'static str,
+    pub count: Option<u64>,
+}
+
+/// A CUPTI record that is neither device work nor a sample. Each kind has a table of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CuptiRow {
+    /// Its start, or else when the monitor read it.
+    pub time: BootTime,
+    /// Whose it is.
+    pub process: ProcessId,
+    /// Its kind.
+    pub kind: Kind,
+    /// As [`Activity::device`].
+    pub device: Option<u32>,
+    /// The function, for API records.
+    pub api: Option<Arc<str>>,
+    /// The other fields.
+    pub values: Box<[(&'static Field, Value)]>,
+}
+
+/// The value of a CUPTI field.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "plain types")]
+pub enum Value {
+    Integer(i64),
+    Float(f64),
+    Text(Arc<Name>),
+    Time(BootTime),
+}

@@ -1,0 +1,81 @@
+//! A process: its rows, and its present.
+
+use super::Call;
+use crate::ids::{BootTime, ProcessId};
+
+/// A watched process as it is now.
+#[derive(Clone, Debug)]
+pub struct Presence {
+    /// Its latest row.
+    pub row: Process,
+    /// Its user.
+    pub uid: u32,
+    /// Whether it may have been inside a call before the watch began.
+    pub was_found_running: bool,
+    /// The calls that it is in.
+    pub open_calls: Vec<Call>,
+    /// Its launches that have not been reported.
+    pub outstanding: Vec<Outstanding>,
+    /// Device memory that it has allocated and not freed.
+    pub allocated_bytes: u64,
+}
+
+/// The launches of one stream whose work has not been reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outstanding {
+    /// The host's index, if the stream has ever finished work.
+    pub device: Option<u32>,
+    /// The stream's id, if that is known.
+    pub stream: Option<u32>,
+    /// How many there are.
+    pub count: u64,
+    /// When the first was made.
+    pub oldest: BootTime,
+}
+
+/// How much is known of a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Coverage {
+    /// Probes and hook: everything.
+    Full,
+    /// Calls, but no device times.
+    Probes,
+    /// Device work, and the calls that the hook sees.
+    Hook,
+    /// Neither works. Only the reason is known.
+    None,
+}
+
+impl Coverage {
+    /// The `coverage` column.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Full => "full",
+            Self::Probes => "probes",
+            Self::Hook => "hook",
+            Self::None => "none",
+        }
+    }
+}
+
+/// The state of a process after a change.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "each is the column of its name")]
+pub struct Process {
+    pub time: BootTime,
+    pub id: ProcessId,
+    pub ns_pid: Option<i32>,
+    pub command: String,
+    pub container: Option<String>,
+    pub pod: Option<String>,
+    pub job: Option<String>,
+    pub rank: Option<i64>,
+    pub world_size: Option<i64>,
+    pub coverage: Coverage,
+    pub coverage_reason: Option<String>,
+    pub library_version: Option<String>,
+    pub start: BootTime,
+    pub end: Option<BootTime>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+}

@@ -1,0 +1,230 @@
+//! Encodes a column of integers or strings as Parquet's pages: one of data, after a dictionary if that pays.
+
+use std::io;
+
+use polars_parquet::parquet::CowBuffer;
+use polars_parquet::parquet::compression::Compression;
+use polars_parquet::parquet::encoding::{Encoding, hybrid_rle, uleb128};
+use polars_parquet::parquet::metadata::Descriptor;
+use polars_parquet::parquet::page::{
+    CompressedDataPage, CompressedDictPage, CompressedPage, DataPageHeader, DataPageHeaderV1,
+};
+use polars_parquet::parquet::statistics::{BinaryStatistics, ParquetStatistics, PrimitiveStatistics};
+use rustc_hash::FxHashMap;
+
+use super::values::{Cells, Texts};
+
+const ZSTD_LEVEL: i32 = 3;
+/// Differences share a least one in blocks, and a width in parts of those, so that one long pause widens few.
+const BLOCK: usize = 128;
+const PARTS: usize = 4;
+/// Integers get a dictionary if each distinct one comes this often on average.
+const LEAST_REPEATS: usize = 4;
+
+/// Keeps zstd's state and the buffers from one page to the next.
+pub(super) struct Encoder {
+    zstd: zstd::bulk::Compressor<'static>,
+    page: Vec<u8>,
+    keys: Vec<u32>,
+    key_of: FxHashMap<i64, u32>,
+}
+
+impl Encoder {
+    pub(super) fn new() -> io::Result<Self> {
+        let zstd = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+        Ok(Self { zstd, page: Vec::new(), keys: Vec::new(), key_of: FxHashMap::default() })
+    }
+
+    /// With `rises`, the column is stored as differences whatever it holds.
+    pub(super) fn ints(
+        &mut self,
+        cells: &Cells<i64>,
+        rises: bool,
+        column: &Descriptor,
+    ) -> io::Result<Vec<CompressedPage>> {
+        let kept = cells.kept();
+        let range = kept
+            .first()
+            .map(|first| kept.iter().fold((*first, *first), |(min, max), n| (min.min(*n), max.max(*n))));
+        let (min_value, max_value) = range.unzip();
+        let (primitive_type, null_count) =
+            (column.primitive_type.clone(), Some((cells.len - cells.count()) as i64));
+        let statistics =
+            PrimitiveStatistics { primitive_type, null_count, distinct_count: None, min_value, max_value };
+        let mut pages = Vec::new();
+        let dictionary =
+            (!rises && !kept.is_empty()).then(|| self.dictionary_of(kept, cells.count())).flatten();
+        let encoding = if let Some(dictionary) = dictionary {
+            self.page.clear();
+            self.page.extend(dictionary.iter().flat_map(|value| value.to_le_bytes()));
+            pages.push(self.dictionary_page(dictionary.len())?);
+            self.begin(cells)?;
+            write_keys(&mut self.page, &self.keys, dictionary.len(), cells.count())?
+        } else {
+            self.begin(cells)?;
+            let repeated = (kept.len() < cells.count()).then(|| kept.repeat(cells.count()));
+            let values = repeated.as_deref().unwrap_or(kept);
+            if rises && !values.is_empty() {
+                write_differences(&mut self.page, values);
+                Encoding::DeltaBinaryPacked
+            } else {
+                self.page.extend(values.iter().flat_map(|value| value.to_le_bytes()));
+                Encoding::Plain
+            }
+        };
+        pages.push(self.data_page(cells.len, encoding, Some(statistics.serialize()), column)?);
+        Ok(pages)
+    }
+
+    pub(super) fn texts(&mut self, texts: &Texts, column: &Descriptor) -> io::Result<Vec<CompressedPage>> {
+        let (cells, dictionary, mut pages) = (&texts.keys, texts.dictionary(), Vec::new());
+        // The least and greatest of some kernel names prune nothing, and can take kilobytes.
+        let statistics =
+            (!column.primitive_type.field_info.name.ends_with("name")).then(|| BinaryStatistics {
+                primitive_type: column.primitive_type.clone(),
+                null_count: Some((cells.len - cells.count()) as i64),
+                distinct_count: None,
+                min_value: dictionary.iter().min().map(|text| text.as_bytes().to_vec()),
+                max_value: dictionary.iter().max().map(|text| text.as_bytes().to_vec()),
+            });
+        let encoding = if dictionary.is_empty() {
+            self.begin(cells)?;
+            Encoding::Plain
+        } else {
+            self.page.clear();
+            for text in &dictionary {
+                self.page.extend((text.len() as u32).to_le_bytes());
+                self.page.extend(text.as_bytes());
+            }
+            pages.push(self.dictionary_page(dictionary.len())?);
+            self.begin(cells)?;
+            write_keys(&mut self.page, cells.kept(), dictionary.len(), cells.count())?
+        };
+        pages.push(self.data_page(cells.len, encoding, statistics.map(|it| it.serialize()), column)?);
+        Ok(pages)
+    }
+
+    /// The distinct values, unless there are too many for `count` cells. It leaves the key of each in `self.keys`.
+    fn dictionary_of(&mut self, values: &[i64], count: usize) -> Option<Vec<i64>> {
+        let (mut dictionary, mut last) = (Vec::new(), None);
+        self.keys.clear();
+        self.key_of.clear();
+        for value in values {
+            let key = match last {
+                Some((known, key)) if known == *value => key,
+                _ => *self
+                    .key_of
+                    .entry(*value)
+                    .or_insert_with(|| (dictionary.len() as u32, dictionary.push(*value)).0),
+            };
+            if dictionary.len() > count / LEAST_REPEATS {
+                return None;
+            }
+            last = Some((*value, key));
+            self.keys.push(key);
+        }
+        Some(dictionary)
+    }
+
+    /// Starts a data page with its definition levels, which say where the nulls are.
+    fn begin<T: Copy + PartialEq>(&mut self, cells: &Cells<T>) -> io::Result<()> {
+        self.page.clear();
+        self.page.extend([0; 4]);
+        match cells.count() {
+            count if count == 0 || count == cells.len => {
+                write_run(&mut self.page, cells.len, u8::from(count > 0))
+            }
+            _ => hybrid_rle::encode::<bool, _, _>(&mut self.page, cells.present.iter().copied(), 1)?,
+        }
+        let length = self.page.len() as u32 - 4;
+        self.page[..4].copy_from_slice(&length.to_le_bytes());
+        Ok(())
+    }
+
+    fn dictionary_page(&mut self, entries: usize) -> io::Result<CompressedPage> {
+        let packed = CowBuffer::Owned(self.zstd.compress(&self.page)?);
+        Ok(CompressedPage::Dict(CompressedDictPage::new(
+            packed,
+            Compression::Zstd,
+            self.page.len(),
+            entries,
+            false,
+        )))
+    }
+
+    fn data_page(
+        &mut self,
+        rows: usize,
+        encoding: Encoding,
+        statistics: Option<ParquetStatistics>,
+        column: &Descriptor,
+    ) -> io::Result<CompressedPage> {
+        let header = DataPageHeader::V1(DataPageHeaderV1 {
+            num_values: rows as i32,
+            encoding: encoding.into(),
+            definition_level_encoding: Encoding::Rle.into(),
+            repetition_level_encoding: Encoding::Rle.into(),
+            statistics,
+        });
+        let packed = CowBuffer::Owned(self.zstd.compress(&self.page)?);
+        let page =
+            CompressedDataPage::new(header, packed, Compression::Zstd, self.page.len(), column.clone(), rows);
+        Ok(CompressedPage::Data(page))
+    }
+}
+
+/// `count` keys into a dictionary of `entries`. With one entry, `keys` is not read.
+fn write_keys(page: &mut Vec<u8>, keys: &[u32], entries: usize, count: usize) -> io::Result<Encoding> {
+    let bits = entries.next_power_of_two().ilog2().max(1);
+    page.push(bits as u8);
+    if entries == 1 {
+        write_run(page, count, 0);
+    } else {
+        hybrid_rle::encode::<u32, _, _>(page, keys.iter().copied(), bits)?;
+    }
+    Ok(Encoding::RleDictionary)
+}
+
+fn write_run(page: &mut Vec<u8>, length: usize, value: u8) {
+    write_number(page, (length as u64) << 1);
+    page.push(value);
+}
+
+/// Parquet's `DELTA_BINARY_PACKED`, of one value or more. Polars keeps its encoder to itself.
+fn write_differences(page: &mut Vec<u8>, values: &[i64]) {
+    let zigzag = |value: i64| (value << 1 ^ value >> 63) as u64;
+    for number in [BLOCK as u64, PARTS as u64, values.len() as u64, zigzag(values[0])] {
+        write_number(page, number);
+    }
+    for (later, earlier) in values[1..].chunks(BLOCK).zip(values.chunks(BLOCK)) {
+        let mut block = [0; BLOCK];
+        let steps = &mut block[..later.len()];
+        steps
+            .iter_mut()
+            .zip(later.iter().zip(earlier))
+            .for_each(|(step, (to, from))| *step = to.wrapping_sub(*from));
+        let least = steps.iter().copied().min().unwrap_or(0);
+        steps.iter_mut().for_each(|step| *step = step.wrapping_sub(least));
+        write_number(page, zigzag(least));
+        // The last part is padded with zeros, and those after it have width 0.
+        let parts = block.as_chunks::<{ BLOCK / PARTS }>().0;
+        // Whole bytes, in which zstd finds more than tighter packing would save.
+        let bytes = parts
+            .iter()
+            .map(|part| 8 - part.iter().fold(0, |all, step| all | step).leading_zeros() as usize / 8);
+        page.extend(bytes.clone().map(|bytes| 8 * bytes as u8));
+        for (part, bytes) in parts.iter().zip(bytes) {
+            for step in part {
+                let end = page.len() + bytes;
+                page.extend(step.to_le_bytes());
+                page.truncate(end);
+            }
+        }
+    }
+}
+
+fn write_number(page: &mut Vec<u8>, number: u64) {
+    let mut bytes = [0; 10];
+    let used = uleb128::encode(number, &mut bytes);
+    page.extend(&bytes[..used]);
+}
