@@ -103,10 +103,14 @@ fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
     let folder = Path::new(".").join(folder).canonicalize()?;
     check_loadable(&folder)?;
     let path = folder.join(name);
-    // A file of some other user's could be changed after it has been compared.
-    let is_trusted =
-        |file: fs::Metadata| file.is_file() && [0, rustix::process::geteuid().as_raw()].contains(&file.uid());
-    if !fs::symlink_metadata(&path).is_ok_and(is_trusted) || fs::read(&path)? != LIBRARY {
+    // Some other user could change a file of theirs, or in their folder, after it has been compared.
+    let is_trusted = |file: &fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&file.uid());
+    if !is_trusted(&folder.metadata()?) {
+        bail!("it is another user's");
+    }
+    if !fs::symlink_metadata(&path).is_ok_and(|file| file.is_file() && is_trusted(&file))
+        || fs::read(&path)? != LIBRARY
+    {
         let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
         draft.write_all(LIBRARY)?;
         draft.as_file().set_permissions(PermissionsExt::from_mode(0o555))?;

@@ -90,6 +90,12 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         arguments.ship.is_none() || arguments.store.output.is_some(),
         "--ship needs -o DIR, where files wait for the bucket"
     );
+    ensure!(
+        arguments.ship.is_none()
+            || arguments.ship_interval
+                <= arguments.retain.min(arguments.retain_stats.unwrap_or(Duration::MAX)) / 2,
+        "files would be deleted before they are shipped; make --ship-interval half of --retain and --retain-stats at most"
+    );
     let destination =
         arguments.ship.as_deref().map(Bucket::open).transpose()?.zip(Some(arguments.ship_interval));
     let claim = Claim::take(&arguments.socket.socket)?;

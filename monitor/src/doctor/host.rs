@@ -90,6 +90,11 @@ pub(super) fn check_disk(chosen: Option<&Path>, findings: &mut Findings) {
 pub(super) fn check_bucket(url: &str, findings: &mut Findings) {
     match Bucket::open(url).and_then(|bucket| bucket.folders("")) {
         Ok(_) => findings.ok("bucket", format!("{url} can be listed; nothing was written")),
+        Err(error) if error.to_string().contains("AccessDenied") => findings.warn(
+            "bucket",
+            format!("{url} answers, and may not be listed with this key"),
+            "nothing, if it may put objects, which is all that the daemon needs; to read, allow list and get",
+        ),
         Err(error) => findings.quote("bucket", Status::Fail, &error.to_string(), "correct --ship"),
     }
 }

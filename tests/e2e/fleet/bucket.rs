@@ -196,5 +196,6 @@ fn shipping_without_a_folder_or_to_no_bucket_is_refused() {
         )
     };
     daemon(&["--ship", URL]).fails_with("--ship needs -o");
+    daemon(&["--ship", URL, "-o", "store", "--retain", "1m"]).fails_with("deleted before they are shipped");
     daemon(&["--ship", "https://fleet/gpus", "-o", "store"]).fails_with("expected s3://BUCKET/PREFIX");
 }

@@ -46,9 +46,6 @@ fn the_units_capabilities_are_enough_and_each_is_needed() {
         return;
     }
     let (sim, mut daemon, all) = (sim(Cupti::V13_5), Daemon::not_yet_started(), units_capabilities());
-    for folder in [daemon.folder(), daemon.store.path().with_file_name("")] {
-        chown(folder, Some(DAEMONS_USER), None).unwrap();
-    }
     // Another user's job in a container, whose driver is deleted once it runs.
     let image = daemon.folder().join("image");
     let script = r#"mkdir "$0" && mount -t tmpfs -o mode=700,uid=4321 tmpfs "$0" && cp "$1" "$2" "$0" && shift 2 && LD_LIBRARY_PATH="$0" exec "$@""#;
@@ -62,6 +59,12 @@ fn the_units_capabilities_are_enough_and_each_is_needed() {
     assert_eq!(job.line(), "ready");
     fs::remove_file(format!("/proc/{}/root{}/libcuda.so.1", job.pid(), image.display())).unwrap();
 
+    for folder in [daemon.folder(), daemon.store.path().with_file_name("")] {
+        chown(folder, Some(DAEMONS_USER), None).unwrap();
+    }
+    let hook_dir = daemon.folder().to_str().unwrap().to_owned();
+    answer_of(daemon.enter().args([MONITOR, "env", "--hook-dir", &hook_dir]))
+        .fails_with("it is another user's");
     let config = daemon.folder().join("monitor.toml");
     fs::write(&config, deployed("monitor.toml")).unwrap();
     let mut seen_with = |capabilities: &[String]| -> Value {

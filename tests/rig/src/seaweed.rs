@@ -36,9 +36,9 @@ pub struct Seaweed {
 impl Seaweed {
     /// Chooses the ports. Until [`Self::start`], connections are refused.
     pub fn new() -> Result<Self> {
+        static TAKEN: std::sync::Mutex<u16> = std::sync::Mutex::new(0);
         // Below the ports that the kernel hands out, so that none is taken while the server is down.
         let first = 20_000 + (std::process::id() % 100) as u16 * 100;
-        static TAKEN: std::sync::Mutex<u16> = std::sync::Mutex::new(0);
         let mut taken = TAKEN.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
         let free = (first.max(*taken + 1)..).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
         let ports: Vec<_> = free.take(PORTS.len()).collect();

@@ -35,6 +35,8 @@ pub(super) struct Chores {
     warned: BTreeSet<String>,
     /// Present if files are shipped.
     outbox: Option<Arc<Outbox>>,
+    /// In the last pass, when merging must stop.
+    last_merge: Option<Instant>,
 }
 
 impl Chores {
@@ -54,6 +56,7 @@ impl Chores {
             surveyed: None,
             warned: BTreeSet::new(),
             outbox,
+            last_merge: None,
         }
     }
 
@@ -76,9 +79,11 @@ impl Chores {
 
     /// Ships what is left, for `patience` at most. It deletes nothing, since a loss could no longer be stored.
     pub(super) fn last_pass(&mut self, now_ns: i64, patience: Duration) {
+        let started = Instant::now();
+        self.last_merge = Some(started + patience / 5);
         let (Some(outbox), Some(root)) = (self.outbox.clone(), self.look(now_ns)) else { return };
         self.pack(&root, now_ns, true);
-        let left = outbox.close(patience);
+        let left = outbox.close(patience.saturating_sub(started.elapsed()));
         self.record_sent(&root);
         if left > 0 {
             tracing::warn!("{left} files have not been shipped; they go after the next start");
@@ -126,7 +131,9 @@ impl Chores {
             changed.insert(batch.0);
             is_settled = self.recover();
             // A backlog of merges must hold up neither the limits nor the daemon's end.
-            if !is_settled || is_full || self.signal.is_due() || self.signal.is_ending() && !to_be_sealed {
+            let must_end =
+                self.signal.is_ending() && self.last_merge.is_none_or(|time| time < Instant::now());
+            if !is_settled || is_full || self.signal.is_due() || must_end {
                 break;
             }
         }

@@ -65,11 +65,11 @@ impl<'a> Ledger<'a> {
 
     /// Nothing may be done on the strength of a stage until this has succeeded.
     pub(super) fn record(&self, names: &[Name], stage: Stage) -> io::Result<()> {
-        let state = self.root.make(STATE)?;
-        let mut file = state.file(&self.file, OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND)?;
+        let folder = self.root.make(STATE)?;
+        let mut file = folder.file(&self.file, OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND)?;
         file.write_all(text(names.iter().map(|name| (*name, stage))).as_bytes())?;
         file.sync_data()?;
-        state.sync()
+        folder.sync()
     }
 
     fn rewrite(&self, state: &Folder, files: &Files) -> io::Result<()> {

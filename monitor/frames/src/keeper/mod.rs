@@ -111,7 +111,7 @@ impl Keeper {
         self.outbox.clone()
     }
 
-    /// Whether the last keeper of this folder and host was never dropped.
+    /// Whether the last keeper of this folder and host was never dropped, or took a count of losses along.
     pub fn follows_a_crash(&self) -> bool {
         self.follows_a_crash
     }
@@ -127,7 +127,10 @@ impl Drop for Keeper {
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
-        let _ = self.lock.set_len(0);
+        // Too late to be stored, so the next daemon must admit to them.
+        if !self.outbox.as_deref().is_some_and(Outbox::has_losses) {
+            let _ = self.lock.set_len(0);
+        }
     }
 }
 

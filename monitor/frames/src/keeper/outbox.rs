@@ -33,6 +33,8 @@ impl Ticket {
 #[derive(Debug, Default)]
 struct State {
     waiting: BTreeMap<Ticket, Entry>,
+    /// How often each has failed. Files that are always refused must not hold up the others.
+    attempts: BTreeMap<Ticket, u32>,
     /// The file that is being sent, and its entry if it has been deleted meanwhile.
     sending: Option<(Ticket, Option<Entry>)>,
     /// In the bucket, and not yet in the ledger.
@@ -84,6 +86,10 @@ impl Outbox {
         std::mem::take(&mut self.state().lost).into_iter()
     }
 
+    pub(super) fn has_losses(&self) -> bool {
+        !self.state().lost.is_empty()
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -97,6 +103,7 @@ impl Outbox {
         let mut waiting: BTreeMap<_, _> = sealed.collect();
         let mut state = self.state();
         waiting.retain(|ticket, _| !state.sent.contains(ticket));
+        state.attempts.retain(|ticket, _| waiting.contains_key(ticket));
         state.waiting = waiting;
         self.changed.notify_all();
     }
@@ -142,9 +149,8 @@ impl Outbox {
 
     /// Sends files until the outbox is closed.
     pub(super) fn serve(&self, root: &Path, host: &str, bucket: &Bucket) {
-        // Where the last failure was. One file that is always refused must not hold up the others.
-        let (mut pause, mut failed) = (FIRST_PAUSE, None);
-        while let Some(ticket) = self.next(failed.take().as_ref()) {
+        let mut pause = FIRST_PAUSE;
+        while let Some(ticket) = self.next() {
             let key = format!("{}/{}", ticket.2.path(host), ticket.1.text(host));
             let outcome = match found(read(root, host, &ticket)) {
                 Ok(None) => Ok(None),
@@ -155,26 +161,25 @@ impl Outbox {
                 Err(error) => Err(format!("cannot read {}: {error}", root.join(&key).display())),
             };
             let has_failed = outcome.is_err();
-            let state = self.note(&ticket, outcome, bucket);
+            let state = self.note(&ticket, outcome, bucket.url());
             if has_failed {
                 // Closing cuts one pause short.
                 let was_closing = state.is_closing;
                 drop(self.changed.wait_timeout_while(state, pause, |state| state.is_closing == was_closing));
-                (pause, failed) = ((pause * 2).min(LONGEST_PAUSE), Some(ticket));
+                pause = (pause * 2).min(LONGEST_PAUSE);
             } else {
                 pause = FIRST_PAUSE;
             }
         }
     }
 
-    fn next(&self, after: Option<&Ticket>) -> Option<Ticket> {
+    fn next(&self) -> Option<Ticket> {
         let is_idle = |state: &mut State| state.waiting.is_empty() && !state.is_closing;
         let mut state =
             self.changed.wait_while(self.state(), is_idle).unwrap_or_else(PoisonError::into_inner);
-        let later = after.and_then(|after| {
-            state.waiting.range(after..).map(|(ticket, _)| ticket).find(|ticket| *ticket != after)
-        });
-        let ticket = later.or(state.waiting.keys().next())?.clone();
+        let untried = state.waiting.keys().find(|ticket| !state.attempts.contains_key(ticket));
+        let ticket =
+            untried.or_else(|| state.waiting.keys().min_by_key(|ticket| state.attempts.get(ticket)))?.clone();
         state.sending = Some((ticket.clone(), None));
         Some(ticket)
     }
@@ -184,7 +189,7 @@ impl Outbox {
         &self,
         ticket: &Ticket,
         outcome: Result<Option<u64>, String>,
-        bucket: &Bucket,
+        url: &str,
     ) -> MutexGuard<'_, State> {
         let mut state = self.state();
         let deleted = state.sending.take().and_then(|(_, deleted)| deleted);
@@ -198,11 +203,12 @@ impl Outbox {
                 state.sent.insert(ticket.clone());
                 state.shipped_bytes += bytes;
                 if state.waiting.is_empty() && state.last_failure.take().is_some() {
-                    tracing::info!("shipping to {} has caught up", bucket.url());
+                    tracing::info!("shipping to {url} has caught up");
                 }
             }
             Err(failure) => {
                 state.failures += 1;
+                *state.attempts.entry(ticket.clone()).or_default() += 1;
                 if state.last_failure.is_none() {
                     tracing::warn!("{failure}. Files wait in the store, and are tried again");
                 }
@@ -221,4 +227,27 @@ fn read(root: &Path, host: &str, Ticket(_, name, partition): &Ticket) -> io::Res
         .file(&name.text(host), OFlags::RDONLY)?
         .read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+#[test]
+fn files_that_are_refused_wait_behind_the_others() {
+    let ticket = |table, time_ns| {
+        Ticket::new(
+            &Partition::new(table, crate::store::Date(0)).unwrap(),
+            Name { time_ns, pid: 1, level: 0 },
+        )
+    };
+    let (outbox, entry) = (Outbox::default(), Entry { disk: 1, shape: None, stage: Stage::Sealed });
+    let all = [("calls", 1), ("calls", 2), ("processes", 3), ("processes", 4)];
+    outbox.state().waiting = all.map(|(table, time)| (ticket(table, time), entry)).into();
+    let attempt = |_| {
+        let next = outbox.next().unwrap();
+        drop(outbox.note(
+            &next,
+            if next.2.table == "calls" { Ok(Some(1)) } else { Err("denied".to_owned()) },
+            "s3://test",
+        ));
+        next.1.time_ns
+    };
+    assert_eq!([(); 6].map(attempt), [3, 4, 1, 2, 3, 4]);
 }
