@@ -240,7 +240,7 @@ fn files_that_are_refused_wait_behind_the_others() {
     let (outbox, entry) = (Outbox::default(), Entry { disk: 1, shape: None, stage: Stage::Sealed });
     let all = [("calls", 1), ("calls", 2), ("processes", 3), ("processes", 4)];
     outbox.state().waiting = all.map(|(table, time)| (ticket(table, time), entry)).into();
-    let attempt = |_| {
+    let attempt = |()| {
         let next = outbox.next().unwrap();
         drop(outbox.note(
             &next,
