@@ -90,7 +90,7 @@ fn each_fault_of_the_gpus_side_is_told_apart() {
         Checks::of(doctor(&[], &folder).env("LD_LIBRARY_PATH", sim.library_path()).env(name, value))
     };
     with("SIM_DROP_EVERY", "10").has("self-test", "fail", "of 100 kernels, 90 were stored");
-    with("SIM_DEVICES", "0").has("NVIDIA", "warn", "no GPU");
+    with("SIM_DEVICES", "0").has("NVIDIA", "warn", "no GPU").has("self-test", "warn", "no GPU");
     with("CUDA_INJECTION64_PATH", "/nonexistent/other.so").has("CUPTI", "fail", "names another tool");
     Checks::of(doctor(&[], &folder).env("LD_LIBRARY_PATH", sim.driver_dir()))
         .has("NVIDIA", "ok", "2 GPUs")

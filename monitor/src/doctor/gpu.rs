@@ -55,12 +55,21 @@ const VENDORS: [Vendor; 2] = [
 pub(super) fn check(launch: bool, findings: &mut Findings) -> Result<()> {
     let folder =
         RunFolder::create().inspect_err(|error| findings.quote("hook", Status::Fail, &error.to_string(), ""));
+    let mut has_gpu = false;
     for vendor in &VENDORS {
-        if vendor.has_devices(findings)?
-            && let Ok(folder) = &folder
-        {
-            vendor.trace(launch, &folder.path().join(vendor.argument), findings)?;
+        if vendor.has_devices(findings)? {
+            has_gpu = true;
+            folder.iter().try_for_each(|folder| {
+                vendor.trace(launch, &folder.path().join(vendor.argument), findings)
+            })?;
         }
+    }
+    if !has_gpu {
+        findings.warn(
+            "self-test",
+            "no GPU was found to run it on",
+            "nothing, on a host that has only NPUs or only reads stores",
+        );
     }
     Ok(())
 }

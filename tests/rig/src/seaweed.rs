@@ -1,12 +1,12 @@
 //! A real S3 server on loopback: SeaweedFS.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::vendor;
@@ -105,37 +105,43 @@ impl Seaweed {
     pub fn copy_out(&self, prefix: &str, to: &std::path::Path) -> Result<()> {
         const IS_FOLDER: u64 = 1 << 31;
         fs::create_dir_all(to)?;
-        let listing: serde_json::Value =
-            serde_json::from_slice(&self.filer("GET", &format!("{prefix}/?limit=100000"), b"")?)?;
-        let copy = |entry: &serde_json::Value| {
+        // Read only to its end, since the server takes ten seconds to close the connection.
+        let answer = serde_json::Deserializer::from_reader(self.filer(
+            "GET",
+            &format!("{prefix}/?limit=100000"),
+            b"",
+        )?);
+        let listing: serde_json::Value = answer.into_iter().next().context("no listing")??;
+        for entry in listing["Entries"].as_array().into_iter().flatten() {
             let name =
                 entry["FullPath"].as_str().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+            let (key, place) = (format!("{prefix}/{name}"), to.join(name));
             if entry["Mode"].as_u64().is_some_and(|mode| mode & IS_FOLDER != 0) {
-                return self.copy_out(&format!("{prefix}/{name}"), &to.join(name));
+                self.copy_out(&key, &place)?;
+            } else {
+                std::io::copy(&mut self.filer("GET", &key, b"")?, &mut File::create(place)?)?;
             }
-            Ok(fs::write(to.join(name), self.filer("GET", &format!("{prefix}/{name}"), b"")?)?)
-        };
-        // At once, because each answer can take a fifth of a second.
-        std::thread::scope(|scope| {
-            let entries = listing["Entries"].as_array().into_iter().flatten();
-            let copies: Vec<_> = entries.map(|entry| scope.spawn(|| copy(entry))).collect();
-            copies.into_iter().try_for_each(|copy| copy.join().unwrap_or_else(|_| bail!("a copy panicked")))
-        })
+        }
+        Ok(())
     }
 
-    fn filer(&self, method: &str, key: &str, body: &[u8]) -> Result<Vec<u8>> {
-        let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", self.ports[1]))?, Vec::new());
+    /// The body of the answer.
+    fn filer(&self, method: &str, key: &str, body: &[u8]) -> Result<BufReader<TcpStream>> {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.ports[1]))?;
         stream.set_read_timeout(Some(Duration::from_mins(1)))?;
         let head = format!(
             "{method} /buckets/{BUCKET}/{key} HTTP/1.0\r\nAccept: application/json\r\nContent-Length: {}\r\n\r\n",
             body.len()
         );
         stream.write_all(&[head.as_bytes(), body].concat())?;
-        stream.read_to_end(&mut answer)?;
-        match answer.windows(4).position(|bytes| bytes == b"\r\n\r\n") {
-            Some(end) if answer[8..].starts_with(b" 2") => Ok(answer.split_off(end + 4)),
-            _ => bail!("{method} {key}: {}", String::from_utf8_lossy(&answer)),
-        }
+        let mut answer = BufReader::new(stream);
+        let head: Vec<_> =
+            (&mut answer).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        ensure!(
+            head.first().is_some_and(|status| status.starts_with("HTTP/1.0 2")),
+            "{method} {key}: {head:?}"
+        );
+        Ok(answer)
     }
 }
 

@@ -51,8 +51,8 @@ impl Loop {
         Ok(time)
     }
 
-    /// An empty program on the function's first instruction.
-    fn on_the_floor(&self, workload: Job) -> Result<f64> {
+    /// An empty program on the function's first instruction, or the least one that `records` the call.
+    fn on_the_floor(&self, workload: Job, records: bool) -> Result<f64> {
         // In the simulated library an address is its own file offset.
         let symbols = tools::output(Command::new("nm").arg("-D").arg(&self.library))?;
         let address = symbols
@@ -64,13 +64,18 @@ impl Loop {
             &[] as &[&str],
             "floor",
         )?);
-        let _floor = Job::ready(
+        let mut floor = Job::ready(
             floor
                 .arg(&self.library)
                 .arg(u64::from_str_radix(address, 16)?.to_string())
-                .arg(workload.child.id().to_string()),
+                .arg(workload.child.id().to_string())
+                .args(records.then_some("record")),
         )?;
-        workload.ns_per_call()
+        let time = workload.ns_per_call()?;
+        floor.go()?;
+        let recorded: u64 = floor.lines.next().context("the floor gave no count")??.parse()?;
+        ensure!(recorded == if records { self.calls } else { 0 }, "the floor recorded {recorded} calls");
+        Ok(time)
     }
 
     /// The usual way to time a call with bpftrace: an entry probe, a return probe and a histogram.
@@ -168,18 +173,20 @@ pub(super) fn launch(setup: &Setup<'_>) -> Result<Verdict> {
             let time = job.ns_per_call()?;
             recording.check(calls, 0).map(|()| time)
         };
-        let [full, _, hook, floor, peer] = added(
+        let [full, _, hook, floor, least, peer] = added(
             setup,
             &|| off()?.ns_per_call(),
             [
                 ("full coverage", &|| work.monitored(setup, &[])),
                 ("its probes alone", &probes_alone),
                 ("hook coverage", &|| work.monitored(setup, &["--no-probes"])),
-                ("an empty program", &|| work.on_the_floor(off()?)),
+                ("an empty program", &|| work.on_the_floor(off()?, false)),
+                ("the least program that records it", &|| work.on_the_floor(off()?, true)),
                 ("bpftrace", &|| work.under_bpftrace(off()?)),
             ],
         )?;
         met &= at_most("  full over the floor", Estimate::ratio(&full, &floor), 1.35);
+        println!("  the least program over the floor: {}", Estimate::ratio(&least, &floor));
         met &= at_most("  full over bpftrace", Estimate::ratio(&full, &peer), 0.7);
         met &= at_most("  hook over the floor", Estimate::ratio(&hook, &floor), 0.15);
     }

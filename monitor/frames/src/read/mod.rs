@@ -30,7 +30,7 @@ use crate::{BucketError, FORMAT_VERSION};
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     /// The file system refused.
-    #[error("cannot read {}: {cause}", path.display())]
+    #[error("cannot read {}: {cause}{}", path.display(), remedy(cause))]
     Io {
         /// The folder.
         path: PathBuf,
@@ -72,6 +72,13 @@ pub enum ReadError {
     /// Nor could a database.
     #[error("cannot write the database: {0}")]
     Database(#[from] rusqlite::Error),
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => "; use sudo, or join the folder's group",
+        _ => "",
+    }
 }
 
 /// Is told how far a scan has come.
