@@ -18,6 +18,8 @@ const WAIT_CHECK: Duration = Duration::from_millis(400);
 pub struct Pipeline {
     pub collector: Collector,
     pub live: Option<Live>,
+    /// How many rows the last tick had.
+    pub last_rows: usize,
     writer: Writer,
     flush_interval: Duration,
     stall_after: Duration,
@@ -33,6 +35,7 @@ impl Pipeline {
         Self {
             collector,
             live,
+            last_rows: 0,
             writer,
             flush_interval,
             stall_after,
@@ -51,6 +54,7 @@ impl Pipeline {
             self.collector.sample();
         }
         let mut rows = self.collector.take_rows();
+        self.last_rows = rows.len();
         let mut has_new_wait = false;
         if self.last_wait_check.elapsed() >= WAIT_CHECK {
             self.last_wait_check = Instant::now();

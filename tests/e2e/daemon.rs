@@ -396,7 +396,7 @@ fn env_keeps_what_the_user_has_set_and_can_be_run_twice() {
         .env("HSA_TOOLS_LIB", "theirs.so")
         .env_remove("CUDA_INJECTION64_PATH");
     let printed = String::from_utf8(shell.output().unwrap().stdout).unwrap();
-    let hook = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
+    let hook = folder.path().join("libmonitor_hook.so").canonicalize().unwrap();
     assert_eq!(
         printed,
         format!("{0}/it's a socket\ntheirs.so {1}\n{1}\n", folder.path().display(), hook.display())

@@ -102,8 +102,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut store = arguments.store.open()?;
     let retain_stats = arguments.retain_stats.unwrap_or(arguments.retain.max(Duration::from_hours(90 * 24)));
     let limits = Limits { max_disk: arguments.max_disk, retain: arguments.retain, retain_stats };
-    let keeper =
-        store.as_mut().map(|store| Keeper::start_shipping(store, limits, destination)).transpose()?;
+    let keeper = store.as_mut().map(|store| Keeper::start(store, limits, destination)).transpose()?;
     let bind = |address| {
         TcpListener::bind(address).with_context(|| {
             format!("cannot listen on {address}; choose another with --listen, or `--listen off`")

@@ -56,7 +56,6 @@ impl Server {
             if let Some(http) = self.http {
                 spawn_local(serve_http(TcpListener::from_std(http)?, watcher.clone()));
             }
-            spawn_local(super::heap::keep_small());
             let mut stop = std::pin::pin!(stop);
             loop {
                 let pause = watcher.borrow_mut().tick();

@@ -10,6 +10,7 @@ use monitor_frames::snapshot::Snapshot;
 use monitor_frames::{Outbox, Store};
 use monitor_wire::cupti::Selection;
 
+use super::heap::Heap;
 use crate::control::{Detail, Request};
 use crate::options::{BudgetFlag, ProbeFlags, StoreFlags};
 use crate::pipeline::Pipeline;
@@ -24,6 +25,7 @@ pub(super) struct Watcher {
     pub(super) claim: Claim,
     pub(super) kernel_metrics: usize,
     pub(super) outbox: Option<Arc<Outbox>>,
+    heap: Heap,
     host: String,
     /// The last two samples of the monitor's CPU time.
     cpu: [(Instant, Duration); 2],
@@ -55,6 +57,7 @@ impl Watcher {
             claim,
             kernel_metrics: 0,
             outbox: None,
+            heap: Heap::new(),
             host: flags
                 .host
                 .clone()
@@ -76,6 +79,7 @@ impl Watcher {
             self.cpu = [self.cpu[1], (Instant::now(), usage::cpu_time())];
         }
         self.admit_unshipped();
+        self.heap.tick(self.pipeline.last_rows);
         self.pipeline.tick()
     }
 

@@ -152,9 +152,10 @@ fn an_export_that_is_interrupted_leaves_nothing_and_none_replaces_a_file_unasked
     let (path, entries) = (folder.path().join("out"), || folder.path().read_dir().unwrap().count());
     for (format, with) in FORMATS.into_iter().zip([Signal::INT, Signal::TERM]) {
         let words = ["--format", format, "-o", path.to_str().unwrap()];
+        // A shell's background job ignores SIGINT, and the monitor would keep to that.
         let mut export = KillOnDrop(
-            Command::new(MONITOR)
-                .arg("export")
+            Command::new("env")
+                .args(["--default-signal=INT", MONITOR, "export"])
                 .arg(recording.path())
                 .args(words)
                 .stderr(Stdio::null())

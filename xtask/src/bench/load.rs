@@ -27,7 +27,7 @@ pub(super) fn throughput(setup: &Setup<'_>) -> Result<Verdict> {
     let polars_alone = tools::example("polars_alone")?;
     let sim = Sim::build(Cupti::V13_5)?;
     let (mut ours, mut polars) = (Vec::new(), Vec::new());
-    for _ in 0..setup.rounds.min(4) {
+    for _ in 0..setup.rounds {
         let mut daemon = Daemon::start(setup, &["--overhead-budget", "off"])?;
         let cpu =
             |daemon: &Daemon<'_>| daemon.snapshot()?["health"]["cpu_ns"].as_f64().context("no CPU time");

@@ -62,12 +62,8 @@ impl Keeper {
     /// Locks the folder for this host, settles a merge that was cut short, and starts the thread.
     ///
     /// Fails with [`StoreError::Locked`] if another keeper has the same folder and host name.
-    pub fn start(store: &mut Store, limits: Limits) -> Result<Self, StoreError> {
-        Self::start_shipping(store, limits, None)
-    }
-
-    /// Like [`Self::start`], and sends what has been written to a bucket, at an interval.
-    pub fn start_shipping(
+    /// With a `destination`, what has been written is sent to that bucket at that interval.
+    pub fn start(
         store: &mut Store,
         limits: Limits,
         destination: Option<(Bucket, Duration)>,

@@ -149,7 +149,7 @@ fn every_crash_point_leaves_each_row_once() {
         assert!(times(&store).len() >= 3, "every visible file is whole");
 
         let forever = Limits { retain: Duration::MAX, ..LIMITS };
-        drop(Keeper::start(&mut store, forever).unwrap());
+        drop(Keeper::start(&mut store, forever, None).unwrap());
         assert_eq!(times(&store), [0, 1, 2], "after {steps} steps");
         assert_eq!(files(&root.path().join(STATE)).len(), 1, "only the lock is left");
     }
@@ -197,8 +197,8 @@ fn only_this_hosts_own_files_are_deleted() {
 #[test]
 fn a_second_keeper_is_refused_unless_it_is_another_hosts() {
     let (root, mut store) = open();
-    let first = Keeper::start(&mut store, LIMITS).unwrap();
-    let start = |host| Keeper::start(&mut Store::open(root.path(), Some(host)).unwrap(), LIMITS);
+    let first = Keeper::start(&mut store, LIMITS, None).unwrap();
+    let start = |host| Keeper::start(&mut Store::open(root.path(), Some(host)).unwrap(), LIMITS, None);
     let message = start("box").unwrap_err().to_string();
     assert!(message.contains(&format!(
         "(pid {}) already keeps {}",
@@ -215,7 +215,7 @@ fn a_second_keeper_is_refused_unless_it_is_another_hosts() {
 #[test]
 fn writing_wakes_the_keeper_to_make_room() {
     let (root, mut store) = open();
-    let _keeper = Keeper::start(&mut store, Limits { max_disk: 20_000, ..LIMITS }).unwrap();
+    let _keeper = Keeper::start(&mut store, Limits { max_disk: 20_000, ..LIMITS }, None).unwrap();
     store.write("losses", Date(0), [Ok(frame(0))], &[]).unwrap();
     // One date each, so that merging cannot make the room.
     (0..40).for_each(|day| store.write("calls", Date(day), [Ok(frame(day))], &[]).unwrap());
