@@ -125,7 +125,8 @@ fn added<const N: usize>(
 
 /// `cuLaunchKernel` in NVIDIA's driver 595, which without a GPU returns an error at once.
 pub(super) fn real_libcuda(setup: &Setup<'_>) -> Result<Verdict> {
-    tools::need(&[tools::GCC, tools::MICROMAMBA, BPFTRACE])?;
+    tools::need(&[tools::GCC, tools::PIP, tools::MICROMAMBA, BPFTRACE])?;
+    let sim = Sim::build(Cupti::V13_0)?;
     let mut met = true;
     for (name, calls, pace_ns) in PACES {
         println!("{name}");
@@ -145,6 +146,14 @@ pub(super) fn real_libcuda(setup: &Setup<'_>) -> Result<Verdict> {
             ],
         )?;
         met &= at_most("  monitor over bpftrace", Estimate::ratio(&ours, &peer), 0.1);
+        // What a trap costs beside a single step differs between machines, and no probe can do better.
+        let plain = Loop { library: sim.libcuda(), search_path: Some(sim.library_path()), calls, pace_ns };
+        let [floor] = added(
+            setup,
+            &|| plain.alone()?.ns_per_call(),
+            [("an empty program on a push", &|| plain.on_the_floor(plain.alone()?, false))],
+        )?;
+        println!("  that floor over bpftrace: {}", Estimate::ratio(&floor, &peer));
     }
     Ok(met)
 }
