@@ -86,22 +86,20 @@ fn parse_disk(text: &str) -> Result<u64, String> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let retain_stats = arguments.retain_stats.unwrap_or(arguments.retain.max(Duration::from_hours(90 * 24)));
+    let limits = Limits { max_disk: arguments.max_disk, retain: arguments.retain, retain_stats };
     ensure!(
         arguments.ship.is_none() || arguments.store.output.is_some(),
         "--ship needs -o DIR, where files wait for the bucket"
     );
     ensure!(
-        arguments.ship.is_none()
-            || arguments.ship_interval
-                <= arguments.retain.min(arguments.retain_stats.unwrap_or(Duration::MAX)) / 2,
+        arguments.ship.is_none() || arguments.ship_interval <= limits.retain.min(limits.retain_stats) / 2,
         "files would be deleted before they are shipped; make --ship-interval half of --retain and --retain-stats at most"
     );
     let destination =
         arguments.ship.as_deref().map(Bucket::open).transpose()?.zip(Some(arguments.ship_interval));
     let claim = Claim::take(&arguments.socket.socket)?;
     let mut store = arguments.store.open()?;
-    let retain_stats = arguments.retain_stats.unwrap_or(arguments.retain.max(Duration::from_hours(90 * 24)));
-    let limits = Limits { max_disk: arguments.max_disk, retain: arguments.retain, retain_stats };
     let keeper = store.as_mut().map(|store| Keeper::start(store, limits, destination)).transpose()?;
     let bind = |address| {
         TcpListener::bind(address).with_context(|| {
