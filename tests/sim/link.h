@@ -1,4 +1,4 @@
-/* What the three simulated libraries share. libcupti finds libcuda at run time, as the real one
+/* What the simulated libraries share. libcupti finds libcuda at run time, as the real one
  * does, so a process can have the driver without CUPTI. */
 #pragma once
 
@@ -13,11 +13,12 @@
 #define UNPACK(...) __VA_ARGS__
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
-enum { SIM_MAX_DEVICES = 8, SIM_LEGACY_STREAM_ID = 7 };
+enum { SIM_MAX_DEVICES = 8, SIM_LEGACY_STREAM_ID = 7, SIM_CLOCK_KHZ = 1410000 };
 
 struct CUstream_st {
     CUcontext context;
     uint32_t id;
+    int priority;
     _Atomic uint64_t busy_until;
     CUgraph capture;
 };
@@ -76,6 +77,12 @@ static inline uint64_t env_number(const char *name, uint64_t fallback)
 {
     const char *text = getenv(name);
     return text && *text ? strtoull(text, NULL, 0) : fallback;
+}
+
+/* How long a framework's kernel runs. */
+static inline uint64_t framework_kernel_ns(void)
+{
+    return env_number("SIM_KERNEL_NS", 3000);
 }
 
 static inline void *allocated(void *pointer)

@@ -9,6 +9,11 @@
  *   SIM_FAIL=function[:code]    that CUPTI function returns the code (default 999)
  *   SIM_MAY_SERIALIZE=1         the serialising kind of kernel record is no breach
  *   SIM_FATAL_AFTER=n           CUPTI reports a fatal error after n kernels, then goes silent
+ *   SIM_KERNEL_NS=n             how long a kernel runs unless it is given a duration (default 1 us,
+ *                               or 3 us for one registered with libcudart); cuBLAS's take four times it
+ *   SIM_SPIN_NS=n               how long torch.cuda._sleep() runs (default: its cycles at 1.41 GHz)
+ *   SIM_COUNTS=folder           folder/PID holds the kernels, copies and memsets submitted so far,
+ *                               as three uint64_t
  *
  * Device i: "Simulated GPU", 80 GiB, UUID bytes 0x10 * (i + 1) + 0..15, PCI bus 0x17, 0x65, ...
  * A primary context's id is the visible ordinal + 1. Stream ids: 7 for legacy, others from 13.
@@ -103,6 +108,9 @@ struct sim_record {
 /* Sets how long each launch of the function runs. The default is 1 us. */
 void simSetDuration(CUfunction function, uint64_t nanoseconds);
 
+/* Has each launch run for as many nanoseconds as `rule` makes of its arguments. */
+void simSetDurationRule(CUfunction function, uint64_t (*rule)(void **arguments));
+
 /* Has each launch call `body`, and gives the sizes of the parameters. The array must live until then. */
 void simSetBody(CUfunction function, void (*body)(void **arguments), const size_t *sizes, size_t count);
 
@@ -111,6 +119,12 @@ void simSetName(CUfunction function, const char *name);
 
 /* Sets the id that CUPTI reports for the stream. */
 void simSetStreamId(CUstream stream, uint32_t id);
+
+/* A number that no other graph of the process has. */
+uint32_t simGraphId(CUgraph graph);
+
+/* Exported by libcudart: launches each kernel that the program has registered, once. */
+void simLaunchEveryKernel(void);
 
 /* The calling thread's next API call makes these records instead of its own, moves no data and
  * returns no earlier than `return_at`. The array must live until then. */

@@ -7,6 +7,7 @@ mod ebpf;
 mod gpu_check;
 mod play;
 mod tools;
+mod torch;
 
 use std::process::ExitCode;
 
@@ -24,10 +25,15 @@ enum Task {
         /// The ROCm release that the AMD tests run on: 6.3 or 7.2
         #[arg(long, value_name = "VERSION", default_value = "6.3")]
         rocm: monitor_rig::rocm::Version,
+        /// Also run the heavy tests, which are marked as ignored
+        #[arg(long)]
+        extended: bool,
         /// Passed on to the test binaries, such as a filter
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Run a command with the real PyTorch on simulated GPUs, such as `-- python train.py`
+    Torch(torch::Torch),
     /// Measure the optimised monitor against its targets; needs root
     Bench(bench::Bench),
     /// Play a Kineto trace through the simulated driver and the real monitor
@@ -50,10 +56,11 @@ enum Task {
     },
 }
 
-fn test(rocm: monitor_rig::rocm::Version, arguments: &[String]) -> Result<()> {
+fn test(rocm: monitor_rig::rocm::Version, extended: bool, arguments: &[String]) -> Result<()> {
     tools::need(&[
         tools::GCC,
         tools::PIP,
+        tools::PYTHON_HEADERS,
         tools::MICROMAMBA,
         tools::UNSHARE,
         tools::TMUX,
@@ -66,6 +73,7 @@ fn test(rocm: monitor_rig::rocm::Version, arguments: &[String]) -> Result<()> {
     tools::run(
         tools::cargo()
             .args(["test", "--workspace", "--locked", "--"])
+            .args(extended.then_some("--include-ignored"))
             .args(arguments)
             .env("MONITOR_TEST_ROCM", rocm.to_string()),
     )
@@ -74,7 +82,8 @@ fn test(rocm: monitor_rig::rocm::Version, arguments: &[String]) -> Result<()> {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(demo) => demo.run(),
-        Task::Test { rocm, arguments } => test(rocm, &arguments),
+        Task::Test { rocm, extended, arguments } => test(rocm, extended, &arguments),
+        Task::Torch(torch) => torch.run(),
         Task::Bench(bench) => bench.run(),
         Task::Replay(replay) => replay.run(),
         Task::GpuCheck(check) => check.run(),

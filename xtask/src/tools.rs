@@ -1,8 +1,8 @@
 //! Running other programs, and getting those that are missing.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use monitor_rig::workspace;
@@ -18,6 +18,11 @@ pub struct Tool {
 pub const GCC: Tool = Tool { probe: &["gcc", "--version"], packages: &["gcc", "libc6-dev"] };
 pub const PIP: Tool =
     Tool { probe: &["python3", "-m", "pip", "--version"], packages: &["python3", "python3-pip"] };
+/// Triton compiles its launchers against them.
+pub const PYTHON_HEADERS: Tool = Tool {
+    probe: &["python3", "-c", "import sysconfig; open(sysconfig.get_path('include') + '/Python.h')"],
+    packages: &["python3-dev"],
+};
 pub const UNSHARE: Tool = Tool { probe: &["unshare", "--version"], packages: &["util-linux"] };
 pub const TMUX: Tool = Tool { probe: &["tmux", "-V"], packages: &["tmux"] };
 pub const PROMETHEUS: Tool = Tool { probe: &["promtool", "--version"], packages: &["prometheus"] };
@@ -50,11 +55,14 @@ pub fn need(tools: &[Tool]) -> Result<()> {
         "tools are missing; install them with `sudo apt-get install {}`",
         packages.join(" ")
     );
-    run(Command::new("apt-get").args(["update", "-qq"]))?;
+    // Stdin and stdout belong to the command that a task goes on to run.
+    run(Command::new("apt-get").args(["update", "-qq"]).stdin(Stdio::null()).stdout(io::stderr()))?;
     run(Command::new("apt-get")
         .args(["install", "-qq", "-y", "--no-install-recommends"])
         .args(packages)
-        .env("DEBIAN_FRONTEND", "noninteractive"))
+        .env("DEBIAN_FRONTEND", "noninteractive")
+        .stdin(Stdio::null())
+        .stdout(io::stderr()))
 }
 
 pub fn succeeds(words: &[&str]) -> bool {

@@ -13,6 +13,7 @@ pub mod rocm;
 pub mod seaweed;
 pub mod sim;
 pub mod spark;
+pub mod torch;
 pub mod vendor;
 pub mod xrt;
 

@@ -1,5 +1,6 @@
 //! Builds the simulated NVIDIA libraries of `tests/sim` and the programs of `tests/workloads`.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write as _;
 use std::fs;
@@ -45,10 +46,7 @@ pub struct Sim {
 impl Sim {
     /// Builds the libraries against the headers of one release, unless that has been done.
     pub fn build(version: Cupti) -> Result<Self> {
-        let headers = version.include_dirs()?;
-        let mut includes = vec![flag("-I", sim_sources())];
-        includes.extend(headers.iter().map(|folder| flag("-isystem", folder)));
-
+        let includes = include_flags(version)?;
         let mut inputs = files(&sim_sources(), &["h", "map"])?;
         for library in ["cuda", "cupti", "cudart"] {
             inputs.extend(files(&sim_sources().join(library), &["c", "h"])?);
@@ -56,18 +54,15 @@ impl Sim {
         let name = format!("{version}-{}", fingerprint(&inputs, &includes)?);
         let folder = cache::entry("sim", &name, |folder| {
             let draft = Self { version, folder: folder.to_owned(), includes: includes.clone() };
-            draft.build_libraries(&headers[0])
+            draft.build_libraries()
         })
         .with_context(|| format!("cannot build the simulated driver for CUPTI {version}"))?;
         Ok(Self { version, folder, includes })
     }
 
-    fn build_libraries(&self, cupti_headers: &Path) -> Result<()> {
+    fn build_libraries(&self) -> Result<()> {
         fs::create_dir(&self.folder)?;
-        for (list, header, prefix) in NAME_LISTS {
-            let header = fs::read_to_string(cupti_headers.join(header))?;
-            fs::write(self.folder.join(list), list_enumerators(&header, prefix))?;
-        }
+        write_name_lists(self.version, &self.folder)?;
         self.build_library("cuda", &self.libcuda(), &[])?;
         symlink("libcuda.so.1", self.driver_dir().join("libcuda.so"))?;
         self.build_library("cupti", &self.libcupti(), &[flag("-I", &self.folder)])?;
@@ -76,13 +71,9 @@ impl Sim {
 
     fn build_library(&self, name: &str, output: &Path, extra: &[OsString]) -> Result<()> {
         let mut flags = self.includes.clone();
-        flags.extend(ENTRY_POINT_FLAGS.iter().map(OsString::from));
-        flags.extend(["-shared", "-fPIC", "-Wl,-z,defs,-z,nodelete,-Bsymbolic"].map(OsString::from));
-        flags.push(flag("-Wl,-soname,", output.file_name().unwrap_or_default()));
-        let exports = sim_sources().join("exports.map");
-        flags.push(flag("-Wl,--version-script=", exports));
+        flags.push(flag("-Wl,--version-script=", sim_sources().join("exports.map")));
         flags.extend_from_slice(extra);
-        gcc(&files(&sim_sources().join(name), &["c"])?, &flags, output)
+        shared_library(name, &flags, output)
     }
 
     /// The release whose headers it was built against.
@@ -136,7 +127,7 @@ impl Sim {
 
     /// Builds a workload as nvcc would: the runtime linked in, not exported, and stripped.
     pub fn workload_static_runtime(&self, name: &str) -> Result<PathBuf> {
-        let mut sources = files(&sim_sources().join("cudart"), &["c"])?;
+        let mut sources = runtime_sources()?;
         sources.push(workload_source(name)?);
         self.compile(&sources, &[ENTRY_POINT_FLAGS, &["-s"]].concat(), name)
     }
@@ -154,6 +145,43 @@ impl Sim {
         all.push(self.libcuda().into());
         compile(sources, &all, name)
     }
+}
+
+/// The sources of the simulated libcudart, for a program that links it in.
+pub fn runtime_sources() -> Result<Vec<PathBuf>> {
+    files(&sim_sources().join("cudart"), &["c"])
+}
+
+/// The work that one process has given the simulated driver. A graph's nodes count at each replay.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Submitted {
+    /// Kernels.
+    pub kernels: u64,
+    /// Copies, including those between devices.
+    pub copies: u64,
+    /// Memsets.
+    pub memsets: u64,
+}
+
+/// The driver's own counts by pid, of the processes that ran with `SIM_COUNTS` set to `folder`. They may be
+/// running still, or have been killed. One that submitted nothing is absent.
+pub fn submitted(folder: impl AsRef<Path>) -> Result<BTreeMap<u32, Submitted>> {
+    let folder = folder.as_ref();
+    let mut counts = BTreeMap::new();
+    for entry in fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))? {
+        let entry = entry?;
+        let foreign = || format!("{} is not a count of the simulated driver", entry.path().display());
+        let pid = entry.file_name().to_string_lossy().parse().with_context(foreign)?;
+        let bytes = fs::read(entry.path())?;
+        // The process has made the file, but not yet given it a size.
+        if bytes.is_empty() {
+            continue;
+        }
+        ensure!(bytes.len() == 24, foreign());
+        let number = |at: usize| bytes[at..at + 8].try_into().map(u64::from_ne_bytes);
+        counts.insert(pid, Submitted { kernels: number(0)?, copies: number(8)?, memsets: number(16)? });
+    }
+    Ok(counts)
 }
 
 /// Builds the simulated libnvidia-ml against the real `nvml.h`, and returns the folder that has it.
@@ -183,6 +211,32 @@ pub fn compile(sources: &[impl AsRef<Path>], flags: &[impl AsRef<OsStr>], name: 
     Ok(folder.join(name))
 }
 
+/// Compiler flags that find `sim.h` and the headers of one release.
+pub(crate) fn include_flags(version: Cupti) -> Result<Vec<OsString>> {
+    let mut flags = vec![flag("-I", sim_sources())];
+    flags.extend(version.include_dirs()?.iter().map(|folder| flag("-isystem", folder)));
+    Ok(flags)
+}
+
+/// Writes the files of [`NAME_LISTS`] into `folder`.
+pub(crate) fn write_name_lists(version: Cupti, folder: &Path) -> Result<()> {
+    let cupti_headers = &version.include_dirs()?[0];
+    for (list, header, prefix) in NAME_LISTS {
+        let header = fs::read_to_string(cupti_headers.join(header))?;
+        fs::write(folder.join(list), list_enumerators(&header, prefix))?;
+    }
+    Ok(())
+}
+
+/// Compiles the folder `name` of `tests/sim` into a library whose soname is its file's name.
+pub(crate) fn shared_library(name: &str, extra: &[OsString], output: &Path) -> Result<()> {
+    let mut flags: Vec<_> = ENTRY_POINT_FLAGS.iter().map(OsString::from).collect();
+    flags.extend(["-shared", "-fPIC", "-Wl,-z,defs,-z,nodelete,-Bsymbolic"].map(OsString::from));
+    flags.push(flag("-Wl,-soname,", output.file_name().unwrap_or_default()));
+    flags.extend_from_slice(extra);
+    gcc(&files(&sim_sources().join(name), &["c"])?, &flags, output)
+}
+
 fn gcc(sources: &[PathBuf], flags: &[OsString], output: &Path) -> Result<()> {
     fs::create_dir_all(output.with_file_name(""))?;
     let mut gcc = Command::new("gcc");
@@ -190,7 +244,7 @@ fn gcc(sources: &[PathBuf], flags: &[OsString], output: &Path) -> Result<()> {
     cache::run(gcc.arg("-o").arg(output), "apt-get install gcc libc6-dev").map(drop)
 }
 
-fn sim_sources() -> PathBuf {
+pub(crate) fn sim_sources() -> PathBuf {
     workspace().join("tests/sim")
 }
 

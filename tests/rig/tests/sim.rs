@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use monitor_rig::kineto::{Kind, Trace};
-use monitor_rig::sim::{self, Sim};
+use monitor_rig::sim::{self, Sim, Submitted};
 use monitor_rig::vendor::{Cupti, Driver};
 use serde_json::Value;
 
@@ -114,6 +114,21 @@ fn variants_make_the_records_they_announce_and_start_with_push() {
         check.arg("first-bytes").arg(library);
         check.args(calls.iter().filter_map(|call| call["api"].as_str()));
         assert_eq!(stdout(&mut check), "");
+    }
+}
+
+#[test]
+fn the_driver_counts_what_cupti_reports() {
+    for line in ["variants", "variants runtime", "graph 7 11"] {
+        let folder = tempfile::tempdir().unwrap();
+        let totals = run(workload(Cupti::V13_5, line).env("SIM_COUNTS", folder.path())).1;
+        let reported = Submitted {
+            kernels: totals[KERNELS],
+            copies: totals[COPIES] + totals[PEER_COPIES],
+            memsets: totals[MEMSETS],
+        };
+        let counts: Vec<_> = sim::submitted(&folder).unwrap().into_values().collect();
+        assert_eq!(counts, [reported], "{line}");
     }
 }
 

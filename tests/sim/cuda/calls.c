@@ -37,6 +37,7 @@ static void emit(struct sim_record record, uint64_t correlation)
 {
     const struct sim_tool *tool = find_tool();
     record.correlation = correlation;
+    count_work(record.kind);
     if (tool)
         tool->record(&record);
 }

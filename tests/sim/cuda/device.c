@@ -95,10 +95,40 @@ static int attribute_of(CUdevice_attribute attribute, CUdevice device)
         return 8;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
         return 108;
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+        return SIM_CLOCK_KHZ;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE:
+        return 1593000;
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
+        return 5120;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+        return 40 << 20;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
         return 1024;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z:
+        return 64;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
+        return INT32_MAX;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z:
+        return 65535;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
+        return 2048;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
+        return 48 << 10;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+        return 163 << 10;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
+        return 164 << 10;
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR:
+        return 65536;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR:
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
         return 32;
+    case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
         return 1;
@@ -149,6 +179,17 @@ static CUresult make_current(CUcontext context)
     return CUDA_SUCCESS;
 }
 
+static CUresult get_primary_state(CUdevice device, unsigned *flags, int *active)
+{
+    if (!flags || !active)
+        return CUDA_ERROR_INVALID_VALUE;
+    *flags = 0;
+    *active = primary[device] != NULL;
+    return CUDA_SUCCESS;
+}
+
+QUERY(cuDevicePrimaryCtxGetState, (CUdevice device, unsigned *flags, int *active),
+      (device, flags, active), get_primary_state(device, flags, active))
 QUERY(cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device), (context, device),
       ANSWER(context, primary_context(device)))
 QUERY(cuDevicePrimaryCtxRelease_v2, (CUdevice device), (device), CUDA_SUCCESS)

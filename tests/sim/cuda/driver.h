@@ -41,6 +41,7 @@
 struct CUfunc_st {
     const char *name;
     uint64_t duration;
+    uint64_t (*duration_rule)(void **arguments);
     bool from_ptx;
     CUfunction next;
     void (*body)(void **arguments);
@@ -71,6 +72,9 @@ int call_leave(struct sim_call *call, int result);
 bool call_is_dictated(void);
 void report_record(struct sim_record *record);
 void report_resource(CUpti_CallbackIdResource cbid, CUstream stream, void *descriptor);
+
+/* counts.c */
+void count_work(enum sim_kind kind);
 
 /* init.c */
 CUresult need_driver(void);

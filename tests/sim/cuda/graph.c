@@ -102,6 +102,22 @@ static CUresult replay(CUgraphExec exec, CUstream stream)
     return CUDA_SUCCESS;
 }
 
+static CUresult get_nodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
+{
+    if (!graph || !count)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!nodes || *count > graph->count)
+        *count = graph->count;
+    for (size_t i = 0; nodes && i < *count; i++)
+        nodes[i] = node_data(graph, graph->id, i).node;
+    return CUDA_SUCCESS;
+}
+
+uint32_t simGraphId(CUgraph graph)
+{
+    return graph->id;
+}
+
 static CUresult destroy_graph(CUgraph graph)
 {
     if (!graph)
@@ -129,5 +145,7 @@ API(cuGraphInstantiateWithFlags, (CUgraphExec *exec, CUgraph graph, unsigned lon
 TWINS(cuGraphUpload, _ptsz, (CUgraphExec exec, CUstream stream), (exec, stream), CUDA_SUCCESS)
 TWINS(cuGraphLaunch, _ptsz, (CUgraphExec exec, CUstream stream), (exec, stream),
       replay(exec, STREAM(stream)))
+API(cuGraphGetNodes, (CUgraph graph, CUgraphNode *nodes, size_t *count), (graph, nodes, count),
+    get_nodes(graph, nodes, count))
 API(cuGraphDestroy, (CUgraph graph), (graph), destroy_graph(graph))
 API(cuGraphExecDestroy, (CUgraphExec exec), (exec), destroy_exec(exec))

@@ -26,6 +26,8 @@ static CUresult launch(CUfunction function, const CUlaunchConfig *config, void *
         if (!stream->capture)
             ptx_run(function->name, arguments);
     }
+    if (function->duration_rule && arguments)
+        operation.duration = function->duration_rule(arguments);
     if (function->body && !stream->capture)
         function->body(arguments);
     return submit(stream, &operation);

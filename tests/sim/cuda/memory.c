@@ -113,6 +113,29 @@ static CUresult get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address)
     return found ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
+static CUresult get_pointer_attribute(void *out, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    uint32_t device = 0;
+    CUpti_ActivityMemoryKind kind = memory_kind((void *)address, &device);
+    if (kind == CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE)
+        return CUDA_ERROR_INVALID_VALUE;
+    bool pinned = kind == CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        return ANSWER((CUdeviceptr *)out, address);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        return ANSWER((int *)out, device);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        return ANSWER((unsigned *)out, pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        return ANSWER((unsigned *)out, kind == CUPTI_ACTIVITY_MEMORY_KIND_MANAGED);
+    default:
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+}
+
+DEVICE_API(cuPointerGetAttribute, (void *out, CUpointer_attribute attribute, CUdeviceptr address),
+           (out, attribute, address), get_pointer_attribute(out, attribute, address))
 API(cuMemGetAddressRange_v2, (CUdeviceptr *base, size_t *size, CUdeviceptr address),
     (base, size, address), get_range(base, size, address))
 API(cuMemAlloc_v2, (CUdeviceptr *out, size_t size), (out, size),

@@ -56,7 +56,7 @@ static CUresult get_function(CUfunction *out, CUmodule module, const char *name)
     if (!function) {
         function = NEW(struct CUfunc_st);
         *function = (struct CUfunc_st){.name = allocated(strdup(name)),
-                                       .duration = DEFAULT_DURATION,
+                                       .duration = env_number("SIM_KERNEL_NS", DEFAULT_DURATION),
                                        .from_ptx = module->is_ptx,
                                        .next = module->functions};
         module->functions = function;
@@ -69,6 +69,11 @@ void simSetDuration(CUfunction function, uint64_t nanoseconds)
 {
     function->duration = nanoseconds;
     function->from_ptx = false;
+}
+
+void simSetDurationRule(CUfunction function, uint64_t (*rule)(void **arguments))
+{
+    function->duration_rule = rule;
 }
 
 void simSetName(CUfunction function, const char *name)
@@ -103,6 +108,34 @@ API(cuFuncGetParamInfo, (CUfunction function, size_t index, size_t *offset, size
 API(cuKernelGetParamInfo, (CUkernel kernel, size_t index, size_t *offset, size_t *size),
     (kernel, index, offset, size), get_parameter((CUfunction)kernel, index, offset, size))
 #endif
+
+static int function_attribute(CUfunction_attribute attribute)
+{
+    switch (attribute) {
+    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+        return 1024;
+    case CU_FUNC_ATTRIBUTE_NUM_REGS:
+        return 32;
+    case CU_FUNC_ATTRIBUTE_PTX_VERSION:
+    case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
+        return 80;
+    default:
+        return 0;
+    }
+}
+
+#define WITH_FUNCTION(body) (function ? (body) : CUDA_ERROR_INVALID_HANDLE)
+
+API(cuFuncGetAttribute, (int *value, CUfunction_attribute attribute, CUfunction function),
+    (value, attribute, function), WITH_FUNCTION(ANSWER(value, function_attribute(attribute))))
+/* No kernel runs, so these settings change nothing. */
+API(cuFuncSetAttribute, (CUfunction function, CUfunction_attribute attribute, int value),
+    (function, attribute, value), WITH_FUNCTION(CUDA_SUCCESS))
+API(cuFuncSetCacheConfig, (CUfunction function, CUfunc_cache config), (function, config),
+    WITH_FUNCTION(CUDA_SUCCESS))
+API(cuOccupancyMaxActiveBlocksPerMultiprocessor,
+    (int *blocks, CUfunction function, int block_size, size_t shared_bytes),
+    (blocks, function, block_size, shared_bytes), WITH_FUNCTION(ANSWER(blocks, 2)))
 
 API(cuModuleLoad, (CUmodule *module, const char *path), (module, path), load_file(module, path))
 API(cuModuleLoadData, (CUmodule *module, const void *image), (module, image), load(module, image))

@@ -98,13 +98,14 @@ CUresult submit(CUstream stream, struct operation *operation)
     return CUDA_SUCCESS;
 }
 
-static CUresult create_stream(CUstream *out)
+static CUresult create_stream(CUstream *out, int priority)
 {
     if (!out)
         return CUDA_ERROR_INVALID_VALUE;
     CUstream stream = NEW(struct CUstream_st);
     stream->context = active_context();
     stream->id = next_stream_id++;
+    stream->priority = priority;
     report_resource(CUPTI_CBID_RESOURCE_STREAM_CREATED, stream, NULL);
     return ANSWER(out, stream);
 }
@@ -128,9 +129,9 @@ void simSetStreamId(CUstream stream, uint32_t id)
     stream->id = id;
 }
 
-API(cuStreamCreate, (CUstream *stream, unsigned flags), (stream, flags), create_stream(stream))
+API(cuStreamCreate, (CUstream *stream, unsigned flags), (stream, flags), create_stream(stream, 0))
 API(cuStreamCreateWithPriority, (CUstream *stream, unsigned flags, int priority),
-    (stream, flags, priority), create_stream(stream))
+    (stream, flags, priority), create_stream(stream, priority))
 API(cuStreamDestroy_v2, (CUstream stream), (stream), destroy_stream(stream))
 TWINS(cuStreamQuery, _ptsz, (CUstream stream), (stream), poll_for(STREAM(stream)->busy_until))
 

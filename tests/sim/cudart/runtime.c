@@ -1,6 +1,5 @@
-/* The simulated libcudart: a thin layer over libcuda's exported functions. A kernel's `func` is a
- * CUfunction, and the errors that can occur have the same numbers in both APIs. */
-#include "link.h"
+/* Launches, copies, allocations and waits: the calls that the monitor follows. */
+#include "runtime.h"
 
 static CUresult use_device(int device)
 {
@@ -9,45 +8,13 @@ static CUresult use_device(int device)
     return status ? status : cuCtxSetCurrent(context);
 }
 
-static CUresult start_runtime(void)
+CUresult start_runtime(void)
 {
     if (simDriver.current_context())
         return CUDA_SUCCESS;
     CUresult status = cuInit(0);
     return status ? status : use_device(0);
 }
-
-/* The driver starts before the call does, so an injected tool sees the very first one. */
-#define TRACED(api, version, call_params, kernel, body)                         \
-    CUresult status = start_runtime();                                          \
-    struct sim_call call = {.domain = CUPTI_CB_DOMAIN_RUNTIME_API,              \
-                            .cbid = CUPTI_RUNTIME_TRACE_CBID_##api##_##version, \
-                            .name = #api,                                       \
-                            .params = call_params,                              \
-                            .function = (CUfunction)kernel};                    \
-    simDriver.enter(&call);                                                     \
-    return simDriver.leave(&call, status ? status : (body))
-
-/* `noipa` keeps a statically linked copy a function of its own, as in NVIDIA's archive. */
-#define ENTRY_POINT(api, version, is_per_thread, kernel, signature, arguments, body) \
-    __attribute__((noipa)) cudaError_t api signature                                 \
-    {                                                                                \
-        __attribute__((unused)) const bool per_thread = is_per_thread;               \
-        api##_##version##_params params = {UNPACK arguments};                        \
-        TRACED(api, version, &params, kernel, body);                                 \
-    }
-
-#define API(api, version, ...) ENTRY_POINT(api, version, false, NULL, __VA_ARGS__)
-#define TWINS(api, version, suffix, twin_version, ...) \
-    API(api, version, __VA_ARGS__)                     \
-    ENTRY_POINT(api##suffix, twin_version, true, NULL, __VA_ARGS__)
-#define LAUNCH_TWINS(api, version, ...)                     \
-    ENTRY_POINT(api, version, false, function, __VA_ARGS__) \
-    ENTRY_POINT(api##_ptsz, version, true, function, __VA_ARGS__)
-
-/* The driver function that matches the twin in hand. */
-#define PTSZ(api) (per_thread ? api##_ptsz : api)
-#define PTDS(api) (per_thread ? api##_ptds : api)
 
 #define XYZ(dimensions) dimensions.x, dimensions.y, dimensions.z
 #define POINTER(address) ((CUdeviceptr)(address))
@@ -63,20 +30,20 @@ static CUresult launch_ex(const cudaLaunchConfig_t *config, const void *function
                                     config->stream,
                                     NULL,
                                     0};
-    return PTSZ(cuLaunchKernelEx)(&driver_config, (CUfunction)function, arguments, NULL);
+    return PTSZ(cuLaunchKernelEx)(&driver_config, function_of(function), arguments, NULL);
 }
 
 LAUNCH_TWINS(cudaLaunchKernel, v7000,
              (const void *function, dim3 grid, dim3 block, void **arguments, size_t shared,
               cudaStream_t stream),
              (function, grid, block, arguments, shared, stream),
-             PTSZ(cuLaunchKernel)((CUfunction)function, XYZ(grid), XYZ(block), shared, stream,
+             PTSZ(cuLaunchKernel)(function_of(function), XYZ(grid), XYZ(block), shared, stream,
                                   arguments, NULL))
 LAUNCH_TWINS(cudaLaunchCooperativeKernel, v9000,
              (const void *function, dim3 grid, dim3 block, void **arguments, size_t shared,
               cudaStream_t stream),
              (function, grid, block, arguments, shared, stream),
-             PTSZ(cuLaunchCooperativeKernel)((CUfunction)function, XYZ(grid), XYZ(block), shared,
+             PTSZ(cuLaunchCooperativeKernel)(function_of(function), XYZ(grid), XYZ(block), shared,
                                              stream, arguments))
 LAUNCH_TWINS(cudaLaunchKernelExC, v11060,
              (const cudaLaunchConfig_t *config, const void *function, void **arguments),

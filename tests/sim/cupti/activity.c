@@ -30,7 +30,7 @@ bool api_is_recorded(const struct sim_call *call)
 
 void forbid_after_enable(const char *what)
 {
-    if (ever_enabled)
+    if (ever_enabled && !called_by_kineto())
         breach("%s set after a kind was enabled", what);
 }
 

@@ -338,7 +338,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags)
     if (!registered)
         return CUPTI_ERROR_INVALID_OPERATION;
     enum reach reach = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED ? EVERYTHING : FINISHED;
-    if (reach == EVERYTHING && !driver->exiting())
+    if (reach == EVERYTHING && !driver->exiting() && !called_by_kineto())
         breach("a forced flush before exit loses the end time of running kernels");
 
     pthread_mutex_lock(&lanes_lock);

@@ -175,7 +175,10 @@ static void on_enter(struct sim_call *call)
     if (!tracing())
         return;
     notify_api(call, CUPTI_API_ENTER);
-    if (api_is_recorded(call))
+    /* A call that is recorded stands for the driver calls under it. PyTorch's traces of real GPUs
+     * have no cuLaunchKernel under a cudaLaunchKernel, and it asserts on two records of one id. */
+    bool outer_is_recorded = call->outer && call->outer->start;
+    if (api_is_recorded(call) && !outer_is_recorded)
         call->start = sim_now();
 }
 

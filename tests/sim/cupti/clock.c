@@ -2,10 +2,18 @@
  * which keeps durations and the distances between records exact. */
 #include "tool.h"
 
-enum { SAMPLES = 16, SAME_CLOCK = 1000, STEP = 1000000 };
+enum { SAMPLES = 16, SAME_CLOCK = 1000, STEP = 1000000, RATE_INTERVAL = 20000000 };
 
 static _Atomic CUpti_TimestampCallbackFunc client_clock;
 static _Atomic int64_t offset;
+/* How many ticks the client's clock gains in a nanosecond, counted from `origin`. */
+static _Atomic double gain;
+static _Atomic uint64_t origin;
+
+static uint64_t in_ticks(uint64_t time)
+{
+    return time + (int64_t)(gain * (int64_t)(time - origin));
+}
 
 static uint64_t read_clock(void)
 {
@@ -25,7 +33,7 @@ static int64_t measure_offset(void)
         uint64_t before = sim_now(), time = read_clock(), span = sim_now() - before;
         if (span < tightest) {
             tightest = span;
-            measured = time - (before + span / 2);
+            measured = time - in_ticks(before + span / 2);
         }
     }
     return llabs(measured) < SAME_CLOCK ? 0 : measured;
@@ -40,11 +48,29 @@ void calibrate_clock(void)
 
 uint64_t client_time(uint64_t time)
 {
-    return time + offset;
+    return in_ticks(time) + offset;
+}
+
+/* Kineto's clock counts the processor's cycles. It registers the same one for each profile. */
+static void set_cycle_clock(CUpti_TimestampCallbackFunc clock)
+{
+    if (clock == client_clock)
+        return;
+    client_clock = clock;
+    int64_t first = measure_offset();
+    origin = sim_now();
+    sim_sleep_until(origin + RATE_INTERVAL);
+    int64_t second = measure_offset();
+    gain = (double)(second - first) / (sim_now() - origin);
+    offset = measure_offset();
 }
 
 CUptiResult set_clock(CUpti_TimestampCallbackFunc clock)
 {
+    if ((!client_clock || client_clock == clock) && called_by_kineto()) {
+        set_cycle_clock(clock);
+        return CUPTI_SUCCESS;
+    }
     if (client_clock)
         breach("a second timestamp callback leaves records in two clocks");
     if (driver->context_exists())

@@ -96,9 +96,7 @@ void produce_api(const struct sim_call *call)
     struct sim_record record = {
         .start = call->start, .end = sim_now(), .correlation = call->correlation};
     bool runtime = call->domain == CUPTI_CB_DOMAIN_RUNTIME_API;
-    /* Once per correlation id: a recorded outer call reports for the calls under it. */
-    if (!call->outer || !call->outer->start)
-        record_external_ids(call->correlation);
+    record_external_ids(call->correlation);
     produce(runtime ? CUPTI_ACTIVITY_KIND_RUNTIME : CUPTI_ACTIVITY_KIND_DRIVER,
             &(struct source){.record = &record, .call = call});
 }

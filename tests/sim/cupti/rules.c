@@ -2,6 +2,7 @@
 #include "tool.h"
 
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <stdarg.h>
 #include <unistd.h>
 
@@ -37,6 +38,24 @@ void breach(const char *format, ...)
     va_end(arguments);
     dprintf(STDERR_FILENO, "sim: breach: %s (SIM_SEED=%lu)\n", message, process_seed);
     abort();
+}
+
+/* Kineto, PyTorch's profiler, sets its clock and an attribute late and forces flushes. NVIDIA's
+ * library lets it, so those three rules bind every caller but libtorch. */
+bool called_by_kineto(void)
+{
+    void *frames[16];
+    int depth = backtrace(frames, LENGTH(frames));
+    Dl_info own, caller;
+    if (!dladdr(&process_seed, &own))
+        return false;
+    for (int i = 0; i < depth; i++) {
+        if (!dladdr(frames[i], &caller))
+            return false;
+        if (caller.dli_fbase != own.dli_fbase)
+            return strstr(caller.dli_fname, "libtorch_cpu.so") != NULL;
+    }
+    return false;
 }
 
 uint64_t seed(void)

@@ -41,6 +41,7 @@ CUptiResult admit(const char *function, enum interface interface);
 CUptiResult connect_driver(void);
 void forbid_under_v2(const char *function);
 __attribute__((noreturn, format(printf, 1, 2))) void breach(const char *format, ...);
+bool called_by_kineto(void);
 uint64_t seed(void);
 uint64_t next_random(uint64_t *state);
 

@@ -48,8 +48,8 @@ pub fn assemble(folder: &Path, monitor: &Path, libraries: Libraries, user_define
     // The programs link against the simulated libcuda, which has the name and symbols of the real one.
     let sim = Sim::build(BASE)?;
     let (shared, linked_in) = match libraries {
-        Libraries::Nvidia => (BASE.cudart()?, BASE.cudart()?.with_file_name("libcudart_static.a")),
-        Libraries::Simulated => (sim.libcudart(), workspace().join("tests/sim/cudart/runtime.c")),
+        Libraries::Nvidia => (BASE.cudart()?, vec![BASE.cudart()?.with_file_name("libcudart_static.a")]),
+        Libraries::Simulated => (sim.libcudart(), sim::runtime_sources()?),
     };
     if libraries == Libraries::Simulated {
         put(&sim.libcuda(), "simulated-driver/libcuda.so.1")?;
@@ -60,10 +60,11 @@ pub fn assemble(folder: &Path, monitor: &Path, libraries: Libraries, user_define
     // An old-style rpath wins over LD_LIBRARY_PATH, and also serves the libraries that a program loads.
     let rpath = format!("-Wl,--disable-new-dtags,-rpath,$ORIGIN/{PACKAGES}");
     let workload = source("workload/workload.c");
+    let with_runtime: Vec<_> = [&workload].into_iter().chain(&linked_in).collect();
     let builds: [(&str, &[&PathBuf], &[&str]); 4] = [
         ("workload-driver", &[&workload], &[]),
         ("workload-shared", &[&workload, &shared], &["-DRUNTIME", &rpath]),
-        ("workload-static", &[&workload, &linked_in], &["-DRUNTIME", "-s"]),
+        ("workload-static", &with_runtime, &["-DRUNTIME", "-s"]),
         (&format!("{PACKAGES}/workload.so"), &[&workload, &shared], &["-DRUNTIME", "-shared", "-fPIC"]),
     ];
     for (name, inputs, flags) in builds {
