@@ -13,6 +13,7 @@ use monitor_core::decode::{Decoder, Message};
 use monitor_core::ids::{BootTime, ProcessId};
 use monitor_core::name::Name;
 use monitor_core::rows::{Activity, Direction, Work};
+use monitor_rig::torch::Torch;
 use monitor_rig::vendor::Cupti;
 use monitor_wire::cupti::{Field, Kind, Type};
 use monitor_wire::record::{self, Record};
@@ -68,10 +69,27 @@ fn the_simulated_driver_passes_and_its_fixtures_decode() -> Result<()> {
         if reason.starts_with("no probes") {
             monitor_rig::skip(&format!("gpu-check {}", check["name"]), reason);
         } else {
-            assert!(reason.starts_with("torch"), "{check}");
+            let name = check["name"].as_str().context("a check has no name")?;
+            let beyond_this_bundle = ["torch-", "flush-nccl/", "flush-fault/", "mps/"];
+            assert!(beyond_this_bundle.iter().any(|start| name.starts_with(start)), "{check}");
         }
     }
     assert_eq!(check_fixtures(&checker.output().join("fixtures"))?, 3);
+    Ok(())
+}
+
+#[test]
+#[ignore = "runs PyTorch a dozen times"]
+fn the_pytorch_checks_pass_on_the_simulated_driver() -> Result<()> {
+    let checker = Checker::simulated()?;
+    bundle::add_simulated_torch(checker.folder.path(), &Torch::build()?)?;
+    let (status, checks) = checker.run(&["--short", "--check-limit", "300", "--only", "torch-"], &[])?;
+    assert_eq!((status, named(&checks, "fail")), (Some(0), vec![]));
+    assert_eq!(named(&checks, "skipped"), [""; 0]);
+    assert!(named(&checks, "pass").contains(&"torch-hang/poll"));
+
+    let (_, checks) = checker.run(&["--short", "--only", "torch-train"], &[("SIM_DROP_EVERY", "500")])?;
+    assert_eq!(named(&checks, "fail"), ["torch-train"]);
     Ok(())
 }
 
@@ -87,6 +105,10 @@ fn a_fault_fails_the_checks_that_it_touches_and_no_others() -> Result<()> {
     assert_eq!(status, Some(1));
     assert_eq!(named(&checks, "fail"), ["library/user-defined"]);
     assert_eq!(named(&checks, "skipped"), ["fixture/user-defined"]);
+
+    let flushes = ["running", "idle", "capture", "exit", "hung"].map(|name| format!("flush-{name}/classic"));
+    let (_, checks) = checker.run(&["--only", &flushes.join(",")], &[("SIM_DROP_EVERY", "2")])?;
+    assert_eq!(named(&checks, "fail"), flushes);
 
     // At its full size, the long kernel outlasts this limit.
     let (status, checks) =
@@ -107,6 +129,9 @@ fn the_real_bundle_links() -> Result<()> {
         let output = workload.env("LD_LIBRARY_PATH", &driver).env("LD_BIND_NOW", "1").output()?;
         assert_eq!(String::from_utf8_lossy(&output.stderr), "usage: workload MODE [N]\n", "{name}");
     }
+    let mut flushes = Command::new(folder.path().join("flushes"));
+    let output = flushes.env("LD_LIBRARY_PATH", &driver).env("LD_BIND_NOW", "1").output()?;
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "usage: flushes MODE\n");
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use monitor_rig::vendor::Cupti;
 
 use self::bundle::Libraries;
-use crate::tools;
+use crate::{tools, torch};
 
 const MAX_ARCHIVE_BYTES: u64 = 60_000_000;
 
@@ -45,7 +45,9 @@ impl GpuCheck {
         let _ = fs::remove_dir_all(root.join(name));
         let checker = bundle::assemble(&root.join(name), &monitor, libraries, self.cupti)?;
 
-        if !self.simulate {
+        if self.simulate {
+            bundle::add_simulated_torch(&root.join(name), &torch::install()?)?;
+        } else {
             pack(&root, name)?;
             // The device node proves nothing: libcuda makes it on any machine.
             if !fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|mut gpus| gpus.next().is_some()) {

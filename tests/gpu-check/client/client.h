@@ -10,11 +10,14 @@
  *   CHECK_MULTIPLE       allow other subscribers
  *   CHECK_SMALL_POOL     limit CUPTI to 8 device buffers
  *   CHECK_TAKE_BUFFERS   do not subscribe; only replace the classic buffer callbacks
+ *   CHECK_MAX_RECORDS=n  give buffers of 8 KiB for n records each, or for any number if n is 0
+ *   CHECK_FLUSH_PERIOD_US=n   flush this often instead of every 100 ms, or never if n is 0
  */
 #pragma once
 
 #include <cupti.h>
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -30,11 +33,14 @@ enum { KINDS = 3, MAX_FIELDS = 128 };
 
 extern CUpti_SubscriberHandle subscriber;
 extern bool dumping;
+/* Buffers that CUPTI has asked for and not given back. */
+extern atomic_int buffers_held;
 /* Kernels come first. */
 extern const CUpti_ActivityKind kinds[KINDS];
 
 void *cupti_symbol(const char *name);
 uint64_t boot_time(void);
+void print_flush(const char *moment, CUptiResult result, uint64_t took_ns);
 void print_totals(size_t dropped);
 
 #if USER_DEFINED

@@ -18,7 +18,7 @@ const CUpti_ActivityKind kinds[KINDS] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
                                          CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t counts[KINDS], untimed, first_untimed, delays, delay_sum, delay_max;
+static uint64_t counts[KINDS], untimed, first_untimed, delays, delay_sum, delay_max, most_records;
 
 #if USER_DEFINED
 typedef CUpti_BufferCallbackCompleteInfo Info;
@@ -153,7 +153,10 @@ static void walk(uint8_t *buffer, size_t valid, const Info *info)
     __auto_type next = LOOK_UP(NEXT_FUNCTION);
     uint64_t now = boot_time();
     CUpti_Activity *record = NULL;
+    uint64_t records = 0;
     while (next NEXT_ARGUMENTS(buffer, valid, &record) == CUPTI_SUCCESS) {
+        if (++records > most_records)
+            most_records = records;
         uint64_t values[COLUMNS] = {0};
         for (int i = 0; i < KINDS; i++)
             if (kinds[i] == record->kind) {
@@ -183,6 +186,7 @@ static void take(uint8_t *buffer, size_t valid, const Info *info)
         walk(buffer, valid, info);
     }
     pthread_mutex_unlock(&lock);
+    buffers_held--;
     free(buffer);
 }
 
@@ -199,6 +203,15 @@ void complete(__attribute__((unused)) CUcontext context, __attribute__((unused))
 }
 #endif
 
+void print_flush(const char *moment, CUptiResult result, uint64_t took_ns)
+{
+    pthread_mutex_lock(&lock);
+    printf("{\"is\":\"flush\",\"moment\":\"%s\",\"code\":%d,\"took_ns\":%lu,\"kernels\":%lu,"
+           "\"untimed\":%lu,\"held\":%d}\n",
+           moment, result, took_ns, counts[0], untimed, buffers_held);
+    pthread_mutex_unlock(&lock);
+}
+
 void print_totals(size_t dropped)
 {
     uint32_t version = 0;
@@ -206,8 +219,8 @@ void print_totals(size_t dropped)
     pthread_mutex_lock(&lock);
     printf("{\"is\":\"totals\",\"cupti\":%u,\"kernels\":%lu,\"copies\":%lu,\"memsets\":%lu,"
            "\"dropped\":%zu,\"untimed\":%lu,\"first_untimed\":%lu,\"mean_delay_ns\":%lu,"
-           "\"max_delay_ns\":%lu}\n",
+           "\"max_delay_ns\":%lu,\"most_records\":%lu}\n",
            version, counts[0], counts[1], counts[2], dropped, untimed, first_untimed,
-           delays ? delay_sum / delays : 0, delay_max);
+           delays ? delay_sum / delays : 0, delay_max, most_records);
     pthread_mutex_unlock(&lock);
 }

@@ -6,8 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
-/* The hook's values, so that costs and delays compare. */
-enum { BUFFER_BYTES = 120 << 10, FLUSH_PERIOD_US = 100000 };
+/* The small buffers and the period are the hook's, so that costs and delays compare. */
+enum { LARGE_BUFFER_BYTES = 120 << 10, SMALL_BUFFER_BYTES = 8 << 10, FLUSH_PERIOD_US = 100000 };
 
 #define UNUSED __attribute__((unused))
 #define TRY(name, ...)                                  \
@@ -18,7 +18,11 @@ enum { BUFFER_BYTES = 120 << 10, FLUSH_PERIOD_US = 100000 };
 
 CUpti_SubscriberHandle subscriber;
 bool dumping;
+atomic_int buffers_held;
 
+static size_t buffer_bytes = LARGE_BUFFER_BYTES;
+static size_t records_per_buffer;
+static unsigned flush_period_us = FLUSH_PERIOD_US;
 static void *library;
 static pthread_mutex_t flushing = PTHREAD_MUTEX_INITIALIZER;
 static __thread unsigned nodes_created;
@@ -79,9 +83,10 @@ static bool follow_calls(void)
 static void request(uint8_t **buffer, size_t *size, size_t *max_records)
 {
     /* Zeroed, or padding would carry old heap contents into the fixtures. */
-    *buffer = dumping ? calloc(1, BUFFER_BYTES) : malloc(BUFFER_BYTES);
-    *size = BUFFER_BYTES;
-    *max_records = 0;
+    *buffer = dumping ? calloc(1, buffer_bytes) : malloc(buffer_bytes);
+    *size = buffer_bytes;
+    *max_records = records_per_buffer;
+    buffers_held++;
 }
 
 #if USER_DEFINED
@@ -150,7 +155,7 @@ static bool count_dropped(size_t *dropped)
 static void *flush_regularly(UNUSED void *argument)
 {
     for (bool failed = false; !failed;) {
-        usleep(FLUSH_PERIOD_US);
+        usleep(flush_period_us);
         pthread_mutex_lock(&flushing);
         failed = refused("cuptiActivityFlushAll", CUPTI(cuptiActivityFlushAll)(0));
         pthread_mutex_unlock(&flushing);
@@ -158,27 +163,57 @@ static void *flush_regularly(UNUSED void *argument)
     return NULL;
 }
 
+static void flush_and_print(const char *moment, uint32_t flags)
+{
+    uint64_t start = boot_time();
+    CUptiResult result = CUPTI(cuptiActivityFlushAll)(flags);
+    print_flush(moment, result, boot_time() - start);
+    refused("cuptiActivityFlushAll", result);
+}
+
+/* A plain flush, for a workload that looks this function up. */
+void flush_now(const char *moment)
+{
+    pthread_mutex_lock(&flushing);
+    flush_and_print(moment, 0);
+    pthread_mutex_unlock(&flushing);
+}
+
 static void finish(void)
 {
     /* Held for good, which keeps the other thread out of a library that is shutting down. */
     pthread_mutex_lock(&flushing);
-    refused("cuptiActivityFlushAll",
-            CUPTI(cuptiActivityFlushAll)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));
+    flush_and_print("forced", CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     size_t dropped = 0;
     count_dropped(&dropped);
     print_totals(dropped);
 }
 
-int InitializeInjection(void)
+static void read_settings(void)
 {
     dumping = getenv("CHECK_DUMP");
+    const char *limit = getenv("CHECK_MAX_RECORDS");
+    if (limit) {
+        buffer_bytes = SMALL_BUFFER_BYTES;
+        records_per_buffer = atoi(limit);
+    }
+    const char *period = getenv("CHECK_FLUSH_PERIOD_US");
+    if (period)
+        flush_period_us = atoi(period);
+}
+
+int InitializeInjection(void)
+{
+    read_settings();
     library = dlopen(getenv("CHECK_CUPTI") ?: "libcupti.so.13", RTLD_NOW);
     if (!start(getenv("CHECK_KERNELS_ONLY") ? 1 : KINDS))
         return 1;
     if (getenv("CHECK_CALLBACKS") && !follow_calls())
         return 1;
     pthread_t thread;
-    if (pthread_create(&thread, NULL, flush_regularly, NULL) || atexit(finish))
+    if (flush_period_us && pthread_create(&thread, NULL, flush_regularly, NULL))
+        abort();
+    if (atexit(finish))
         abort();
     return 1;
 }

@@ -1,11 +1,12 @@
 //! The bundle's programs, and the ways to run them: bare, under the CUPTI client or under the monitor.
 
+use std::cell::OnceCell;
 use std::env;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
@@ -59,6 +60,8 @@ pub struct Bench {
     log: File,
     short: bool,
     deadline: Instant,
+    /// What is known of this machine's PyTorch, once a check has asked.
+    pub torch: OnceCell<Value>,
 }
 
 /// A finished `monitor run`.
@@ -78,7 +81,15 @@ impl Bench {
             .and_then(|()| File::create(output.join("log.txt")))
             .with_context(|| format!("cannot write to {}", output.display()))?;
         let scratch = tempfile::tempdir()?;
-        Ok(Self { bundle, output: output.to_owned(), scratch, log, short, deadline: Instant::now() })
+        Ok(Self {
+            bundle,
+            output: output.to_owned(),
+            scratch,
+            log,
+            short,
+            deadline: Instant::now(),
+            torch: OnceCell::new(),
+        })
     }
 
     /// Starts a check, all of whose programs must end by `deadline`.
@@ -122,6 +133,13 @@ impl Bench {
         command
     }
 
+    /// The workload that has CUPTI flushed at an awkward moment.
+    pub fn flushes(&self, mode: &str) -> Command {
+        let mut command = Command::new(self.file("flushes"));
+        command.arg(mode).env("CHECK_PTX", self.file("kernels.ptx"));
+        command
+    }
+
     pub fn demo(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(self.file("demo"));
         command.args(arguments);
@@ -135,24 +153,39 @@ impl Bench {
         workload
     }
 
-    pub fn start(&self, mut command: Command) -> Result<Process<'_>> {
-        if self.is_simulated() {
+    pub fn start(&self, command: Command) -> Result<Process<'_>> {
+        self.start_for(command, self.deadline.saturating_duration_since(Instant::now()))
+    }
+
+    /// Starts a command with a time limit of its own, instead of the check's.
+    pub fn start_for(&self, mut command: Command, limit: Duration) -> Result<Process<'_>> {
+        // PyTorch comes with simulated libraries of its own.
+        let has_libraries = command.get_envs().any(|(name, _)| name == "LD_LIBRARY_PATH");
+        if self.is_simulated() && !has_libraries {
             command.env("LD_LIBRARY_PATH", self.file(SIMULATED_DRIVER));
         }
         // A killed monitor leaves its folder behind.
         command.env("TMPDIR", self.scratch.path());
-        Process::start(&mut command, &self.log, self.deadline)
+        Process::start(&mut command, &self.log, Instant::now() + limit)
     }
 
     pub fn run(&self, command: Command) -> Result<Lines> {
         self.start(command)?.finish()
     }
 
-    /// Runs a command with the client injected. `switches` are those of `client/client.h`.
-    pub fn try_trace(&self, records: Records, switches: &[&str], mut command: Command) -> Result<Lines> {
+    /// Injects the client. `switches` are those of `client/client.h`, as `NAME` or `NAME=VALUE`.
+    pub fn with_client(&self, records: Records, switches: &[&str], mut command: Command) -> Command {
         command.env("CUDA_INJECTION64_PATH", self.client(records)).env("CHECK_CUPTI", self.cupti(records));
-        command.envs(switches.iter().map(|switch| (format!("CHECK_{switch}"), "1")));
-        self.run(command)
+        for switch in switches {
+            let (name, value) = switch.split_once('=').unwrap_or((switch, "1"));
+            command.env(format!("CHECK_{name}"), value);
+        }
+        command
+    }
+
+    /// Runs a command with the client injected.
+    pub fn try_trace(&self, records: Records, switches: &[&str], command: Command) -> Result<Lines> {
+        self.run(self.with_client(records, switches, command))
     }
 
     /// As [`Self::try_trace`], but CUPTI must refuse nothing.
@@ -165,6 +198,8 @@ impl Bench {
     }
 
     pub fn monitor(&self, records: Records, flags: &[&str], inner: &Command) -> Command {
+        // An earlier summary must not pass for this run's.
+        let _ = fs::remove_file(self.scratch("summary.json"));
         let mut monitor = Command::new(self.file("monitor"));
         monitor.args(["run", "--summary-json"]).arg(self.scratch("summary.json"));
         monitor.arg("--cupti").arg(self.cupti(records)).args(flags);
@@ -173,8 +208,12 @@ impl Bench {
     }
 
     pub fn watch(&self, records: Records, flags: &[&str], inner: &Command) -> Result<Watched> {
-        let lines = self.run(self.monitor(records, flags, inner))?;
-        let summary = serde_json::from_slice(&fs::read(self.scratch("summary.json"))?);
+        self.watched(self.run(self.monitor(records, flags, inner))?)
+    }
+
+    /// Adds the summary to what the last monitor printed.
+    pub fn watched(&self, lines: Lines) -> Result<Watched> {
+        let summary = serde_json::from_slice(&fs::read(self.scratch("summary.json")).unwrap_or_default());
         Ok(Watched { lines, summary: summary.context("the monitor wrote no summary")? })
     }
 }
@@ -210,15 +249,22 @@ impl Watched {
     /// Fails unless there are exactly this many device records, all timed and joined, and nothing was lost.
     pub fn expect_rows(&self, expected: i64) -> Result<()> {
         self.spin()?;
+        let rows = self.expect_complete()?;
+        ensure!(rows == expected, "expected {expected} rows but got {rows}");
+        Ok(())
+    }
+
+    /// Fails unless all device records are timed and joined, and nothing was lost. Returns their number.
+    pub fn expect_complete(&self) -> Result<i64> {
         let count = |key| int(&self.summary, key);
         let (rows, joined, untimed) =
             (count("activity_rows")?, count("joined_rows")?, count("untimed_rows")?);
         ensure!(
-            (rows, joined, untimed) == (expected, expected, 0) && list(&self.summary, "losses").is_empty(),
-            "expected {expected} rows but got {rows}, {joined} joined and {untimed} untimed; losses: {}",
+            joined == rows && untimed == 0 && list(&self.summary, "losses").is_empty(),
+            "of {rows} rows, {joined} are joined and {untimed} untimed; losses: {}",
             self.summary["losses"]
         );
-        Ok(())
+        Ok(rows)
     }
 
     /// Fails unless the monitor saw each launch and replay that the workload says it made, once.

@@ -2,19 +2,22 @@
 
 use std::process::Command;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::bench::{Bench, Program, Records, wrap};
 use crate::cupti::expect_kernels;
 use crate::process::{Lines, int};
 use crate::product::{expect_hook_holds_cupti, need_probes};
-use crate::report::{Outcome, Skip};
+use crate::report::Outcome;
+use crate::torch;
 
 /// What is switched on in the middle round.
 #[derive(Clone, Copy)]
 pub enum Layers {
     Cupti,
+    /// CUPTI with buffers of 8 KiB for this many records each, or for any number if it is 0.
+    SmallBuffers(u32),
     Callbacks,
     HookWithoutMonitor,
     Probes,
@@ -33,6 +36,7 @@ fn run_watched(bench: &Bench, records: Records, layers: Layers, mut workload: Co
     };
     match layers {
         Layers::Cupti => trace(&[], workload),
+        Layers::SmallBuffers(limit) => trace(&[&format!("MAX_RECORDS={limit}")], workload),
         Layers::Callbacks => trace(&["CALLBACKS"], workload),
         Layers::Hook => watch(&["--no-probes"], &workload),
         Layers::Full => watch(&[], &workload),
@@ -75,38 +79,22 @@ pub fn per_launch(bench: &Bench, records: Records, layers: Layers) -> Result<Out
 }
 
 fn torch_loop(bench: &Bench, steps: u32) -> Result<Command> {
-    if bench.is_simulated() {
-        bail!(Skip("torch cannot run on the simulated driver".to_owned()));
-    }
-    let mut version = Command::new("python3");
-    version.arg("--version");
-    if let Err(error) = bench.run(version) {
-        bail!(Skip(format!("torch needs python3: {error:#}")));
-    }
-    let mut python = Command::new("python3");
+    let mut python = torch::python(bench)?;
     python.arg(bench.file("torch_loop.py")).arg(steps.to_string());
     Ok(python)
 }
 
-fn torch_result(lines: &Lines) -> Result<Value> {
-    let result = lines.last("torch")?;
-    if let Some(reason) = result["missing"].as_str() {
-        bail!(Skip(reason.to_owned()));
-    }
-    Ok(result)
-}
-
-/// Torch maps a libcupti of its own, which the hook prefers to ours, so this runs once.
+/// What the monitor adds to a step of a launch-bound model.
 pub fn torch_overhead(bench: &Bench) -> Result<Outcome> {
     let steps = bench.size(1500, 20);
-    let before = torch_result(&bench.run(torch_loop(bench, steps)?)?)?;
+    let before = bench.run(torch_loop(bench, steps)?)?.last("torch")?;
     let watched = bench.watch(Records::Classic, &[], &torch_loop(bench, steps)?)?;
-    let after = torch_result(&bench.run(torch_loop(bench, steps)?)?)?;
+    let after = bench.run(torch_loop(bench, steps)?)?.last("torch")?;
     let rows = int(&watched.summary, "activity_rows")?;
     ensure!(rows >= steps.into(), "{steps} steps gave {rows} rows; coverage is {:?}", watched.coverage());
     Ok(Outcome::Measured(json!({
         "torch": before["version"].clone(),
-        "step_ns": compare(&[before, torch_result(&watched.lines)?, after], "step_ns")?,
+        "step_ns": compare(&[before, watched.lines.last("torch")?, after], "step_ns")?,
         "coverage": watched.coverage().0,
         "library": watched.summary["processes"][0]["library_version"],
         "rows": rows,
@@ -119,7 +107,7 @@ pub fn torch_overhead(bench: &Bench) -> Result<Outcome> {
 pub fn torch_profiler(bench: &Bench) -> Result<Outcome> {
     let run = |flags: &[&str]| -> Result<(i64, Value)> {
         let watched = bench.watch(Records::Classic, flags, torch_loop(bench, 20)?.arg("profile"))?;
-        Ok((int(&torch_result(&watched.lines)?, "profiler_events")?, watched.summary))
+        Ok((int(&watched.lines.last("torch")?, "profiler_events")?, watched.summary))
     };
     let (without_hook, _) = run(&["--no-hook"])?;
     ensure!(without_hook > 0, "torch.profiler saw no device work under --no-hook");

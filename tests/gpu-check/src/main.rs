@@ -4,10 +4,13 @@
 mod bench;
 mod cost;
 mod cupti;
+mod flush;
+mod mps;
 mod plan;
 mod process;
 mod product;
 mod report;
+mod torch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -34,10 +37,10 @@ struct Options {
     #[arg(long)]
     short: bool,
     /// Stop a check after this many seconds
-    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 120)]
     check_limit: u32,
     /// Stop altogether after this many seconds
-    #[arg(long, value_name = "SECONDS", default_value_t = 460)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
     total_limit: u32,
 }
 

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::bench::{Bench, Program, Records};
 use crate::cost::{self, Layers};
 use crate::report::Outcome;
-use crate::{cupti, product};
+use crate::{cupti, flush, mps, product, torch};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -65,6 +65,10 @@ pub fn checks() -> Vec<Check> {
         plan.each(BOTH, &name, Ordinary, move |bench, records| cupti::callback_ids(bench, records, program));
     }
     plan.each(BOTH, "device-ordinal", Ordinary, cupti::device_ordinal);
+    plan.each(BOTH, "flush-running", Ordinary, flush::running);
+    plan.each(BOTH, "flush-idle", Ordinary, flush::idle);
+    plan.each(BOTH, "flush-capture", Ordinary, flush::capture);
+    plan.each(BOTH, "flush-exit", Ordinary, flush::exit);
     for program in [Program::Driver, Program::Shared, Program::Static, Program::Late] {
         let name = format!("counts/{}", program.name());
         plan.each(BOTH, &name, Ordinary, move |bench, records| product::counts(bench, records, program));
@@ -77,10 +81,19 @@ pub fn checks() -> Vec<Check> {
     plan.each(CLASSIC, "buffers-taken", Ordinary, product::buffers_taken);
     plan.each(BOTH, "long-kernel", Ordinary, product::long_kernel);
     plan.each(BOTH, "monitor-killed", Ordinary, product::monitor_killed);
+    plan.add("torch-train", Ordinary, torch::train);
+    plan.add("torch-graph", Ordinary, torch::graph);
+    plan.add("torch-compile", Ordinary, torch::compile);
+    plan.add("torch-ddp", Ordinary, torch::ddp);
+    plan.add("torch-hang/synchronize", Ordinary, |bench| torch::hang(bench, "synchronize"));
+    plan.add("torch-hang/poll", Ordinary, |bench| torch::hang(bench, "poll"));
     plan.add("torch-overhead", Ordinary, cost::torch_overhead);
     plan.add("torch-profiler", Ordinary, cost::torch_profiler);
     for (name, kinds, layers) in [
         ("cost/cupti", BOTH, Layers::Cupti),
+        ("cost/records-1", BOTH, Layers::SmallBuffers(1)),
+        ("cost/records-32", BOTH, Layers::SmallBuffers(32)),
+        ("cost/records-unlimited", BOTH, Layers::SmallBuffers(0)),
         ("cost/callbacks", BOTH, Layers::Callbacks),
         ("cost/hook-no-monitor", BOTH, Layers::HookWithoutMonitor),
         ("cost/probes", CLASSIC, Layers::Probes),
@@ -93,5 +106,10 @@ pub fn checks() -> Vec<Check> {
     plan.each(BOTH, "graph-soak", Ordinary, product::graph_soak);
     plan.each(BOTH, "small-pool", Ordinary, cupti::small_pool);
     plan.each(BOTH, "clock-drift", Ordinary, cupti::clock_drift);
+    // Last, because a GPU that they leave in a bad state would spoil the others.
+    plan.each(BOTH, "flush-nccl", Ordinary, flush::nccl);
+    plan.each(BOTH, "mps", Ordinary, mps::two_clients);
+    plan.each(BOTH, "flush-hung", Ordinary, flush::hung);
+    plan.each(BOTH, "flush-fault", Ordinary, flush::fault);
     plan.0
 }

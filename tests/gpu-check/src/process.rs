@@ -27,8 +27,11 @@ pub struct Process<'a> {
     deadline: Instant,
 }
 
-/// The JSON lines of a program.
-pub struct Lines(Vec<Value>);
+/// What a program has printed.
+pub struct Lines {
+    pub text: String,
+    json: Vec<Value>,
+}
 
 impl<'a> Process<'a> {
     pub fn start(command: &mut Command, mut log: &'a File, deadline: Instant) -> Result<Self> {
@@ -58,7 +61,9 @@ impl<'a> Process<'a> {
     }
 
     fn lines(&self) -> Lines {
-        Lines(text(&self.stdout).lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+        let text = text(&self.stdout);
+        let json = text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        Lines { text, json }
     }
 
     /// Waits until what has been printed satisfies `ready`.
@@ -72,26 +77,56 @@ impl<'a> Process<'a> {
         }
     }
 
-    /// Waits for it to exit with success.
-    pub fn finish(self) -> Result<Lines> {
-        let status = loop {
+    /// As [`Self::wait_for`], but fails as soon as the program has ended.
+    pub fn run_until(&self, ready: impl Fn(&Lines) -> bool) -> Result<Lines> {
+        let has_ended = || !matches!(self.status(), Ok(None));
+        let lines = self.wait_for(|lines| ready(lines) || has_ended())?;
+        ensure!(ready(&lines), "{} ended too early: {}", self.name, self.last_complaint());
+        Ok(lines)
+    }
+
+    fn last_complaint(&self) -> String {
+        text(&self.stderr).lines().last().unwrap_or("no message").to_owned()
+    }
+
+    fn wait(&self) -> Result<WaitIdStatus> {
+        loop {
             match self.status()? {
-                Some(status) => break status,
+                Some(status) => return Ok(status),
                 None => self.pause()?,
             }
-        };
+        }
+    }
+
+    /// Asks it to end, and waits until it has, with whatever status.
+    pub fn terminate(self) -> Result<Lines> {
+        self.signal(Signal::TERM)?;
+        self.wait()?;
+        Ok(self.lines())
+    }
+
+    /// Waits for it to exit with success.
+    pub fn finish(self) -> Result<Lines> {
+        let status = self.wait()?;
         let ending = match (status.exit_status(), status.terminating_signal()) {
             (Some(0), _) => return Ok(self.lines()),
             (Some(code), _) => format!("exited with status {code}"),
             (None, signal) => format!("died of signal {}", signal.unwrap_or_default()),
         };
-        bail!("{} {ending}: {}", self.name, text(&self.stderr).lines().last().unwrap_or("no message"))
+        bail!("{} {ending}: {}", self.name, self.last_complaint())
     }
 }
 
 impl Drop for Process<'_> {
     fn drop(&mut self) {
-        let _ = rustix::process::kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        let group = Pid::from_child(&self.child);
+        // torchrun's ranks are outside the group, and only torchrun can end them.
+        let _ = rustix::process::kill_process_group(group, Signal::TERM);
+        let patience = Instant::now() + Duration::from_secs(2);
+        while matches!(self.status(), Ok(None)) && Instant::now() < patience {
+            sleep(POLL);
+        }
+        let _ = rustix::process::kill_process_group(group, Signal::KILL);
         // One that is stuck in the driver may never die.
         let patience = Instant::now() + Duration::from_secs(2);
         while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < patience {
@@ -110,7 +145,7 @@ fn text(file: &NamedTempFile) -> String {
 impl Lines {
     /// Those whose `is` is `kind`, or that have none if `kind` is empty, without that key.
     pub fn all(&self, kind: &str) -> Vec<Value> {
-        let matching = self.0.iter().filter(|line| line["is"].as_str().unwrap_or_default() == kind);
+        let matching = self.json.iter().filter(|line| line["is"].as_str().unwrap_or_default() == kind);
         let strip = |line: &Value| {
             let mut line = line.as_object()?.clone();
             line.remove("is");

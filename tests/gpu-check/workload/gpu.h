@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
 #define CHECK(call) check(call, #call)
 #ifdef RUNTIME
 #define EITHER(runtime_call, driver_call) CHECK(runtime_call)
@@ -24,7 +25,7 @@ static CUstream stream;
 static void *kernel, *host;
 static CUdeviceptr device;
 
-static void check(int result, const char *call)
+static inline void check(int result, const char *call)
 {
     if (result) {
         fprintf(stderr, "%s failed with error %d\n", call, result);
@@ -32,7 +33,15 @@ static void check(int result, const char *call)
     }
 }
 
-static void open_gpu(const char *ptx)
+static inline const char *read_ptx(void)
+{
+    static char text[1 << 16];
+    FILE *file = fopen(getenv("CHECK_PTX") ?: "kernels.ptx", "r");
+    CHECK(!file || !fread(text, 1, sizeof text - 1, file) || fclose(file));
+    return text;
+}
+
+static inline void open_gpu(const char *ptx)
 {
 #ifdef RUNTIME
     CHECK(cudaSetDevice(0));
@@ -55,7 +64,7 @@ static void open_gpu(const char *ptx)
     EITHER(cudaMallocHost(&host, MEMORY_BYTES), cuMemHostAlloc(&host, MEMORY_BYTES, 0));
 }
 
-static void launch(dim3 grid, dim3 block, uint64_t nanoseconds)
+static inline void launch(dim3 grid, dim3 block, uint64_t nanoseconds)
 {
     void *arguments[] = {&nanoseconds};
     EITHER(cudaLaunchKernel(kernel, grid, block, arguments, 0, stream),
@@ -63,31 +72,31 @@ static void launch(dim3 grid, dim3 block, uint64_t nanoseconds)
                           arguments, NULL));
 }
 
-static void upload(size_t bytes)
+static inline void upload(size_t bytes)
 {
     EITHER(cudaMemcpyAsync((void *)device, host, bytes, cudaMemcpyHostToDevice, stream),
            cuMemcpyHtoDAsync(device, host, bytes, stream));
 }
 
-static void download(size_t bytes)
+static inline void download(size_t bytes)
 {
     EITHER(cudaMemcpyAsync(host, (void *)device, bytes, cudaMemcpyDeviceToHost, stream),
            cuMemcpyDtoHAsync(host, device, bytes, stream));
 }
 
-static void fill(size_t bytes)
+static inline void fill(size_t bytes)
 {
     EITHER(cudaMemsetAsync((void *)device, 7, bytes, stream),
            cuMemsetD8Async(device, 7, bytes, stream));
 }
 
-static void begin_capture(void)
+static inline void begin_capture(enum cudaStreamCaptureMode mode)
 {
-    EITHER(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
-           cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    EITHER(cudaStreamBeginCapture(stream, mode),
+           cuStreamBeginCapture(stream, (CUstreamCaptureMode)mode));
 }
 
-static CUgraphExec end_capture(void)
+static inline CUgraphExec end_capture(void)
 {
     CUgraph graph;
     CUgraphExec exec;
@@ -96,12 +105,12 @@ static CUgraphExec end_capture(void)
     return exec;
 }
 
-static void replay(CUgraphExec exec)
+static inline void replay(CUgraphExec exec)
 {
     EITHER(cudaGraphLaunch(exec, stream), cuGraphLaunch(exec, stream));
 }
 
-static void synchronize(void)
+static inline void synchronize(void)
 {
     EITHER(cudaStreamSynchronize(stream), cuStreamSynchronize(stream));
 }

@@ -6,15 +6,10 @@ import statistics
 import sys
 import time
 
+import torch
+
 
 def run(steps: int, profile: bool) -> dict[str, object]:
-    try:
-        import torch
-    except ImportError as error:
-        return {"missing": f"python3 cannot import torch: {error}"}
-    if not torch.cuda.is_available():
-        return {"missing": f"torch {torch.__version__} has no CUDA device"}
-
     layers = [torch.nn.Linear(512, 512) for _ in range(8)]
     model = torch.nn.Sequential(*layers).cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)

@@ -15,8 +15,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define LENGTH(array) (sizeof(array) / sizeof *(array))
-
 /* A batch fits the driver's queue, so that a launch never waits for the device. */
 enum { BATCH = 200, GRAPH_NODES = 100, TICK_NS = 100000000 };
 /* CUPTI's numbers. */
@@ -41,7 +39,7 @@ static void launch_many(uint64_t count, uint64_t nanoseconds)
 
 static CUgraphExec capture(bool with_transfers)
 {
-    begin_capture();
+    begin_capture(cudaStreamCaptureModeThreadLocal);
     for (int i = 0; i < GRAPH_NODES; i++)
         launch(one, one, 0);
     if (with_transfers)
@@ -132,7 +130,7 @@ static void mixed(__attribute__((unused)) uint64_t n)
     download(131071), expect_transfer(COPY, TO_HOST, 131071);
 
     /* Kernels only: the driver may turn a graph's transfers into kernels of its own. */
-    begin_capture();
+    begin_capture(cudaStreamCaptureModeThreadLocal);
     for (unsigned i = 0; i < LENGTH(blocks); i++)
         launch((dim3){43 + i, 1, 1}, blocks[i], 10000), launches++, captured++;
     CUgraphExec exec = end_capture();
@@ -228,14 +226,6 @@ static void start_profiler(const char *file)
     int (*start)(void) = library ? dlsym(library, "InitializeInjection") : NULL;
     CHECK(!start);
     start();
-}
-
-static const char *read_ptx(void)
-{
-    static char text[1 << 16];
-    FILE *file = fopen(getenv("CHECK_PTX") ?: "kernels.ptx", "r");
-    CHECK(!file || !fread(text, 1, sizeof text - 1, file) || fclose(file));
-    return text;
 }
 
 int main(int count, char **words)

@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use monitor_rig::sim::{self, Sim};
+use monitor_rig::torch::Torch;
 use monitor_rig::vendor::Cupti;
 use monitor_rig::workspace;
 
@@ -35,6 +36,8 @@ pub fn assemble(folder: &Path, monitor: &Path, libraries: Libraries, user_define
     put(&monitor_rig::demo()?, "demo")?;
     put(&workspace().join("tests/demo/src/kernels.ptx"), "kernels.ptx")?;
     put(&source("workload/torch_loop.py"), "torch_loop.py")?;
+    put(&source("workload/torch_probe.py"), "torch_probe.py")?;
+    put(&monitor_rig::torch::job(), "job.py")?;
 
     for (name, version) in [("classic", BASE), ("user-defined", user_defined)] {
         let cupti = match libraries {
@@ -60,8 +63,10 @@ pub fn assemble(folder: &Path, monitor: &Path, libraries: Libraries, user_define
     // An old-style rpath wins over LD_LIBRARY_PATH, and also serves the libraries that a program loads.
     let rpath = format!("-Wl,--disable-new-dtags,-rpath,$ORIGIN/{PACKAGES}");
     let workload = source("workload/workload.c");
+    let flushes = source("workload/flushes.c");
     let with_runtime: Vec<_> = [&workload].into_iter().chain(&linked_in).collect();
-    let builds: [(&str, &[&PathBuf], &[&str]); 4] = [
+    let builds: [(&str, &[&PathBuf], &[&str]); 5] = [
+        ("flushes", &[&flushes, &shared], &["-DRUNTIME", &rpath]),
         ("workload-driver", &[&workload], &[]),
         ("workload-shared", &[&workload, &shared], &["-DRUNTIME", &rpath]),
         ("workload-static", &with_runtime, &["-DRUNTIME", "-s"]),
@@ -72,6 +77,16 @@ pub fn assemble(folder: &Path, monitor: &Path, libraries: Libraries, user_define
     }
     put(&sim::compile(&[source("workload/late.c")], &["-ldl", &rpath], "gpu-check-late")?, "workload-late")?;
     Ok(folder.join("gpu-check"))
+}
+
+/// Lets a simulated bundle run the PyTorch checks, which it otherwise skips.
+pub fn add_simulated_torch(folder: &Path, torch: &Torch) -> Result<()> {
+    let mut variables = serde_json::Map::new();
+    for (name, value) in torch.environment() {
+        let value = value.to_str().with_context(|| format!("{name} is not UTF-8"))?;
+        variables.insert(name.to_owned(), value.into());
+    }
+    Ok(fs::write(folder.join("simulated-torch.json"), serde_json::to_vec(&variables)?)?)
 }
 
 fn source(name: &str) -> PathBuf {
