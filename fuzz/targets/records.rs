@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use monitor_core::decode::{Decoder, Message};
-use monitor_core::ids::{BootTime, ProcessId};
+use monitor_core::ids::{BootTime, CallId, ProcessId};
 use monitor_core::join::Join;
 use monitor_core::rows::{Call, Rows, Source};
 use monitor_ebpf::CallEvent;
@@ -37,11 +37,16 @@ impl Rig {
     fn decode(&mut self, tag: u16, payload: &[u8]) {
         let Ok(message) = self.decoder.decode(tag, payload, self.now) else { return };
         match message {
-            Message::Call(call) => {
-                let known = self.join.add_hook_call(&call, self.now);
-                self.added[0] += usize::from(known && call.flags & UNLISTED == 0);
-                self.call_records += 1;
+            Message::Call(call) => self.hook_call(&call),
+            Message::LaunchCall(call, subject) => {
+                self.hook_call(&call);
+                self.join.add_subject(CallId(call.event.id), subject, self.now);
             }
+            Message::LaunchBinding(binding, subject) => {
+                self.join.add_binding(&binding, self.now);
+                self.join.add_subject(CallId(binding.id), subject, self.now);
+            }
+            Message::Hint(hint) => self.join.add_hint(hint),
             Message::Binding(binding) => self.join.add_binding(&binding, self.now),
             Message::Activity(row) => {
                 assert!(row.name.as_ref().is_none_or(|name| name.full.len() <= MAX_NAME_BYTES));
@@ -64,8 +69,14 @@ impl Rig {
             Message::Range(row) => {
                 assert!(row.name.full.len() <= MAX_NAME_BYTES && row.end.is_none_or(|end| row.start <= end));
             }
-            Message::Gap(_) | Message::Warning(_) | Message::Definition => {}
+            Message::Gap(_) | Message::Identity(..) | Message::Warning(_) | Message::Definition => {}
         }
+    }
+
+    fn hook_call(&mut self, call: &record::Call) {
+        let known = self.join.add_hook_call(call, self.now);
+        self.added[0] += usize::from(known && call.flags & UNLISTED == 0);
+        self.call_records += 1;
     }
 
     fn step(&mut self, time: Duration) {
@@ -73,13 +84,15 @@ impl Rig {
         self.join.step(self.now, &mut self.rows);
         let outstanding: u64 = self.join.outstanding().iter().map(|stream| stream.count).sum();
         assert!(outstanding as usize <= self.call_records);
-        assert!(self.join.open_launches().len() <= self.call_records);
+        let open = self.join.open_launches();
+        assert!(open.len() <= self.call_records);
+        self.join.log_stall(&open, self.now, Duration::from_secs(2), &mut self.rows);
     }
 
     /// Besides raw records there are well-formed ones, since random bytes seldom meet on an id.
     fn act(&mut self, input: &mut Unstructured) -> Result<()> {
         match input.int_in_range(0..=11)? {
-            0 => self.decode(input.int_in_range(0..=17)?, bytes(input)?),
+            0 => self.decode(input.int_in_range(0..=31)?, bytes(input)?),
             1 => self.step(Duration::from_millis(50) * input.arbitrary::<u8>()?.into()),
             2 => self.record(&record::Name { id: number(input)? }, bytes(input)?),
             3 => {

@@ -77,6 +77,9 @@ fn describe(process: &Process, out: &mut String) {
     };
     let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
     let _ = writeln!(out, "pid {}{rank}: {state}: {}", process.pid, elide(&process.command, 80));
+    if let Some(stuck) = process.stuck.as_ref().and_then(|stuck| top::stuck_in(stuck, 160)) {
+        let _ = writeln!(out, "{}", printable(&stuck));
+    }
     let reason = process
         .coverage_reason
         .as_ref()
@@ -89,15 +92,10 @@ fn describe(process: &Process, out: &mut String) {
         calls.row([call.tid.to_string(), call.api.clone(), duration(call.age_ns), number(call.stream)]);
     }
     calls.write(out);
-    let mut streams = Table::new(&[
-        "  GPU>",
-        "Stream>",
-        "Outstanding>",
-        "Oldest>",
-        "Last finished kernel",
-        "Ran>",
-        "Ended>",
-    ]);
+    let is_held_back = process.stuck.as_ref().is_some_and(|stuck| stuck.hides_others);
+    let last_heading = if is_held_back { "Last reported kernel" } else { "Last finished kernel" };
+    let mut streams =
+        Table::new(&["  GPU>", "Stream>", "Outstanding>", "Oldest>", last_heading, "Ran>", "Ended>"]);
     for stream in &process.streams {
         let last = stream.last_kernel.as_ref();
         streams.row([

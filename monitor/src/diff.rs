@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::moment;
 use crate::reading::{Bar, FilterFlags, in_order, nothing_in};
-use crate::table::{self, Table, elide};
+use crate::table::{self, Table, head};
 use crate::units::{self, count, counted, duration, percent};
 
 /// A kernel with less than this share of the device time cannot fail the check alone.
@@ -114,10 +114,11 @@ fn failures(diff: &Diff, limit: f64) -> Vec<String> {
     let matters = |kernel: &&Changed| {
         kernel.after.as_ref().is_some_and(|after| after.total_ns as f64 >= NOISE * diff.after.total_ns as f64)
     };
-    let kernels =
-        diff.kernels.iter().filter(matters).filter_map(|kernel| {
-            over(&format!("the mean time of {}", kernel.short_name), kernel.mean_percent)
-        });
+    let kernels = diff
+        .kernels
+        .iter()
+        .filter(matters)
+        .filter_map(|kernel| over(&format!("the mean time of {}", kernel.label), kernel.mean_percent));
     // For each second, more device time is as likely to mean less idling.
     over("device time", diff.total_percent.filter(|_| !diff.as_rates)).into_iter().chain(kernels).collect()
 }
@@ -150,6 +151,7 @@ fn text(Answer { failures, diff }: &Answer, top: usize) -> String {
         "Count before>",
         "after>",
         ">",
+        "Class",
         "Kernel",
     ]);
     for kernel in diff.kernels.iter().take(top) {
@@ -164,9 +166,9 @@ fn text(Answer { failures, diff }: &Answer, top: usize) -> String {
             if kernel.added_ns < 0 { "-" } else { "+" },
             duration(kernel.added_ns.saturating_abs())
         );
-        // Instances of one template differ only in their full names.
-        let is_shared = diff.kernels.iter().filter(|other| other.short_name == kernel.short_name).count() > 1;
-        let name = elide(if is_shared { &kernel.name } else { &kernel.short_name }, 80);
+        // Some instances of one template differ only in their full names.
+        let is_shared = diff.kernels.iter().filter(|other| other.label == kernel.label).count() > 1;
+        let name = if is_shared { with_difference(kernel, &diff.kernels) } else { kernel.label.clone() };
         table.row([
             changes,
             added,
@@ -176,6 +178,7 @@ fn text(Answer { failures, diff }: &Answer, top: usize) -> String {
             old_count,
             new_count,
             signed(kernel.count_percent),
+            kernel.class.to_owned(),
             name,
         ]);
     }
@@ -191,6 +194,21 @@ fn text(Answer { failures, diff }: &Answer, top: usize) -> String {
     );
     out.extend(failures.iter().map(|failure| format!("FAILED: {}\n", printable(failure))));
     out
+}
+
+/// The label, and the part of the full name where it first differs from another kernel of that label.
+fn with_difference(kernel: &Changed, all: &[Changed]) -> String {
+    let common = |other: &Changed| {
+        let pairs = kernel.name.char_indices().zip(other.name.chars());
+        pairs
+            .take_while(|((_, own), other)| own == other)
+            .last()
+            .map_or(0, |((at, own), _)| at + own.len_utf8())
+    };
+    let alike = all.iter().filter(|other| other.label == kernel.label && other.name != kernel.name);
+    let differs_at = alike.map(common).max().unwrap_or(0);
+    let word_starts = kernel.name[..differs_at].rfind([' ', '<', '(']).map_or(0, |at| at + 1);
+    format!("{} […{}]", kernel.label, head(&kernel.name[word_starts..], 32))
 }
 
 fn describe(change: Change) -> &'static str {

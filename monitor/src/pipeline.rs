@@ -30,8 +30,9 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(collector: Collector, writer: Writer, live: Option<Live>, flags: &StoreFlags) -> Self {
+    pub fn new(mut collector: Collector, writer: Writer, live: Option<Live>, flags: &StoreFlags) -> Self {
         let (flush_interval, stall_after, now) = (flags.flush_interval, flags.stall_after, Instant::now());
+        collector.set_stall_after(stall_after);
         Self {
             collector,
             live,
@@ -53,14 +54,16 @@ impl Pipeline {
             self.last_flush = Instant::now();
             self.collector.sample();
         }
-        let mut rows = self.collector.take_rows();
-        self.last_rows = rows.len();
-        let mut has_new_wait = false;
+        let mut new_waits = Vec::new();
         if self.last_wait_check.elapsed() >= WAIT_CHECK {
             self.last_wait_check = Instant::now();
-            let new = self.new_long_waits();
-            has_new_wait = !new.is_empty();
-            rows.waits.extend(new.into_iter().filter(|_| !flush));
+            new_waits = self.new_long_waits();
+        }
+        let mut rows = self.collector.take_rows();
+        self.last_rows = rows.len();
+        let is_urgent = !new_waits.is_empty() || !rows.stalls.is_empty();
+        if !flush {
+            rows.waits.extend(new_waits);
         }
         let unwritten = self.writer.take_losses();
         if let Some(live) = &mut self.live {
@@ -70,7 +73,7 @@ impl Pipeline {
         self.writer.add(rows);
         if flush {
             self.writer.flush();
-        } else if has_new_wait {
+        } else if is_urgent {
             // Someone may be about to kill the job, or the host.
             self.writer.flush_waits();
         }
@@ -78,7 +81,7 @@ impl Pipeline {
     }
 
     fn new_long_waits(&mut self) -> Vec<Wait> {
-        let mut waits = self.collector.waits();
+        let mut waits = self.collector.check_stalls();
         waits.retain(|wait| wait.time.since(wait.call.caller.start) >= self.stall_after);
         let key = |wait: &Wait| (wait.call.process, wait.call.id);
         let listed = std::mem::replace(&mut self.listed, waits.iter().map(key).collect());

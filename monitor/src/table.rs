@@ -1,5 +1,6 @@
 //! Tables of text.
 
+use monitor_core::name::{cut, cut_apart};
 use monitor_core::text::printable;
 use unicode_width::UnicodeWidthStr;
 
@@ -74,6 +75,17 @@ pub fn elide(text: &str, width: usize) -> String {
     let Some(room) = width.checked_sub(1) else { return String::new() };
     let head = head(&text, room / 2);
     format!("{head}…{}", tail(&text, room - head.width()))
+}
+
+/// A kernel's label in `width` columns, without the words that say least.
+pub fn cut_label(label: &str, width: usize) -> String {
+    elide(&cut(label, width), width)
+}
+
+/// The same for the labels of one column, which go on differing where the width allows.
+pub fn cut_labels<'a>(labels: impl IntoIterator<Item = &'a str>, width: usize) -> Vec<String> {
+    let labels: Vec<_> = labels.into_iter().collect();
+    cut_apart(&labels, width).iter().map(|label| elide(label, width)).collect()
 }
 
 /// Bounds the search below, since any number of combining marks fit in one column.

@@ -3,13 +3,16 @@
 //! The program comes first: nothing here waits for the monitor after start-up, prints, or lets a panic out.
 
 mod amd;
+mod identity;
 mod link;
 mod mailbox;
 mod names;
 mod notices;
 mod nvidia;
 mod ranges;
+mod symbols;
 mod thread_exit;
+mod unfinished;
 mod worker;
 
 use std::cell::Cell;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Condvar, Mutex, Once};
 use std::time::Duration;
 
+use crate::identity::Reporter;
 use crate::link::{self, Connector};
 use crate::{ARMED, guarded, is_armed, lock, notices};
 
@@ -19,6 +20,12 @@ pub(crate) trait Source: Send + 'static {
     fn poll(&mut self) -> Duration;
     /// Moves all that is left to the ring. The process is exiting.
     fn finish(&mut self);
+}
+
+/// What the thread owns.
+struct Worker {
+    connector: Connector,
+    identity: Reporter,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +58,9 @@ fn start() {
     // SAFETY: the handler is async-signal-safe, and this library is never unloaded.
     unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
     let connector = Connector::start();
-    match with_signals_blocked(|| spawn(connector)) {
+    let mut identity = Reporter::new();
+    identity.report(false);
+    match with_signals_blocked(|| spawn(Worker { connector, identity })) {
         Ok(()) => {
             OWNER.store(std::process::id(), Ordering::Relaxed);
             // SAFETY: this library is never unloaded.
@@ -68,28 +77,30 @@ fn start() {
 
 /// Not `std::thread`: such a thread takes the dynamic loader's lock as it starts, and so never runs if the
 /// program exits from a library's constructor.
-fn spawn(connector: Connector) -> io::Result<()> {
-    extern "C" fn main(connector: *mut c_void) -> *mut c_void {
+fn spawn(worker: Worker) -> io::Result<()> {
+    extern "C" fn main(worker: *mut c_void) -> *mut c_void {
         let _ = rustix::thread::set_name(c"monitor-hook");
         // SAFETY: the box was given up for this thread alone.
-        let connector = unsafe { Box::from_raw(connector.cast()) };
-        guarded(|| run(*connector));
+        let worker = unsafe { Box::from_raw(worker.cast()) };
+        guarded(|| run(*worker));
         std::ptr::null_mut()
     }
-    let (mut thread, connector) = (0, Box::into_raw(Box::new(connector)));
+    let mut thread = 0;
+    let worker = Box::into_raw(Box::new(worker));
     // SAFETY: `thread` is writable, and this library is never unloaded.
-    match unsafe { libc::pthread_create(&raw mut thread, std::ptr::null(), main, connector.cast()) } {
+    match unsafe { libc::pthread_create(&raw mut thread, std::ptr::null(), main, worker.cast()) } {
         0 => Ok(()),
         error => Err(io::Error::from_raw_os_error(error)),
     }
 }
 
-fn run(mut connector: Connector) {
+fn run(Worker { mut connector, mut identity }: Worker) {
     loop {
         let mut pause = Duration::from_millis(100);
         guarded(|| {
             connector.maintain();
             notices::deliver();
+            identity.report(false);
             pause = lock(&SOURCES).iter_mut().map(|source| source.poll()).fold(pause, Duration::min);
         });
         if wait_while(Phase::Running, pause) != Phase::Running {
@@ -99,6 +110,7 @@ fn run(mut connector: Connector) {
     guarded(|| {
         lock(&SOURCES).iter_mut().for_each(|source| source.finish());
         notices::deliver();
+        identity.report(true);
         if let Some(link) = link::current() {
             link.ring.close();
         }

@@ -19,7 +19,7 @@ use crate::shared::Shared;
 use crate::stacks::Symboliser;
 use crate::telemetry::{Sampling, Telemetry};
 use crate::watched::Watched;
-use crate::{Receipts, Scope, maps, now, usage};
+use crate::{Receipts, Scope, identity, maps, now, usage};
 
 /// The pause between ticks while records flow, while none do, and while there is no process to send any.
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
@@ -28,6 +28,7 @@ const IDLE_PAUSE: Duration = Duration::from_millis(250);
 /// Most forked children run another program at once, and are not worth probing before they have.
 const FORK_WAIT: Duration = Duration::from_millis(200);
 
+const DEFAULT_STALL_AFTER: Duration = Duration::from_secs(2);
 const MAX_PROCESSES_PER_USER: usize = 1024;
 /// Well over a million launches a second.
 const MIN_RECORDS_PER_STEP: u32 = 1 << 19;
@@ -94,6 +95,7 @@ impl Collector {
                 records_per_step: (options.ring_bytes / 32).max(MIN_RECORDS_PER_STEP),
                 budget: None,
                 watching_since: now,
+                stall_after: DEFAULT_STALL_AFTER,
                 devices: Devices::new(options.sysfs),
                 receipts: Receipts::default(),
                 symboliser,
@@ -117,6 +119,11 @@ impl Collector {
             self.shared.probes.as_mut().ok().map(Probes::measure_trap).transpose()?.map(|(ns, _)| ns);
         self.shared.budget = trap_ns.map(|trap_ns| Budget { share, trap_ns });
         Ok(trap_ns)
+    }
+
+    /// Sets for how long a device with work may finish nothing before its process counts as stalled.
+    pub fn set_stall_after(&mut self, limit: Duration) {
+        self.shared.stall_after = limit;
     }
 
     /// Takes all probes off, hangs up on all hooks, and lets go of the devices.
@@ -228,6 +235,21 @@ impl Collector {
             .flat_map(|process| process.open_calls(&events))
             .map(|call| Wait { time, call })
             .collect()
+    }
+
+    /// Like [`Self::waits`], and also adds the rows of stalls that have begun or ended.
+    pub fn check_stalls(&mut self) -> Vec<Wait> {
+        let events = self.open_events();
+        // A call that has returned meanwhile, and the records that came with that, must be known.
+        let time = now();
+        self.drain(time);
+        let mut waits = Vec::new();
+        for process in self.processes.values_mut() {
+            let calls = process.open_calls(&events);
+            process.log_stall(&calls, time, &mut self.shared);
+            waits.extend(calls.into_iter().map(|call| Wait { time, call }));
+        }
+        waits
     }
 
     /// The watched processes as they are now.
@@ -365,7 +387,7 @@ impl Collector {
         if !self.processes.contains_key(&pid)
             && (has_hook || libraries.iter().any(|(_, target)| *target != Target::Hook))
         {
-            let Some(process) = Watched::new(pid, now) else { return };
+            let Some(process) = Watched::new(pid, now, &self.shared) else { return };
             if process.uid != 0
                 && self.processes.values().filter(|other| other.uid == process.uid).count()
                     >= MAX_PROCESSES_PER_USER
@@ -373,11 +395,26 @@ impl Collector {
                 return self.shared.warn(&format!("user {} has {MAX_PROCESSES_PER_USER} GPU processes already, so further ones are not watched", process.uid));
             }
             self.processes.insert(pid, process);
+            self.link_relatives(pid);
         }
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.probe(&libraries, &mut self.shared);
         self.pid_of_watch.extend(process.watch().map(|watch| (watch, pid)));
         self.busy_until = now + Duration::from_secs(1);
+    }
+
+    /// Tells the watched ancestors of a new process of it, and it of its children that were found first.
+    fn link_relatives(&mut self, pid: i32) {
+        let ancestors: Vec<_> = identity::ancestors(pid).collect();
+        let is_ancestor = self.processes.values().any(|other| other.ancestors.contains(&pid));
+        for parent in ancestors.iter().chain(is_ancestor.then_some(&pid)) {
+            if let Some(parent) = self.processes.get_mut(parent) {
+                parent.note_watched_child();
+            }
+        }
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.ancestors = ancestors;
+        }
     }
 
     fn welcome_hooks(&mut self, now: BootTime) {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use monitor_core::decode::{Decoder, Message};
 use monitor_core::ids::{BootTime, ProcessId};
 use monitor_core::rows::Range;
-use monitor_wire::handshake::{self, PROTOCOL, Welcome};
+use monitor_wire::handshake::{self, OLDEST_PROTOCOL, PROTOCOL, Welcome};
 use monitor_wire::loss::Loss;
 use monitor_wire::ring::{Reader, RingError};
 
@@ -45,7 +45,7 @@ impl Hook {
         process: ProcessId,
         receipts: Receipts,
     ) -> Result<Self, HookError> {
-        if arrival.hello.protocol != PROTOCOL {
+        if !(OLDEST_PROTOCOL..=PROTOCOL).contains(&arrival.hello.protocol) {
             return Err(HookError::Protocol(arrival.hello.protocol));
         }
         let ring = Reader::open(arrival.ring.ok_or(HookError::NoRing)?.as_fd())?;

@@ -8,18 +8,15 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::LazyLock;
 
+use monitor_core::identity::Variables;
 use monitor_core::ids::{BootTime, ProcessId};
 use monitor_core::rows::{Coverage, Process};
 use monitor_core::text;
 
 const MAX_COMMAND_BYTES: u64 = 4096;
 const MAX_ENVIRONMENT_BYTES: u64 = 1 << 20;
-const MAX_LABEL_BYTES: usize = 256;
-
-/// The first that is set wins, so a launcher comes before the scheduler that it runs under.
-const RANK: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
-const WORLD_SIZE: [&str; 4] = ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"];
-const JOB: [&str; 5] = ["MONITOR_JOB", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "RAY_JOB_ID"];
+/// A chain of wrappers is short. The bound is for a cycle, which pid reuse during the walk could make.
+const MAX_ANCESTORS: usize = 1024;
 
 static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -32,27 +29,82 @@ pub(crate) fn innermost_id(pid: i32) -> Option<i32> {
     status.lines().find_map(|line| line.strip_prefix("NSpid:")?.split_whitespace().next_back()?.parse().ok())
 }
 
-/// The row of a process, without coverage. None if it is gone.
-pub(crate) fn describe(pid: i32, now: BootTime) -> Option<Process> {
+/// What a process's job, rank and pod are worked out from.
+pub(crate) struct Labels {
+    pub(crate) variables: Variables,
+    cgroup: String,
+    /// Python's `multiprocessing` started it.
+    is_worker: bool,
+}
+
+impl Labels {
+    fn read(pid: i32, command: &str) -> Self {
+        let cgroup = cgroup_of(pid);
+        let environment = read(pid, "environ", MAX_ENVIRONMENT_BYTES);
+        let mut variables = Variables::parse(&environment);
+        if is_erased(&environment) && variables == Variables::default() {
+            // Beyond the cgroup lie the scheduler and the container's runtime, whose variables are not the job's.
+            let ancestors = ancestors(pid).take_while(|ancestor| cgroup_of(*ancestor) == cgroup);
+            let mut environments = ancestors.map(|ancestor| read(ancestor, "environ", MAX_ENVIRONMENT_BYTES));
+            let intact = environments.find(|environment| !is_erased(environment));
+            variables = Variables::parse(&intact.unwrap_or_default()).of_whole_job();
+        }
+        Self { variables, cgroup, is_worker: command.ends_with("--multiprocessing-fork") }
+    }
+
+    /// Fills in a row's job, rank, world size and pod.
+    pub(crate) fn describe(&self, row: &mut Process) {
+        let place = self.variables.place(self.is_worker);
+        let job =
+            self.variables.job().or_else(|| slurm_job(&self.cgroup)).or_else(|| self.variables.run_id());
+        row.job = job.map(str::to_owned);
+        row.pod = self.variables.pod().map(str::to_owned).or_else(|| pod_uid(&self.cgroup));
+        row.rank = place.rank;
+        row.world_size = place.world_size;
+    }
+}
+
+/// Whether a title has been written over the variables, which leaves a run of zeroes.
+pub(crate) fn is_erased(environment: &[u8]) -> bool {
+    environment.windows(2).any(|pair| pair == [0, 0])
+}
+
+fn cgroup_of(pid: i32) -> String {
+    text::from_bytes(&read(pid, "cgroup", 1 << 16))
+}
+
+/// The command line or title of a process. A dead one has none.
+pub(crate) fn command(pid: i32) -> Option<String> {
+    let line = text::from_bytes(&read(pid, "cmdline", MAX_COMMAND_BYTES));
+    Some(line.trim_end_matches(['\0', ' ']).replace('\0', " ")).filter(|line| !line.is_empty())
+}
+
+/// The parent of a process, then that one's, and so on.
+pub(crate) fn ancestors(pid: i32) -> impl Iterator<Item = i32> {
+    let parent = |pid: &i32| Some(procfs::process::Process::new(*pid).ok()?.stat().ok()?.ppid);
+    std::iter::successors(parent(&pid), parent).take(MAX_ANCESTORS)
+}
+
+/// Whether the main thread of a process has started any that still runs.
+pub(crate) fn has_children(pid: i32) -> bool {
+    !read(pid, &format!("task/{pid}/children"), 1).is_empty()
+}
+
+/// The row of a process, without coverage, and what its labels come from. None if it is gone.
+pub(crate) fn describe(pid: i32, now: BootTime) -> Option<(Process, Labels)> {
     let stat = procfs::process::Process::new(pid).ok()?.stat().ok()?;
-    let read = |name, limit| read(pid, name, limit);
-    let command =
-        text::from_bytes(&read("cmdline", MAX_COMMAND_BYTES)).trim_end_matches('\0').replace('\0', " ");
-    let cgroup = text::from_bytes(&read("cgroup", 1 << 16));
-    let environment = read("environ", MAX_ENVIRONMENT_BYTES);
-    let variable = |names: &[&str]| names.iter().find_map(|name| variable(&environment, name));
-    Some(Process {
+    let command = command(pid).unwrap_or(stat.comm);
+    let labels = Labels::read(pid, &command);
+    let row = Process {
         time: now,
         id: ProcessId::new(&BOOT_ID, pid, stat.starttime),
         ns_pid: innermost_id(pid),
-        command: if command.is_empty() { stat.comm } else { command },
-        container: container(&cgroup),
-        pod: variable(&["KUBERNETES_SERVICE_HOST"])
-            .and_then(|_| variable(&["POD_NAME", "HOSTNAME"]))
-            .or_else(|| pod_uid(&cgroup)),
-        job: variable(&JOB).or_else(|| slurm_job(&cgroup)),
-        rank: variable(&RANK).and_then(|rank| rank.parse().ok()),
-        world_size: variable(&WORLD_SIZE).and_then(|size| size.parse().ok()),
+        command,
+        container: container(&labels.cgroup),
+        pod: None,
+        job: None,
+        rank: None,
+        world_size: None,
         coverage: Coverage::None,
         coverage_reason: None,
         library_version: None,
@@ -60,7 +112,8 @@ pub(crate) fn describe(pid: i32, now: BootTime) -> Option<Process> {
         end: None,
         exit_code: None,
         signal: None,
-    })
+    };
+    Some((row, labels))
 }
 
 /// The real user of a process.
@@ -72,13 +125,11 @@ pub(crate) fn user(pid: i32) -> Option<u32> {
 
 /// Whether this monitor started `pid`, directly or not. An orphan is known by the socket in its environment.
 pub(crate) fn is_ours(pid: i32, socket: &Path) -> bool {
-    let parent = |pid: &i32| Some(procfs::process::Process::new(*pid).ok()?.stat().ok()?.ppid);
-    // Bounded, because pid reuse during the walk could make a cycle.
-    std::iter::successors(parent(&pid), parent)
-        .take(1024)
-        .any(|ancestor| ancestor == std::process::id() as i32)
-        || variable(&read(pid, "environ", MAX_ENVIRONMENT_BYTES), monitor_wire::env::SOCKET)
-            .is_some_and(|path| Path::new(&path) == socket)
+    let names_our_socket = || {
+        let environment = read(pid, "environ", MAX_ENVIRONMENT_BYTES);
+        raw_variable(&environment, monitor_wire::env::SOCKET) == Some(socket.as_os_str().as_encoded_bytes())
+    };
+    ancestors(pid).any(|ancestor| ancestor == std::process::id() as i32) || names_our_socket()
 }
 
 /// The start of a file of `/proc`, or nothing.
@@ -124,10 +175,6 @@ pub(crate) fn raw_variable<'a>(environment: &'a [u8], name: &str) -> Option<&'a 
         .filter(|value| !value.is_empty())
 }
 
-fn variable(environment: &[u8], name: &str) -> Option<String> {
-    raw_variable(environment, name).map(|value| text::from_bytes(&value[..value.len().min(MAX_LABEL_BYTES)]))
-}
-
 /// Docker, containerd, CRI-O and Podman all put the container's 64 hex digits in its cgroup's name.
 fn container(cgroup: &str) -> Option<String> {
     let is_id = |word: &&str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -144,9 +191,9 @@ fn pod_uid(cgroup: &str) -> Option<String> {
         .map(|uid| uid.replace('_', "-"))
 }
 
-fn slurm_job(cgroup: &str) -> Option<String> {
+fn slurm_job(cgroup: &str) -> Option<&str> {
     let job = cgroup.split(['/', '\n']).find_map(|part| part.strip_prefix("job_"))?;
-    (cgroup.contains("slurm") && job.parse::<u64>().is_ok()).then(|| job.to_owned())
+    (cgroup.contains("slurm") && job.parse::<u64>().is_ok()).then_some(job)
 }
 
 #[cfg(test)]
@@ -162,7 +209,7 @@ mod tests {
         assert_eq!(container(&kubernetes).as_deref(), Some("0123456789ab"));
         assert_eq!(pod_uid(&kubernetes).as_deref(), Some("12345678-9abc-def0-1234-56789abcdef0"));
         assert_eq!(
-            slurm_job("0::/system.slice/slurmstepd.scope/job_4711/step_0/user/task_0\n").as_deref(),
+            slurm_job("0::/system.slice/slurmstepd.scope/job_4711/step_0/user/task_0\n"),
             Some("4711")
         );
         let plain = "0::/user.slice/job_1/session-2.scope\n";
@@ -171,6 +218,6 @@ mod tests {
 
     #[test]
     fn a_variable_is_matched_whole() {
-        assert_eq!(variable(b"LOCAL_RANK=1\0RANKS=9\0RANK=5\0", "RANK").as_deref(), Some("5"));
+        assert_eq!(raw_variable(b"LOCAL_RANK=1\0RANKS=9\0RANK=5\0", "RANK"), Some(&b"5"[..]));
     }
 }

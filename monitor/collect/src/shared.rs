@@ -1,5 +1,7 @@
 //! The state that is no one process's.
 
+use std::time::Duration;
+
 use monitor_core::governor::Budget;
 use monitor_core::ids::BootTime;
 use monitor_core::rows::Rows;
@@ -24,6 +26,8 @@ pub(crate) struct Shared {
     /// What the probes may cost each process, if there is a limit.
     pub(crate) budget: Option<Budget>,
     pub(crate) watching_since: BootTime,
+    /// For how long a device with work may finish nothing.
+    pub(crate) stall_after: Duration,
     pub(crate) devices: Devices,
     pub(crate) receipts: Receipts,
     /// Present if stacks are wanted.

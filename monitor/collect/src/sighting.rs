@@ -24,7 +24,7 @@ impl Sighting {
     /// Fails if the process is gone, or may not be looked at.
     pub fn of(pid: i32) -> io::Result<Self> {
         let (code, environment) = (maps::code_of(pid)?, std::fs::read(format!("/proc/{pid}/environ"))?);
-        let command = identity::describe(pid, crate::now()).ok_or(io::ErrorKind::NotFound)?.command;
+        let command = identity::describe(pid, crate::now()).ok_or(io::ErrorKind::NotFound)?.0.command;
         let mut sighting = Self { pid, environment, command, libraries: Vec::new(), hook: None };
         for maps::Code { path, .. } in code {
             match Target::of(&path) {
@@ -41,6 +41,11 @@ impl Sighting {
     /// A variable as it was when the process started.
     pub fn variable(&self, name: &str) -> Option<String> {
         identity::raw_variable(&self.environment, name).map(monitor_core::text::from_bytes)
+    }
+
+    /// Whether a title has been written over its variables, so that [`Self::variable`] misses those that it has.
+    pub fn hides_variables(&self) -> bool {
+        identity::is_erased(&self.environment)
     }
 
     /// Where a path of the process's leads, seen from here.

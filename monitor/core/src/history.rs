@@ -74,7 +74,12 @@ impl<const SECONDS: usize> History<SECONDS> {
     /// The busy share of each of the last `count` complete seconds, the oldest first, as if all time from
     /// `open_since` on were busy too.
     pub fn shares(&self, count: usize, open_since: Option<i64>) -> impl Iterator<Item = f64> {
-        (self.end - count as i64..self.end).map(move |index| {
+        self.shares_until(self.end, count, open_since)
+    }
+
+    /// The same, of the seconds before the second `end`.
+    pub fn shares_until(&self, end: i64, count: usize, open_since: Option<i64>) -> impl Iterator<Item = f64> {
+        (end - count as i64..end).map(move |index| {
             let open_ns = open_since.map_or(0, |since| (index + 1) * SECOND - since).max(0);
             (self.seconds.get(&index).map_or(0, |second| second.busy_ns) + open_ns).min(SECOND) as f64
                 / SECOND as f64

@@ -7,6 +7,7 @@ pub mod decode;
 mod error_names;
 pub mod governor;
 pub mod history;
+pub mod identity;
 pub mod ids;
 pub mod join;
 pub mod name;

@@ -55,6 +55,8 @@ pub struct Device {
     pub copy: Busy,
     /// The busy share of each past second, the oldest first.
     pub history: Vec<f32>,
+    /// For how long it has had work whose records have not come. That time is unknown, so the shares end before it.
+    pub pending_ns: Option<i64>,
     /// Whether a stalled process has work on it. It must then not be shown as idle.
     pub stalled: bool,
     /// Whether it is known from its samples alone, so that its busy times are unknown and not zero.
@@ -102,9 +104,9 @@ pub struct Busy {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
-    /// It has waited in a call, or for launched work, past the limit, and has finished nothing meanwhile.
+    /// Its device has work, and has finished nothing for longer than the limit.
     Stalled,
-    /// One of its threads has waited that long, but other work goes on.
+    /// One of its threads has been in a call that long, but the work goes on, or the call is the host's own work.
     Waiting,
     /// It was already running when it was found, and has shown no sign since. It may have hung before that.
     Unknown,
@@ -137,6 +139,8 @@ pub struct Process {
     pub job: Option<String>,
     /// Its rank in that job.
     pub rank: Option<i64>,
+    /// How many ranks that job has.
+    pub world_size: Option<i64>,
     /// `full`, `probes`, `hook` or `none`.
     pub coverage: String,
     /// Why that is not all.
@@ -145,6 +149,10 @@ pub struct Process {
     pub state: State,
     /// For how long, if it is stalled or waiting.
     pub waited_ns: Option<i64>,
+    /// The work that it does not get past, if it is stalled and that is known.
+    pub stuck: Option<Stuck>,
+    /// For how long it has had work whose records have not come. `busy` ends before that time.
+    pub pending_ns: Option<i64>,
     /// The indices of the devices that it has used.
     pub devices: Vec<u32>,
     /// The union of its finished device work; none without device times.
@@ -173,6 +181,28 @@ pub struct Process {
     pub last_kernel: Option<Finished>,
     /// Its recent work and calls, if they were asked for.
     pub detail: Option<Detail>,
+}
+
+/// The launch that a stalled device does not get past.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stuck {
+    /// Its kernel's label.
+    pub name: Option<String>,
+    /// Its kernel's class.
+    pub class: Option<String>,
+    /// Among how many launches it is the likeliest. It is certain if this is 1.
+    pub candidates: u32,
+    /// Whether it holds back records, so that kernels may have finished after `last_kernel`.
+    pub hides_others: bool,
+    /// Its device, if its stream has ever finished work.
+    pub device: Option<u32>,
+    /// Its stream.
+    pub stream: Option<u32>,
+    /// How long ago it was launched.
+    pub age_ns: Option<i64>,
+    /// The innermost range at its launch.
+    pub range: Option<String>,
 }
 
 /// A process's use of an NPU.
@@ -225,7 +255,7 @@ pub struct Stream {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Finished {
-    /// Its short name.
+    /// Its label.
     pub name: Option<String>,
     /// How long it ran.
     pub duration_ns: i64,
@@ -239,7 +269,7 @@ pub struct Finished {
 pub struct Detail {
     /// How far back the device work reaches. It is less at high rates, since the rows kept are bounded.
     pub window_ns: i64,
-    /// By short name.
+    /// By label.
     pub kernels: Vec<Kernel>,
     /// Copies and memsets, by direction.
     pub copies: Vec<Transfer>,
@@ -254,6 +284,7 @@ pub struct Detail {
 pub struct Kernel {
     pub name: Option<String>,
     pub category: String,
+    pub class: Option<String>,
     pub count: i64,
     pub total_ns: i64,
     pub p50_ns: Option<i64>,

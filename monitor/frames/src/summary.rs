@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use monitor_core::busy::{Busy, BusyTotal};
 use monitor_core::ids::{ProcessId, UnixOffset};
-use monitor_core::rows::{Call, Device, Process, Rows};
+use monitor_core::rows::{Call, Device, Outcome, Process, Rows, Stall};
 use monitor_core::stats::KernelStats;
 use monitor_wire::api::{ApiId, Vendor};
 use polars::prelude::*;
@@ -21,7 +21,7 @@ pub struct Summary {
     pub processes: Vec<Process>,
     /// The devices that did work, with their descriptions.
     pub devices: Vec<DeviceTotal>,
-    /// Device work by name, the longest in total first.
+    /// Device work by label, the longest in total first.
     pub work: Vec<WorkTotal>,
     /// Calls by function.
     pub calls: BTreeMap<ApiId, CallTotal>,
@@ -29,6 +29,8 @@ pub struct Summary {
     pub first_failure: Option<Call>,
     /// The longest call that never returned.
     pub never_returned: Option<Call>,
+    /// The longest stall that did not end.
+    pub stall: Option<Stall>,
     /// Rows of `activity`.
     pub activity_rows: u64,
     /// Those of them that were joined to their call.
@@ -53,8 +55,9 @@ pub struct DeviceTotal {
 #[expect(missing_docs, reason = "as in `kernel_stats`")]
 pub struct WorkTotal {
     pub is_kernel: bool,
-    /// The short name of a kernel, which stands for all its instances; the full name of a copy or memset.
+    /// The label.
     pub name: Option<String>,
+    pub class: Option<String>,
     pub count: i64,
     pub bytes: i64,
     pub total_ns: i64,
@@ -119,6 +122,12 @@ impl Tally {
                 None => {}
             }
         }
+        for stall in rows.stalls.iter().filter(|stall| matches!(stall.ending, Some((Outcome::Unresolved, _))))
+        {
+            if summary.stall.as_ref().is_none_or(|known| known.duration_ns() < stall.duration_ns()) {
+                summary.stall = Some(stall.clone());
+            }
+        }
         for loss in &rows.losses {
             let sum = summary.losses.entry((loss.stage, loss.reason)).or_insert(Some(0));
             *sum = sum.zip(loss.count).map(|(a, b)| a.saturating_add(b));
@@ -135,10 +144,11 @@ impl Tally {
             let frame =
                 tables::kernel_stats().frame(&rows.iter().collect::<Vec<_>>(), UnixOffset::default())?;
             let is_kernel = col("kind").eq(lit("kernel"));
-            let name = when(is_kernel.clone()).then(col("short_name")).otherwise(col("name"));
+
             let columns = [
                 is_kernel.alias("is_kernel"),
-                name.alias("name"),
+                col("label").alias("name"),
+                col("class"),
                 col("count"),
                 col("bytes"),
                 col("total_ns"),
@@ -167,6 +177,7 @@ impl Tally {
                 self.summary.work.push(WorkTotal {
                     is_kernel: frame.column("is_kernel")?.bool()?.get(row).unwrap_or_default(),
                     name: frame.column("name")?.str()?.get(row).map(str::to_owned),
+                    class: frame.column("class")?.str()?.get(row).map(str::to_owned),
                     count: int("count", row)?.unwrap_or(0),
                     bytes: int("bytes", row)?.unwrap_or(0),
                     total_ns: int("total_ns", row)?.unwrap_or(0),
@@ -188,7 +199,13 @@ impl Tally {
 fn fold(frames: &[LazyFrame]) -> PolarsResult<DataFrame> {
     concat(frames, UnionArgs::default())?
         .group_by(["is_kernel", "name"])
-        .agg([col("count").sum(), col("bytes").sum(), col("total_ns").sum(), col("max_ns").max()])
+        .agg([
+            col("class").first(),
+            col("count").sum(),
+            col("bytes").sum(),
+            col("total_ns").sum(),
+            col("max_ns").max(),
+        ])
         .sort(["total_ns", "name"], SortMultipleOptions::default().with_order_descending_multi([true, false]))
         .collect()
 }

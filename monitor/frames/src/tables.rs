@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
 use monitor_core::rows::{
     Activity, Call, CuptiRow, Device, Direction, Frame, Loss, Memory, Metric, Process, Range, Source, Stack,
-    Value, Wait, Work,
+    Stall, Value, Wait, Work,
 };
 use monitor_core::stats::KernelStats;
 use monitor_wire::api::Vendor;
@@ -68,6 +68,7 @@ rows! {
     Activity: |row| Some(row.process), row.time(), settles 1;
     Call: |row| Some(row.process), row.caller.start;
     Wait: |row| Some(row.call.process), row.time;
+    Stall: |row| Some(row.process), row.time;
     Process: |row| Some(row.id), row.time;
     Device: |row| None, row.time;
     Metric: |row| row.process, row.time;
@@ -136,7 +137,9 @@ pub(crate) fn activity(added: &[&'static Field]) -> Columns<Activity> {
         .time("call_start_ns", |row| Some(row.caller?.start))
         .int("launch_delay_ns", Activity::launch_delay_ns)
         .int("queue_delay_ns", Activity::queue_delay_ns)
-        .int("stack_id", |row| row.caller?.stack);
+        .int("stack_id", |row| row.caller?.stack)
+        .text("label", |row| Some(&row.name.as_ref()?.label))
+        .text("class", |row| Some(row.name.as_ref()?.class.as_str()));
     added.iter().fold(columns, |columns, field| with_field(columns, field, |row| &row.extra))
 }
 
@@ -170,6 +173,29 @@ pub(crate) fn waits() -> Columns<Wait> {
         .int("correlation_id", |row| Some(row.call.id.0))
         .time("start_ns", |row| Some(row.call.caller.start))
         .int("stream", |row| row.call.stream)
+}
+
+pub(crate) fn stalls() -> Columns<Stall> {
+    with_pid(Columns::<Stall>::new().time("time_ns", |row| Some(row.time)))
+        .time("start_ns", |row| Some(row.start))
+        .time("end_ns", |row| Some(row.ending?.1))
+        .int("duration_ns", |row| Some(row.duration_ns()))
+        .text("outcome", |row| Some(row.ending?.0.as_str()))
+        .text("vendor", |row| Some(row.stuck.as_ref()?.vendor.as_str()))
+        .int("device", |row| row.stuck.as_ref()?.device)
+        .int("stream", |row| row.stuck.as_ref()?.stream)
+        .text("name", |row| Some(&row.stuck.as_ref()?.name.as_ref()?.full))
+        .text("label", |row| Some(&row.stuck.as_ref()?.name.as_ref()?.label))
+        .text("class", |row| Some(row.stuck.as_ref()?.name.as_ref()?.class.as_str()))
+        .int("candidates", |row| Some(row.stuck.as_ref()?.candidates))
+        .int("outstanding", |row| Some(row.outstanding))
+        .int("correlation_id", |row| Some(row.stuck.as_ref()?.launch?.0.0))
+        .time("launch_start_ns", |row| Some(row.stuck.as_ref()?.launch?.1.start))
+        .int("stack_id", |row| row.stuck.as_ref()?.launch?.1.stack)
+        .text("range", |row| Some(&row.stuck.as_ref()?.range.as_ref()?.full))
+        .text("api", |row| Some(&row.call?.caller.api.api().name))
+        .int("tid", |row| Some(row.call?.caller.tid))
+        .time("call_start_ns", |row| Some(row.call?.caller.start))
 }
 
 pub(crate) fn processes() -> Columns<Process> {
@@ -227,6 +253,8 @@ pub(crate) fn kernel_stats() -> Columns<KernelStats> {
         .int("min_ns", |(_, sums)| sums.min_ns)
         .int("max_ns", |(_, sums)| sums.max_ns)
         .list("histogram", |(_, sums)| &*sums.histogram)
+        .text("label", |(key, _)| Some(&key.name.as_ref()?.label))
+        .text("class", |(key, _)| Some(key.name.as_ref()?.class.as_str()))
 }
 
 pub(crate) fn losses() -> Columns<Loss> {
@@ -318,10 +346,11 @@ fn with_field<R: 'static>(
 }
 
 /// The tables that every store has.
-pub(crate) const NAMES: [&str; 11] = [
+pub(crate) const NAMES: [&str; 12] = [
     "activity",
     "calls",
     "waits",
+    "stalls",
     "processes",
     "devices",
     "metrics",
@@ -332,7 +361,7 @@ pub(crate) const NAMES: [&str; 11] = [
     "aie_events",
 ];
 
-/// One of them without rows. Each file of the table has these columns at least.
+/// One of them without rows. Each file that this release writes has these columns at least.
 pub(crate) fn empty(table: &str) -> Option<DataFrame> {
     fn frame<R: 'static>(columns: &Columns<R>) -> Option<DataFrame> {
         columns.frame(&[], UnixOffset(0)).ok()
@@ -341,6 +370,7 @@ pub(crate) fn empty(table: &str) -> Option<DataFrame> {
         "activity" => frame(&activity(&[])),
         "calls" => frame(&calls()),
         "waits" => frame(&waits()),
+        "stalls" => frame(&stalls()),
         "processes" => frame(&processes()),
         "devices" => frame(&devices()),
         "metrics" => frame(&metrics()),

@@ -38,6 +38,7 @@ pub(super) fn explain(pid: i32, socket: &Path, findings: &mut Findings) -> Resul
         || process.libraries.iter().map(|(library, _)| *library).filter(|library| *library != Library::Xrt);
     match gpus().max_by_key(|library| library.is_driver()) {
         None => findings.skip("hook", "an NPU's runs need none"),
+        Some(_) if process.hides_variables() => check_mapped_hook(&process, findings),
         Some(library) if has_hook(&process, library.vendor(), findings) => {
             if !reports_to(&process, socket, findings) {
                 return Ok(());
@@ -49,6 +50,19 @@ pub(super) fn explain(pid: i32, socket: &Path, findings: &mut Findings) -> Resul
         quote_daemon(pid, &snapshot, findings);
     }
     Ok(())
+}
+
+/// Its variables cannot be read, so the daemon's view must show whether the hook reports to it.
+fn check_mapped_hook(process: &Sighting, findings: &mut Findings) {
+    match &process.hook {
+        Some(path) => findings.ok("hook", path.display().to_string()),
+        None => findings.fail(
+            "hook",
+            "it has not loaded the hook, so it has no device times; its title hides its variables",
+            "restart it after `eval \"$(monitor env)\"`; a launcher or a container must pass the variables on",
+        ),
+    }
+    findings.skip("socket", "it has written a title over its variables");
 }
 
 fn has_hook(process: &Sighting, vendor: Vendor, findings: &mut Findings) -> bool {

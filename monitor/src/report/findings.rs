@@ -1,6 +1,6 @@
 //! What stands out in a report, the gravest first. `docs/report.md` gives the thresholds.
 
-use monitor_frames::analysis::report::{Cause, Report, Wait, median_of_others};
+use monitor_frames::analysis::report::{Cause, Report, median_of_others};
 use serde::Serialize;
 
 use super::{device_label, name, process_label, sections};
@@ -10,7 +10,7 @@ use crate::units::{bytes, count, counted, duration, percent};
 /// How long the report's lists must be.
 pub const LOOKED_AT: usize = 50;
 const MILLISECOND: i64 = 1_000_000;
-const SECOND: i64 = 1000 * MILLISECOND;
+pub const SECOND: i64 = 1000 * MILLISECOND;
 
 #[derive(Serialize)]
 pub struct Finding {
@@ -23,7 +23,7 @@ type Rule = fn(&Report) -> Option<String>;
 
 const RULES: [(&str, Rule); 13] = [
     ("serialized", serialized),
-    ("hang", hang),
+    ("hang", super::hang::finding),
     ("failed_call", failed_call),
     ("killed", killed),
     ("straggler", straggler),
@@ -42,7 +42,7 @@ pub fn of(report: &Report) -> Vec<Finding> {
     RULES.into_iter().filter_map(finding).collect()
 }
 
-fn and_others(all: usize, one: &str, many: &str) -> String {
+pub fn and_others(all: usize, one: &str, many: &str) -> String {
     if all > 1 {
         format!(" There {} {}.", if all == 2 { "is" } else { "are" }, counted(all as u64 - 1, one, many))
     } else {
@@ -52,26 +52,6 @@ fn and_others(all: usize, one: &str, many: &str) -> String {
 
 fn serialized(report: &Report) -> Option<String> {
     report.serialized.then(|| format!("Serialised: this was recorded with --serialize, so the gaps and overlaps of its {} are not the program's own.", counted(report.rows.kernels, "kernel", "kernels")))
-}
-
-fn hang(report: &Report) -> Option<String> {
-    let is_hang = |wait: &&Wait| {
-        wait.returned.map_or(wait.open_ns >= 60 * SECOND, |returned| !returned && wait.open_ns >= 2 * SECOND)
-    };
-    let open: Vec<_> = report.waits.iter().filter(is_hang).collect();
-    let wait = open.first()?;
-    Some(format!(
-        "Hang: {} entered {} at {} and was still in it {} later.{}{}",
-        process_label(report, wait.process),
-        wait.api.as_deref().unwrap_or("a call"),
-        moment::show(wait.start_ns),
-        duration(wait.open_ns),
-        wait.last_work
-            .as_deref()
-            .map(|work| format!(" Its last finished work was {}.", name(work)))
-            .unwrap_or_default(),
-        and_others(open.len(), "more open wait", "more open waits"),
-    ))
 }
 
 fn failed_call(report: &Report) -> Option<String> {
@@ -137,8 +117,10 @@ fn throttled(report: &Report) -> Option<String> {
 fn sync_stall(report: &Report) -> Option<String> {
     let span = report.end_ns? - report.start_ns?;
     let is_long = |ns: i64| ns >= SECOND || ns >= 100 * MILLISECOND && ns >= span / 10;
-    if let Some(gap) =
-        report.gaps.iter().find(|gap| gap.cause == Cause::BlockedInSync && is_long(gap.cause_ns))
+    if let Some(gap) = report
+        .gaps
+        .iter()
+        .find(|gap| !gap.start_up && gap.cause == Cause::BlockedInSync && is_long(gap.cause_ns))
     {
         return Some(format!(
             "Sync stall: {} sat idle for {} from {}, while {} was blocked in {} for {} of that.",
@@ -151,18 +133,17 @@ fn sync_stall(report: &Report) -> Option<String> {
         ));
     }
     // A long sync is nothing if the device was at its usual work, as at the end of a step that is queued ahead.
-    let syncs = report.calls.iter().filter(|api| api.category == "sync");
-    let api = syncs.max_by_key(|api| api.durations.max_ns)?;
-    let slowest = api.durations.max_ns.filter(|slowest| is_long(*slowest))?;
+    let sync = report.longest_sync.as_ref().filter(|sync| is_long(sync.duration_ns))?;
+    let slowest = sync.duration_ns;
     report.kernels.iter().filter(|kernel| kernel.durations.count >= 5).find_map(|kernel| {
         let (median, longest) = kernel.durations.p50_ns.zip(kernel.durations.max_ns)?;
         (longest >= slowest / 2 && longest / 20 >= median).then_some(())?;
         Some(format!(
             "Sync stall: {} was blocked in {} for {} from {}. One run of {} took {}; its median is {}.",
-            process_label(report, api.slowest_process?),
-            api.api,
+            process_label(report, sync.process),
+            sync.api,
             duration(slowest),
-            moment::show(api.slowest_start_ns?),
+            moment::show(sync.start_ns),
             name(&kernel.name),
             duration(longest),
             duration(median),
@@ -213,10 +194,12 @@ fn pageable_copies(report: &Report) -> Option<String> {
     })
 }
 
-/// The idle share of the device that waited most for the processes that were using it.
+/// The idle share of the device that waited most for the processes that were using it, once they had started up.
 fn most_starved(report: &Report) -> Option<(String, i64, i64)> {
-    let devices =
-        report.devices.iter().map(|device| (device, device.starved_ns, device.starved_ns + device.busy_ns));
+    let devices = report.devices.iter().map(|device| {
+        let idle = device.starved_ns - device.start_up_idle_ns;
+        (device, idle, idle + device.busy_ns)
+    });
     let (device, idle, all) = devices
         .filter(|(_, idle, all)| *idle >= 250 * MILLISECOND && *idle >= all / 2)
         .max_by_key(|(_, idle, _)| *idle)?;
@@ -239,7 +222,7 @@ fn frequent_syncs(report: &Report) -> Option<String> {
 
 fn idle(report: &Report) -> Option<String> {
     let (device, idle, all) = most_starved(report).filter(|_| frequent_syncs(report).is_none())?;
-    let longest = report.gaps.iter().find(|gap| device_label(report, &gap.device) == device);
+    let longest = report.gaps.iter().find(|gap| !gap.start_up && device_label(report, &gap.device) == device);
     Some(format!(
         "Idle: {device} had no work for {}, {} of the time that it was in use.{}",
         duration(idle),
@@ -260,7 +243,8 @@ fn no_device_times(report: &Report) -> Option<String> {
         .processes
         .iter()
         .filter(|each| {
-            each.totals.launches > 0 && matches!(each.process.coverage.as_deref(), Some("probes" | "none"))
+            each.totals.launches > each.totals.activity
+                && matches!(each.process.coverage.as_deref(), Some("probes" | "none"))
         })
         .collect();
     let first = blind.first()?;

@@ -1,6 +1,7 @@
 //! `monitor report`.
 
 mod findings;
+mod hang;
 mod html;
 mod plots;
 mod sections;
@@ -23,7 +24,7 @@ use crate::table::{self, elide};
 use crate::{moment, units};
 
 /// Of a name in a table on a terminal.
-const NAME_WIDTH: usize = 56;
+const NAME_WIDTH: usize = monitor_core::name::LABEL_WIDTH;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -60,7 +61,12 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut findings = findings::of(&report);
     report.kernels.truncate(top);
     report.ranges.truncate(top);
-    report.gaps.truncate(top);
+    // The text lists no gap of start-up, so it is given others in their place.
+    let mut later = 0;
+    report.gaps.retain(|gap| {
+        later += usize::from(arguments.json || !gap.start_up);
+        later <= top
+    });
     report.calls.truncate(top);
     if report.is_empty() {
         let text = nothing_in(&reader, &filter, "call, device work or sample")?;

@@ -7,7 +7,7 @@ use monitor_frames::read::Process;
 
 use super::{device_label, process_label};
 use crate::moment;
-use crate::table::{Table, elide};
+use crate::table::{Table, cut_labels, elide};
 use crate::units::{bytes, count, duration, percent};
 
 pub const DEVICES: &str = "Devices";
@@ -76,13 +76,50 @@ pub fn ending(process: &Process) -> String {
 
 /// The sections that have rows. Names are cut to `width`.
 pub fn of(report: &Report, top: usize, width: usize) -> impl Iterator<Item = Section> {
-    device_time(report, top, width)
+    [stalls(report, top, width)]
         .into_iter()
+        .chain(device_time(report, top, width))
         .chain(bottlenecks(report, top, width))
+        .chain([start_up(report, top)])
         .chain(host_time(report, top))
         .chain(super::telemetry::sections(report, top))
         .chain(state(report, top, width))
         .flatten()
+}
+
+fn stalls(report: &Report, top: usize, width: usize) -> Option<Section> {
+    let headings = ["Process", "Device", "From", "For>", "Then", "Waited in", "Stuck kernel"];
+    section("Stalls", headings, &report.stalls, top, |stall| {
+        let kernel = stall.kernel.as_deref().map(|label| match stall.candidates {
+            Some(candidates @ 2..) => format!("{} (likeliest of {candidates})", elide(label, width)),
+            _ => elide(label, width),
+        });
+        [
+            process_label(report, stall.process),
+            or_dash(stall.device.device.map(|_| device_label(report, &stall.device))),
+            moment::show(stall.start_ns),
+            duration(stall.duration_ns),
+            if stall.has_recovered() { "went on" } else { "not seen to go on" }.to_owned(),
+            or_dash(stall.api.clone()),
+            or_dash(kernel),
+        ]
+    })
+}
+
+fn start_up(report: &Report, top: usize) -> Option<Section> {
+    let headings =
+        ["Process", "Total>", "To first work>", "Then idle>", "Loading code>", "Allocating>", "Work>"];
+    section("Start-up, which the gaps and findings leave out", headings, &report.start_up, top, |start_up| {
+        [
+            process_label(report, start_up.process),
+            duration(start_up.end_ns.saturating_sub(start_up.start_ns)),
+            duration(start_up.first_work_ns.saturating_sub(start_up.start_ns)),
+            duration(start_up.idle_ns),
+            duration(start_up.module_load_ns),
+            duration(start_up.allocation_ns),
+            count(start_up.activity),
+        ]
+    })
 }
 
 fn device_time(report: &Report, top: usize, width: usize) -> [Option<Section>; 3] {
@@ -114,7 +151,7 @@ fn device_time(report: &Report, top: usize, width: usize) -> [Option<Section>; 3
         ),
         section(
             KERNELS,
-            ["Total>", "Share>", "Count>", "p50>", "p99>", "Max>", "Kernel"],
+            ["Total>", "Share>", "Count>", "p50>", "p99>", "Max>", "Class", "Kernel"],
             &report.kernels,
             top,
             |kernel| {
@@ -126,6 +163,7 @@ fn device_time(report: &Report, top: usize, width: usize) -> [Option<Section>; 3
                     time(p50_ns),
                     time(p99_ns),
                     time(max_ns),
+                    or_dash(kernel.class.clone()),
                     elide(&kernel.name, width),
                 ]
             },
@@ -166,6 +204,8 @@ fn bottlenecks(report: &Report, top: usize, width: usize) -> [Option<Section>; 4
             share(delay.total_ns, report.launch_delay.total_ns),
         ]
     };
+    let gaps: Vec<_> = report.gaps.iter().filter(|gap| !gap.start_up).collect();
+    let sides = cut_labels(gaps.iter().flat_map(|gap| [gap.previous.as_str(), &gap.next]), width / 2);
     let delays = [
         ("From call to start", &report.launch_delay),
         ("  of it, queued behind earlier work", &report.queue_delay),
@@ -174,10 +214,10 @@ fn bottlenecks(report: &Report, top: usize, width: usize) -> [Option<Section>; 4
         section(
             "Longest idle gaps",
             ["Idle>", "From", "Device", "Cause", "After", "Before"],
-            &report.gaps,
+            gaps.iter().zip(sides.as_chunks::<2>().0),
             top,
-            |gap| {
-                let [previous, next] = [&gap.previous, &gap.next].map(|name| elide(name, width / 2));
+            |(gap, sides)| {
+                let [previous, next] = sides.clone();
                 [
                     duration(gap.duration_ns),
                     moment::show(gap.start_ns),

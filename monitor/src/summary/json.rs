@@ -11,7 +11,7 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
     let work = |is_kernel: bool| -> Value {
         let describe = |work: &WorkTotal| {
             let bytes = (!is_kernel).then_some(work.bytes);
-            json!({"name": work.name, "count": work.count, "bytes": bytes, "total_ns": work.total_ns, "max_ns": work.max_ns})
+            json!({"name": work.name, "class": work.class, "count": work.count, "bytes": bytes, "total_ns": work.total_ns, "max_ns": work.max_ns})
         };
         totals.work.iter().filter(|work| work.is_kernel == is_kernel).map(describe).collect()
     };
@@ -20,6 +20,9 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
             "process": process.id.key,
             "pid": process.id.pid,
             "command": process.command,
+            "job": process.job,
+            "rank": process.rank,
+            "world_size": process.world_size,
             "coverage": process.coverage.as_str(),
             "coverage_reason": process.coverage_reason,
             "library_version": process.library_version,

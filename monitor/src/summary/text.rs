@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::os::unix::process::ExitStatusExt;
 
+use monitor_core::name::LABEL_WIDTH;
 use monitor_core::rows::{Call, Coverage};
 use monitor_core::text::printable;
 use monitor_frames::summary::{Summary, WorkTotal};
@@ -15,7 +16,7 @@ use crate::units::{bytes, count, duration, percent};
 const MAX_PROCESSES: usize = 16;
 const MAX_KERNELS: usize = 10;
 const MAX_WAITS: usize = 6;
-const NAME_WIDTH: usize = 48;
+const COMMAND_WIDTH: usize = 48;
 
 pub fn render(run: &Run<'_>, totals: &Summary) -> String {
     let end = match run.end {
@@ -54,27 +55,27 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> String {
 }
 
 fn processes(totals: &Summary, out: &mut String) {
-    let mut table = Table::new(&["Pid>", "Coverage", "Traced by", "Command"]);
+    let has_ranks = totals.processes.iter().any(|process| process.rank.is_some());
+    let is_shown = |column: usize| column != 1 || has_ranks;
+    let headings = ["Pid>", "Rank>", "Coverage", "Traced by", "Command"];
+    let mut table = Table::new(&shown(headings, is_shown));
     for process in totals.processes.iter().take(MAX_PROCESSES) {
-        let library = elide(process.library_version.as_deref().unwrap_or("-"), 20);
-        table.row([
+        let cells = [
             process.id.pid.to_string(),
+            process.rank.map_or("-".to_owned(), |rank| rank.to_string()),
             process.coverage.as_str().to_owned(),
-            library,
-            elide(&process.command, NAME_WIDTH),
-        ]);
+            elide(process.library_version.as_deref().unwrap_or("-"), 20),
+            elide(&process.command, COMMAND_WIDTH),
+        ];
+        table.row(shown(cells, is_shown));
     }
     if let Some(more @ 1..) = totals.processes.len().checked_sub(MAX_PROCESSES) {
         let short = totals.processes[MAX_PROCESSES..]
             .iter()
             .filter(|process| process.coverage != Coverage::Full)
             .count();
-        table.row([
-            String::new(),
-            String::new(),
-            String::new(),
-            format!("and {more} more, {short} of them without full coverage"),
-        ]);
+        let more = format!("and {more} more, {short} of them without full coverage");
+        table.row(shown([String::new(), String::new(), String::new(), String::new(), more], is_shown));
     }
     table.write(out);
     let reasons: std::collections::BTreeSet<_> = totals
@@ -88,6 +89,10 @@ fn processes(totals: &Summary, out: &mut String) {
     if !reasons.is_empty() {
         out.push('\n');
     }
+}
+
+fn shown<T, const N: usize>(cells: [T; N], is_shown: impl Fn(usize) -> bool) -> Vec<T> {
+    cells.into_iter().enumerate().filter_map(|(column, cell)| is_shown(column).then_some(cell)).collect()
 }
 
 fn devices(totals: &Summary, out: &mut String) {
@@ -106,14 +111,14 @@ fn devices(totals: &Summary, out: &mut String) {
 }
 
 fn name(work: &WorkTotal) -> String {
-    elide(work.name.as_deref().unwrap_or("(no name)"), NAME_WIDTH)
+    elide(work.name.as_deref().unwrap_or("(no name)"), LABEL_WIDTH)
 }
 
 fn kernels(totals: &Summary, out: &mut String) {
     let kernels: Vec<_> = totals.work.iter().filter(|work| work.is_kernel).collect();
     let all_ns = kernels.iter().map(|work| work.total_ns as f64).sum();
-    let mut table = Table::new(&["Kernel", "Count>", "Total>", "Share>", "Longest>"]);
-    let mut row = |name, group: &[&WorkTotal]| {
+    let mut table = Table::new(&["Kernel", "Count>", "Total>", "Share>", "Longest>", "Class"]);
+    let mut row = |name, class: Option<&str>, group: &[&WorkTotal]| {
         let total_ns = group.iter().map(|work| work.total_ns).fold(0, i64::saturating_add);
         let longest = group.iter().filter_map(|work| work.max_ns).max();
         let launches = group.iter().map(|work| work.count as u64).sum();
@@ -123,14 +128,15 @@ fn kernels(totals: &Summary, out: &mut String) {
             known(longest.map(|_| total_ns)),
             percent(total_ns as f64, all_ns),
             known(longest),
+            class.unwrap_or_default().to_owned(),
         ]);
     };
     let (top, rest) = kernels.split_at(kernels.len().min(MAX_KERNELS));
     for work in top {
-        row(name(work), &[work]);
+        row(name(work), work.class.as_deref(), &[work]);
     }
     if !rest.is_empty() {
-        row(format!("{} more", rest.len()), rest);
+        row(format!("{} more", rest.len()), None, rest);
     }
     table.write(out);
 }
@@ -193,6 +199,18 @@ fn health(totals: &Summary, out: &mut String) {
     }
     if let Some(call) = &totals.never_returned {
         let _ = writeln!(out, "No return  {}", caller(call));
+    }
+    if let Some(stall) = &totals.stall {
+        let name = stall.stuck.as_ref().and_then(|stuck| Some((stuck.name.as_ref()?, stuck.candidates)));
+        let kernel = name.map_or(String::new(), |(name, candidates)| {
+            format!(", {}stuck in {}", if candidates > 1 { "likely " } else { "" }, printable(&name.label))
+        });
+        let _ = writeln!(
+            out,
+            "Stalled    pid {} for {}{kernel}",
+            stall.process.pid,
+            duration(stall.duration_ns())
+        );
     }
     if totals.activity_rows > 0 {
         let (joined, all) = (totals.joined_rows, totals.activity_rows);

@@ -2,10 +2,10 @@
 
 use monitor_frames::snapshot::{Call, Finished, Kernel, OpenCall, Process, Stream, Transfer};
 
-use super::grid::Fit::{Elide, Left, Right};
+use super::grid::Fit::{Elide, Label, Left, Right};
 use super::grid::{self, Column, Fit};
-use super::processes;
 use super::text::{ACCENT, FAINT, Line, PLAIN, WARNING, kernel_name, known, line, wrap};
+use super::{processes, wait};
 use crate::table::elide;
 use crate::units::{bytes, count, duration, percent};
 
@@ -17,7 +17,7 @@ type Field<'a, T> = (&'a str, Fit, u8, &'a dyn Fn(&T) -> Option<String>);
 
 pub fn lines(process: &Process, width: usize) -> Vec<Line> {
     let mut lines = processes::table(&[process], None, width);
-    lines.extend(processes::wait(process, width));
+    lines.extend(wait::lines(process, width));
     lines.push(Line::default());
     lines.extend(wrap(&format!("Command: {}", process.command), PLAIN, width, 6));
     lines.extend(wrap(&labels(process), FAINT, width, 4));
@@ -45,6 +45,7 @@ fn labels(process: &Process) -> String {
         ("own pid", process.ns_pid.filter(|&pid| pid != process.pid).map(|pid| pid.to_string())),
         ("job", process.job.clone()),
         ("rank", process.rank.map(|rank| rank.to_string())),
+        ("world size", process.world_size.map(|size| size.to_string())),
         ("container", process.container.clone()),
         ("pod", process.pod.clone()),
         ("launches", seen(process.launches)),
@@ -60,7 +61,7 @@ fn section<T>(rows: &[T], width: usize, fields: &[Field<'_, T>]) -> Vec<Line> {
         return Vec::new();
     }
     let column = |(index, &(heading, fit, spare, cell)): (usize, &Field<'_, T>)| {
-        let least = if fit == Elide { 22 } else { 7 };
+        let least = if matches!(fit, Elide | Label) { 22 } else { 7 };
         let column = Column::new(heading, fit, least, spare, rows.iter().map(|row| known(cell(row))));
         if index == 0 { column.styled(ACCENT) } else { column }
     };
@@ -89,7 +90,7 @@ fn streams(streams: &[Stream], width: usize) -> Vec<Line> {
         ("GPU", Right, 4, &|stream| stream.device.map(|device| device.to_string())),
         ("Outstanding", Right, 0, &|stream| Some(count(stream.outstanding))),
         ("Oldest", Right, 1, &|stream| stream.oldest_outstanding_ns.map(duration)),
-        ("Last kernel", Elide, 2, &|stream| last(stream, |kernel| name(kernel.name.as_deref()))),
+        ("Last kernel", Label, 2, &|stream| last(stream, |kernel| name(kernel.name.as_deref()))),
         ("Took", Right, 5, &|stream| last(stream, |kernel| duration(kernel.duration_ns))),
         ("Ago", Right, 3, &|stream| last(stream, |kernel| duration(kernel.age_ns))),
     ];
@@ -101,8 +102,8 @@ fn kernels(kernels: &[Kernel], window_ns: i64, width: usize) -> Vec<Line> {
     let title = format!("Kernels, last {}", duration(window_ns));
     let total_ns = |kernel: &Kernel| kernel.p50_ns.map(|_| kernel.total_ns);
     let fields: [Field<'_, Kernel>; _] = [
-        (&title, Elide, 0, &|kernel| Some(name(kernel.name.as_deref()))),
-        ("Kind", Left, 6, &|kernel| Some(kernel.category.clone())),
+        (&title, Label, 0, &|kernel| Some(name(kernel.name.as_deref()))),
+        ("Class", Left, 6, &|kernel| kernel.class.clone().or_else(|| Some(kernel.category.clone()))),
         ("Count", Right, 1, &|kernel| Some(count(kernel.count as u64))),
         ("Total", Right, 0, &|kernel| total_ns(kernel).map(duration)),
         ("Share", Right, 5, &|kernel| total_ns(kernel).map(|ns| percent(ns as f64, all_ns))),

@@ -5,7 +5,7 @@ use monitor_frames::snapshot::{Busy, Device, HISTORY_SECONDS};
 use ratatui::style::{Color, Style};
 
 use super::grid::{self, Column, Fit};
-use super::text::{ALARM, FAINT, Line, PLAIN, UNKNOWN, clip, known, line, share, span, wrap};
+use super::text::{ALARM, FAINT, Line, PLAIN, UNKNOWN, clip, is_unknown, known, line, share, span, wrap};
 use crate::table::elide;
 use crate::units::bytes;
 
@@ -61,7 +61,7 @@ fn table(devices: &[&Device], width: usize) -> Vec<Line> {
         Column::new(heading, fit, least, spare, devices.iter().map(|device| cell(device)))
     };
     let part = |device: &Device, busy: Busy| {
-        if device.untraced {
+        if device.untraced || is_unknown(device.busy, device.pending_ns) {
             known(None::<&str>)
         } else {
             line(share(busy.share), if busy.share > 0.0 { PLAIN } else { FAINT })
@@ -121,6 +121,9 @@ fn bar(device: &Device, width: usize) -> Line {
     if device.untraced {
         return line(format!("{:width$} {UNKNOWN:>5}", "no hook"), FAINT);
     }
+    if is_unknown(device.busy, device.pending_ns) {
+        return line(format!("{:width$} {UNKNOWN:>5}", "pending"), FAINT);
+    }
     let least = usize::from(device.busy.share > 0.0);
     let filled = ((device.busy.share * width as f64).round() as usize).clamp(least, width);
     // The kinds may overlap, so they divide the bar in proportion.
@@ -149,6 +152,10 @@ fn history(device: &Device) -> Line {
     if device.stalled {
         let worked = levels.trim_end_matches('_').len();
         levels.replace_range(worked.., &"!".repeat(levels.len() - worked));
+    } else if let Some(pending_ns) = device.pending_ns {
+        let seconds = (pending_ns / 1_000_000_000) as usize;
+        let known = levels.trim_end_matches('_').len().max(levels.len().saturating_sub(seconds));
+        levels.replace_range(known.., &"?".repeat(levels.len() - known));
     }
     line(format!("{levels:>HISTORY_SECONDS$}"), if device.stalled { ALARM } else { HISTORY })
 }

@@ -3,8 +3,8 @@
 use ratatui::style::Style;
 use ratatui::text::Span;
 
-use super::text::{BOLD, Line, line};
-use crate::table::{elide, tail};
+use super::text::{BOLD, Line, PLAIN, line};
+use crate::table::{cut_labels, elide, tail};
 
 const GAP: &str = "  ";
 
@@ -14,6 +14,8 @@ pub enum Fit {
     Right,
     /// Gives way by losing its middle.
     Elide,
+    /// Has kernels' labels, which give way by losing the words that say least.
+    Label,
     /// Gives way by losing its start.
     Tail,
 }
@@ -43,7 +45,7 @@ impl Column {
         let most = self.cells.iter().chain([&self.heading]).map(Line::width).max().unwrap_or(0);
         match self.fit {
             Fit::Left | Fit::Right => (most.max(self.least), most.max(self.least)),
-            Fit::Elide | Fit::Tail => (most.min(self.least), most),
+            Fit::Elide | Fit::Label | Fit::Tail => (most.min(self.least), most),
         }
     }
 }
@@ -61,9 +63,14 @@ pub fn lines(columns: Vec<Column>, width: usize) -> Vec<Line> {
         }
     };
     let mut lines = vec![Line::default(); columns.first().map_or(0, |(_, column)| column.cells.len() + 1)];
-    for (index, ((least, most), column)) in columns.into_iter().enumerate() {
+    for (index, ((least, most), mut column)) in columns.into_iter().enumerate() {
         let width = most.min(least + slack);
         slack -= width - least;
+        if column.fit == Fit::Label && width < most {
+            let labels: Vec<_> = column.cells.iter().map(Line::to_string).collect();
+            let cut = cut_labels(labels.iter().map(String::as_str), width);
+            column.cells = cut.into_iter().map(|label| line(label, PLAIN)).collect();
+        }
         for (line, cell) in lines.iter_mut().zip([column.heading].into_iter().chain(column.cells)) {
             if index > 0 {
                 line.push_span(GAP);

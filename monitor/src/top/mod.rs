@@ -15,6 +15,7 @@ mod terminal;
 #[cfg(test)]
 mod tests;
 mod text;
+mod wait;
 
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 pub use json::to_json;
 use monitor_frames::snapshot::Snapshot;
+pub use wait::stuck_in;
 
 use crate::client::Source;
 use crate::control::Detail;

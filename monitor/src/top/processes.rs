@@ -4,10 +4,9 @@ use std::cmp::Ordering;
 
 use monitor_frames::snapshot::{Process, State};
 use ratatui::style::Style;
-use unicode_width::UnicodeWidthStr;
 
 use super::grid::{self, Column, Fit};
-use super::text::{ACCENT, ALARM, FAINT, GOOD, Line, PLAIN, WARNING, kernel_name, known, line, share};
+use super::text::{ACCENT, ALARM, FAINT, GOOD, Line, PLAIN, WARNING, is_unknown, known, line, share};
 use crate::table::{elide, head};
 use crate::units::{bytes, count, duration};
 
@@ -44,7 +43,9 @@ const FIELDS: [Field; 20] = [
         Some(line(&p.coverage, if p.coverage == "full" { PLAIN } else { WARNING }))
     }),
     field("GPU", Fit::Right, 0, 3, |p| gpus(p).map(|gpus| plain(elide(&gpus, 9)))),
-    field("Busy", Fit::Right, 5, 2, |p| p.busy.map(|busy| plain(share(busy.share)))),
+    field("Busy", Fit::Right, 5, 2, |p| {
+        p.busy.filter(|busy| !is_unknown(*busy, p.pending_ns)).map(|busy| plain(share(busy.share)))
+    }),
     field("Launch/s", Fit::Right, 0, 5, |p| seen(p, || rate(p.launches_per_second))),
     label("NPU", Fit::Right, 2, |p| p.npu.as_ref()?.busy_share.map(|busy| plain(share(busy)))),
     label("NPU run", Fit::Right, 2, |p| p.npu.as_ref()?.run_latency_ns.map(|ns| plain(duration(ns)))),
@@ -138,51 +139,13 @@ pub fn table(processes: &[&Process], sort: Option<Sort>, width: usize) -> Vec<Li
     grid::lines(FIELDS.iter().filter(wanted).map(column).collect(), width)
 }
 
-/// What a stalled or waiting process waits for, and what it finished last.
-pub fn wait(process: &Process, width: usize) -> Option<Line> {
-    if process.state > State::Waiting {
-        return None;
-    }
-    let outstanding: u64 = process.streams.iter().map(|stream| stream.outstanding).sum();
-    let launches = format!(
-        "{} {} outstanding",
-        count(outstanding),
-        if outstanding == 1 { "launch" } else { "launches" }
-    );
-    let waited = process.waited_ns.map_or(String::new(), |ns| format!(" for {}", duration(ns)));
-    let oldest = process.streams.iter().filter_map(|stream| stream.oldest_outstanding_ns).max();
-    // A brief call of another thread is not what the process has been waiting in.
-    let call =
-        process.open_calls.first().filter(|call| call.age_ns >= oldest.unwrap_or(0).min(1_000_000_000));
-    let mut text = match call {
-        Some(call) if outstanding > 0 && width >= 110 => {
-            format!("  └ in {} for {}, {launches}", call.api, duration(call.age_ns))
-        }
-        Some(call) => format!("  └ in {} for {}", call.api, duration(call.age_ns)),
-        None if outstanding > 0 => format!("  └ {launches}{waited}"),
-        None => format!("  └ no progress{waited}"),
-    };
-    if let Some(kernel) = &process.last_kernel {
-        let age = format!(", {} ago", duration(kernel.age_ns));
-        text += "; last kernel ";
-        text += &elide(
-            kernel_name(kernel.name.as_deref()),
-            width.saturating_sub(text.width() + age.width()).max(12),
-        );
-        text += &age;
-    } else {
-        text += "; no kernel was seen to finish";
-    }
-    Some(line(text, style(process.state).not_bold()))
-}
-
 /// How well the process is watched, and why.
 pub fn coverage(process: &Process) -> Option<String> {
     let reason = process.coverage_reason.as_ref()?;
     Some(format!("Coverage of {} is `{}`: {reason}", process.pid, process.coverage))
 }
 
-fn style(state: State) -> Style {
+pub fn style(state: State) -> Style {
     match state {
         State::Stalled => ALARM,
         State::Waiting => WARNING.bold(),

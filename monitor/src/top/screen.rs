@@ -10,7 +10,7 @@ use super::app::{App, Mode, Opened};
 use super::processes::{self, Sort};
 use super::status::{self, Marks};
 use super::text::{ALARM, FAINT, Line, PLAIN, WARNING, line, span, wrap};
-use super::{detail, devices, links};
+use super::{detail, devices, links, wait};
 use crate::units::duration;
 
 /// How overdue a snapshot may be before the picture is called stale.
@@ -86,7 +86,7 @@ fn overview(app: &mut App, width: usize, height: usize) -> (Vec<Line>, String) {
     let snapshot = &app.snapshot;
     let listed = processes::listed(&snapshot.processes, &app.filter, app.sort);
     let selected = listed.get(app.selected);
-    let waits = listed.iter().filter(|process| processes::wait(process, width).is_some()).count();
+    let waits = listed.iter().map(|process| wait::lines(process, width).len()).sum::<usize>();
     let reason = selected.and_then(|process| processes::coverage(process)).filter(|_| height >= 8);
 
     // First what must be seen; then each extra, while there are lines to spare.
@@ -141,15 +141,19 @@ fn table(
     height: usize,
 ) -> Vec<Line> {
     let mut all = processes::table(listed, Some(sort), width);
-    let wait = |row: usize| processes::wait(listed[row], width);
-    let mut explained: Vec<_> = view.clone().filter(|&row| wait(row).is_some()).collect();
-    explained.sort_by_key(|&row| row != selected);
-    explained.truncate(height.saturating_sub(1 + view.len()));
+    let mut explained: Vec<_> = view.clone().map(|row| (row, wait::lines(listed[row], width))).collect();
+    explained.sort_by_key(|(row, _)| *row != selected);
+    let mut spare = height.saturating_sub(1 + view.len());
+    for (_, lines) in &mut explained {
+        lines.truncate(spare);
+        spare -= lines.len();
+    }
+    explained.sort_by_key(|(row, _)| *row);
     let mut lines = if height > 1 { vec![std::mem::take(&mut all[0])] } else { Vec::new() };
-    for row in view {
+    for (row, explanation) in explained {
         let text = std::mem::take(&mut all[row + 1]);
         lines.push(if row == selected { highlighted(&text, width) } else { text });
-        lines.extend(wait(row).filter(|_| explained.contains(&row)));
+        lines.extend(explanation);
     }
     lines
 }
@@ -189,7 +193,7 @@ pub fn plain(snapshot: &Snapshot, own: bool, opened: bool, width: usize) -> Stri
         lines.push(rows.next().filter(|_| !listed.is_empty()).unwrap_or_else(|| nobody(snapshot)));
         for (row, process) in rows.zip(&listed) {
             lines.push(row);
-            lines.extend(processes::wait(process, width));
+            lines.extend(wait::lines(process, width));
         }
     }
     lines.push(Line::default());

@@ -1,6 +1,7 @@
 //! The styles and small pieces of text that all parts of the screen share.
 
 use monitor_core::text::printable;
+use monitor_frames::snapshot::Busy;
 use ratatui::style::{Color, Style};
 use ratatui::text::Span;
 use unicode_width::UnicodeWidthStr;
@@ -38,6 +39,11 @@ pub fn known(text: Option<impl AsRef<str>>) -> Line {
 
 pub fn share(share: f64) -> String {
     units::percent(share, 1.0)
+}
+
+/// Whether a share is zero only because the records of the work that is running have not come.
+pub fn is_unknown(busy: Busy, pending_ns: Option<i64>) -> bool {
+    busy.share == 0.0 && pending_ns.is_some()
 }
 
 pub fn kernel_name(name: Option<&str>) -> &str {

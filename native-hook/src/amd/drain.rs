@@ -7,14 +7,15 @@ use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use monitor_wire::loss::Loss;
-use monitor_wire::record::{HsaCopy, HsaDispatch, Record};
+use monitor_wire::now_ns;
+use monitor_wire::record::{HsaBlit, HsaCopy, HsaDispatch, Record};
 use rustc_hash::FxHashMap;
 
 use super::hsa::{Signal, hsa};
 use super::signals::{Dispatch, Times, Work};
-use super::{STATE, State};
+use super::{STATE, State, running};
 use crate::worker::Source;
-use crate::{link, lock, names};
+use crate::{identity, link, lock, names};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
 const IDLE_PAUSE: Duration = Duration::from_millis(100);
@@ -29,13 +30,17 @@ type InFlight = FxHashMap<usize, VecDeque<(Signal, Dispatch)>>;
 #[derive(Default)]
 pub(super) struct Drain {
     last_work: Option<Instant>,
+    running: running::Reporter,
 }
 
 impl Source for Drain {
     fn poll(&mut self) -> Duration {
-        if collect(&mut lock(&IN_FLIGHT), false) {
+        let mut in_flight = lock(&IN_FLIGHT);
+        if collect(&mut in_flight, false) {
             self.last_work = Some(Instant::now());
+            identity::note_work();
         }
+        self.running.report(in_flight.values().filter_map(|queue| Some(&queue.front()?.1)));
         if self.last_work.is_some_and(|last| last.elapsed() < Duration::from_secs(1)) {
             BUSY_PAUSE
         } else {
@@ -71,7 +76,9 @@ fn collect(in_flight: &mut InFlight, all: bool) -> bool {
         let is_waiting = signals.has_borrowed() || queues.iter().any(super::Shadow::has_unpublished);
         (mem::take(&mut signals.pooled), mem::take(&mut signals.finished), is_waiting)
     };
+    let seen_ns = now_ns();
     for (signal, dispatch) in new {
+        let dispatch = Dispatch { seen_ns, ..dispatch };
         in_flight.entry(dispatch.queue.address).or_default().push_back((signal, dispatch));
     }
 
@@ -112,11 +119,11 @@ fn report(finished: &[(Work, Times)]) {
     let mut names = names::of(link);
     let mut push = |work: &Work, [start_ns, end_ns]: Times| match work {
         Work::Copy(copy) => HsaCopy { start_ns, end_ns, ..*copy }.push(&link.ring, &[]),
-        Work::Dispatch(Dispatch { id, name, grid, block, queue }) => {
+        Work::Dispatch(Dispatch { id, name, grid, block, queue, blit, .. }) => {
             names.make_room(1);
             let name = name.as_ref().map_or(Some(0), |name| names.id(&link.ring, name));
             name.is_some_and(|name| {
-                HsaDispatch {
+                let dispatch = HsaDispatch {
                     id: *id,
                     start_ns,
                     end_ns,
@@ -124,8 +131,11 @@ fn report(finished: &[(Work, Times)]) {
                     ordinal: queue.ordinal,
                     grid: *grid,
                     block: *block,
+                };
+                match blit {
+                    Some(blit) => HsaBlit { dispatch, blit: *blit }.push(&link.ring, &[]),
+                    None => dispatch.push(&link.ring, &[]),
                 }
-                .push(&link.ring, &[])
             })
         }
     };

@@ -4,9 +4,11 @@
 //! program's own is left in place and only read.
 
 mod agents;
+mod blit;
 mod drain;
 mod owner;
 mod queue;
+mod running;
 mod signals;
 mod wrappers;
 

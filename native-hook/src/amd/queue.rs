@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use monitor_wire::BUILT_IN_KERNEL_PREFIX;
 
+use super::blit;
 use super::hsa::{Handle, PACKET_DISPATCH, PACKET_INVALID, Queue, Signal, hsa};
 use super::kernels::Kernels;
 use super::owner::Owner;
@@ -106,9 +107,19 @@ impl Shadow {
                         name.as_ref().is_some_and(|name| name.starts_with(BUILT_IN_KERNEL_PREFIX.as_bytes()));
                     let id = owner.id_for_kernel(items[0], is_built_in, self.info.address);
                     let grid = [0, 1, 2].map(|axis| items[axis].div_ceil(block[axis].max(1)));
+                    let blit = name.as_ref().and_then(|name| blit::describe(name, (*packet).arguments));
                     (*packet).signal = signals.watch_dispatch(
                         (*packet).signal,
-                        Dispatch { id, name, grid, block, queue: self.info.clone() },
+                        Dispatch {
+                            id,
+                            name,
+                            grid,
+                            block,
+                            queue: self.info.clone(),
+                            blit,
+                            index: self.published,
+                            seen_ns: 0,
+                        },
                     );
                 });
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
 use monitor_wire::loss::Loss;
-use monitor_wire::record::HsaCopy;
+use monitor_wire::record::{Blit, HsaCopy};
 use monitor_wire::{env, now_ns};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -21,12 +21,19 @@ const GROWTH: usize = 1024;
 /// The bound on the program's signals under watch, and on finished work that awaits the hook's thread.
 const MAX_HELD: usize = 1 << 16;
 
+#[derive(Clone)]
 pub(super) struct Dispatch {
     pub(super) id: u64,
     pub(super) name: Option<KernelName>,
     pub(super) grid: [u32; 3],
     pub(super) block: [u32; 3],
     pub(super) queue: Arc<QueueInfo>,
+    /// What it moves, if it is one of HIP's own copy or fill kernels.
+    pub(super) blit: Option<Blit>,
+    /// Its packet's place in the queue.
+    pub(super) index: u64,
+    /// When the hook's thread first saw it, or 0. A launch has no time to spare for the clock.
+    pub(super) seen_ns: u64,
 }
 
 pub(super) enum Work {
@@ -147,6 +154,14 @@ impl Signals {
         for ((_, borrowed), times) in over.into_iter().zip(times) {
             self.finish(borrowed.work, times);
         }
+    }
+
+    /// The unfinished dispatches that complete a signal of the program's.
+    pub(super) fn borrowed_dispatches(&mut self) -> impl Iterator<Item = &mut Dispatch> {
+        self.borrowed.values_mut().filter_map(|borrowed| match &mut borrowed.work {
+            Work::Dispatch(dispatch) => Some(dispatch),
+            Work::Copy(_) => None,
+        })
     }
 
     pub(super) fn has_borrowed(&self) -> bool {

@@ -8,7 +8,7 @@ use monitor_wire::cupti::{Field, Kind, Selection, Type, version_name};
 use monitor_wire::loss::Loss;
 use monitor_wire::now_ns;
 use monitor_wire::record::{
-    CallbackName, ClockOffset, CuptiNodeRecord, CuptiRecord, Layout, LayoutEntry, MAX_NAME_BYTES, Record,
+    CallbackName, ClockOffset, CuptiNodeRecord, CuptiRecord, Layout, LayoutEntry, Record, symbol_key,
 };
 use monitor_wire::ring::Writer;
 use rustc_hash::FxHashSet;
@@ -16,7 +16,7 @@ use zerocopy::IntoBytes;
 
 use super::clock::WallClock;
 use super::cupti::{Cupti, kind_of};
-use super::{CUPTI, buffers, ffi, nodes, watchdog};
+use super::{CUPTI, batch, buffers, ffi, nodes, watchdog};
 use crate::link::{self, Link};
 use crate::names::{self, Names};
 use crate::{guarded, lock, notices};
@@ -100,21 +100,26 @@ unsafe extern "C" fn complete(
     _context: *mut c_void,
     _stream: u32,
     buffer: *mut u8,
-    size: usize,
+    _size: usize,
     valid: usize,
 ) {
     // SAFETY: CUPTI hands back one of our buffers, with `valid` bytes of classic records.
     unsafe {
         guarded(|| forward(buffer, valid, |_, fields| Some(classic_layout(fields))));
-        buffers::release(buffer, size);
+        buffers::release(buffer);
     }
 }
 
-unsafe extern "C" fn complete_v2(buffer: *mut u8, size: usize, valid: usize, info: *const ffi::CompleteInfo) {
+unsafe extern "C" fn complete_v2(
+    buffer: *mut u8,
+    _size: usize,
+    valid: usize,
+    info: *const ffi::CompleteInfo,
+) {
     // SAFETY: CUPTI hands back one of our buffers, and `info` describes it until we return.
     unsafe {
         guarded(|| forward(buffer, valid, |kind, _| reported_layout(info.as_ref()?, kind)));
-        buffers::release(buffer, size);
+        buffers::release(buffer);
     }
 }
 
@@ -173,6 +178,8 @@ struct Shape {
     times: Vec<usize>,
     cbid: Option<usize>,
     node: Option<usize>,
+    /// The name, start and end of a kernel.
+    kernel: Option<[usize; 3]>,
 }
 
 impl Shape {
@@ -183,7 +190,14 @@ impl Shape {
             };
             entries.iter().filter(fits).map(|entry| usize::from(entry.offset))
         };
+        let kernel = || {
+            let name = offsets(8, |field| field.name == "name").next()?;
+            let start = offsets(8, |field| field.name == "start").next()?;
+            let end = offsets(8, |field| field.name == "end").next()?;
+            (kind == Kind::Kernel).then_some([name, start, end])
+        };
         Self {
+            kernel: kernel(),
             length: entries
                 .iter()
                 .map(|entry| usize::from(entry.offset) + usize::from(entry.size))
@@ -195,6 +209,19 @@ impl Shape {
             node: offsets(8, |field| field.name == "graph_node_id").next().filter(|_| kind.is_device_work()),
             entries,
         }
+    }
+
+    /// Notes how long a kernel ran, for the size of its next buffer.
+    ///
+    /// # Safety
+    /// The name in `record` must be null or point to a C string.
+    unsafe fn note_duration(&self, record: &[u8]) -> Option<()> {
+        let read = |offset: usize| record[offset..].first_chunk().map(|bytes| u64::from_ne_bytes(*bytes));
+        let [name, start, end] = self.kernel?.map(read);
+        // SAFETY: the caller's promise.
+        let symbol = unsafe { super::symbol_at(name? as *const c_char) }?;
+        batch::note_duration(symbol_key(symbol), end?.checked_sub(start?)?);
+        Some(())
     }
 
     fn last_time(&self, record: &[u8]) -> i64 {
@@ -253,6 +280,7 @@ unsafe fn forward(
             copy.extend_from_slice(std::slice::from_raw_parts(record, shape.length));
             // The monitor knows kernels by one number, serialised or not.
             copy.first_chunk_mut().into_iter().for_each(|number| *number = (kind as u32).to_ne_bytes());
+            shape.note_duration(&copy);
             free_overhead_data(cupti, kind, record);
             out.as_mut().and_then(|(ring, names)| {
                 if let Some(clock) = &wall_clock {
@@ -268,6 +296,7 @@ unsafe fn forward(
             (false, false) => lost_others += 1,
         }
     }
+    batch::note_delivery(work + lost_work);
     link.into_iter().for_each(|link| link.sent_work(work));
     link::count(Loss::Activity, lost_work);
     link::count(Loss::Cupti, lost_others);
@@ -303,11 +332,8 @@ impl Sent {
         names.make_room(shape.strings.len() + 1);
         for &offset in &shape.strings {
             let field = record[offset..].first_chunk_mut()?;
-            let text = usize::from_ne_bytes(*field) as *const c_char;
-            if !text.is_null() {
-                // SAFETY: the caller's promise.
-                let name =
-                    unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, MAX_NAME_BYTES)) };
+            // SAFETY: the caller's promise.
+            if let Some(name) = unsafe { super::symbol_at(usize::from_ne_bytes(*field) as *const c_char) } {
                 *field = u64::from(names.id(ring, name)?).to_ne_bytes();
             }
         }

@@ -1,31 +1,41 @@
 //! The buffers that CUPTI fills. Each is freed only when CUPTI hands it back.
 
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex};
 
-/// Small, since one running kernel holds back its whole buffer, and below the size at which `malloc` maps.
-const BUFFER_BYTES: usize = 120 << 10;
-/// Past this much in CUPTI's hands, as with hundreds of threads, buffers get smaller still.
-/// A request is never refused: CUPTI before 12.9 crashes on that.
-const BUDGET_BYTES: usize = 8 << 20;
-const SMALL_BUFFER_BYTES: usize = 8 << 10;
+use monitor_wire::api::Vendor;
+use monitor_wire::now_ns;
+use monitor_wire::record::Unfinished;
+use rustc_hash::FxHashMap;
 
-static OUTSTANDING_BYTES: AtomicUsize = AtomicUsize::new(0);
+use super::batch;
+use crate::{guarded, identity, lock};
+
+/// Room for [`batch::MAX_RECORDS`]. A request is never refused: CUPTI before 12.9 crashes on that.
+const BUFFER_BYTES: usize = 8 << 10;
+
+/// The buffers in CUPTI's hands, by address: when each was asked for, and the most records that it takes.
+static HELD: LazyLock<Mutex<FxHashMap<usize, (u64, usize)>>> = LazyLock::new(Mutex::default);
 
 /// # Safety
 /// The pointers must be writable.
 pub(super) unsafe extern "C" fn request(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
-    let bytes = if OUTSTANDING_BYTES.load(Ordering::Relaxed) < BUDGET_BYTES {
-        BUFFER_BYTES
-    } else {
-        SMALL_BUFFER_BYTES
-    };
-    // SAFETY: the caller's promise. `malloc` aligns to more than the 8 bytes that CUPTI needs.
+    // SAFETY: any size may be asked for. `malloc` aligns to more than the 8 bytes that CUPTI needs.
+    let memory = unsafe { libc::malloc(BUFFER_BYTES) };
+    let mut records = batch::MAX_RECORDS;
+    if !memory.is_null() {
+        guarded(|| {
+            let mut held = lock(&HELD);
+            records = batch::next_size(held.len());
+            held.insert(memory.addr(), (now_ns(), records));
+            identity::note_work();
+        });
+    }
+    // SAFETY: the caller's promise.
     unsafe {
-        *buffer = libc::malloc(bytes).cast();
-        *size = if (*buffer).is_null() { 0 } else { bytes };
-        *max_records = 0;
-        OUTSTANDING_BYTES.fetch_add(*size, Ordering::Relaxed);
+        *buffer = memory.cast();
+        *size = if memory.is_null() { 0 } else { BUFFER_BYTES };
+        *max_records = records;
     }
 }
 
@@ -42,9 +52,21 @@ pub(super) unsafe extern "C" fn request_v2(
 }
 
 /// # Safety
-/// `buffer` and `size` must come from [`request`], and CUPTI must be done with them.
-pub(super) unsafe fn release(buffer: *mut u8, size: usize) {
-    OUTSTANDING_BYTES.fetch_sub(size, Ordering::Relaxed);
+/// `buffer` must come from [`request`], and CUPTI must be done with it.
+pub(super) unsafe fn release(buffer: *mut u8) {
+    guarded(|| {
+        lock(&HELD).remove(&buffer.addr());
+    });
     // SAFETY: the caller's promise.
     unsafe { libc::free(buffer.cast()) };
+}
+
+/// The oldest buffer that CUPTI holds. Right after a flush, it has a record of unfinished work.
+pub(super) fn oldest() -> Unfinished {
+    let mut held = lock(&HELD);
+    if held.is_empty() {
+        held.shrink_to(64);
+    }
+    let (since_ns, records) = held.values().min().copied().unwrap_or_default();
+    Unfinished { since_ns, records: records as u32, vendor: Vendor::Nvidia as u32 }
 }

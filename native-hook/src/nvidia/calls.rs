@@ -1,10 +1,11 @@
 //! CUPTI's API callbacks: they bind its correlation id to the probe's, or report the call if no probe did.
 //!
 //! This runs inside every launch, so it takes no lock, allocates nothing and makes no system call. Only the
-//! capture of a graph within a range does.
+//! calls that build or launch a graph do.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_void};
+use std::num::NonZeroU64;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering;
 
@@ -12,12 +13,12 @@ use monitor_ebpf::{CallEvent, Operand};
 use monitor_wire::api::{self, Api, Class, LaunchLayer, Library};
 use monitor_wire::loss::Loss;
 use monitor_wire::now_ns;
-use monitor_wire::record::{Binding, CAPTURED, Call, UNLISTED};
+use monitor_wire::record::{Binding, CAPTURED, Call, LaunchBinding, LaunchCall, UNLISTED};
 
 use super::cupti::Cupti;
-use super::{CUPTI, TRACING, ffi, nodes, watchdog};
+use super::{CUPTI, TRACING, batch, ffi, graphs, nodes, watchdog};
 use crate::mailbox::{self, Posted};
-use crate::{guarded, link, notices, ranges};
+use crate::{guarded, link, notices, ranges, symbols};
 
 /// Above the highest callback id of any known CUPTI.
 const CALLBACK_IDS: u32 = 1536;
@@ -30,8 +31,47 @@ static FOLLOWED: OnceLock<[Vec<Option<Followed>>; 2]> = OnceLock::new();
 
 #[derive(Clone, Copy)]
 enum Followed {
-    Call(&'static Api),
+    Call(&'static Api, Subject),
     Destroyer,
+}
+
+/// What the hook can learn of the work behind a call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Subject {
+    /// It launches the kernel that the callback names.
+    Kernel,
+    /// It launches the graph that is its first argument.
+    Graph,
+    /// It makes an executable graph, its first argument, from its second.
+    Instantiation,
+    None,
+}
+
+impl Subject {
+    fn of(api: &Api) -> Self {
+        match api.class {
+            // CUPTI promises no name for the obsolete and the multi-device launches.
+            Class::Launch if api.name.contains("Kernel") && !api.name.contains("MultiDevice") => Self::Kernel,
+            Class::GraphLaunch => Self::Graph,
+            Class::Load if api.name.starts_with("cuGraphInstantiate") => Self::Instantiation,
+            _ => Self::None,
+        }
+    }
+
+    /// The key of the kernel or the number of the graph, which the monitor knows from here on.
+    ///
+    /// # Safety
+    /// `data` must be CUPTI's, for a function of this subject.
+    #[inline]
+    unsafe fn announce(self, data: &ffi::CallbackData) -> Option<NonZeroU64> {
+        match self {
+            // SAFETY: the caller's promise.
+            Self::Kernel => unsafe { super::symbol_at(data.symbol_name) }.map(symbols::announce),
+            // SAFETY: the caller's promise.
+            Self::Graph => graphs::all().announce(*unsafe { data.params.as_ref() }? as usize),
+            Self::Instantiation | Self::None => None,
+        }
+    }
 }
 
 /// A call that has been entered and not left.
@@ -46,6 +86,8 @@ struct Frame {
     /// The watchdog's mark at the entry.
     buffers: u64,
     flags: u32,
+    /// What [`Subject::announce`] gave.
+    subject: Option<NonZeroU64>,
     /// A probe reported a call nested in this one, which stands for it.
     covered: bool,
 }
@@ -65,7 +107,9 @@ pub(super) fn follow(cupti: &Cupti, layer: LaunchLayer) -> Result<(), String> {
     let followed = FOLLOWED.get_or_init(|| {
         let find = |domain, id| match symbol(cupti.callback_name(domain, id)?) {
             name if DESTROYERS.contains(&name) => Some(Followed::Destroyer),
-            name => api::by_name(name).filter(|api| api.is_followed(layer)).map(Followed::Call),
+            name => api::by_name(name)
+                .filter(|api| api.is_followed(layer))
+                .map(|api| Followed::Call(api, Subject::of(api))),
         };
         domains.map(|domain| (0..CALLBACK_IDS).map(|id| find(domain, id)).collect())
     });
@@ -74,7 +118,7 @@ pub(super) fn follow(cupti: &Cupti, layer: LaunchLayer) -> Result<(), String> {
             cupti.enable_callback(domain, id)?;
         }
     }
-    for id in [ffi::GRAPH_NODE_CREATED, ffi::GRAPH_NODE_CLONED] {
+    for id in [ffi::GRAPH_CREATED, ffi::GRAPH_NODE_CREATED, ffi::GRAPH_NODE_CLONED] {
         cupti.enable_callback(ffi::DOMAIN_RESOURCE, id).unwrap_or_else(|error| notices::warn(&error));
     }
     // Early versions lack the domain.
@@ -108,11 +152,20 @@ pub(super) unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32
                 return;
             };
             match (followed, data.site) {
-                (Followed::Call(api), ffi::API_ENTER) => {
-                    with_calls(|calls| calls.enter(api, data.correlation_id))
+                (Followed::Call(api, subject), ffi::API_ENTER) => {
+                    // SAFETY: as above.
+                    let announced = unsafe { subject.announce(data) };
+                    batch::set_launching(announced.filter(|_| subject == Subject::Kernel));
+                    with_calls(|calls| calls.enter(api, data.correlation_id, announced));
                 }
                 // SAFETY: as above, and this is the exit.
-                (Followed::Call(api), _) => with_calls(|calls| unsafe { calls.leave(api, data) }),
+                (Followed::Call(api, subject), _) => unsafe {
+                    batch::set_launching(None);
+                    if subject == Subject::Instantiation {
+                        on_instantiated(data);
+                    }
+                    with_calls(|calls| calls.leave(api, data));
+                },
                 (Followed::Destroyer, ffi::API_ENTER) => {
                     drop(super::tracing_cupti().map(|cupti| cupti.flush(false)))
                 }
@@ -120,12 +173,12 @@ pub(super) unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32
             }
         }
         // SAFETY: the caller's promise.
-        (ffi::DOMAIN_RESOURCE, ffi::GRAPH_NODE_CREATED | ffi::GRAPH_NODE_CLONED) => unsafe {
+        (ffi::DOMAIN_RESOURCE, ffi::GRAPH_CREATED | ffi::GRAPH_NODE_CREATED | ffi::GRAPH_NODE_CLONED) => unsafe {
             let graph = data.cast::<ffi::ResourceData>().as_ref().and_then(|data| data.descriptor.as_ref());
-            if id == ffi::GRAPH_NODE_CREATED {
-                on_node_created(graph)
-            } else {
-                on_node_cloned(graph)
+            match id {
+                ffi::GRAPH_CREATED => graph.map(|graph| graphs::all().create(graph.graph)),
+                ffi::GRAPH_NODE_CREATED => on_node_created(graph),
+                _ => on_node_cloned(graph),
             };
         },
         // SAFETY: the caller's promise.
@@ -139,7 +192,10 @@ pub(super) unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32
 /// # Safety
 /// `graph` must be CUPTI's, for the running callback.
 unsafe fn on_node_created(graph: Option<&ffi::GraphData>) -> Option<()> {
+    const LAST_TYPE_OF_WORK: u32 = 2;
+    let graph = graph?;
     let mut is_instantiating = false;
+    let mut symbol = None;
     with_calls(|calls| {
         for frame in calls.outer.iter_mut().chain(&mut calls.inner) {
             // A node made inside a launch or copy means that the stream is being captured.
@@ -147,11 +203,18 @@ unsafe fn on_node_created(graph: Option<&ffi::GraphData>) -> Option<()> {
                 frame.flags |= CAPTURED;
             }
             is_instantiating |= frame.api.class == Class::Load;
+            symbol = frame.subject.filter(|_| frame.api.class == Class::Launch).or(symbol);
         }
     });
-    let range = ranges::innermost().filter(|_| !is_instantiating)?;
+    if is_instantiating {
+        return None;
+    }
+    if graph.node_type <= LAST_TYPE_OF_WORK {
+        graphs::all().add_node(graph.graph, symbol);
+    }
+    let range = ranges::innermost()?;
     // SAFETY: the caller's promise.
-    let node = unsafe { CUPTI.get()?.node_id(graph?.node) }?;
+    let node = unsafe { CUPTI.get()?.node_id(graph.node) }?;
     nodes::all().set(node, Some(range));
     Some(())
 }
@@ -170,6 +233,18 @@ unsafe fn on_node_cloned(graph: Option<&ffi::GraphData>) -> Option<()> {
     Some(())
 }
 
+/// # Safety
+/// `data` must be CUPTI's, for the exit of a function that instantiates a graph.
+unsafe fn on_instantiated(data: &ffi::CallbackData) {
+    // SAFETY: the caller's promise. After a success, the first argument points to the new handle.
+    unsafe {
+        if data.result.as_ref() == Some(&0) && !data.params.is_null() {
+            let executable = (data.params.read() as *const usize).read_unaligned();
+            graphs::all().instantiate(executable, data.params.add(1).read() as usize);
+        }
+    }
+}
+
 #[inline]
 fn with_calls(body: impl FnOnce(&mut Calls)) {
     // Only a signal handler that calls CUDA could find it borrowed.
@@ -178,7 +253,7 @@ fn with_calls(body: impl FnOnce(&mut Calls)) {
 
 impl Calls {
     #[inline]
-    fn enter(&mut self, api: &'static Api, vendor_id: u32) {
+    fn enter(&mut self, api: &'static Api, vendor_id: u32, subject: Option<NonZeroU64>) {
         // Only a driver call under a runtime call is nested. Any other open call was left by `longjmp`.
         let nests_in =
             |outer: &Frame| outer.api.library == Library::CudaRuntime && api.library == Library::CudaDriver;
@@ -203,6 +278,7 @@ impl Calls {
             start_ns,
             buffers: watchdog::mark(),
             flags: 0,
+            subject,
             covered: false,
         });
         (self.outer, self.inner) = if self.outer.is_some() { (self.outer, frame) } else { (frame, None) };
@@ -239,10 +315,14 @@ impl Calls {
                     outer.covered |= outer.api.class.enqueues() == api.class.enqueues();
                 }
                 let (vendor_id, flags) = (frame.vendor_id, frame.flags);
-                link::send(
-                    &Binding { id, end_ns: now_ns(), vendor_id, result, api: api.id.number().into(), flags },
-                    Loss::Binding,
-                );
+                let binding =
+                    Binding { id, end_ns: now_ns(), vendor_id, result, api: api.id.number().into(), flags };
+                match frame.subject {
+                    Some(subject) => {
+                        link::send(&LaunchBinding { binding, subject: subject.get() }, Loss::Binding)
+                    }
+                    None => link::send(&binding, Loss::Binding),
+                }
             }
             _ if frame.covered => {}
             // SAFETY: the caller's promise.
@@ -276,7 +356,11 @@ impl Calls {
             });
         }
         let flags = frame.flags | if frame.posted == Posted::NoSlot { UNLISTED } else { 0 };
-        link::send(&Call { event, vendor_id: frame.vendor_id, flags }, Loss::Call);
+        let call = Call { event, vendor_id: frame.vendor_id, flags };
+        match frame.subject {
+            Some(subject) => link::send(&LaunchCall { call, subject: subject.get() }, Loss::Call),
+            None => link::send(&call, Loss::Call),
+        }
     }
 }
 

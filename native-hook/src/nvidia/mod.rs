@@ -1,14 +1,17 @@
 //! NVIDIA: CUPTI's callbacks tie calls to ids, and its activity buffers give the device's work.
 
 mod activity;
+mod batch;
 mod buffers;
 mod calls;
 mod clock;
 mod cupti;
 mod devices;
+mod graphs;
 mod nodes;
 mod watchdog;
 
+use std::ffi::c_char;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -17,12 +20,13 @@ use monitor_vendor::{cupti as ffi, locate};
 use monitor_wire::cupti::{Selection, version_name};
 use monitor_wire::env;
 use monitor_wire::loss::Loss;
+use monitor_wire::record::MAX_NAME_BYTES;
 
 use self::cupti::Cupti;
 pub(crate) use self::cupti::serialize;
 use self::devices::Driver;
 use crate::worker::Source;
-use crate::{link, notices};
+use crate::{link, notices, unfinished};
 
 /// How often finished records are fetched. It bounds their age, and what a killed process loses.
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
@@ -42,6 +46,8 @@ struct Nvidia {
     polls: u32,
     polls_owed: u64,
     has_unknown_loss: bool,
+    rate: batch::Rate,
+    unfinished: unfinished::Reporter,
 }
 
 /// Starts tracing, or posts the reason why not.
@@ -54,7 +60,14 @@ pub(crate) fn start() -> impl Source {
         }
         Err(reason) => notices::staying_out(&reason),
     }
-    Nvidia { driver, polls: 0, polls_owed: 0, has_unknown_loss: false }
+    Nvidia {
+        driver,
+        polls: 0,
+        polls_owed: 0,
+        has_unknown_loss: false,
+        rate: batch::Rate::new(),
+        unfinished: unfinished::Reporter::default(),
+    }
 }
 
 fn trace(driver_version: Option<u32>) -> Result<u32, String> {
@@ -84,6 +97,8 @@ impl Nvidia {
         if let Err(error) = cupti.flush(exiting) {
             self.admit_unknown_loss(&error);
         }
+        self.rate.update();
+        self.unfinished.report(buffers::oldest());
         match cupti.dropped() {
             Ok(0) => {}
             Ok(records) => link::count(Loss::Vendor, records),
@@ -101,6 +116,17 @@ impl Nvidia {
             link::count(Loss::VendorUnknown, 1);
         }
     }
+}
+
+/// A name of CUPTI's, cut to the longest that is sent.
+///
+/// # Safety
+/// `text` must be null, or a C string that outlives the result.
+#[inline]
+unsafe fn symbol_at<'a>(text: *const c_char) -> Option<&'a [u8]> {
+    // SAFETY: the caller's promise.
+    (!text.is_null())
+        .then(|| unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, MAX_NAME_BYTES)) })
 }
 
 fn tracing_cupti() -> Option<&'static Cupti> {

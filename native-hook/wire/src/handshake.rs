@@ -11,7 +11,9 @@ use rustix::net::{
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Changes whenever the API table, the ring, a record or the mailbox does.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
+/// The oldest that the monitor serves. Protocol 2 only adds records to it.
+pub const OLDEST_PROTOCOL: u32 = 1;
 
 /// The hook's message, with the ring's file. `protocol` stays first in every version.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]

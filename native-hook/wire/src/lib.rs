@@ -4,6 +4,7 @@ pub mod aie;
 pub mod api;
 pub mod cupti;
 pub mod handshake;
+pub mod identity;
 pub mod lab;
 pub mod loss;
 pub mod mapping;

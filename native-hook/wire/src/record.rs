@@ -1,5 +1,8 @@
 //! The records that travel through the ring. Each is a fixed part, for some followed by bytes.
 
+use std::hash::BuildHasher;
+use std::num::NonZeroU64;
+
 use monitor_ebpf::CallEvent;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -24,6 +27,17 @@ pub const UNLISTED: u32 = 2;
 
 /// The ordinal that stands for the host.
 pub const HOST: u32 = u32::MAX;
+/// Stands for an end of a copy that could not be placed.
+pub const UNKNOWN_END: u32 = u32::MAX - 1;
+
+/// A graph with more nodes is not described.
+pub const MAX_GRAPH_NODES: usize = 1 << 15;
+
+/// What a kernel's symbol is known by. Unlike a name's id, any thread can work it out without a lock.
+#[inline]
+pub fn symbol_key(symbol: &[u8]) -> NonZeroU64 {
+    NonZeroU64::new(rustc_hash::FxBuildHasher.hash_one(symbol)).unwrap_or(NonZeroU64::MIN)
+}
 
 /// The fixed part of a record.
 pub trait Record: IntoBytes + FromBytes + Immutable + Sized {
@@ -197,6 +211,84 @@ records! {
         /// The id of the range's name.
         pub range: u64,
     }
+
+    /// Defines the symbol of a kernel that is being launched. Its bytes follow.
+    17 => struct Symbol {
+        /// Its [`symbol_key`].
+        pub key: u64,
+    }
+
+    /// A [`Binding`] that says what was launched.
+    18 => struct LaunchBinding {
+        /// The binding.
+        pub binding: Binding,
+        /// The key of the kernel's [`Symbol`], or the number of the graph.
+        pub subject: u64,
+    }
+
+    /// A [`Call`] that says what was launched.
+    19 => struct LaunchCall {
+        /// The call.
+        pub call: Call,
+        /// As in [`LaunchBinding`].
+        pub subject: u64,
+    }
+
+    /// Nodes of a graph that make device work. The key of each one's [`Symbol`] follows, or 0.
+    20 => struct GraphNodes {
+        /// The graph's number within the process.
+        pub graph: u64,
+        /// How many of its nodes come before these.
+        pub first: u64,
+    }
+
+    /// The oldest work whose records are yet to come. It holds until the next such record.
+    21 => struct Unfinished {
+        /// About when it was submitted, or 0 if there is none.
+        pub since_ns: u64,
+        /// How many records are held back with it, at most.
+        pub records: u32,
+        /// Its [`crate::api::Vendor`].
+        pub vendor: u32,
+    }
+
+    /// A kernel that has long been the first in its queue on an AMD GPU.
+    22 => struct Running {
+        /// The id of its call, or 0.
+        pub id: u64,
+        /// About when it was submitted.
+        pub since_ns: u64,
+        /// The key of its [`Symbol`], or 0.
+        pub symbol: u64,
+        /// Its device.
+        pub ordinal: u64,
+    }
+
+    /// Who the process is. Those of [`crate::identity::VARIABLES`] that are set follow, as in `/proc/PID/environ`.
+    23 => struct Identity {
+        /// 1 if it has ever given a GPU work.
+        pub has_worked: u64,
+    }
+
+    /// A kernel with which HIP carries out a copy or a memset.
+    24 => struct HsaBlit {
+        /// The kernel.
+        pub dispatch: HsaDispatch,
+        /// What it moves.
+        pub blit: Blit,
+    }
+}
+
+/// What one of HIP's own kernels moves.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Blit {
+    /// Its size, or 0 if that is not known.
+    pub bytes: u64,
+    /// The ordinal of the source, [`HOST`] or [`UNKNOWN_END`].
+    pub from: u32,
+    /// The same for the target.
+    pub to: u32,
 }
 
 /// Where one field lies in a CUPTI record.

@@ -1,23 +1,25 @@
 //! One process under watch: its probes, its hook, its join and its row.
 
 mod coverage;
+mod identity;
+mod messages;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use monitor_core::decode::Message;
 use monitor_core::governor::Governor;
 use monitor_core::ids::{BootTime, ProcessId};
 use monitor_core::join::Join;
 use monitor_core::rows::{Call, Loss, Metric, Presence, Process, Range, Source};
 use monitor_core::telemetry::NPU_BUSY_TIME;
 use monitor_ebpf::{CallEvent, StackEvent};
-use monitor_wire::api::{self, Library};
+use monitor_wire::api::Library;
 use rustix::process::{Pid, PidfdFlags};
 
+use self::identity::Identity;
 use crate::hook::{Hook, Lost};
-use crate::identity;
+
 use crate::listener::Arrival;
 use crate::maps::Code;
 use crate::probes::{Attachment, Group, Target};
@@ -35,6 +37,11 @@ pub(crate) struct Watched {
     /// Its `time` is when the process was first seen.
     row: Process,
     written: Option<Process>,
+    identity: Identity,
+    /// Its parent, that one's parent and so on, when it was first seen.
+    pub(crate) ancestors: Vec<i32>,
+    /// It runs another program now, which has shown no interest in a GPU. Its row is still of the one that did.
+    is_dormant: bool,
     pub(crate) uid: u32,
     pub(crate) pidfd: OwnedFd,
     attachment: Option<Attachment>,
@@ -58,14 +65,17 @@ pub(crate) struct Watched {
 
 impl Watched {
     /// Starts to watch a process, unless it is gone.
-    pub(crate) fn new(pid: i32, now: BootTime) -> Option<Self> {
+    pub(crate) fn new(pid: i32, now: BootTime, shared: &Shared) -> Option<Self> {
         let pidfd = rustix::process::pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
-        let row = identity::describe(pid, now)?;
+        let (row, labels) = crate::identity::describe(pid, now)?;
         let join = Join::new(row.id, now);
         Some(Self {
+            identity: Identity::new(labels, row.start < shared.watching_since, now),
             row,
             written: None,
-            uid: identity::user(pid)?,
+            ancestors: Vec::new(),
+            is_dormant: false,
+            uid: crate::identity::user(pid)?,
             pidfd,
             attachment: None,
             probe_failure: None,
@@ -85,6 +95,10 @@ impl Watched {
 
     pub(crate) fn id(&self) -> ProcessId {
         self.row.id
+    }
+
+    pub(crate) fn note_watched_child(&mut self) {
+        self.identity.note_watched_child();
     }
 
     /// The number that the process's probe events carry.
@@ -159,15 +173,19 @@ impl Watched {
     /// The vendor's ids start again in a new program, so nothing may be joined across.
     fn start_over(&mut self, now: BootTime, shared: &mut Shared) {
         self.release_hook(now, true, shared);
+        self.join.end_stall(now, &mut shared.rows);
         self.join.finish(&mut shared.rows);
         if self.status.is_some() || self.has_called {
             self.write_row(now, shared);
         }
+        self.is_dormant = self.written.is_some();
         (self.join, self.status, self.gap, self.has_called) =
             (Join::new(self.row.id, now), None, None, false);
         self.stacks.forget_program();
-        if let Some(row) = identity::describe(self.row.id.pid, now).filter(|row| row.id == self.row.id) {
+        let described = crate::identity::describe(self.row.id.pid, now);
+        if let Some((row, labels)) = described.filter(|(row, _)| row.id == self.row.id) {
             self.row = row;
+            self.identity = Identity::new(labels, false, now);
         }
     }
 
@@ -178,6 +196,9 @@ impl Watched {
             call.caller.stack = self.stacks.take(event);
             self.governor
                 .count(!call.caller.api.api().class.can_block(), 1 + u64::from(call.returned.is_some()));
+            if call.caller.api.api().class.enqueues() {
+                self.identity.note_work();
+            }
             self.join.add_call(call, now);
         }
     }
@@ -196,76 +217,26 @@ impl Watched {
         calls
     }
 
+    pub(crate) fn log_stall(&mut self, open_calls: &[Call], now: BootTime, shared: &mut Shared) {
+        self.join.log_stall(open_calls, now, shared.stall_after, &mut shared.rows);
+    }
+
     pub(crate) fn presence(&mut self, events: &[CallEvent], shared: &Shared) -> Presence {
         let (coverage, coverage_reason) = self.coverage(shared);
         // It may have dropped its privileges since it was found.
-        self.uid = identity::user(self.row.id.pid).unwrap_or(self.uid);
+        self.uid = crate::identity::user(self.row.id.pid).unwrap_or(self.uid);
+        let now = crate::now();
+        self.identity.describe(&mut self.row, self.has_called, now);
+        let open_calls = self.open_calls(events);
         Presence {
             row: Process { coverage, coverage_reason, ..self.row.clone() },
             uid: self.uid,
             was_found_running: self.row.start < shared.watching_since,
-            open_calls: self.open_calls(events),
+            stall: self.join.stall(&open_calls, now, shared.stall_after),
+            open_calls,
             outstanding: self.join.outstanding(),
             allocated_bytes: self.join.allocated_bytes(),
         }
-    }
-
-    /// Reads the hook's ring. Returns whether there was anything in it.
-    pub(crate) fn drain(&mut self, now: BootTime, writers_dead: bool, shared: &mut Shared) -> bool {
-        let call_times = shared.probes.as_ref().is_ok_and(|probes| probes.options.call_times);
-        let traps_saved = u64::from(self.is_governed()) * (1 + u64::from(call_times));
-        let Some(hook) = &mut self.hook else { return false };
-        let (mut any, mut status) = (false, None);
-        let mut on_host = |tid| self.threads.on_host(&self.row, tid, now);
-        let drained = hook.drain(now, writers_dead, |message| {
-            any = true;
-            self.records_this_step += u64::from(message.is_bulk());
-            match message {
-                _ if message.is_bulk() && self.records_this_step > shared.records_per_step.into() => {}
-                Message::Call(mut call) => {
-                    call.event.tid = on_host(call.event.tid);
-                    // While the probes are on, a call that the hook reports is one that costs no trap.
-                    let is_launch = api::by_number(call.event.api).is_some_and(|api| !api.class.can_block());
-                    self.governor.count(true, if is_launch { traps_saved } else { 0 });
-                    return self.join.add_hook_call(&call, now);
-                }
-                Message::Binding(binding) => self.join.add_binding(&binding, now),
-                Message::Activity(activity) => self.join.add_activity(activity),
-                Message::InRange(id, range) => self.join.add_range(id, range, now),
-                Message::Range(row) => shared.rows.ranges.push(Range { tid: on_host(row.tid), ..row }),
-                Message::Cupti(row) => self.join.add_cupti(row),
-                Message::Metrics(metrics) => self.join.add_metrics(metrics),
-                Message::Device(device) => {
-                    let (vendor, ordinal) = (device.vendor, device.device);
-                    if let Some(index) = shared.devices.index(device, &mut shared.rows.devices) {
-                        self.join.set_device(vendor, ordinal, index);
-                    }
-                }
-                Message::Status(new) => status = Some(new),
-                Message::Gap(text) => self.gap = Some(text),
-                Message::Warning(text) => shared.warn(&text),
-                Message::Definition => {}
-            }
-            true
-        });
-        if let Err(error) = drained {
-            self.hook = None;
-            self.lose(("hook", "ring damaged", None), now, shared);
-            status = Some(Err(error.to_string()));
-        }
-        if let Some(status) = status {
-            self.set_status(status, shared);
-        }
-        any
-    }
-
-    fn set_status(&mut self, status: Result<String, String>, shared: &mut Shared) {
-        self.join.set_traced(status.is_ok());
-        match &status {
-            Ok(library) => self.row.library_version = Some(library.clone()),
-            Err(reason) => shared.warn(&format!("no device times: {reason}")),
-        }
-        self.status = Some(status);
     }
 
     /// Moves on the rows that are ready.
@@ -327,9 +298,10 @@ impl Watched {
     /// Moves on all rows, and takes the probes off.
     pub(crate) fn finish(mut self, now: BootTime, has_ended: bool, shared: &mut Shared) {
         self.release_hook(now, has_ended, shared);
+        self.join.end_stall(now, &mut shared.rows);
         self.join.finish(&mut shared.rows);
         if has_ended {
-            let status = identity::exit_status(self.row.id, self.pidfd.as_fd());
+            let status = crate::identity::exit_status(self.row.id, self.pidfd.as_fd());
             self.row.end = Some(now);
             self.row.exit_code = status.and_then(|status| status.code());
             self.row.signal = status.and_then(|status| status.signal());
@@ -375,6 +347,9 @@ impl Watched {
                     .map(|(reason, count)| ("probes", reason, Some(count))),
             );
         }
+        if lost.iter().any(|(stage, ..)| *stage != "probes") {
+            self.join.note_loss();
+        }
         for lost in lost {
             self.lose(lost, now, shared);
         }
@@ -385,10 +360,18 @@ impl Watched {
     }
 
     fn write_row(&mut self, now: BootTime, shared: &mut Shared) {
+        self.is_dormant &= self.status.is_none() && !self.has_called;
         (self.row.coverage, self.row.coverage_reason) = self.coverage(shared);
-        if self.written.as_ref() != Some(&self.row) {
-            shared.rows.processes.push(Process { time: now, ..self.row.clone() });
-            self.written = Some(self.row.clone());
+        self.identity.describe(&mut self.row, self.has_called, now);
+        let row = match self.written.clone().filter(|_| self.is_dormant) {
+            Some(last) => {
+                Process { end: self.row.end, exit_code: self.row.exit_code, signal: self.row.signal, ..last }
+            }
+            None => self.row.clone(),
+        };
+        if self.written.as_ref() != Some(&row) {
+            shared.rows.processes.push(Process { time: now, ..row.clone() });
+            self.written = Some(row);
         }
     }
 }

@@ -1,17 +1,37 @@
 //! Reads the hook's records of AMD's device work.
 
 use monitor_wire::api::Vendor;
-use monitor_wire::record::{HOST, HsaCopy, HsaDispatch};
+use monitor_wire::record::{Blit, HOST, HsaCopy, HsaDispatch, UNKNOWN_END};
 
 use super::{Names, plausible};
 use crate::ids::{BootTime, CallId, ProcessId};
-use crate::name::TransferNames;
+use crate::name::{Category, TransferNames};
 use crate::rows::{Activity, Direction, Memory, Predecessor, Work};
 
-pub(super) fn dispatch(record: &HsaDispatch, process: ProcessId, names: &Names, now: BootTime) -> Activity {
-    let work = Work::Kernel { grid: Some(record.grid), block: Some(record.block) };
+/// A kernel, or a transfer if it is one of those with which HIP copies and fills.
+pub(super) fn dispatch(
+    record: &HsaDispatch,
+    blit: Option<Blit>,
+    process: ProcessId,
+    names: &Names,
+    transfers: &mut TransferNames,
+    now: BootTime,
+) -> Activity {
+    let mut name = names.get(record.name.into());
+    let Blit { bytes, from, to } = blit.unwrap_or(Blit { bytes: 0, from: UNKNOWN_END, to: UNKNOWN_END });
+    let bytes = (bytes != 0).then_some(bytes);
+    let work = match name.as_ref().map(|name| name.category) {
+        Some(Category::Copy) => copy_between(from, to, bytes, record.ordinal),
+        Some(Category::Memset) => Work::Memset { bytes, dst: memory_at(to) },
+        _ => Work::Kernel { grid: Some(record.grid), block: Some(record.block) },
+    };
+    if let Some(kernel) = &mut name
+        && let Some(labelled) = transfers.by_kernel(kernel, &work)
+    {
+        *kernel = labelled;
+    }
     let row = activity(process, record.id, [record.start_ns, record.end_ns], work, now);
-    Activity { device: Some(record.ordinal), name: names.get(record.name.into()), ..row }
+    Activity { device: Some(record.ordinal), name, ..row }
 }
 
 pub(super) fn copy(
@@ -20,26 +40,35 @@ pub(super) fn copy(
     names: &mut TransferNames,
     now: BootTime,
 ) -> Activity {
-    let [from, to] = [record.from, record.to].map(|ordinal| (ordinal != HOST).then_some(ordinal));
-    let direction = match (from, to) {
-        (None, None) => Direction::HtoH,
-        (None, Some(_)) => Direction::HtoD,
-        (Some(_), None) => Direction::DtoH,
-        _ if from == to => Direction::DtoD,
-        _ => Direction::PtoP,
-    };
-    let [src, dst] = [from, to].map(|end| Some(end.map_or(Memory::Host, |_| Memory::Device)));
-    let work = Work::Copy {
-        bytes: Some(record.bytes),
-        direction: Some(direction),
-        src,
-        dst,
-        peer: to.filter(|_| direction == Direction::PtoP),
-    };
+    let device = [record.from, record.to].into_iter().find(|ordinal| *ordinal != HOST);
+    let work = copy_between(record.from, record.to, Some(record.bytes), record.from);
     Activity {
-        device: from.or(to),
+        device,
         name: names.of(&work),
         ..activity(process, record.id, [record.start_ns, record.end_ns], work, now)
+    }
+}
+
+/// A copy that runs on `device`.
+fn copy_between(from: u32, to: u32, bytes: Option<u64>, device: u32) -> Work {
+    let direction = match (from, to) {
+        (UNKNOWN_END, _) | (_, UNKNOWN_END) => None,
+        (HOST, HOST) => Some(Direction::HtoH),
+        (HOST, _) => Some(Direction::HtoD),
+        (_, HOST) => Some(Direction::DtoH),
+        _ if from == to => Some(Direction::DtoD),
+        _ => Some(Direction::PtoP),
+    };
+    let peer =
+        [to, from].into_iter().find(|end| *end != device).filter(|_| direction == Some(Direction::PtoP));
+    Work::Copy { bytes, direction, src: memory_at(from), dst: memory_at(to), peer }
+}
+
+fn memory_at(end: u32) -> Option<Memory> {
+    match end {
+        UNKNOWN_END => None,
+        HOST => Some(Memory::Host),
+        _ => Some(Memory::Device),
     }
 }
 

@@ -5,11 +5,13 @@ mod hsa;
 mod ranges;
 
 use std::ffi::CStr;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use monitor_wire::api::Vendor;
 use monitor_wire::record::{self, Binding, MAX_NAME_BYTES, MAX_NAMES, MAX_TOTAL_NAME_BYTES, Record};
 
+use crate::identity::Variables;
 use crate::ids::{BootTime, CallId, ProcessId};
 use crate::name::{Name, TransferNames};
 use crate::rows::{Activity, CuptiRow, Device, Metric, Range};
@@ -25,6 +27,14 @@ pub enum Message {
     Call(record::Call),
     /// The end of a probed call.
     Binding(Binding),
+    /// A [`Message::Call`] with the key of the kernel, or the number of the graph, that it launched.
+    LaunchCall(record::Call, NonZeroU64),
+    /// A [`Message::Binding`] with the same.
+    LaunchBinding(Binding, NonZeroU64),
+    /// What helps to tell a stall, and to name its kernel.
+    Hint(Hint),
+    /// The process's variables, and whether it has ever given a GPU work.
+    Identity(Variables, bool),
     /// Device work.
     Activity(Activity),
     /// Another CUPTI record.
@@ -47,6 +57,28 @@ pub enum Message {
     Definition,
 }
 
+/// What the hook knows of work that has no record yet.
+#[derive(Debug)]
+pub enum Hint {
+    /// The symbol behind a key.
+    Symbol(u64, Symbol),
+    /// Nodes of a graph, each as its symbol's key.
+    Nodes(record::GraphNodes, Vec<u64>),
+    /// The oldest work whose records are yet to come.
+    Unfinished(record::Unfinished),
+    /// A kernel that a queue has long been at.
+    Running(record::Running),
+}
+
+/// A kernel's symbol. Few ever hang, so it is decoded only if it is needed.
+#[derive(Debug)]
+pub enum Symbol {
+    /// As the hook sent it.
+    Mangled(Box<[u8]>),
+    /// Ready to be shown.
+    Decoded(Arc<Name>),
+}
+
 impl Message {
     /// Whether it is one of those that come in great numbers and take room until they are written.
     pub fn is_bulk(&self) -> bool {
@@ -54,6 +86,8 @@ impl Message {
             self,
             Self::Call(_)
                 | Self::Binding(_)
+                | Self::LaunchCall(..)
+                | Self::LaunchBinding(..)
                 | Self::Activity(_)
                 | Self::Cupti(_)
                 | Self::Metrics(_)
@@ -133,6 +167,17 @@ impl Decoder {
                 return self.cupti.decode(payload, self.process, &self.names, &mut self.transfers, now);
             }
             record::Call::TAG => return Ok(Message::Call(split(payload)?.0)),
+            record::LaunchBinding::TAG => {
+                let record::LaunchBinding { binding, subject } = split(payload)?.0;
+                let subject = NonZeroU64::new(subject);
+                return Ok(subject
+                    .map_or(Message::Binding(binding), |subject| Message::LaunchBinding(binding, subject)));
+            }
+            record::LaunchCall::TAG => {
+                let record::LaunchCall { call, subject } = split(payload)?.0;
+                let subject = NonZeroU64::new(subject);
+                return Ok(subject.map_or(Message::Call(call), |subject| Message::LaunchCall(call, subject)));
+            }
             record::InRange::TAG => {
                 let record::InRange { id, range } = split(payload)?.0;
                 let name = self.ranges.name_of(range).ok_or(DecodeError::Range(range))?;
@@ -157,13 +202,10 @@ impl Decoder {
             record::Device::TAG => {
                 return split(payload).map(|(record, name)| Message::Device(device(&record, name, now)));
             }
-            record::HsaDispatch::TAG => {
-                return Ok(Message::Activity(hsa::dispatch(
-                    &split(payload)?.0,
-                    self.process,
-                    &self.names,
-                    now,
-                )));
+            record::HsaDispatch::TAG => return Ok(self.dispatch(&split(payload)?.0, None, now)),
+            record::HsaBlit::TAG => {
+                let record::HsaBlit { dispatch, blit } = split(payload)?.0;
+                return Ok(self.dispatch(&dispatch, Some(blit), now));
             }
             record::HsaCopy::TAG => {
                 return Ok(Message::Activity(hsa::copy(
@@ -182,7 +224,12 @@ impl Decoder {
             }
             record::Name::TAG => {
                 let (record::Name { id }, symbol) = split(payload)?;
-                self.names.define(id, symbol)?;
+                let name = self.names.define(id, symbol)?;
+                // The kernels of a graph may have been launched only before this monitor started.
+                return Ok(Message::Hint(Hint::Symbol(
+                    record::symbol_key(symbol).get(),
+                    Symbol::Decoded(name),
+                )));
             }
             record::Layout::TAG => {
                 let (record::Layout { kind }, entries) = split(payload)?;
@@ -195,14 +242,27 @@ impl Decoder {
             record::ClockOffset::TAG => {
                 self.cupti.clock_offset_ns = split::<record::ClockOffset>(payload)?.0.offset_ns
             }
-            _ => return Err(DecodeError::Tag(tag)),
+            record::Identity::TAG => {
+                let (record::Identity { has_worked }, variables) = split(payload)?;
+                return Ok(Message::Identity(Variables::parse(variables), has_worked != 0));
+            }
+            _ => return hint(tag, payload).map(Message::Hint),
         }
         Ok(Message::Definition)
+    }
+
+    fn dispatch(
+        &mut self,
+        record: &record::HsaDispatch,
+        blit: Option<record::Blit>,
+        now: BootTime,
+    ) -> Message {
+        Message::Activity(hsa::dispatch(record, blit, self.process, &self.names, &mut self.transfers, now))
     }
 }
 
 impl Names {
-    fn define(&mut self, id: u64, symbol: &[u8]) -> Result<(), DecodeError> {
+    fn define(&mut self, id: u64, symbol: &[u8]) -> Result<Arc<Name>, DecodeError> {
         if id == 1 {
             *self = Self::default();
         }
@@ -213,15 +273,31 @@ impl Names {
         {
             return Err(DecodeError::Name(id));
         }
-        let name = Name::of_kernel(symbol);
-        self.bytes += name.full.len() + name.short.len();
-        self.by_id.push(Arc::new(name));
-        Ok(())
+        let name = Arc::new(Name::of_kernel(symbol));
+        self.bytes += name.full.len() + name.short.len() + name.label.len();
+        self.by_id.push(name.clone());
+        Ok(name)
     }
 
     fn get(&self, id: u64) -> Option<Arc<Name>> {
         self.by_id.get(usize::try_from(id).ok()?.checked_sub(1)?).cloned()
     }
+}
+
+fn hint(tag: u16, payload: &[u8]) -> Result<Hint, DecodeError> {
+    Ok(match tag {
+        record::Symbol::TAG => {
+            let (record::Symbol { key }, symbol) = split(payload)?;
+            Hint::Symbol(key, Symbol::Mangled(symbol[..symbol.len().min(MAX_NAME_BYTES)].into()))
+        }
+        record::GraphNodes::TAG => {
+            let (record, keys) = split(payload)?;
+            Hint::Nodes(record, keys.as_chunks().0.iter().map(|key| u64::from_ne_bytes(*key)).collect())
+        }
+        record::Unfinished::TAG => Hint::Unfinished(split(payload)?.0),
+        record::Running::TAG => Hint::Running(split(payload)?.0),
+        _ => return Err(DecodeError::Tag(tag)),
+    })
 }
 
 /// A stamp as a time. One far ahead of `now` was made by another clock, or is garbage.

@@ -17,7 +17,9 @@ pub(super) struct Ledger {
     pub(super) last_calls: FxHashMap<u32, CallId>,
     /// By stream handle, and for all streams: the launches before this have run, whether or not that was reported.
     passed: FxHashMap<u64, BootTime>,
-    pub(super) all_passed: Option<BootTime>,
+    all_passed: Option<BootTime>,
+    /// A launch before this whose end the hook has not seen may have its work under another id.
+    pub(super) excused: Option<BootTime>,
 }
 
 impl Ledger {

@@ -5,13 +5,18 @@
 
 mod held;
 mod hip;
+mod kernels;
 mod ledger;
 mod origins;
 mod present;
+mod progress;
+mod recent;
+mod stall;
+mod stall_log;
 mod streams;
 
 use std::mem;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,9 +26,13 @@ use rustc_hash::FxHashMap;
 
 use self::held::Held;
 use self::hip::HipStreams;
+use self::kernels::Kernels;
 use self::ledger::Ledger;
 use self::origins::{Lookup, Origins};
+use self::progress::Progress;
+use self::stall_log::OpenStall;
 use self::streams::Streams;
+use crate::decode::Hint;
 use crate::ids::{BootTime, CallId, ProcessId};
 use crate::name::Name;
 use crate::rows::{Activity, Call, CuptiRow, Metric, Rows, Source, Work};
@@ -49,6 +58,9 @@ pub struct Join {
     hip: HipStreams,
     ledger: Ledger,
     devices: Devices,
+    kernels: Kernels,
+    progress: Progress,
+    open_stall: Option<Box<OpenStall>>,
     /// In order of arrival, each with its time of arrival.
     calls: Vec<(BootTime, Call)>,
     /// Work that has not been given its place in its stream.
@@ -82,6 +94,9 @@ impl Join {
             hip: HipStreams::default(),
             ledger: Ledger::default(),
             devices: Devices::default(),
+            kernels: Kernels::default(),
+            progress: Progress::default(),
+            open_stall: None,
             calls: Vec::new(),
             unordered: Held::default(),
             unjoined: Vec::new(),
@@ -105,6 +120,10 @@ impl Join {
     /// Takes a call that a probe reported.
     #[inline]
     pub fn add_call(&mut self, mut call: Call, now: BootTime) {
+        self.progress.add_call(&call);
+        if let Some(stall) = &mut self.open_stall {
+            stall.add_call(&call);
+        }
         // No hook follows an NPU, so there is nothing to join.
         if call.caller.api.api().library == Library::Xrt {
             return self.calls.push((now, call));
@@ -162,6 +181,31 @@ impl Join {
         true
     }
 
+    /// Takes the key of the kernel, or the number of the graph, that a call launched.
+    #[inline]
+    pub fn add_subject(&mut self, id: CallId, subject: NonZeroU64, now: BootTime) {
+        let origin = self.origins.entry(id, now);
+        origin.subject = Some(subject);
+        if origin.class() != Some(Class::Launch) {
+            self.kernels.note_replay(subject);
+        }
+    }
+
+    /// Takes what the hook knows of work that has no record yet.
+    pub fn add_hint(&mut self, hint: Hint) {
+        match hint {
+            Hint::Symbol(key, symbol) => self.kernels.define(key, symbol),
+            Hint::Nodes(record, keys) => self.kernels.add_nodes(record.graph, record.first, &keys),
+            Hint::Unfinished(record) => self.progress.set_unfinished(record),
+            Hint::Running(record) => self.progress.add_running(record),
+        }
+    }
+
+    /// Notes that records have been lost, so that a launch without one may have finished.
+    pub fn note_loss(&mut self) {
+        self.progress.has_lost_work = true;
+    }
+
     /// Takes the innermost range of a call.
     #[inline]
     pub fn add_range(&mut self, id: CallId, range: Arc<Name>, now: BootTime) {
@@ -171,6 +215,13 @@ impl Join {
     /// Takes a piece of device work.
     #[inline]
     pub fn add_activity(&mut self, activity: Activity) {
+        self.progress.add_work(&activity);
+        if let Some((name, duration_ns)) = activity.name.as_deref().zip(activity.duration_ns()) {
+            self.kernels.note_duration(name, duration_ns);
+        }
+        if let Some(stall) = &mut self.open_stall {
+            stall.add_work(&activity);
+        }
         self.unordered.push(activity);
     }
 
@@ -196,7 +247,7 @@ impl Join {
 
     /// Whether any call has made work that may not all have been reported.
     pub fn has_work_in_flight(&self) -> bool {
-        self.origins.iter().any(origins::Origin::in_flight)
+        self.origins.iter().any(|(_, origin)| origin.in_flight())
     }
 
     /// Moves the rows that are complete, or have waited long enough, to `rows`.
@@ -291,7 +342,7 @@ impl Join {
             call.returned.or(origin.returned.map(|(end, result)| (end.max(call.caller.start), result)));
         let makes_work = call.caller.api.api().class.enqueues();
         let awaits_work = makes_work
-            && !origin.has_work
+            && !origin.has_work()
             && !origin.captured
             && returned.is_none_or(|(_, result)| result == 0);
         // Only CUPTI tells the hook of a call's end.

@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::hash::{BuildHasherDefault, Hasher};
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,7 +63,10 @@ pub(super) struct Origin {
     pub(super) device: Option<u32>,
     pub(super) stream: Option<u32>,
     pub(super) captured: bool,
-    pub(super) has_work: bool,
+    /// How many records of its work have come.
+    pub(super) records: u32,
+    /// The key of the kernel, or the number of the graph, that it launched.
+    pub(super) subject: Option<NonZeroU64>,
     /// Its row of `calls` is still being held.
     pub(super) unwritten: bool,
     used: BootTime,
@@ -93,16 +96,26 @@ pub(super) struct Origins {
 impl Origin {
     #[inline]
     pub(super) fn note_work(&mut self, row: &Activity, now: Option<BootTime>) {
-        if !self.has_work {
-            self.has_work = true;
+        if !self.has_work() {
             self.device = row.device;
             self.stream = self.stream.or(row.stream.filter(|_| self.class().is_some_and(runs_on_its_stream)));
         }
+        self.records = self.records.saturating_add(1);
         self.used = now.unwrap_or(self.used);
     }
 
     #[inline]
-    fn class(&self) -> Option<Class> {
+    pub(super) fn has_work(&self) -> bool {
+        self.records > 0
+    }
+
+    /// The key of the kernel that it launched.
+    pub(super) fn kernel(&self) -> Option<u64> {
+        self.subject.filter(|_| self.class() == Some(Class::Launch)).map(NonZeroU64::get)
+    }
+
+    #[inline]
+    pub(super) fn class(&self) -> Option<Class> {
         self.caller.map(|caller| caller.api.api().class)
     }
 
@@ -111,7 +124,7 @@ impl Origin {
         let runs = !self.captured && self.returned.is_none_or(|(_, result)| result == 0);
         runs && self
             .class()
-            .is_some_and(|class| class.enqueues() && (!self.has_work || class == Class::GraphLaunch))
+            .is_some_and(|class| class.enqueues() && (!self.has_work() || class == Class::GraphLaunch))
     }
 
     #[inline]
@@ -124,7 +137,7 @@ impl Origin {
             None => 3 * PATIENCE,
             Some(Class::Copy | Class::Memset) => TRANSFER_LIFE,
             // One more step.
-            Some(Class::Launch) if self.has_work => Duration::ZERO,
+            Some(Class::Launch) if self.has_work() => Duration::ZERO,
             Some(_) => OTHER_LIFE,
         }
     }
@@ -142,7 +155,8 @@ impl Origins {
             device: None,
             stream: None,
             captured: false,
-            has_work: false,
+            records: 0,
+            subject: None,
             unwritten: false,
             used: now,
         };
@@ -176,8 +190,12 @@ impl Origins {
         id.and_then(|id| Some(Lookup::Found(id, self.get(id)?))).unwrap_or(Lookup::Never)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Origin> {
-        self.all.iter().map(|(_, (_, origin))| origin)
+    pub(super) fn peek(&self, id: CallId) -> Option<&Origin> {
+        Some(&self.all[*self.by_id.get(&id)?].1)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (CallId, &Origin)> {
+        self.all.iter().map(|(_, (id, origin))| (*id, origin))
     }
 
     pub(super) fn expire(&mut self, now: BootTime) {
@@ -185,7 +203,7 @@ impl Origins {
         if self.by_id.len() > MAX_ORIGINS {
             // Those whose work has come go before any that still waits.
             let rank =
-                |id: &CallId, origin: &Origin| (origin.unwritten || !origin.has_work, origin.used, *id);
+                |id: &CallId, origin: &Origin| (origin.unwritten || !origin.has_work(), origin.used, *id);
             let mut ranks: Vec<_> = self.all.iter().map(|(_, (id, origin))| rank(id, origin)).collect();
             let cutoff = *ranks.select_nth_unstable(self.by_id.len() - MAX_ORIGINS * 3 / 4).1;
             self.remove(|id, origin| rank(id, origin) < cutoff);

@@ -4,6 +4,7 @@ mod activity;
 mod calls;
 mod context;
 mod process;
+mod stall;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub use self::activity::{Activity, Direction, Memory, Predecessor, Work};
 pub use self::calls::{Call, Caller, Source, Wait};
 pub use self::context::{Frame, Range, Stack};
 pub use self::process::{Coverage, Outstanding, Presence, Process};
+pub use self::stall::{Outcome, Stall, Stuck};
 use crate::ids::{BootTime, ProcessId};
 use crate::name::Name;
 
@@ -31,6 +33,7 @@ pub struct Rows {
     pub cupti: Vec<CuptiRow>,
     pub ranges: Vec<Range>,
     pub stacks: Vec<Stack>,
+    pub stalls: Vec<Stall>,
 }
 
 impl Rows {
@@ -45,6 +48,7 @@ impl Rows {
             + self.losses.len()
             + self.cupti.len()
             + self.ranges.len()
+            + self.stalls.len()
             + self.stacks.iter().map(|stack| stack.frames.len()).sum::<usize>()
     }
 

@@ -1,6 +1,6 @@
 //! A process: its rows, and its present.
 
-use super::Call;
+use super::{Call, Stall};
 use crate::ids::{BootTime, ProcessId};
 
 /// A watched process as it is now.
@@ -16,6 +16,8 @@ pub struct Presence {
     pub open_calls: Vec<Call>,
     /// Its launches that have not been reported.
     pub outstanding: Vec<Outstanding>,
+    /// The stall that it is in.
+    pub stall: Option<Stall>,
     /// Device memory that it has allocated and not freed.
     pub allocated_bytes: u64,
 }

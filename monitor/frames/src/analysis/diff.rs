@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use monitor_core::name::shorten;
+use monitor_core::name::{Name, shorten};
 use monitor_core::spread::Spread;
 use serde::Serialize;
 
@@ -43,6 +43,8 @@ pub enum Change {
 pub struct Changed {
     pub name: String,
     pub short_name: String,
+    pub label: String,
+    pub class: &'static str,
     pub changes: Vec<Change>,
     pub before: Option<Durations>,
     pub after: Option<Durations>,
@@ -147,9 +149,12 @@ impl Diff {
             // The name of a copy has its memory in brackets, which is no noise.
             let short_name =
                 if name.starts_with("Mem") && name.contains(" (") { name.clone() } else { shorten(name) };
+            let described = Name::of_stored(name);
             Changed {
                 name: name.clone(),
                 short_name,
+                label: if name.starts_with('(') { name.clone() } else { described.label.into() },
+                class: described.class.as_str(),
                 changes: changes.into_iter().flatten().collect(),
                 before: old.cloned(),
                 after: new.cloned(),

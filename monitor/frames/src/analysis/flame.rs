@@ -36,11 +36,11 @@ impl Flames {
         reader.scan(
             ("activity", host, &reader.selection),
             ["process", "stack_id", "duration_ns"],
-            ["range", "short_name"],
+            ["range", "label"],
             |chunk| {
                 let [process, stack, duration] = &chunk.ints;
                 let (range, unnamed) = (chunk.texts[0].map(|name| ranges.of_range(name)), names.of(UNNAMED));
-                let name = chunk.texts[1].map(|name| names.of(name));
+                let name = chunk.texts[1].map(|label| names.of_label(label));
                 for (row, duration) in (0..chunk.rows).filter_map(|row| Some((row, duration.get(row)?))) {
                     let mut key =
                         (process.get(row), stack.get(row), range.get(row), name.get(row).unwrap_or(unnamed));

@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use monitor_core::name::without_memory;
 use rustc_hash::FxHashMap;
 
 /// Each may hold 35 kB of distinct durations.
@@ -38,8 +39,17 @@ impl<T: Default> Groups<T> {
         self.of(&name[..numbered.unwrap_or(name.len())])
     }
 
+    /// The group of a label. Copies of one direction are one, whatever their memory.
+    pub(crate) fn of_label(&mut self, label: &str) -> Group {
+        self.of(without_memory(label))
+    }
+
     pub(crate) fn name(&self, group: Group) -> &Arc<str> {
         &self.all[group.0 as usize].0
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&T> {
+        self.by_name.get(name).map(|group| &self[*group])
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &T)> {

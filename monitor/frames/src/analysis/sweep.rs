@@ -14,6 +14,15 @@ pub(crate) struct Side {
     pub(crate) call: Option<(i64, i64)>,
 }
 
+/// A piece of work in its place.
+pub(crate) struct Piece {
+    pub(crate) track: usize,
+    pub(crate) lane: Lane,
+    pub(crate) start: i64,
+    pub(crate) end: i64,
+    pub(crate) side: Side,
+}
+
 pub(crate) struct Track<T> {
     pub(crate) vendor: Option<String>,
     pub(crate) device: Option<i64>,
@@ -61,14 +70,15 @@ impl<T: Default> Sweep<T> {
         &mut self,
         horizon: i64,
         mut shown: impl FnMut(&mut T, Lane, i64, i64),
-        mut each: impl FnMut(&mut Track<T>, &Side, Option<Gap<Side>>),
+        mut each: impl FnMut(&mut Track<T>, &Piece, Option<Gap<Side>>),
     ) {
         for (start, (track, lane, end, work)) in self.pending.take_until(horizon) {
-            let track = &mut self.tracks[track as usize];
+            let piece = Piece { track: track as usize, lane, start, end, side: work };
+            let track = &mut self.tracks[piece.track];
             let timeline = track.timeline.get_or_insert_with(|| Timeline::new(start, work));
             let gap =
                 timeline.add(start, end, lane, work, |lane, from, to| shown(&mut track.sums, lane, from, to));
-            each(track, &work, gap);
+            each(track, &piece, gap);
         }
     }
 }

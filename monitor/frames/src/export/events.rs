@@ -47,7 +47,7 @@ pub(super) struct Work {
     pub(super) kind: Text,
     pub(super) category: Text,
     pub(super) name: Text,
-    pub(super) short_name: Text,
+    pub(super) label: Text,
     pub(super) range: Text,
     pub(super) direction: Text,
 }
@@ -205,7 +205,7 @@ fn work(
         "block_y",
         "block_z",
     ];
-    let texts = ["vendor", "kind", "category", "name", "short_name", "range", "copy_kind"];
+    let texts = ["vendor", "kind", "category", "name", "label", "range", "copy_kind"];
     let mut pending = InOrder::default();
     reader.scan(("activity", host, &reader.selection), ints, texts, |chunk| {
         let texts = chunk.texts.each_ref().map(|column| column.map(|text| Arc::<str>::from(text)));
@@ -231,7 +231,7 @@ fn work(
                 counts.untimed_work += 1;
                 continue;
             };
-            let [vendor, kind, category, name, short_name, range, direction] =
+            let [vendor, kind, category, name, label, range, direction] =
                 texts.each_ref().map(|column| column.get(row));
             let [grid, block] = [(gx, gy, gz), (bx, by, bz)].map(|(x, y, z)| Some([x?, y?, z?]));
             let (place, device) = (Place { process, tid, start }, (vendor, device));
@@ -251,7 +251,7 @@ fn work(
                     kind,
                     category,
                     name,
-                    short_name,
+                    label,
                     range,
                     direction,
                 }),

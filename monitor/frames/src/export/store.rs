@@ -53,9 +53,14 @@ pub fn to_parquet(reader: &Reader<'_>, root: &Path) -> Result<BTreeMap<String, u
         counts.insert(table.to_owned(), count);
     }
     // So that a query over a table without rows is no error.
-    if let Some((host, (first, _))) =
-        reader.hosts().next().zip(reader.span(&["activity", "calls", "kernel_stats", "waits", "metrics"])?)
-    {
+    if let Some((host, (first, _))) = reader.hosts().next().zip(reader.span(&[
+        "activity",
+        "calls",
+        "kernel_stats",
+        "waits",
+        "stalls",
+        "metrics",
+    ])?) {
         let (store, date) =
             (Store::open(root, Some(host))?, Date::of(first.max(reader.selection.since.unwrap_or(first))));
         for (table, empty) in crate::tables::NAMES

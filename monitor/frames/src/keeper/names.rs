@@ -19,7 +19,7 @@ impl Class {
         let is_plain = |kind: &str| kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         match table {
             "activity" | "calls" | "ranges" | "metrics" | "aie_events" => Some(Self::Raw),
-            "kernel_stats" | "waits" | "losses" => Some(Self::Small),
+            "kernel_stats" | "waits" | "stalls" | "losses" => Some(Self::Small),
             "processes" | "devices" | "stacks" => Some(Self::Context),
             _ => table.strip_prefix("cupti_").is_some_and(is_plain).then_some(Self::Raw),
         }

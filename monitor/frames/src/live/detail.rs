@@ -91,9 +91,8 @@ impl Recent {
         let (kernels, transfers): (Vec<_>, Vec<_>) = self.work.iter().partition(|row| row.is_kernel);
         let work = || {
             Columns::<RecentWork>::new()
-                .text("name", |row| {
-                    row.name.as_ref().map(|name| if row.is_kernel { &*name.short } else { &name.full })
-                })
+                .text("name", |row| Some(&row.name.as_ref()?.label))
+                .text("class", |row| Some(row.name.as_ref()?.class.as_str()))
                 .text("category", |row| {
                     Some(row.name.as_ref().map_or(Category::Compute, |name| name.category).as_str())
                 })
@@ -110,10 +109,11 @@ impl Recent {
             kernels: groups(
                 &work(),
                 &kernels,
-                &[col("category").first(), quantile("amount", 0.5)],
+                &[col("category").first(), col("class").first(), quantile("amount", 0.5)],
                 |group| snapshot::Kernel {
                     name: group.text("name"),
                     category: group.text("category").unwrap_or_default(),
+                    class: group.text("class"),
                     count: group.int("count").unwrap_or(0),
                     total_ns: group.int("total").unwrap_or(0),
                     p50_ns: group.int("p50"),

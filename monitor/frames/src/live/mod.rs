@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 pub use self::detail::Recent;
 use self::process::LiveProcess;
 use self::samples::Samples;
-use crate::snapshot::{self, Busy, HISTORY_SECONDS, Health, RATE_SECONDS, Snapshot, State};
+use crate::snapshot::{self, Busy, HISTORY_SECONDS, Health, RATE_SECONDS, Snapshot};
 
 /// How long after its end a second's rows have all arrived, as a rule.
 const SETTLE_NS: i64 = 750_000_000;
@@ -161,22 +161,21 @@ impl Live {
         let live = |presence: &Presence| self.processes.get(&presence.row.id).unwrap_or(&unknown);
         let mut processes: Vec<_> = present
             .iter()
-            .map(|presence| {
-                let process = live(presence).describe(presence, now, self.stall_after);
-                (
-                    live(presence),
-                    snapshot::Process {
-                        device_memory_bytes: self.samples.memory_of(presence.row.id),
-                        ..process
-                    },
-                )
+            .map(|presence| snapshot::Process {
+                device_memory_bytes: self.samples.memory_of(presence.row.id),
+                ..live(presence).describe(presence, now, self.stall_after)
             })
             .collect();
-        processes.sort_by_key(|(_, process)| process.pid);
+        processes.sort_by_key(|process| process.pid);
 
         let describe = |(key, device): (&(Vendor, u32), &LiveDevice)| {
+            let pending_since = present
+                .iter()
+                .filter_map(|presence| live(presence).pending_since(presence, Some(*key)))
+                .min();
+            let window = Window::new(device.first_second, self.second).before(pending_since);
             let [busy, compute, collective, copy] =
-                device.busy.each_ref().map(|history| busy(history, self.second - device.first_second, None));
+                device.busy.each_ref().map(|history| window.busy(history, None));
             let samples = self.samples.of_device(*key);
             snapshot::Device {
                 vendor: key.0.as_str().to_owned(),
@@ -189,9 +188,8 @@ impl Live {
                 collective,
                 copy,
                 history: device.busy[0].shares(HISTORY_SECONDS, None).map(|share| share as f32).collect(),
-                stalled: processes
-                    .iter()
-                    .any(|(live, process)| process.state == State::Stalled && live.has_used(*key)),
+                pending_ns: pending_since.map(|since| age_ns(now, since)),
+                stalled: present.iter().any(|presence| live(presence).is_stalled_on(presence, *key)),
                 untraced: !device.has_worked && !samples.is_empty(),
                 samples,
             }
@@ -210,7 +208,7 @@ impl Live {
                 data_age_ns: self.newest_work.map(|end| age_ns(now, end)),
                 ..self.health.clone()
             },
-            processes: processes.into_iter().map(|(_, process)| process).collect(),
+            processes,
             ..Snapshot::default()
         }
     }
@@ -239,10 +237,28 @@ fn rate_seconds(age: i64) -> usize {
     age.clamp(1, RATE_SECONDS as i64) as usize
 }
 
-fn busy<const SECONDS: usize>(history: &History<SECONDS>, age: i64, open_since: Option<BootTime>) -> Busy {
-    let seconds = rate_seconds(age);
-    Busy {
-        share: history.shares(seconds, open_since.map(BootTime::ns)).sum::<f64>() / seconds as f64,
-        total_ns: history.total_ns(),
+/// The whole seconds in which something has been watched.
+#[derive(Clone, Copy)]
+struct Window {
+    first: i64,
+    end: i64,
+}
+
+impl Window {
+    fn new(first: i64, end: i64) -> Self {
+        Self { first, end }
+    }
+
+    /// Without the time whose records are pending, which is unknown and not idle.
+    fn before(self, pending_since: Option<BootTime>) -> Self {
+        let oldest = self.end - (HISTORY_SECONDS - RATE_SECONDS) as i64;
+        let known_until = pending_since.map_or(self.end, |since| since.ns().div_euclid(SECOND_NS));
+        Self { end: known_until.clamp(oldest, self.end), ..self }
+    }
+
+    fn busy(self, history: &History<HISTORY_SECONDS>, open_since: Option<BootTime>) -> Busy {
+        let seconds = rate_seconds(self.end - self.first);
+        let shares = history.shares_until(self.end, seconds, open_since.map(BootTime::ns));
+        Busy { share: shares.sum::<f64>() / seconds as f64, total_ns: history.total_ns() }
     }
 }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use monitor_core::history::History;
 use monitor_core::ids::BootTime;
 use monitor_core::name::Name;
-use monitor_core::rows::{Activity, Call, Coverage, Presence, Work};
+use monitor_core::rows::{Activity, Call, Coverage, Presence, Stuck, Work};
 use monitor_wire::api::{Class, Library, Vendor};
 use rustc_hash::FxHashMap;
 
 use super::detail::Recent;
 use super::npu::Runs;
-use super::{SECOND_NS, age_ns, busy, first_whole, rate_seconds};
+use super::{SECOND_NS, Window, age_ns, first_whole, rate_seconds};
 use crate::snapshot::{self, Finished, HISTORY_SECONDS, OpenCall, RATE_SECONDS, State, Stream};
 
 /// Past this many, the streams that have been quiet longest are forgotten.
@@ -129,8 +129,32 @@ impl LiveProcess {
         self.launches_by_second.retain(|index, _| *index >= second - RATE_SECONDS as i64);
     }
 
-    pub(super) fn has_used(&self, device: (Vendor, u32)) -> bool {
-        self.devices.contains(&device)
+    /// Whether the process is stalled on this device, or may be.
+    pub(super) fn is_stalled_on(&self, presence: &Presence, (vendor, device): (Vendor, u32)) -> bool {
+        let Some(stall) = &presence.stall else { return false };
+        match &stall.stuck {
+            Some(Stuck { vendor: its_vendor, device: Some(its_device), .. }) => {
+                (*its_vendor, *its_device) == (vendor, device)
+            }
+            _ => self.devices.contains(&(vendor, device)),
+        }
+    }
+
+    /// Since when a device, or any, has had work of the process that is not reported. A stall is not pending.
+    pub(super) fn pending_since(
+        &self,
+        presence: &Presence,
+        device: Option<(Vendor, u32)>,
+    ) -> Option<BootTime> {
+        if presence.stall.is_some() || device.is_some_and(|device| !self.devices.contains(&device)) {
+            return None;
+        }
+        let is_on_it =
+            |other: Option<u32>| device.zip(other).is_none_or(|((_, index), other)| index == other);
+        let outstanding = presence.outstanding.iter().filter(|stream| is_on_it(stream.device));
+        let launched = outstanding.map(|stream| stream.oldest).min()?;
+        let streams = self.streams.iter().filter(|((other, _), _)| is_on_it(*other));
+        Some(streams.map(|(_, last)| last.end).fold(launched, BootTime::max))
     }
 
     pub(super) fn describe(
@@ -141,7 +165,9 @@ impl LiveProcess {
     ) -> snapshot::Process {
         let row = &presence.row;
         let has_device_times = matches!(row.coverage, Coverage::Full | Coverage::Hook);
-        let (state, waited) = self.state(presence, has_device_times, now, stall_after);
+        let (state, waited) = self.state(presence, now, stall_after);
+        let pending_since = self.pending_since(presence, None);
+        let window = Window::new(self.first_second, self.second);
         let age = self.second - self.first_second;
         let open_syncs = presence.open_calls.iter().filter(|call| call.caller.api.api().class == Class::Sync);
         let recent_launches: u64 = self
@@ -167,13 +193,20 @@ impl LiveProcess {
             pod: row.pod.clone(),
             job: row.job.clone(),
             rank: row.rank,
+            world_size: row.world_size,
             coverage: row.coverage.as_str().to_owned(),
             coverage_reason: row.coverage_reason.clone(),
             state,
             waited_ns: waited.map(|since| age_ns(now, since)),
+            stuck: presence
+                .stall
+                .as_ref()
+                .and_then(|stall| stall.stuck.as_ref())
+                .map(|stuck| describe_stuck(stuck, now)),
+            pending_ns: pending_since.map(|since| age_ns(now, since)),
             devices: self.devices.iter().map(|(_, device)| *device).collect(),
-            busy: has_device_times.then(|| busy(&self.busy, age, None)),
-            in_sync: busy(&self.in_sync, age, open_syncs.map(|call| call.caller.start).min()),
+            busy: has_device_times.then(|| window.before(pending_since).busy(&self.busy, None)),
+            in_sync: window.busy(&self.in_sync, open_syncs.map(|call| call.caller.start).min()),
             launches_per_second: recent_launches as f64 / rate_seconds(age) as f64,
             launches: self.launches,
             failed_calls: self.failed_calls,
@@ -189,36 +222,22 @@ impl LiveProcess {
     }
 
     /// The state, and since when the process has waited if that is what it does.
-    fn state(
-        &self,
-        presence: &Presence,
-        has_device_times: bool,
-        now: BootTime,
-        limit: Duration,
-    ) -> (State, Option<BootTime>) {
+    fn state(&self, presence: &Presence, now: BootTime, limit: Duration) -> (State, Option<BootTime>) {
+        if let Some(stall) = &presence.stall {
+            return (State::Stalled, Some(stall.start));
+        }
         let in_call = presence.open_calls.iter().map(|call| call.caller.start).min();
-        let launched = presence.outstanding.iter().map(|stream| stream.oldest).min();
-        let is_overdue = |since: &BootTime| now.since(*since) >= limit;
-        // Without device times, a call that returns is the only sign of life.
-        let progress = if has_device_times { self.last_work } else { self.last_call };
-        let is_recent =
-            |time: Option<BootTime>| time.is_some_and(|time| now.since(time).as_secs() < RATE_SECONDS as u64);
-        match (in_call.filter(is_overdue), launched.filter(is_overdue)) {
-            (None, None)
-                if in_call.or(launched).is_some() || is_recent(self.last_work.max(self.last_call)) =>
-            {
-                (State::Running, None)
-            }
-            (None, None) if presence.was_found_running && self.last_work.or(self.last_call).is_none() => {
-                (State::Unknown, None)
-            }
-            (None, None) => (State::Idle, None),
-            (call, launch) if progress.as_ref().is_none_or(is_overdue) => {
-                (State::Stalled, call.or(launch.max(progress)))
-            }
-            // A deep queue that moves is healthy.
-            (None, Some(_)) => (State::Running, None),
-            (call, _) => (State::Waiting, call),
+        if in_call.is_some_and(|since| now.since(since) >= limit) {
+            return (State::Waiting, in_call);
+        }
+        let last_sign = self.last_work.max(self.last_call);
+        let is_recent = last_sign.is_some_and(|time| now.since(time).as_secs() < RATE_SECONDS as u64);
+        if in_call.is_some() || !presence.outstanding.is_empty() || is_recent {
+            (State::Running, None)
+        } else if presence.was_found_running && last_sign.is_none() {
+            (State::Unknown, None)
+        } else {
+            (State::Idle, None)
         }
     }
 
@@ -247,10 +266,23 @@ impl LiveProcess {
     }
 }
 
+fn describe_stuck(stuck: &Stuck, now: BootTime) -> snapshot::Stuck {
+    snapshot::Stuck {
+        name: stuck.name.as_ref().map(|name| name.label.to_string()),
+        class: stuck.name.as_ref().map(|name| name.class.as_str().to_owned()),
+        candidates: stuck.candidates,
+        hides_others: stuck.hides_others,
+        device: stuck.device,
+        stream: stuck.stream,
+        age_ns: stuck.launch.map(|(_, caller)| age_ns(now, caller.start)),
+        range: stuck.range.as_ref().map(|range| range.full.to_string()),
+    }
+}
+
 impl LastKernel {
     fn describe(&self, now: BootTime) -> Finished {
         Finished {
-            name: self.name.as_ref().map(|name| name.short.to_string()),
+            name: self.name.as_ref().map(|name| name.label.to_string()),
             duration_ns: self.duration_ns,
             age_ns: age_ns(now, self.end),
         }

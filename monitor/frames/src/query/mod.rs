@@ -4,7 +4,7 @@ mod literals;
 mod value;
 mod views;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::sync_channel;
 
 use polars::prelude::*;
@@ -12,7 +12,7 @@ use polars::sql::SQLContext;
 
 pub use self::value::Value;
 use crate::parquet::guarded;
-use crate::read::{DataFile, ReadError, Reader, download};
+use crate::read::{DataFile, ReadError, Reader, download, labels};
 
 /// A result that has not grown past this can be started again without a damaged file.
 const HELD_ROWS: usize = 10_000;
@@ -36,7 +36,10 @@ pub struct Query<'a> {
 pub fn schemas(reader: &Reader<'_>) -> Result<BTreeMap<String, Columns>, ReadError> {
     let mut frames = Vec::from(views::empty()?);
     for name in reader.tables() {
-        frames.push((name, labelled(DataFrame::empty_with_schema(&files(reader, name)?.0).lazy(), 0, "")));
+        frames.push((
+            name,
+            with_partition(DataFrame::empty_with_schema(&files(reader, name)?.0).lazy(), 0, ""),
+        ));
     }
     let describe = |(name, mut frame): (&str, LazyFrame)| {
         let columns = frame
@@ -64,7 +67,7 @@ fn files<'a>(reader: &'a Reader<'_>, name: &str) -> Result<Files<'a>, ReadError>
     Ok((schema, hosts))
 }
 
-fn labelled(rows: LazyFrame, date: i64, host: &str) -> LazyFrame {
+fn with_partition(rows: LazyFrame, date: i64, host: &str) -> LazyFrame {
     rows.with_columns([lit(date as i32).cast(DataType::Date).alias("date"), lit(host).alias("host")])
 }
 
@@ -72,9 +75,13 @@ fn labelled(rows: LazyFrame, date: i64, host: &str) -> LazyFrame {
 fn table(reader: &Reader<'_>, name: &str) -> Result<(LazyFrame, Vec<DataFile>), ReadError> {
     let (schema, hosts) = files(reader, name)?;
     let (mut partitions, mut all) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    let mut without_labels = BTreeSet::new();
     for (host, mut files) in hosts {
         download(&mut files)?;
         for file in files {
+            if labels::are_missing(name, &file.schema) {
+                without_labels.insert((file.date.0, host));
+            }
             partitions.entry((file.date.0, host)).or_default().push(PlRefPath::try_from_pathbuf(
                 std::path::absolute(file.location()).map_err(PolarsError::from)?,
             )?);
@@ -85,9 +92,13 @@ fn table(reader: &Reader<'_>, name: &str) -> Result<(LazyFrame, Vec<DataFile>), 
     let selected = |rows: LazyFrame| condition.iter().cloned().fold(rows, LazyFrame::filter);
     let mut parts = Vec::new();
     for ((date, host), paths) in partitions {
-        parts.push(labelled(selected(scan(paths, Some(schema.clone()))?), date, host));
+        let mut rows = selected(scan(paths, Some(schema.clone()))?);
+        if without_labels.contains(&(date, host)) {
+            rows = reader.labeller.fill(rows);
+        }
+        parts.push(with_partition(rows, date, host));
     }
-    let none = || labelled(selected(DataFrame::empty_with_schema(&schema).lazy()), 0, "");
+    let none = || with_partition(selected(DataFrame::empty_with_schema(&schema).lazy()), 0, "");
     Ok((if parts.is_empty() { none() } else { concat(parts, UnionArgs::default())? }, all))
 }
 

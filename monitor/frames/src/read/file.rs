@@ -14,8 +14,8 @@ use polars_parquet::read::{FileMetadata, infer_schema, read_metadata};
 use rustix::process::Resource;
 
 use super::filter::time_column;
-use super::hull;
 use super::remote::Remote;
+use super::{hull, labels};
 use crate::keeper::Partition;
 use crate::parquet::{DELTA_KEY, footer_value, guarded};
 use crate::store::Date;
@@ -127,7 +127,12 @@ fn shared(schema: Schema, table: &str) -> Result<SchemaRef, Refusal> {
     LAST.with_borrow_mut(|last| {
         if last.0 != table || *last.1 != schema {
             let own = crate::tables::empty(table).unwrap_or_default();
-            let is_needed = |name: &str| table != "aie_events" || !crate::aie::LATER_COLUMNS.contains(&name);
+            let later: &[&str] = match table {
+                "aie_events" => &crate::aie::LATER_COLUMNS,
+                _ if labels::are_missing(table, &schema) => &labels::COLUMNS,
+                _ => &[],
+            };
+            let is_needed = |name: &str| !later.contains(&name);
             if let Some((name, _)) = own
                 .schema()
                 .iter()

@@ -4,6 +4,7 @@ mod catalog;
 mod context;
 mod file;
 mod filter;
+pub(crate) mod labels;
 mod remote;
 mod scan;
 
@@ -96,6 +97,7 @@ pub struct Reader<'a> {
     progress: &'a dyn Progress,
     skipped: Mutex<BTreeMap<PathBuf, String>>,
     pub(crate) selection: Selection,
+    pub(crate) labeller: labels::Labeller,
     /// The latest row of each process that is selected.
     pub(crate) processes: BTreeMap<i64, Process>,
 }
@@ -115,6 +117,7 @@ impl<'a> Reader<'a> {
                 devices: filter.devices.clone(),
             },
             processes: BTreeMap::new(),
+            labeller: labels::Labeller::default(),
         };
         reader.processes = reader.read_processes()?;
         if filter.names_processes() {

@@ -6,7 +6,7 @@ use polars::prelude::*;
 use polars_arrow::array::{Array, PrimitiveArray, Utf8ViewArray};
 use rustc_hash::FxHashMap;
 
-use super::{DataFile, ReadError, Reader, Selection};
+use super::{DataFile, ReadError, Reader, Selection, labels};
 
 /// More would only wait for the thread that sums.
 const MAX_DECODERS: usize = 4;
@@ -142,18 +142,24 @@ impl Reader<'_> {
         let read = |file: &DataFile| {
             let condition = selection.condition(table, &file.schema);
             let tested = condition.clone().map(|condition| condition.meta().root_names()).unwrap_or_default();
+            let wants_labels = labels::are_missing(table, &file.schema)
+                && columns.is_none_or(|columns| labels::COLUMNS.iter().any(|name| columns.contains(name)));
             let needed = |columns: &[&str]| {
-                let names = file
-                    .schema
-                    .iter_names()
-                    .filter(|name| columns.contains(&name.as_str()) || tested.contains(name));
+                let names = file.schema.iter_names().filter(|name| {
+                    columns.contains(&name.as_str())
+                        || tested.contains(name)
+                        || wants_labels && *name == "name"
+                });
                 names.map(ToString::to_string).collect()
             };
             let (frame, delta) = file.load(columns.map(needed))?;
-            let frame = match condition {
+            let mut frame = match condition {
                 Some(condition) => frame.lazy().filter(condition).collect()?,
                 None => frame,
             };
+            if wants_labels {
+                self.labeller.add_to(&mut frame)?;
+            }
             Ok::<_, super::file::Refusal>(extract(frame, delta)?)
         };
         self.progress.begin(table, files.iter().map(|file| file.rows).sum());

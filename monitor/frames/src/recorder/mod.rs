@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
-use monitor_core::rows::{Activity, Call, CuptiRow, Device, Loss, Metric, Process, Range, Rows, Wait};
+use monitor_core::rows::{Activity, Call, CuptiRow, Device, Loss, Metric, Process, Range, Rows, Stall, Wait};
 use monitor_core::stats::{KernelStats, Stats};
 use monitor_wire::api::Vendor;
 use monitor_wire::cupti::{Field, Kind, Selection};
@@ -28,6 +28,7 @@ pub struct Recorder {
     activity: Table<Activity>,
     calls: Table<Call>,
     waits: Table<Wait>,
+    stalls: Table<Stall>,
     processes: Table<Process>,
     devices: Table<Device>,
     metrics: Table<Metric>,
@@ -75,6 +76,7 @@ impl Recorder {
             activity: Table::new("activity", tables::activity(&added_fields)),
             calls: Table::new("calls", tables::calls()),
             waits: Table::new("waits", tables::waits()),
+            stalls: Table::new("stalls", tables::stalls()),
             processes: Table::new("processes", tables::processes()),
             devices: Table::new("devices", tables::devices()),
             metrics: Table::new("metrics", tables::metrics()),
@@ -125,6 +127,7 @@ impl Recorder {
         self.ranges.add(rows.ranges, output);
         self.stacks.add(rows.stacks.into_iter().flat_map(StackFrame::all_of).collect(), output);
         self.waits.add(rows.waits, output);
+        self.stalls.add(rows.stalls, output);
         self.processes.add(rows.processes, output);
         self.devices.add(rows.devices, output);
         self.metrics.add(rows.metrics, output);
@@ -143,9 +146,10 @@ impl Recorder {
         }
     }
 
-    /// Writes the open calls and their processes, ahead of the next flush.
+    /// Writes the open calls, the stalls and their processes, ahead of the next flush.
     pub fn flush_waits(&mut self) {
         self.waits.write(&mut self.output);
+        self.stalls.write(&mut self.output);
         self.processes.write(&mut self.output);
     }
 
@@ -190,6 +194,7 @@ impl Recorder {
         self.ranges.flush(today, output);
         self.stacks.flush(today, output);
         self.waits.flush(today, output);
+        self.stalls.flush(today, output);
         self.metrics.flush(today, output);
         self.kernel_stats.flush(today, output);
         self.cupti.values_mut().for_each(|table| table.flush(today, output));

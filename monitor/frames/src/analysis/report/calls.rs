@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 
 use monitor_core::spread::Spread;
+use rustc_hash::FxHashMap;
 
 use super::allocations::{Allocations, Effect};
 use super::gaps::{Inquiry, cause_index};
 use super::waits::Waits;
-use super::{Api, Failure, PerProcess, Report};
+use super::{Api, Failure, LongCall, PerProcess, Report};
 use crate::analysis::groups::Groups;
 use crate::read::{ReadError, Reader, Selection, hull};
 
@@ -38,6 +39,8 @@ impl Calls {
         let since = wanted.since.map(|since| waits.earliest().map_or(since, |start| start.min(since)));
         let wider = Selection { since, devices: Vec::new(), ..wanted.clone() };
         let (mut allocations, mut span) = (Allocations::default(), None);
+        let start_ups: FxHashMap<_, _> =
+            report.start_up.iter().enumerate().map(|(index, each)| (each.process, index)).collect();
         let ints = ["process", "tid", "device", "correlation_id", "start_ns", "end_ns", "bytes", "address"];
         reader.scan(("calls", host, &wider), ints, ["api", "category", "error"], |chunk| {
             let ([process, tid, device, id, start, end, bytes, address], [api, category, error]) =
@@ -78,6 +81,24 @@ impl Calls {
                             (totals.syncs + 1, totals.sync_ns.saturating_add(duration.unwrap_or(0)))
                     }
                     _ => {}
+                }
+                if let Some(duration_ns) = duration {
+                    let start_up = start_ups.get(&process).map(|index| &mut report.start_up[*index]);
+                    match (start_up.filter(|start_up| start < start_up.end_ns), category.get(row)) {
+                        (Some(start_up), Some("module")) => start_up.module_load_ns += duration_ns,
+                        (Some(start_up), Some("memory")) => start_up.allocation_ns += duration_ns,
+                        (None, Some("sync"))
+                            if report
+                                .longest_sync
+                                .as_ref()
+                                .is_none_or(|sync| sync.duration_ns < duration_ns) =>
+                        {
+                            let api = api.owned(row).unwrap_or_default();
+                            report.longest_sync =
+                                Some(LongCall { process, api, start_ns: start, duration_ns });
+                        }
+                        _ => {}
+                    }
                 }
                 if let Some(sums) = group.get(row).map(|group| &mut self.0[group]) {
                     sums.calls += 1;

@@ -123,6 +123,7 @@ impl Inquiry {
             cause,
             cause_ns,
             api,
+            start_up: false,
         }
     }
 }

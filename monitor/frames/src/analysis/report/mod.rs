@@ -5,6 +5,8 @@ mod calls;
 mod gaps;
 mod model;
 mod ranks;
+mod stalls;
+mod start_up;
 mod telemetry;
 mod tiles;
 mod waits;
@@ -35,14 +37,25 @@ impl Report {
             let mut gaps = work.read(reader, host, top, &mut report, &mut processes)?;
             let mut waits = Waits::read(reader, host)?;
             calls.read(reader, host, (&mut gaps, &mut waits), &mut report, &mut processes)?;
-            report.gaps.extend(gaps.into_iter().map(|gap| gap.finish(&work.names)));
+            for gap in gaps.into_iter().map(|gap| gap.finish(&work.names)) {
+                let start_up = report.is_starting_up(gap.process, gap.start_ns);
+                report.gaps.push(Gap { start_up, ..gap });
+            }
             report.gaps.sort_by_key(|gap| (Reverse(gap.duration_ns), gap.start_ns));
             report.gaps.truncate(top);
             report.waits.extend(waits.finish(|process| work.last_of(process)));
+            report.stalls.extend(stalls::read(reader, host)?);
             telemetry::read(reader, host, &mut report)?;
             tiles::read(reader, host, &mut report)?;
             read_losses(reader, host, &mut losses)?;
         }
+        report.stalls.retain(|stall| !work.is_usual(stall));
+        report.stalls.sort_by_key(|stall| {
+            (stall.has_recovered(), stall.is_in_collective(), Reverse(stall.duration_ns))
+        });
+        report
+            .start_up
+            .sort_by_key(|each| (Reverse(each.end_ns.saturating_sub(each.start_ns)), each.process));
         work.finish(top, &mut report);
         calls.finish(top, &mut report);
         if report.start_ns.is_none() {
@@ -50,8 +63,8 @@ impl Report {
         }
         report.waits.sort_by_key(|wait| (wait.returned == Some(true), Reverse(wait.open_ns), wait.process));
         report.allocations.sort_by_key(|unfreed| (Reverse(unfreed.bytes), unfreed.process));
-        report.processes = describe(reader, processes, &report.waits);
-        report.ranks = ranks::side_by_side(&report.processes);
+        report.processes = describe(reader, processes, &report);
+        report.ranks = ranks::side_by_side(&report.processes, &report.start_up);
         report.losses = losses.into_values().collect();
         let skipped = reader.skipped().into_iter();
         report.skipped_files =
@@ -66,13 +79,14 @@ impl Report {
 }
 
 /// The processes that did anything in the window, or whose row changed in it.
-fn describe(reader: &Reader<'_>, mut totals: PerProcess, waits: &[Wait]) -> Vec<ProcessTotals> {
+fn describe(reader: &Reader<'_>, mut totals: PerProcess, report: &Report) -> Vec<ProcessTotals> {
     let is_in_window = |process: &&Process| {
         let selection = &reader.selection;
         selection.devices.is_empty() && process.time_ns.is_some_and(|time| selection.overlaps((time, time)))
     };
     let changed = reader.processes.values().filter(is_in_window).map(|process| process.process);
-    for key in changed.chain(waits.iter().map(|wait| wait.process)) {
+    let waiting = report.waits.iter().map(|wait| wait.process);
+    for key in changed.chain(waiting).chain(report.stalls.iter().map(|stall| stall.process)) {
         totals.entry(key).or_default();
     }
     let describe = |(key, totals)| {

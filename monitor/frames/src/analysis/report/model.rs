@@ -27,9 +27,14 @@ pub struct Report {
     pub queue_delay: Durations,
     pub copies: Vec<Copies>,
     pub calls: Vec<Api>,
+    /// Outside start-up.
+    #[serde(skip)]
+    pub longest_sync: Option<LongCall>,
     pub allocations: Vec<Unfreed>,
     pub first_failure: Option<Failure>,
     pub waits: Vec<Wait>,
+    pub stalls: Vec<Stall>,
+    pub start_up: Vec<StartUp>,
     pub ranks: Vec<Rank>,
     pub processes: Vec<ProcessTotals>,
     pub telemetry: Vec<Series>,
@@ -87,6 +92,8 @@ pub struct Device {
     pub idle_ns: i64,
     /// The idle time but for that before a process's first work.
     pub starved_ns: i64,
+    /// The part of that in start-up.
+    pub start_up_idle_ns: i64,
     pub compute_ns: i64,
     pub collective_ns: i64,
     pub copy_ns: i64,
@@ -98,8 +105,10 @@ pub struct Device {
 
 #[derive(Debug, Serialize)]
 pub struct Kernel {
+    /// The label.
     pub name: String,
     pub category: String,
+    pub class: Option<String>,
     #[serde(flatten)]
     pub durations: Durations,
 }
@@ -137,6 +146,8 @@ pub struct Gap {
     pub cause: Cause,
     pub cause_ns: i64,
     pub api: Option<String>,
+    /// Whether it is within that process's start-up.
+    pub start_up: bool,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -160,6 +171,53 @@ pub struct Api {
     pub durations: Durations,
     pub slowest_start_ns: Option<i64>,
     pub slowest_process: Option<i64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LongCall {
+    pub process: i64,
+    pub api: String,
+    pub start_ns: i64,
+    pub duration_ns: i64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StartUp {
+    pub process: i64,
+    /// Of the process.
+    pub start_ns: i64,
+    pub first_work_ns: i64,
+    pub end_ns: i64,
+    pub activity: u64,
+    /// The time for which its devices waited, from its first work on.
+    pub idle_ns: i64,
+    pub module_load_ns: i64,
+    pub allocation_ns: i64,
+    #[serde(skip)]
+    pub(super) totals: Totals,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Stall {
+    pub process: i64,
+    #[serde(flatten)]
+    pub device: DeviceId,
+    pub stream: Option<i64>,
+    pub start_ns: i64,
+    /// Until it ended, or else until it was last seen.
+    pub duration_ns: i64,
+    pub outcome: Option<&'static str>,
+    /// The label of the stuck kernel.
+    pub kernel: Option<String>,
+    pub class: Option<String>,
+    pub candidates: Option<i64>,
+    pub outstanding: i64,
+    pub launch_start_ns: Option<i64>,
+    pub range: Option<String>,
+    /// The call that the process was in.
+    pub api: Option<String>,
+    pub tid: Option<i64>,
+    pub call_start_ns: Option<i64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -195,6 +253,8 @@ pub struct Wait {
     pub returned: Option<bool>,
     /// The process's last work in the window.
     pub last_work: Option<String>,
+    /// When that ended.
+    pub work_ended_ns: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -216,6 +276,8 @@ pub struct Rank {
     pub host: String,
     #[serde(flatten)]
     pub totals: Totals,
+    #[serde(skip)]
+    pub(super) after_start_up: Totals,
     pub straggler: bool,
 }
 
@@ -277,8 +339,14 @@ impl Report {
         self.rows.activity == 0
             && self.rows.calls == 0
             && self.waits.is_empty()
+            && self.stalls.is_empty()
             && self.telemetry.is_empty()
             && self.aie_events.is_empty()
+    }
+
+    /// Whether a process was still starting up at that time.
+    pub fn is_starting_up(&self, process: i64, time_ns: i64) -> bool {
+        self.start_up.iter().any(|start_up| start_up.process == process && time_ns < start_up.end_ns)
     }
 
     /// The process with this key.

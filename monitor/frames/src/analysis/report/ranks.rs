@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::{ProcessTotals, Rank, Totals};
+use monitor_core::timeline::Lane;
+
+use super::{ProcessTotals, Rank, StartUp, Totals};
 
 /// How far from the others' median a straggler is, as a share of their device time.
 const MARGIN: f64 = 0.1;
 
-pub(super) fn side_by_side(processes: &[ProcessTotals]) -> Vec<Rank> {
+pub(super) fn side_by_side(processes: &[ProcessTotals], start_ups: &[StartUp]) -> Vec<Rank> {
     let (mut ranks, mut is_one_run) = (BTreeMap::new(), true);
+    let start_ups: BTreeMap<_, _> = start_ups.iter().map(|each| (each.process, &each.totals)).collect();
     for ProcessTotals { process, totals } in processes.iter().filter(|each| each.totals.activity > 0) {
         let Some(rank) = process.rank else { continue };
         let new = || Rank {
@@ -16,11 +19,15 @@ pub(super) fn side_by_side(processes: &[ProcessTotals]) -> Vec<Rank> {
             rank,
             host: process.host.clone(),
             totals: Totals::default(),
+            after_start_up: Totals::default(),
             straggler: false,
         };
         // Without a job's name, a rank that comes twice means that unrelated runs are mixed.
         is_one_run &= process.job.is_some() || !ranks.contains_key(&(&process.job, rank));
-        ranks.entry((&process.job, rank)).or_insert_with(new).totals.add(totals);
+        let sums = ranks.entry((&process.job, rank)).or_insert_with(new);
+        sums.totals.add(totals);
+        sums.after_start_up
+            .add(&start_ups.get(&process.process).map_or(*totals, |early| totals.without(early)));
     }
     let mut ranks: Vec<_> = ranks.into_values().collect();
     for job in ranks.chunk_by_mut(|a, b| a.job == b.job).filter(|job| is_one_run || job[0].job.is_some()) {
@@ -31,32 +38,61 @@ pub(super) fn side_by_side(processes: &[ProcessTotals]) -> Vec<Rank> {
 
 /// The median of a figure over the other ranks of `rank`'s job.
 pub fn median_of_others(ranks: &[Rank], rank: &Rank, figure: impl Fn(&Totals) -> i64) -> Option<i64> {
+    median(ranks, rank, |other| figure(&other.totals))
+}
+
+fn median(ranks: &[Rank], rank: &Rank, figure: impl Fn(&Rank) -> i64) -> Option<i64> {
     let others = ranks.iter().filter(|other| other.job == rank.job && other.rank != rank.rank);
-    let mut values: Vec<_> = others.map(|other| figure(&other.totals)).collect();
+    let mut values: Vec<_> = others.map(figure).collect();
     values.sort_unstable();
     values.get(values.len() / 2).copied()
 }
 
 /// A collective lasts until the last rank has joined, so the late one spends least in it. Without
-/// collectives, it is the one that computes longest.
+/// collectives, it is the one that computes longest. Ranks never start together, so start-up is left out.
 fn straggler(job: &[Rank]) -> Option<usize> {
-    let has_collectives = job.iter().filter(|rank| rank.totals.collectives > 0).count() > 1;
-    let pieces = |totals: &Totals| if has_collectives { totals.collectives } else { totals.activity };
-    let most = job.iter().map(|rank| pieces(&rank.totals)).max()? as f64;
-    // For each piece of work, since a window may cut the ranks at different steps, or a rank may end early.
-    let lateness = |totals: &Totals| {
-        let time = if has_collectives { -totals.collective_ns } else { totals.compute_ns };
-        (time as f64 * most / pieces(totals).max(1) as f64) as i64
+    let has_collectives = job.iter().filter(|rank| rank.after_start_up.collectives > 0).count() > 1;
+    let pieces = |rank: &Rank| {
+        if has_collectives { rank.after_start_up.collectives } else { rank.after_start_up.activity }
     };
-    let taking_part = job.iter().enumerate().filter(|(_, rank)| pieces(&rank.totals) > 0);
-    let (index, latest) = taking_part.max_by_key(|(_, rank)| lateness(&rank.totals))?;
-    let usual = median_of_others(job, latest, lateness)?;
-    let busy =
-        median_of_others(job, latest, |totals| totals.compute_ns.saturating_add(totals.collective_ns))?;
-    (lateness(&latest.totals).saturating_sub(usual) as f64 > MARGIN * busy as f64).then_some(index)
+    let most = job.iter().map(pieces).max()? as f64;
+    // For each piece of work, since a window may cut the ranks at different steps, or a rank may end early.
+    let lateness = |rank: &Rank| {
+        let totals = &rank.after_start_up;
+        let time = if has_collectives { -totals.collective_ns } else { totals.compute_ns };
+        (time as f64 * most / pieces(rank).max(1) as f64) as i64
+    };
+    let taking_part = job.iter().enumerate().filter(|(_, rank)| pieces(rank) > 0);
+    let (index, latest) = taking_part.max_by_key(|(_, rank)| lateness(rank))?;
+    let usual = median(job, latest, lateness)?;
+    let busy = median(job, latest, |rank| {
+        rank.after_start_up.compute_ns.saturating_add(rank.after_start_up.collective_ns)
+    })?;
+    (lateness(latest).saturating_sub(usual) as f64 > MARGIN * busy as f64).then_some(index)
 }
 
 impl Totals {
+    pub(super) fn add_time(&mut self, lane: Lane, duration_ns: i64) {
+        let total = match lane {
+            Lane::Compute => &mut self.compute_ns,
+            Lane::Collective => &mut self.collective_ns,
+            Lane::Copy => &mut self.copy_ns,
+        };
+        *total = total.saturating_add(duration_ns);
+    }
+
+    /// Less the device work of `part`.
+    fn without(&self, part: &Self) -> Self {
+        Self {
+            activity: self.activity.saturating_sub(part.activity),
+            collectives: self.collectives.saturating_sub(part.collectives),
+            compute_ns: self.compute_ns.saturating_sub(part.compute_ns),
+            collective_ns: self.collective_ns.saturating_sub(part.collective_ns),
+            copy_ns: self.copy_ns.saturating_sub(part.copy_ns),
+            ..*self
+        }
+    }
+
     fn add(&mut self, other: &Self) {
         self.activity += other.activity;
         self.collectives += other.collectives;
@@ -80,7 +116,7 @@ mod tests {
             process: Process { job: job.map(str::to_owned), rank: Some(rank), ..Process::default() },
             totals: Totals { activity, compute_ns: activity as i64 * mean, ..Totals::default() },
         };
-        let ranks = side_by_side(&ranks.iter().map(process).collect::<Vec<_>>());
+        let ranks = side_by_side(&ranks.iter().map(process).collect::<Vec<_>>(), &[]);
         ranks.iter().filter(|rank| rank.straggler).map(|rank| rank.rank).collect()
     }
 

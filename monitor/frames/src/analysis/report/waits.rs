@@ -34,6 +34,7 @@ impl Waits {
                             open_ns: 0,
                             returned: first_call.is_some_and(|first| first <= start_ns).then_some(false),
                             last_work: None,
+                            work_ended_ns: None,
                         };
                         let wait = waits.entry((process, id)).or_insert_with(new);
                         wait.open_ns = wait.open_ns.max(seen.saturating_sub(start_ns));
@@ -56,10 +57,14 @@ impl Waits {
         }
     }
 
-    pub(super) fn finish(self, last_work: impl Fn(i64) -> Option<String>) -> impl Iterator<Item = Wait> {
-        self.0.into_values().map(move |wait| Wait {
-            last_work: last_work(wait.process).filter(|_| wait.returned != Some(true)),
-            ..wait
+    pub(super) fn finish(
+        self,
+        last_work: impl Fn(i64) -> Option<(String, i64)>,
+    ) -> impl Iterator<Item = Wait> {
+        self.0.into_values().map(move |wait| {
+            let (last_work, work_ended_ns) =
+                last_work(wait.process).filter(|_| wait.returned != Some(true)).unzip();
+            Wait { last_work, work_ended_ns, ..wait }
         })
     }
 }

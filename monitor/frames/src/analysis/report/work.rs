@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use monitor_core::name::{Category, KernelClass};
 use monitor_core::spread::Spread;
 use monitor_core::timeline::Lane;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::gaps::{Inquiry, Longest};
-use super::{Copies, Device, DeviceId, Kernel, PerProcess, Range, Report};
+use super::start_up::Beginnings;
+use super::{Copies, Device, DeviceId, Kernel, PerProcess, Range, Report, Stall};
 use crate::analysis::sweep::{Group, Groups, Side, Sweep, UNNAMED};
 use crate::read::{Chunk, Process, ReadError, Reader, hull};
 
@@ -26,13 +28,14 @@ const INTS: [&str; 11] = [
     "queue_delay_ns",
     "correlation_id",
 ];
-const TEXTS: [&str; 8] =
-    ["vendor", "kind", "category", "short_name", "range", "copy_kind", "src_memory", "dst_memory"];
+const TEXTS: [&str; 9] =
+    ["vendor", "kind", "category", "label", "class", "range", "copy_kind", "src_memory", "dst_memory"];
 
 /// The sums of a name. Only kernels have a category.
 #[derive(Default)]
 pub(super) struct Named {
     category: Option<String>,
+    class: Option<String>,
     untimed: u64,
     durations: Spread,
 }
@@ -42,6 +45,7 @@ pub(super) struct Named {
 struct Shown {
     steps: Vec<[i64; 3]>,
     starved_ns: i64,
+    start_up_idle_ns: i64,
     processes: FxHashSet<i64>,
 }
 
@@ -62,8 +66,8 @@ pub(super) struct Work {
     delays: [Spread; 2],
     directions: Groups<()>,
     copies: BTreeMap<CopyKind, Copies>,
-    /// The last work of each process.
-    latest: FxHashMap<i64, Group>,
+    /// The last work of each process, and its end.
+    latest: FxHashMap<i64, (Group, i64)>,
 }
 
 impl Steps {
@@ -116,15 +120,18 @@ impl Work {
             device,
         };
         let mut latest = std::mem::take(&mut self.latest);
+        let mut beginnings = Beginnings::default();
         let mut advance = |sweep: &mut Sweep<Shown>, horizon| {
             sweep.advance(
                 horizon,
                 |shown, lane, from, to| steps.add(shown, lane, from, to),
-                |track, work, gap| {
-                    latest.insert(work.process, work.name);
-                    let has_worked = !track.sums.processes.insert(work.process);
+                |track, piece, gap| {
+                    latest.insert(piece.side.process, (piece.side.name, piece.end));
+                    let has_worked = !track.sums.processes.insert(piece.side.process);
+                    let starved_ns = gap.filter(|_| has_worked).map_or(0, |gap| gap.end - gap.start);
+                    track.sums.starved_ns += starved_ns;
+                    beginnings.add(piece, starved_ns);
                     if let Some(gap) = gap {
-                        track.sums.starved_ns += i64::from(has_worked) * (gap.end - gap.start);
                         longest.offer(&gap, || id(&track.vendor, track.device));
                     }
                 },
@@ -137,6 +144,8 @@ impl Work {
         })?;
         advance(&mut sweep, i64::MAX);
         self.latest = latest;
+        let count_idle = |track: usize, idle_ns| sweep.tracks[track].sums.start_up_idle_ns += idle_ns;
+        report.start_up.extend(beginnings.finish(reader, count_idle));
 
         let names = reader.device_names(host)?;
         for mut track in sweep.tracks {
@@ -151,6 +160,7 @@ impl Work {
                 busy_ns: totals.busy,
                 idle_ns: timeline.end() - timeline.start - totals.busy,
                 starved_ns: track.sums.starved_ns,
+                start_up_idle_ns: track.sums.start_up_idle_ns,
                 compute_ns: totals.lanes[Lane::Compute as usize],
                 collective_ns: totals.lanes[Lane::Collective as usize],
                 copy_ns: totals.lanes[Lane::Copy as usize],
@@ -165,15 +175,17 @@ impl Work {
 
     fn add(
         &mut self,
-        chunk: &Chunk<11, 8>,
+        chunk: &Chunk<11, 9>,
         sweep: &mut Sweep<Shown>,
         report: &mut Report,
         processes: &mut PerProcess,
     ) {
         let [process, device, start, end, bytes, graph, tid, call_start, launch_delay, queue_delay, id] =
             &chunk.ints;
-        let [vendor, kind, category, name, range, direction, src, dst] = &chunk.texts;
-        let (unnamed, name) = (self.names.of(UNNAMED), name.map(|name| self.names.of(name)));
+        let [vendor, kind, category, label, class, range, direction, src, dst] = &chunk.texts;
+        let (unnamed, name) = (self.names.of(UNNAMED), label.map(|label| self.names.of_label(label)));
+        // An earlier release stored communication outside NCCL as compute.
+        let communicates = class.map(|class| class == KernelClass::Communication.as_str());
         let (lane, range) = (category.map(Lane::of), range.map(|name| self.ranges.of_range(name)));
         let direction = direction.map(|name| self.directions.of(name));
         let host_memory = |memory: &str| {
@@ -183,11 +195,12 @@ impl Work {
         let rows = &mut report.rows;
         rows.activity += chunk.rows as u64;
         for row in 0..chunk.rows {
-            let (process, name, lane) = (
-                process.get(row).unwrap_or(0),
-                name.get(row).unwrap_or(unnamed),
-                lane.get(row).unwrap_or(Lane::Compute),
-            );
+            let process = process.get(row).unwrap_or(0);
+            let name = name.get(row).unwrap_or(unnamed);
+            let lane = match communicates.get(row) {
+                Some(true) => Lane::Collective,
+                _ => lane.get(row).unwrap_or(Lane::Compute),
+            };
             let times = start.get(row).zip(end.get(row));
             let duration = times.map(|(start, end)| end.saturating_sub(start));
             rows.untimed += u64::from(times.is_none());
@@ -197,7 +210,13 @@ impl Work {
                 Some("kernel") => {
                     rows.kernels += 1;
                     let sums = &mut self.names[name];
-                    sums.category.get_or_insert_with(|| category.owned(row).unwrap_or_default());
+                    if sums.category.is_none() {
+                        sums.class = class.owned(row);
+                        sums.category = Some(match lane {
+                            Lane::Collective => Category::Collective.as_str().to_owned(),
+                            _ => category.owned(row).unwrap_or_default(),
+                        });
+                    }
                     match duration {
                         Some(duration) => sums.durations.add(duration),
                         None => sums.untimed += 1,
@@ -228,12 +247,7 @@ impl Work {
             totals.activity += 1;
             totals.collectives += u64::from(lane == Lane::Collective);
             let Some((times, duration)) = times.zip(duration) else { continue };
-            let total = match lane {
-                Lane::Compute => &mut totals.compute_ns,
-                Lane::Collective => &mut totals.collective_ns,
-                Lane::Copy => &mut totals.copy_ns,
-            };
-            *total = total.saturating_add(duration);
+            totals.add_time(lane, duration);
             range.get(row).into_iter().for_each(|range| self.ranges[range][0].add(duration));
             let work = Side { name, process, call: tid.get(row).zip(call_start.get(row)) };
             sweep.push((vendor.get(row), device.get(row)), times, lane, work);
@@ -252,8 +266,18 @@ impl Work {
         })
     }
 
-    pub(super) fn last_of(&self, process: i64) -> Option<String> {
-        self.latest.get(&process).map(|name| self.names.name(*name).to_string())
+    pub(super) fn last_of(&self, process: i64) -> Option<(String, i64)> {
+        self.latest.get(&process).map(|(name, end)| (self.names.name(*name).to_string(), *end))
+    }
+
+    /// Whether a stall was only a kernel that always takes about that long, before this was known of it.
+    pub(super) fn is_usual(&self, stall: &Stall) -> bool {
+        let sums = stall.kernel.as_deref().and_then(|label| self.names.get(label));
+        let median =
+            sums.filter(|sums| sums.durations.count() >= 3).and_then(|sums| sums.durations.percentile(50));
+        stall.has_recovered()
+            && !stall.is_in_collective()
+            && median.is_some_and(|median| median >= stall.duration_ns / 2)
     }
 
     pub(super) fn finish(self, top: usize, report: &mut Report) {
@@ -268,6 +292,7 @@ impl Work {
         let kernel = |(name, sums): (&str, &Named)| Kernel {
             name: name.to_owned(),
             category: sums.category.clone().unwrap_or_default(),
+            class: sums.class.clone(),
             durations: super::Durations {
                 count: sums.durations.count() + sums.untimed,
                 ..(&sums.durations).into()

@@ -222,7 +222,8 @@ impl<W: Write> Sink for Trace<'_, W> {
         )?;
         let [grid, block] =
             [work.grid, work.block].map(|size| size.map(|[x, y, z]| format!("{x}, {y}, {z}")));
-        let full = work.name.as_deref().filter(|_| work.name != work.short_name);
+        let label = monitor_core::name::without_memory(or_unnamed(work.label.as_ref()));
+        let full = work.name.as_deref().filter(|name| *name != label);
         let texts = [
             ("name", full),
             ("range", work.range.as_deref()),
@@ -236,11 +237,8 @@ impl<W: Write> Sink for Trace<'_, W> {
         );
         // A flow has one head, so that of a call with several pieces of work runs on from one to the next.
         let flow = work.id.map(|id| link_id(work.place.process, id));
-        let event = Event {
-            annotations,
-            flow,
-            ..self.named(track, or_unnamed(work.category.as_ref()), or_unnamed(work.short_name.as_ref()))
-        };
+        let event =
+            Event { annotations, flow, ..self.named(track, or_unnamed(work.category.as_ref()), label) };
         Ok(self.stream.slice(work.place.start, Some(work.end), event)?)
     }
 

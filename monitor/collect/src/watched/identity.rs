@@ -1,0 +1,88 @@
+//! Keeps a watched process's job, rank, pod and command up to date.
+
+use std::time::Duration;
+
+use monitor_core::identity::Variables;
+use monitor_core::ids::BootTime;
+use monitor_core::rows::Process;
+
+use crate::identity::{self, Labels};
+
+/// How long a process that has made no call may be a launcher that has yet to start its ranks.
+const UNDECIDED: Duration = Duration::from_secs(2);
+/// How often a process is looked at for a new title, and for children.
+const PERIOD: Duration = Duration::from_secs(1);
+
+/// Each title is a row, and some servers put their progress in it.
+const MAX_TITLES: u32 = 8;
+
+pub(super) struct Identity {
+    labels: Labels,
+    first_seen: BootTime,
+    /// Whether the watch began after the process did, so that it may have worked unseen.
+    was_found_running: bool,
+    has_worked: bool,
+    has_children: bool,
+    /// How often its title has changed.
+    titles: u32,
+    looked_at: Option<BootTime>,
+}
+
+impl Identity {
+    pub(super) fn new(labels: Labels, was_found_running: bool, now: BootTime) -> Self {
+        Self {
+            labels,
+            first_seen: now,
+            was_found_running,
+            has_worked: false,
+            has_children: false,
+            titles: 0,
+            looked_at: None,
+        }
+    }
+
+    /// Takes the variables as the hook reads them, from inside the process.
+    pub(super) fn set_variables(&mut self, variables: Variables, has_worked: bool) {
+        self.labels.variables = variables;
+        self.has_worked |= has_worked;
+        // The hook knows the process's whole life.
+        self.was_found_running = false;
+    }
+
+    pub(super) fn note_work(&mut self) {
+        self.has_worked = true;
+    }
+
+    /// Notes that it has started another watched process.
+    pub(super) fn note_watched_child(&mut self) {
+        self.has_children = true;
+    }
+
+    /// Fills in the row. A launcher has a rank's variables too, but it starts processes and does no GPU work.
+    pub(super) fn describe(&mut self, row: &mut Process, has_called: bool, now: BootTime) {
+        if row.end.is_none() && self.looked_at.is_none_or(|then| now.since(then) >= PERIOD) {
+            self.looked_at = Some(now);
+            self.look_again(row);
+        }
+        self.labels.describe(row);
+        if self.has_worked {
+            return;
+        }
+        let is_new = now.since(self.first_seen) < UNDECIDED && !self.was_found_running;
+        if self.has_children || is_new && !has_called && row.end.is_none() {
+            row.rank = None;
+            row.world_size = None;
+        }
+    }
+
+    fn look_again(&mut self, row: &mut Process) {
+        if let Some(command) = identity::command(row.id.pid).filter(|_| self.titles < MAX_TITLES) {
+            self.titles += u32::from(command != row.command);
+            row.command = command;
+        }
+        // A rank that hung before it was found has children too: its data loader's.
+        if !self.has_worked && !self.has_children && !self.was_found_running {
+            self.has_children = identity::has_children(row.id.pid);
+        }
+    }
+}
