@@ -3,6 +3,9 @@
 
 mod build;
 mod fetch;
+mod gguf;
+mod llama;
+mod log;
 mod topology;
 
 use std::ffi::OsString;
@@ -14,6 +17,8 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use self::fetch::Runtime;
 pub use self::fetch::roctx;
+pub use self::llama::Llama;
+pub use self::log::{Work, executed};
 
 /// The Debian packages that building needs. Of `libamdhip64-dev`, only the headers are used.
 pub const PACKAGES: &[&str] = &["g++", "clang-22", "clang-tools-22", "lld-22", "libamdhip64-dev"];

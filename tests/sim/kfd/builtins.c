@@ -88,7 +88,7 @@ static uint64_t fill_rectangle(const struct sim_dispatch *dispatch)
     return 0;
 }
 
-static uint64_t nothing(const struct sim_dispatch *dispatch)
+uint64_t empty_twin(const struct sim_dispatch *dispatch)
 {
     (void)dispatch;
     return 0;
@@ -104,8 +104,8 @@ static const struct {
     {"__amd_rocclr_fillBufferAligned", fill},
     {"__amd_rocclr_fillBufferAligned2D", fill_rectangle},
     /* These prepare state that only machine code would read. */
-    {"__amd_rocclr_gwsInit", nothing},
-    {"__amd_rocclr_initHeap", nothing},
+    {"__amd_rocclr_gwsInit", empty_twin},
+    {"__amd_rocclr_initHeap", empty_twin},
 };
 
 sim_twin *hip_builtin(const char *name)

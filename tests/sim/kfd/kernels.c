@@ -10,6 +10,7 @@ enum { PAGE = 4096, DESCRIPTOR_ALIGNMENT = 64 };
 
 struct kernel {
     uint64_t object, generation;
+    const char *symbol;
     sim_twin *twin;
     uint64_t least_ns;
 };
@@ -61,6 +62,8 @@ static sim_twin *twin_named(const char *name)
     char symbol[1024];
     snprintf(symbol, sizeof symbol, "sim_kernel_%s", name);
     sim_twin *twin = hip_builtin(name) ?: dlsym(RTLD_DEFAULT, symbol);
+    if (!twin && getenv("SIM_KFD_TWINS_OPTIONAL"))
+        return empty_twin;
     if (!twin)
         UNSUPPORTED("kernel %s has no twin; export %s", name, symbol);
     return twin;
@@ -68,7 +71,7 @@ static sim_twin *twin_named(const char *name)
 
 static struct kernel resolve(uint64_t object)
 {
-    struct kernel kernel = {.object = object, .generation = generation};
+    struct kernel kernel = {.object = object, .generation = generation, .symbol = ""};
     uint64_t allocation = memory_base(object);
     if (!allocation || object % DESCRIPTOR_ALIGNMENT)
         BREACH("unknown kernel object %#lx", object);
@@ -85,6 +88,7 @@ static struct kernel resolve(uint64_t object)
     const char *suffix = symbol ? strrchr(symbol, '.') : NULL;
     if (!suffix || strcmp(suffix, ".kd"))
         BREACH("unknown kernel object %#lx", object);
+    kernel.symbol = symbol;
     kernel.twin = twin_named(strndupa(symbol, suffix - symbol));
     kernel.least_ns = strtoull(getenv("SIM_KERNEL_NS") ?: "0", NULL, 10);
     return kernel;
@@ -103,5 +107,6 @@ uint64_t kernel_run(const hsa_kernel_dispatch_packet_t *packet)
         .work_items = (uint64_t)packet->grid_size_x * packet->grid_size_y * packet->grid_size_z,
         .host_pointer = host_pointer};
     uint64_t duration = kernel->twin(&dispatch);
+    log_work(kernel->symbol);
     return duration > kernel->least_ns ? duration : kernel->least_ns;
 }

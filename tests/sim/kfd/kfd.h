@@ -1,7 +1,9 @@
 /* A stand-in for AMD's kernel driver and GPUs, to be preloaded under unmodified ROCr and HIP.
  *
- * SIM_KFD_TOPOLOGY  the folder that replaces the driver's topology in sysfs
- * SIM_KERNEL_NS     the least duration of a program's kernels and of HIP's built-in ones
+ * SIM_KFD_TOPOLOGY        the folder that replaces the driver's topology in sysfs
+ * SIM_KFD_LOG             a file that gets a line of JSON for each dispatch, and each SDMA copy or fill
+ * SIM_KFD_TWINS_OPTIONAL  if set, a kernel without a twin does nothing, where it would abort the program
+ * SIM_KERNEL_NS           the least duration of a program's kernels and of HIP's built-in ones
  */
 #pragma once
 
@@ -83,6 +85,11 @@ struct rectangle {
 void memory_copy_rectangle(struct rectangle destination, struct rectangle source, uint64_t row_bytes,
                            uint64_t rows, uint64_t slices);
 
+/* log.c. A line has all the bytes that its thread moved since the last one. */
+void log_movement(const char *kind, uint64_t bytes);
+/* `symbol` is that of a kernel's descriptor. It is empty for SDMA and for ROCr's own kernels. */
+void log_work(const char *symbol);
+
 /* events.c */
 int event_create(struct kfd_ioctl_create_event_args *request);
 int event_destroy(uint32_t id);
@@ -120,4 +127,5 @@ void kernels_forget(void);
 
 /* builtins.c */
 sim_twin *hip_builtin(const char *name);
+uint64_t empty_twin(const struct sim_dispatch *dispatch);
 uint64_t rocr_builtin(const struct sim_dispatch *dispatch);

@@ -1,6 +1,7 @@
 /* Allocations, and every movement of data between them. */
 #include "kfd.h"
 
+#include <elf.h>
 #include <errno.h>
 #include <sys/mman.h>
 
@@ -107,10 +108,29 @@ void *host_pointer(uint64_t gpu_address)
     return locate(gpu_address, 1).pointer;
 }
 
+static bool is_code_object(const char *start, uint64_t bytes)
+{
+    Elf64_Ehdr header;
+    if (bytes < sizeof header)
+        return false;
+    memcpy(&header, start, sizeof header);
+    return !memcmp(header.e_ident, ELFMAG, SELFMAG) && header.e_machine == EM_AMDGPU;
+}
+
+static const char *direction(int from, int to)
+{
+    if (from == HOST)
+        return to == HOST ? "HtoH" : "HtoD";
+    if (to == HOST)
+        return "DtoH";
+    return from == to ? "DtoD" : "PtoP";
+}
+
 void memory_copy(uint64_t destination, uint64_t source, uint64_t bytes)
 {
     struct place from = locate(source, bytes), to = locate(destination, bytes);
     memmove(to.pointer, from.pointer, bytes);
+    log_movement(is_code_object(to.pointer, bytes) ? "code" : direction(from.owner, to.owner), bytes);
     if (from.owner != HOST && to.owner != HOST && from.owner != to.owner)
         link_count(from.owner, to.owner, bytes);
 }
@@ -129,4 +149,5 @@ void memory_fill(uint64_t destination, uint64_t bytes, const void *pattern, uint
     char *start = locate(destination, bytes).pointer;
     for (uint64_t offset = 0; offset + pattern_bytes <= bytes; offset += pattern_bytes)
         memcpy(start + offset, pattern, pattern_bytes);
+    log_movement("fill", bytes);
 }

@@ -28,11 +28,13 @@ static unsigned copy(const uint32_t *words)
     switch (bits(words[0], 8, 8)) {
     case LINEAR:
         memory_copy(wide(words + 5), wide(words + 3), bits(words[1], 0, 30) + 1);
+        log_work("");
         return 7;
     case RECTANGLE:
         memory_copy_rectangle(rectangle_at(words + 6, element), rectangle_at(words + 1, element),
                               (bits(words[11], 0, 14) + 1) * element, bits(words[11], 16, 14) + 1,
                               bits(words[12], 0, 11) + 1);
+        log_work("");
         return 13;
     default:
         UNSUPPORTED("SDMA copy %#x", words[0]);
@@ -72,6 +74,7 @@ static unsigned execute(struct queue *queue, const uint32_t *words)
         return 8;
     case FILL:
         memory_fill(wide(words + 1), (bits(words[4], 2, 20) + 1) * sizeof *words, words + 3, sizeof *words);
+        log_work("");
         return 5;
     case TIMESTAMP:
         STORE((uint64_t *)host_pointer(wide(words + 1)), gpu_ticks());

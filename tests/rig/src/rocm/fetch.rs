@@ -102,6 +102,12 @@ pub fn roctx() -> Result<PathBuf> {
     Ok(folder.join("usr/lib/x86_64-linux-gnu/libroctx64.so.4"))
 }
 
+/// Unpacks llama.cpp with its HIP back end and all that they need, glibc included.
+pub(super) fn llama() -> Result<PathBuf> {
+    unpack("llama", &["sid"], &["llama.cpp-tools", "libggml0-backend-hip"], "/libggml0-backend-hip_")
+        .context("cannot fetch llama.cpp from Debian sid")
+}
+
 /// Unpacks a package and all that it needs, without touching the system's. One file's path must have `wanted` in it.
 fn unpack(name: &str, suites: &[&str], request: &[&str], wanted: &str) -> Result<PathBuf> {
     cache::entry("rocm", name, |folder| {
