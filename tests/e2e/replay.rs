@@ -131,6 +131,24 @@ fn graphs() {
     replay("graphs", [6080, 1390, 277, 872, 401_445_000, 16_890_869_512, 438_424_000]);
 }
 
+/// vLLM on a B200 does most of its communication outside NCCL.
+#[test]
+fn b200_gives_its_published_communication_time() {
+    let Some(data) = monitor_rig::test_data() else {
+        return skip("the recordings are absent; set MONITOR_TEST_DATA");
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let script = folder.path().join("script");
+    Trace::read(data.join("traces/kineto/b200_eager.json.gz")).unwrap().write_script(&script).unwrap();
+    let recording = Run::new().workload(&sim(BOTH_PATHS[1]), "replay", &[script.to_str().unwrap(), "--fast"]);
+    let report = crate::offline::ask("report", &recording.path(), &["--json"]).json();
+    let totals = crate::offline::pick(&json!([report]), &["rows/kernels", "kernel_ns", "rows/copies"]);
+    assert_eq!(totals, json!([[768, 10_862_916, 161]]));
+    let times =
+        crate::offline::pick(&report["devices"], &["busy_ns", "collective_ns", "collective_overlap_ns"]);
+    assert_eq!(times, json!([[11_596_482, 2_141_501, 0]]));
+}
+
 #[test]
 fn triton() {
     replay("triton", [1, 0, 0, 0, 1760, 0, 1760]);

@@ -3,6 +3,7 @@
 mod diff;
 mod export;
 mod files;
+mod labels;
 mod names;
 mod query;
 mod report;
@@ -80,6 +81,11 @@ pub fn pick(objects: &Value, keys: &[&str]) -> Value {
             .collect::<Value>()
     };
     objects.as_array().unwrap().iter().map(row).collect()
+}
+
+/// The kinds of a report's findings.
+pub fn findings(report: &Value) -> Vec<&str> {
+    report["findings"].as_array().unwrap().iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
 }
 
 /// Records `tests/workloads/trainer.c` on as many ranks, each with devices of its own.
