@@ -55,7 +55,11 @@ fn each_launcher_gives_the_global_rank_and_a_local_one_is_never_taken_for_it() {
     for (variables, expected) in cases {
         let pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
         let run = pairs.fold(Run::new(), |run, (name, value)| run.env(name, value));
-        assert_eq!(identities(&run.workload(&sim, "named", &["kernel"])), json!([expected]), "{variables}");
+        assert_eq!(
+            identities(&run.workload(&sim, "timed", &["0:10:kernel"])),
+            json!([expected]),
+            "{variables}"
+        );
     }
 }
 

@@ -107,7 +107,10 @@ fn the_stuck_kernel_is_named_whether_the_host_blocks_polls_or_sleeps() {
         assert!(daemon.stop(Signal::TERM));
 
         let report = ask("report", &daemon.store.path(), &["--json"]).json();
-        assert_eq!(pick(&report["stalls"], &["kernel", "outcome"]), json!(vec![["never_ends", "unresolved"]; 4]));
+        assert_eq!(
+            pick(&report["stalls"], &["kernel", "outcome"]),
+            json!(vec![["never_ends", "unresolved"]; 4])
+        );
         assert_eq!(findings(&report)[0], "hang");
         says(report["findings"][0]["text"].as_str().unwrap(), &["stuck in never_ends", "3 more stalls"]);
     }

@@ -89,15 +89,23 @@ fn workers(recording: &Recording) -> Vec<Value> {
 
 #[test]
 fn two_ranks_under_torchrun() {
+    // The ranks meet in files, because torchrun's own store listens on all addresses.
+    let folder = tempfile::tempdir().unwrap();
+    let [rendezvous, store] =
+        ["rendezvous", "store"].map(|name| folder.path().join(name).display().to_string());
     let torchrun = [
+        "env",
+        "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1",
         "torchrun",
         "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
         "--local-addr=127.0.0.1",
         "--rdzv-id=pretrain",
+        "--rdzv-backend=c10d",
+        "--rdzv-conf=store_type=file",
+        "--rdzv-endpoint",
+        &rendezvous,
     ];
-    let (recording, _) = record(&torchrun, &["ddp"]);
+    let (recording, _) = record(&torchrun, &["ddp", "--store", &store]);
     assert_eq!(workers(&recording), [json!(["pretrain", 0, 2, true]), json!(["pretrain", 1, 2, true])]);
 }
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { BUFFER_BYTES = 120 << 10 };
+enum { BUFFER_BYTES = 8 << 10, MAX_RECORDS = 32 };
 
 static void on_call(void *data, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *call)
 {
@@ -17,7 +17,7 @@ static void request(uint8_t **buffer, size_t *size, size_t *max_records)
 {
     *buffer = malloc(BUFFER_BYTES);
     *size = BUFFER_BYTES;
-    *max_records = 0;
+    *max_records = MAX_RECORDS;
 }
 
 static void complete(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid)

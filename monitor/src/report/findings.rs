@@ -224,7 +224,7 @@ fn idle(report: &Report) -> Option<String> {
     let (device, idle, all) = most_starved(report).filter(|_| frequent_syncs(report).is_none())?;
     let longest = report.gaps.iter().find(|gap| !gap.start_up && device_label(report, &gap.device) == device);
     Some(format!(
-        "Idle: {device} had no work for {}, {} of the time that it was in use.{}",
+        "Idle: {device} had no work for {}, {} of the time that it was in use after start-up.{}",
         duration(idle),
         percent(idle as f64, all as f64),
         longest

@@ -107,9 +107,16 @@ fn stalls(report: &Report, top: usize, width: usize) -> Option<Section> {
 }
 
 fn start_up(report: &Report, top: usize) -> Option<Section> {
-    let headings =
-        ["Process", "Total>", "To first work>", "Then idle>", "Loading code>", "Allocating>", "Work>"];
-    section("Start-up, which the gaps and findings leave out", headings, &report.start_up, top, |start_up| {
+    let headings = [
+        "Process",
+        "Total>",
+        "To first work>",
+        "Then idle>",
+        "Loading code>",
+        "Allocating>",
+        "Pieces of work>",
+    ];
+    section("Start-up, which the idle gaps leave out", headings, &report.start_up, top, |start_up| {
         [
             process_label(report, start_up.process),
             duration(start_up.end_ns.saturating_sub(start_up.start_ns)),

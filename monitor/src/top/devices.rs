@@ -61,7 +61,7 @@ fn table(devices: &[&Device], width: usize) -> Vec<Line> {
         Column::new(heading, fit, least, spare, devices.iter().map(|device| cell(device)))
     };
     let part = |device: &Device, busy: Busy| {
-        if device.untraced || is_unknown(device.busy, device.pending_ns) {
+        if device.untraced || is_unknown(device.busy, device.stalled || device.pending_ns.is_some()) {
             known(None::<&str>)
         } else {
             line(share(busy.share), if busy.share > 0.0 { PLAIN } else { FAINT })
@@ -121,7 +121,7 @@ fn bar(device: &Device, width: usize) -> Line {
     if device.untraced {
         return line(format!("{:width$} {UNKNOWN:>5}", "no hook"), FAINT);
     }
-    if is_unknown(device.busy, device.pending_ns) {
+    if is_unknown(device.busy, device.pending_ns.is_some()) {
         return line(format!("{:width$} {UNKNOWN:>5}", "pending"), FAINT);
     }
     let least = usize::from(device.busy.share > 0.0);

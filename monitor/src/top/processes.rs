@@ -44,7 +44,9 @@ const FIELDS: [Field; 20] = [
     }),
     field("GPU", Fit::Right, 0, 3, |p| gpus(p).map(|gpus| plain(elide(&gpus, 9)))),
     field("Busy", Fit::Right, 5, 2, |p| {
-        p.busy.filter(|busy| !is_unknown(*busy, p.pending_ns)).map(|busy| plain(share(busy.share)))
+        p.busy
+            .filter(|busy| !is_unknown(*busy, p.state == State::Stalled || p.pending_ns.is_some()))
+            .map(|busy| plain(share(busy.share)))
     }),
     field("Launch/s", Fit::Right, 0, 5, |p| seen(p, || rate(p.launches_per_second))),
     label("NPU", Fit::Right, 2, |p| p.npu.as_ref()?.busy_share.map(|busy| plain(share(busy)))),

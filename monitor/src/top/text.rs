@@ -42,8 +42,8 @@ pub fn share(share: f64) -> String {
 }
 
 /// Whether a share is zero only because the records of the work that is running have not come.
-pub fn is_unknown(busy: Busy, pending_ns: Option<i64>) -> bool {
-    busy.share == 0.0 && pending_ns.is_some()
+pub fn is_unknown(busy: Busy, has_unfinished_work: bool) -> bool {
+    busy.share == 0.0 && has_unfinished_work
 }
 
 pub fn kernel_name(name: Option<&str>) -> &str {

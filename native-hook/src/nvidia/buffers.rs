@@ -1,7 +1,8 @@
 //! The buffers that CUPTI fills. Each is freed only when CUPTI hands it back.
 
 use std::ffi::c_void;
-use std::sync::{LazyLock, Mutex};
+use std::ptr::NonNull;
+use std::sync::{Arc, LazyLock, Mutex};
 
 use monitor_wire::api::Vendor;
 use monitor_wire::now_ns;
@@ -14,26 +15,76 @@ use crate::{guarded, identity, lock};
 /// Room for [`batch::MAX_RECORDS`]. A request is never refused: CUPTI before 12.9 crashes on that.
 const BUFFER_BYTES: usize = 8 << 10;
 
-/// The buffers in CUPTI's hands, by address: when each was asked for, and the most records that it takes.
-static HELD: LazyLock<Mutex<FxHashMap<usize, (u64, usize)>>> = LazyLock::new(Mutex::default);
+/// Buffers are cut from slabs, so that few launches allocate. A slab is too small for `malloc` to map it.
+const SLAB_BUFFERS: usize = 15;
+/// `malloc` aligns to 16 bytes and CUPTI needs 8. So a buffer's address shows whether it is part of a slab.
+const SLAB_OFFSET: usize = 8;
+
+/// Memory from `malloc`, which is freed with its last buffer.
+struct Slab(NonNull<u8>);
+
+// SAFETY: it is plain memory, which only CUPTI reads and writes until it is freed.
+unsafe impl Send for Slab {}
+// SAFETY: a shared reference gives only the address.
+unsafe impl Sync for Slab {}
+
+impl Drop for Slab {
+    fn drop(&mut self) {
+        // SAFETY: it came from `malloc`, and each buffer in CUPTI's hands keeps it alive.
+        unsafe { libc::free(self.0.as_ptr().cast()) };
+    }
+}
+
+/// A buffer in CUPTI's hands.
+struct Held {
+    requested_ns: u64,
+    max_records: usize,
+    _slab: Arc<Slab>,
+}
+
+#[derive(Default)]
+struct Buffers {
+    /// By address.
+    held: FxHashMap<usize, Held>,
+    /// The slab that has buffers left, and how many it has given.
+    open: Option<(Arc<Slab>, usize)>,
+}
+
+static BUFFERS: LazyLock<Mutex<Buffers>> = LazyLock::new(Mutex::default);
+
+impl Buffers {
+    /// A buffer, and the most records that it is to take.
+    fn give(&mut self) -> Option<(*mut u8, usize)> {
+        let (slab, given) = match self.open.take() {
+            Some(open) => open,
+            None => {
+                // SAFETY: any size may be asked for.
+                let memory = unsafe { libc::malloc(SLAB_OFFSET + SLAB_BUFFERS * BUFFER_BYTES) };
+                (Arc::new(Slab(NonNull::new(memory.cast())?)), 0)
+            }
+        };
+        let buffer = slab.0.as_ptr().wrapping_add(SLAB_OFFSET + given * BUFFER_BYTES);
+        let max_records = batch::next_size(self.held.len());
+        self.open = (given + 1 < SLAB_BUFFERS).then(|| (slab.clone(), given + 1));
+        self.held.insert(buffer.addr(), Held { requested_ns: now_ns(), max_records, _slab: slab });
+        Some((buffer, max_records))
+    }
+}
 
 /// # Safety
 /// The pointers must be writable.
 pub(super) unsafe extern "C" fn request(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
-    // SAFETY: any size may be asked for. `malloc` aligns to more than the 8 bytes that CUPTI needs.
-    let memory = unsafe { libc::malloc(BUFFER_BYTES) };
-    let mut records = batch::MAX_RECORDS;
-    if !memory.is_null() {
-        guarded(|| {
-            let mut held = lock(&HELD);
-            records = batch::next_size(held.len());
-            held.insert(memory.addr(), (now_ns(), records));
-            identity::note_work();
-        });
-    }
+    let mut given = None;
+    guarded(|| {
+        given = lock(&BUFFERS).give();
+        identity::note_work();
+    });
+    // SAFETY: any size may be asked for.
+    let by_itself = || (unsafe { libc::malloc(BUFFER_BYTES) }.cast(), batch::MAX_RECORDS);
+    let (memory, records) = given.unwrap_or_else(by_itself);
     // SAFETY: the caller's promise.
     unsafe {
-        *buffer = memory.cast();
+        *buffer = memory;
         *size = if memory.is_null() { 0 } else { BUFFER_BYTES };
         *max_records = records;
     }
@@ -54,19 +105,25 @@ pub(super) unsafe extern "C" fn request_v2(
 /// # Safety
 /// `buffer` must come from [`request`], and CUPTI must be done with it.
 pub(super) unsafe fn release(buffer: *mut u8) {
-    guarded(|| {
-        lock(&HELD).remove(&buffer.addr());
-    });
-    // SAFETY: the caller's promise.
-    unsafe { libc::free(buffer.cast()) };
+    if buffer.addr() % 16 == SLAB_OFFSET {
+        guarded(|| {
+            let held = lock(&BUFFERS).held.remove(&buffer.addr());
+            // After the lock, since it may free the slab.
+            drop(held);
+        });
+    } else {
+        // SAFETY: the caller's promise, and it is no part of a slab.
+        unsafe { libc::free(buffer.cast()) };
+    }
 }
 
 /// The oldest buffer that CUPTI holds. Right after a flush, it has a record of unfinished work.
 pub(super) fn oldest() -> Unfinished {
-    let mut held = lock(&HELD);
+    let held = &mut lock(&BUFFERS).held;
     if held.is_empty() {
         held.shrink_to(64);
     }
-    let (since_ns, records) = held.values().min().copied().unwrap_or_default();
+    let (since_ns, records) =
+        held.values().map(|buffer| (buffer.requested_ns, buffer.max_records)).min().unwrap_or_default();
     Unfinished { since_ns, records: records as u32, vendor: Vendor::Nvidia as u32 }
 }

@@ -67,8 +67,8 @@ pub fn agrees_with(store: &Store, published: [i64; 7]) {
     assert_eq!(
         pick(&report["kernels"], &["name", "count", "total_ns", "p50_ns", "p99_ns", "max_ns"]),
         store.rows(
-            "select short_name, count(*), sum(duration_ns) total, quantile_disc(duration_ns, 0.5), quantile_disc(duration_ns, 0.99), max(duration_ns)
-             from activity where kind = 'kernel' group by all order by total desc, short_name"
+            "select label, count(*), sum(duration_ns) total, quantile_disc(duration_ns, 0.5), quantile_disc(duration_ns, 0.99), max(duration_ns)
+             from activity where kind = 'kernel' group by all order by total desc, label"
         )
     );
     assert_eq!(
@@ -217,7 +217,7 @@ fn loading_weights_and_a_pool_that_settles_are_no_findings() {
 }
 
 #[test]
-fn a_hang_is_shown_with_its_open_wait_for_as_long_as_the_calls_are_kept() {
+fn a_hang_is_shown_with_its_open_wait_and_outlasts_the_calls() {
     if !privileged() {
         return;
     }
@@ -246,5 +246,8 @@ fn a_hang_is_shown_with_its_open_wait_for_as_long_as_the_calls_are_kept() {
     );
     std::fs::remove_dir_all(store.join("calls")).unwrap();
     let aged = report(&recording);
-    assert_eq!(json!([aged["findings"][0]["kind"], aged["waits"][0]["returned"]]), json!(["killed", null]));
+    assert_eq!(json!([aged["findings"][0]["kind"], aged["waits"][0]["returned"]]), json!(["hang", null]));
+    // Without either, the wait may have returned for all that is known.
+    std::fs::remove_dir_all(store.join("stalls")).unwrap();
+    assert_eq!(report(&recording)["findings"][0]["kind"], "killed");
 }

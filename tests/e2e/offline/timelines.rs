@@ -54,7 +54,10 @@ impl Export {
                 (slices("category = 'range'"), ranges),
                 (
                     slices("track like 'GPU % stream %'"),
-                    stored("short_name", "activity where duration_ns is not null"),
+                    stored(
+                        "if(kind = 'kernel', label, split_part(label, ' (', 1))",
+                        "activity where duration_ns is not null",
+                    ),
                 ),
                 (sums("'all'", "cast(value as int)", "time", "counters"), samples),
             ]

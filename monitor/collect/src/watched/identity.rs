@@ -59,20 +59,25 @@ impl Identity {
     }
 
     /// Fills in the row. A launcher has a rank's variables too, but it starts processes and does no GPU work.
-    pub(super) fn describe(&mut self, row: &mut Process, has_called: bool, now: BootTime) {
+    ///
+    /// Returns false while a rank is withheld because it is too early to tell.
+    pub(super) fn describe(&mut self, row: &mut Process, has_called: bool, now: BootTime) -> bool {
         if row.end.is_none() && self.looked_at.is_none_or(|then| now.since(then) >= PERIOD) {
             self.looked_at = Some(now);
             self.look_again(row);
         }
         self.labels.describe(row);
         if self.has_worked {
-            return;
+            return true;
         }
         let is_new = now.since(self.first_seen) < UNDECIDED && !self.was_found_running;
-        if self.has_children || is_new && !has_called && row.end.is_none() {
+        let is_early = is_new && !has_called && row.end.is_none();
+        let is_settled = !is_early || row.rank.is_none();
+        if self.has_children || is_early {
             row.rank = None;
             row.world_size = None;
         }
+        is_settled
     }
 
     fn look_again(&mut self, row: &mut Process) {

@@ -362,7 +362,10 @@ impl Watched {
     fn write_row(&mut self, now: BootTime, shared: &mut Shared) {
         self.is_dormant &= self.status.is_none() && !self.has_called;
         (self.row.coverage, self.row.coverage_reason) = self.coverage(shared);
-        self.identity.describe(&mut self.row, self.has_called, now);
+        // So that all rows of a process have one rank, as a rule.
+        if !self.identity.describe(&mut self.row, self.has_called, now) {
+            return;
+        }
         let row = match self.written.clone().filter(|_| self.is_dormant) {
             Some(last) => {
                 Process { end: self.row.end, exit_code: self.row.exit_code, signal: self.row.signal, ..last }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use monitor_wire::api::Vendor;
+use monitor_wire::api::{Class, Vendor};
 use monitor_wire::record::{Running, Unfinished};
 
 use super::MAX_DEVICES;
@@ -14,6 +14,9 @@ pub(super) type Ordinal = (Vendor, u32);
 
 /// As many queues as a process may have at work.
 const MAX_RUNNING: usize = 1024;
+
+/// A call that is over sooner found its work finished.
+const LEAST_WAIT: Duration = Duration::from_millis(10);
 
 /// The last finished work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,8 @@ pub(super) struct Progress {
     devices: Vec<(Ordinal, Mark)>,
     /// The latest entry or return of any call.
     pub(super) last_call: Option<BootTime>,
+    /// The start and the end of the last call that had to wait for the device.
+    last_wait: Option<(BootTime, BootTime)>,
     /// By vendor. A hook of protocol 1 says nothing.
     unfinished: [Option<Unfinished>; Vendor::ALL.len()],
     /// The kernels that AMD's queues are at.
@@ -53,6 +58,18 @@ impl Progress {
     #[inline]
     pub(super) fn add_call(&mut self, call: &Call) {
         self.last_call = self.last_call.max(Some(call.returned.map_or(call.caller.start, |(end, _)| end)));
+        if let Some((end, 0)) = call.returned
+            && call.caller.api.api().class == Class::Sync
+            && end.since(call.caller.start) >= LEAST_WAIT
+        {
+            self.last_wait = Some((call.caller.start, end));
+        }
+    }
+
+    /// When a wait ended for work whose record has not come. Such work shares a buffer with unfinished work.
+    pub(super) fn last_unreported_end(&self, vendor: Vendor) -> Option<BootTime> {
+        let (start, end) = self.last_wait.filter(|_| self.held_together(vendor) > 1)?;
+        self.last_work(None).is_none_or(|last| last.end < start).then_some(end)
     }
 
     pub(super) fn set_unfinished(&mut self, record: Unfinished) {

@@ -64,15 +64,17 @@ impl Join {
             };
             return Some((stall, None));
         };
+        let unreported_end = self.progress.last_unreported_end(first.vendor);
         let candidates = self.candidates(&silent);
-        if now.since(first.since) < self.allowance(&candidates, limit) + DELIVERY {
+        let since = unreported_end.map_or(first.since, |end| end.max(first.since));
+        if now.since(since) < self.allowance(&candidates, limit) + DELIVERY {
             return None;
         }
         let suspect = self.likeliest(&candidates)?;
         let stall = Stall {
             time: now,
             process: self.process,
-            start: first.since,
+            start: since,
             ending: None,
             stuck: Some(self.describe(suspect, candidates.len())),
             outstanding: self.unreported().count().max(1) as u64,

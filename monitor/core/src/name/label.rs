@@ -52,23 +52,31 @@ pub(super) fn describe(full: &str) -> Described {
     let names: Vec<_> = kernel.segments.iter().map(|segment| segment.name).collect();
     let label = match find_lambda(&kernel).or_else(|| find_functor(&kernel)) {
         Some(functor) => functor.label(),
-        None => own_label(&kernel),
+        None => own_label(&kernel, signature),
     };
     Described { function: names.join("::"), label }
 }
 
 /// The label of a kernel that is no wrapper.
-fn own_label(kernel: &Path<'_>) -> String {
+fn own_label(kernel: &Path<'_>, signature: &str) -> String {
     let namespaces = kernel.segments[..kernel.segments.len() - 1].iter().map(|segment| segment.name);
     let mut names: Vec<_> = namespaces.filter(|name| !words::is_dull_namespace(name)).collect();
     names.push(kernel.name());
     let name = names.join("::");
     let operator = kernel.arguments().find(|argument| !is_data(argument) && is_telling(argument));
-    let label = with_details(&name, operator.map(name_of), kernel);
+    let label = with_details(&name, operator.map(name_of).or_else(|| leading_enum(signature)), kernel);
     // Other types than functors are worth their room only while there is some.
     let is_needed =
         operator.is_some_and(|operator| operator.is_address || words::is_callable(operator.name()));
     if is_needed || label.len() <= LABEL_WIDTH { label } else { with_details(&name, None, kernel) }
+}
+
+/// `ggml_type 8`, if the first argument is `(ggml_type)8`. There it is most often the format of the data.
+fn leading_enum(signature: &str) -> Option<String> {
+    let (kind, rest) = signature.split_once('<')?.1.strip_prefix('(')?.split_once(')')?;
+    let kind = kind.rsplit("::").next()?;
+    let value = rest.split([',', '>']).next()?.parse::<i64>().ok()?;
+    kind.to_lowercase().contains("type").then(|| format!("{kind} {value}"))
 }
 
 /// The innermost lambda among a template's arguments.

@@ -120,6 +120,7 @@ fn any_other_kernel_keeps_its_own_name() {
             "k_bin_bcast<op_add, float>",
         ),
         ("void kernel<4>(int)", "kernel"),
+        ("void mul_mat_vec_q<(ggml_type)12, 1, false>(void const*, float*)", "mul_mat_vec_q<ggml_type 12>"),
         // The demangler does not know this spelling of bfloat16.
         ("_ZN5aiter18add_rmsnorm_kernelIDF16bLi256ELb0EEEvPT_S2_i", "aiter::add_rmsnorm_kernel<bf16>"),
     ] {

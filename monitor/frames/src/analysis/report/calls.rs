@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::allocations::{Allocations, Effect};
 use super::gaps::{Inquiry, cause_index};
 use super::waits::Waits;
-use super::{Api, Failure, LongCall, PerProcess, Report};
+use super::{Api, Failure, LongCall, PerProcess, Report, StartUp};
 use crate::analysis::groups::Groups;
 use crate::read::{ReadError, Reader, Selection, hull};
 
@@ -84,7 +84,13 @@ impl Calls {
                 }
                 if let Some(duration_ns) = duration {
                     let start_up = start_ups.get(&process).map(|index| &mut report.start_up[*index]);
-                    match (start_up.filter(|start_up| start < start_up.end_ns), category.get(row)) {
+                    let is_within = |start_up: &&mut StartUp| {
+                        // A host that has queued ahead may wait from start-up far into the work.
+                        let time =
+                            if category.get(row) == Some("sync") { start + duration_ns / 2 } else { start };
+                        time < start_up.end_ns
+                    };
+                    match (start_up.filter(is_within), category.get(row)) {
                         (Some(start_up), Some("module")) => start_up.module_load_ns += duration_ns,
                         (Some(start_up), Some("memory")) => start_up.allocation_ns += duration_ns,
                         (None, Some("sync"))
