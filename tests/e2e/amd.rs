@@ -117,16 +117,33 @@ fn every_node_of_every_replay_has_its_launchs_id() {
 }
 
 #[test]
+fn hips_own_kernels_are_copies_and_memsets_with_their_bytes() {
+    // Copies as small as these run as kernels.
+    let recording = record(Run::new(), "hip peer 4096 5");
+    let copies = "select kind, label, bytes, count(*) from activity where name like '__amd_rocclr_copy%' and copy_kind = 'PtoP' group by all order by all";
+    let label = "Memcpy PtoP (Device -> Device)";
+    assert_eq!(recording.rows(copies), json!([["memcpy", label, 2048, 5], ["memcpy", label, 4096, 5]]));
+    let unknown =
+        "select name from activity where name like '__amd_rocclr_%' and (kind = 'kernel' or bytes is null)";
+    assert_eq!(recording.rows(unknown), json!([]));
+}
+
+#[test]
+fn a_stall_names_the_kernel_that_the_queue_is_at() {
+    for (coverage, run) in crate::harness::at_each_coverage() {
+        let recording = record(run, "hip hang 4000");
+        let ended = "select label, candidates, outcome from stalls where outcome is not null";
+        assert_eq!(recording.rows(ended), json!([["long", 1, "recovered"]]), "{coverage}");
+        assert_eq!(recording.rows("select distinct label from stalls"), json!([["long"]]), "{coverage}");
+    }
+}
+
+#[test]
 fn peer_copies_name_both_devices() {
     if !privileged() {
         return;
     }
     let recording = record(Run::new(), "hip peer 4194304 5");
-    if Version::chosen() == Version::V7_2 {
-        // There they run as kernels on the source, which do not say where they copy to.
-        let kernels = "select device, count(*) from activity where category = 'copy' and api = 'hipMemcpyPeerAsync' group by all order by all";
-        return assert_eq!(recording.rows(kernels), json!([[0, 5], [1, 5]]));
-    }
     let copies = recording.rows(
         "select s.pci_bus_id, t.pci_bus_id, sum(bytes), count(duration_ns) = count(*)
          from activity a join devices s using (vendor, device) join devices t on t.device = a.peer_device

@@ -28,6 +28,14 @@ unsafe impl Send for Slab {}
 // SAFETY: a shared reference gives only the address.
 unsafe impl Sync for Slab {}
 
+impl Slab {
+    fn new() -> Option<Arc<Self>> {
+        // SAFETY: any size may be asked for.
+        let memory = unsafe { libc::malloc(SLAB_OFFSET + SLAB_BUFFERS * BUFFER_BYTES) };
+        Some(Arc::new(Self(NonNull::new(memory.cast())?)))
+    }
+}
+
 impl Drop for Slab {
     fn drop(&mut self) {
         // SAFETY: it came from `malloc`, and each buffer in CUPTI's hands keeps it alive.
@@ -55,14 +63,7 @@ static BUFFERS: LazyLock<Mutex<Buffers>> = LazyLock::new(Mutex::default);
 impl Buffers {
     /// A buffer, and the most records that it is to take.
     fn give(&mut self) -> Option<(*mut u8, usize)> {
-        let (slab, given) = match self.open.take() {
-            Some(open) => open,
-            None => {
-                // SAFETY: any size may be asked for.
-                let memory = unsafe { libc::malloc(SLAB_OFFSET + SLAB_BUFFERS * BUFFER_BYTES) };
-                (Arc::new(Slab(NonNull::new(memory.cast())?)), 0)
-            }
-        };
+        let (slab, given) = self.open.take().or_else(|| Some((Slab::new()?, 0)))?;
         let buffer = slab.0.as_ptr().wrapping_add(SLAB_OFFSET + given * BUFFER_BYTES);
         let max_records = batch::next_size(self.held.len());
         self.open = (given + 1 < SLAB_BUFFERS).then(|| (slab.clone(), given + 1));

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use monitor_rig::vendor::Cupti;
-use monitor_wire::handshake::PROTOCOL;
+use monitor_wire::handshake::{OLDEST_PROTOCOL, PROTOCOL};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -113,6 +113,7 @@ fn false_hooks_harm_neither_the_daemon_nor_the_job_beside_them() {
     let welcomed = false_hook(PROTOCOL, "connections");
     assert!((8..=18).contains(&welcomed), "{welcomed}");
     assert_eq!(false_hook(PROTOCOL, "honest"), 1);
+    assert_eq!((OLDEST_PROTOCOL, false_hook(OLDEST_PROTOCOL, "honest")), (1, 1));
     let launches: i64 = bystander.finish().trim().parse().unwrap();
     assert!(daemon.stop(Signal::TERM), "{}", daemon.log());
 

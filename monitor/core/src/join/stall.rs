@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use monitor_wire::api::{Class, Vendor};
 
+use super::origins::Origin;
 use super::progress::Ordinal;
 use super::{Join, STEP};
 use crate::ids::{BootTime, CallId};
@@ -163,7 +164,7 @@ impl Join {
             match (launch.running, nodes) {
                 (Some(key), _) => keys.push((launch, key)),
                 (None, Some(nodes)) => keys.extend(nodes.iter().take(wanted).map(|key| (launch, *key))),
-                (None, None) => keys.push((launch, origin.and_then(|origin| origin.kernel()).unwrap_or(0))),
+                (None, None) => keys.push((launch, origin.and_then(Origin::kernel).unwrap_or(0))),
             }
         }
         keys.truncate(wanted);
