@@ -38,8 +38,12 @@ fn a_healthy_job_reads_running_and_busy_whatever_the_length_of_its_kernels() {
         return;
     }
     let mut daemon = Daemon::start(&[]);
-    let cases: [&[&str]; 4] =
-        [&["busy", "block", "7000"], &["busy", "poll", "7000"], &["busy", "poll", "400000"], &["slows"]];
+    let cases: [&[&str]; 4] = [
+        &["busy", "block", "7000"],
+        &["busy", "poll", "7000"],
+        &["busy", "poll", "400000"],
+        &["slows", "block"],
+    ];
     let jobs: Vec<_> = cases
         .iter()
         .zip(BOTH_PATHS.iter().cycle())
@@ -61,6 +65,20 @@ fn a_healthy_job_reads_running_and_busy_whatever_the_length_of_its_kernels() {
     }
     assert!(daemon.stop(Signal::TERM));
     let report = ask("report", &daemon.store.path(), &["--json"]).json();
+    assert_eq!((findings(&report), &report["stalls"]), (vec![], &json!([])));
+}
+
+#[test]
+fn slow_kernels_that_share_a_buffer_with_fast_ones_leave_no_hang_in_the_report() {
+    let sim = sim(Cupti::V13_5);
+    let run = Run::new().on(&sim).flags(&["--flush-interval", "1s"]);
+    let running = run.start(sim.workload("live").unwrap(), &["slows", "poll"]);
+    eventually("the slow kernels' records", || {
+        std::thread::sleep(Duration::from_secs(1));
+        let sql = "select distinct label from activity where label = 'gemm'";
+        ask("query", &running.store.path(), &[sql, "--format", "csv"]).stdout.contains("gemm").then_some(())
+    });
+    let report = ask("report", &running.finish().path(), &["--json"]).json();
     assert_eq!((findings(&report), &report["stalls"]), (vec![], &json!([])));
 }
 

@@ -1,5 +1,5 @@
 /* live busy block|poll MICROSECONDS     healthy: always a step of ten kernels queued ahead
- * live slows                            healthy: very short kernels, and then some of 0.6 s
+ * live slows block|poll                 healthy: very short kernels, and then some of 0.6 s
  * live stuck block|poll|sleep|graph     150 steps, and then a kernel that does not end
  * live stuck collective                 the same, but it is the next step's all-reduce that does not end
  * live pause SECONDS [abort]            a kernel that takes so long, amid short ones
@@ -134,10 +134,10 @@ int main(int argc, char **argv)
     stream = new_stream();
     if (!strcmp(mode, "busy") && argc == 4) {
         stay_busy(argv[2], number(argv[3]) * 1000, STEP_KERNELS);
-    } else if (!strcmp(mode, "slows")) {
+    } else if (!strcmp(mode, "slows") && argc == 3) {
         for (int i = 0; i < 20000; i++)
             run("tiny", 1000);
-        stay_busy("block", 600 * MILLISECOND, 1);
+        stay_busy(argv[2], 600 * MILLISECOND, 1);
     } else if (!strcmp(mode, "stuck") && argc == 3) {
         get_stuck(argv[2]);
     } else if (!strcmp(mode, "pause") && argc >= 3) {

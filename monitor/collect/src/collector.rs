@@ -255,7 +255,13 @@ impl Collector {
     /// The watched processes as they are now.
     pub fn presences(&mut self) -> Vec<Presence> {
         let events = self.open_events();
-        self.processes.values_mut().map(|process| process.presence(&events, &self.shared)).collect()
+        let present: Vec<_> =
+            self.processes.values_mut().map(|process| process.presence(&events, &self.shared)).collect();
+        // Whoever is shown a stall may kill the job at once, so it must have its row.
+        if present.iter().any(|presence| presence.stall.is_some()) {
+            self.check_stalls();
+        }
+        present
     }
 
     fn open_events(&self) -> Vec<CallEvent> {

@@ -46,6 +46,11 @@ impl Export {
         let stored = |name, from| sums(name, "duration_ns", "start_ns", from);
         let samples = sums("'all'", "floor(value)", "time_ns", "metrics where device is not null");
         let (calls, ranges) = (stored("api", "calls"), stored("name", "ranges"));
+        // The kernels of the store without labels have plain names, which are their labels too.
+        let has_labels =
+            query(&self.store, "select column_name from (describe activity)").to_string().contains("label");
+        let work_name =
+            if has_labels { "if(kind = 'kernel', label, split_part(label, ' (', 1))" } else { "short_name" };
         let pairs = if self.format == "perfetto" {
             let slices =
                 |condition| sums("name", "end - start", "start", &format!("slices where {condition}"));
@@ -54,10 +59,7 @@ impl Export {
                 (slices("category = 'range'"), ranges),
                 (
                     slices("track like 'GPU % stream %'"),
-                    stored(
-                        "if(kind = 'kernel', label, split_part(label, ' (', 1))",
-                        "activity where duration_ns is not null",
-                    ),
+                    stored(work_name, "activity where duration_ns is not null"),
                 ),
                 (sums("'all'", "cast(value as int)", "time", "counters"), samples),
             ]

@@ -41,6 +41,12 @@ impl OpenStall {
         }
     }
 
+    /// While records are held back together, only they can tell whether it was a stall at all.
+    fn is_over(&self, is_stalled: bool) -> bool {
+        let awaits_records = self.row.stuck.as_ref().is_some_and(|stuck| stuck.hides_others);
+        !self.finished.is_empty() || !is_stalled && (!awaits_records || self.returned.is_some())
+    }
+
     /// Its last row. The records that have come tell when it really ended, and which kernel it was.
     fn close(mut self, now: BootTime, otherwise: Outcome) -> Stall {
         self.finished.sort_by_key(|row| row.end);
@@ -80,7 +86,7 @@ impl Join {
     /// Adds a row to `rows` when a stall begins, every ten seconds while it lasts, and when it ends.
     pub fn log_stall(&mut self, open_calls: &[Call], now: BootTime, limit: Duration, rows: &mut Rows) {
         let verdict = self.verdict(open_calls, now, limit);
-        if let Some(open) = self.open_stall.take_if(|open| verdict.is_none() || !open.finished.is_empty()) {
+        if let Some(open) = self.open_stall.take_if(|open| open.is_over(verdict.is_some())) {
             rows.stalls.push(open.close(now, Outcome::Recovered));
         }
         let Some((stall, device)) = verdict else { return };
