@@ -10,7 +10,10 @@ fn main() {
     let mut source = fs::read_to_string(RING).expect("the ring's source is readable");
     // Each edit keeps the line numbers, by which the model names an ordering.
     for (from, to) in [
-        ("use std::sync::atomic::AtomicU64;", "use crate::mapping::Word as AtomicU64;"),
+        (
+            "use std::sync::atomic::AtomicU64;",
+            "use crate::mapping::Word as AtomicU64;",
+        ),
         ("mod tests;", "mod tests {}"),
         ("//!", "//"),
     ] {

@@ -11,7 +11,10 @@ fn main() {
     println!("cargo::rerun-if-env-changed={PREBUILT}");
     let folder = env::var_os(PREBUILT).map_or_else(build, PathBuf::from);
     for (variable, file) in [("HOOK", "libmonitor_hook.so"), ("LAB", "libmonitor_lab.so")] {
-        println!("cargo::rustc-env=MONITOR_{variable}_LIBRARY={}", folder.join(file).display());
+        println!(
+            "cargo::rustc-env=MONITOR_{variable}_LIBRARY={}",
+            folder.join(file).display()
+        );
     }
 }
 
@@ -19,8 +22,16 @@ fn main() {
 fn build() -> PathBuf {
     let variable = |name| env::var_os(name).unwrap_or_else(|| panic!("cargo sets {name}"));
     let workspace = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("..");
-    for input in ["native-hook", "monitor-ebpf/src/lib.rs", "Cargo.toml", "Cargo.lock"] {
-        println!("cargo::rerun-if-changed={}", workspace.join(input).display());
+    for input in [
+        "native-hook",
+        "monitor-ebpf/src/lib.rs",
+        "Cargo.toml",
+        "Cargo.lock",
+    ] {
+        println!(
+            "cargo::rerun-if-changed={}",
+            workspace.join(input).display()
+        );
     }
     let (target, folder) = (variable("TARGET"), PathBuf::from(variable("OUT_DIR")));
     let status = Command::new(variable("CARGO"))

@@ -23,6 +23,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert!(trace.warnings.len() <= 2 + words.len() + 8);
     for stream in &trace.streams {
         assert!(stream.spans.iter().all(|span| span.start < span.end));
-        assert!(Tile::of(stream).events.iter().all(|event| event.share.is_none_or(|share| share <= 1.0)));
+        assert!(
+            Tile::of(stream)
+                .events
+                .iter()
+                .all(|event| event.share.is_none_or(|share| share <= 1.0))
+        );
     }
 });

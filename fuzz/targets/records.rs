@@ -35,12 +35,15 @@ impl Rig {
     }
 
     fn decode(&mut self, tag: u16, payload: &[u8]) {
-        let Ok(message) = self.decoder.decode(tag, payload, self.now) else { return };
+        let Ok(message) = self.decoder.decode(tag, payload, self.now) else {
+            return;
+        };
         match message {
             Message::Call(call) => self.hook_call(&call),
             Message::LaunchCall(call, subject) => {
                 self.hook_call(&call);
-                self.join.add_subject(CallId(call.event.id), subject, self.now);
+                self.join
+                    .add_subject(CallId(call.event.id), subject, self.now);
             }
             Message::LaunchBinding(binding, subject) => {
                 self.join.add_binding(&binding, self.now);
@@ -49,7 +52,11 @@ impl Rig {
             Message::Hint(hint) => self.join.add_hint(hint),
             Message::Binding(binding) => self.join.add_binding(&binding, self.now),
             Message::Activity(row) => {
-                assert!(row.name.as_ref().is_none_or(|name| name.full.len() <= MAX_NAME_BYTES));
+                assert!(
+                    row.name
+                        .as_ref()
+                        .is_none_or(|name| name.full.len() <= MAX_NAME_BYTES)
+                );
                 self.added[1] += 1;
                 self.join.add_activity(row);
             }
@@ -63,13 +70,20 @@ impl Rig {
                 self.added[3] += metrics.len();
                 self.join.add_metrics(metrics);
             }
-            Message::Device(device) => self.join.set_device(device.vendor, device.device, device.device),
+            Message::Device(device) => {
+                self.join
+                    .set_device(device.vendor, device.device, device.device)
+            }
             Message::Status(status) => self.join.set_traced(status.is_ok()),
             Message::InRange(id, range) => self.join.add_range(id, range, self.now),
             Message::Range(row) => {
-                assert!(row.name.full.len() <= MAX_NAME_BYTES && row.end.is_none_or(|end| row.start <= end));
+                assert!(
+                    row.name.full.len() <= MAX_NAME_BYTES
+                        && row.end.is_none_or(|end| row.start <= end)
+                );
             }
-            Message::Gap(_) | Message::Identity(..) | Message::Warning(_) | Message::Definition => {}
+            Message::Gap(_) | Message::Identity(..) | Message::Warning(_) | Message::Definition => {
+            }
         }
     }
 
@@ -82,11 +96,17 @@ impl Rig {
     fn step(&mut self, time: Duration) {
         self.now = self.now + time;
         self.join.step(self.now, &mut self.rows);
-        let outstanding: u64 = self.join.outstanding().iter().map(|stream| stream.count).sum();
+        let outstanding: u64 = self
+            .join
+            .outstanding()
+            .iter()
+            .map(|stream| stream.count)
+            .sum();
         assert!(outstanding as usize <= self.call_records);
         let open = self.join.open_launches();
         assert!(open.len() <= self.call_records);
-        self.join.log_stall(&open, self.now, Duration::from_secs(2), &mut self.rows);
+        self.join
+            .log_stall(&open, self.now, Duration::from_secs(2), &mut self.rows);
     }
 
     /// Besides raw records there are well-formed ones, since random bytes seldom meet on an id.
@@ -98,12 +118,18 @@ impl Rig {
             3 => {
                 let kind = *input.choose(&Kind::ALL)? as u64;
                 let entries = (0..input.int_in_range(0..=24)?).map(|_| entry(input));
-                self.record(&record::Layout { kind }, entries.collect::<Result<Vec<_>>>()?.as_bytes());
+                self.record(
+                    &record::Layout { kind },
+                    entries.collect::<Result<Vec<_>>>()?.as_bytes(),
+                );
             }
             4 => {
                 let kind = *input.choose(&Kind::ALL)? as u64;
                 let words = (0..input.int_in_range(0..=16)?).map(|_| number(input));
-                let words = [Ok(kind)].into_iter().chain(words).collect::<Result<Vec<_>>>()?;
+                let words = [Ok(kind)]
+                    .into_iter()
+                    .chain(words)
+                    .collect::<Result<Vec<_>>>()?;
                 self.record(&record::CuptiRecord {}, words.as_bytes());
             }
             5 => {
@@ -114,31 +140,87 @@ impl Rig {
             }
             6 => {
                 let [vendor_id, flags] = numbers(input)?.map(|n| n as u32);
-                self.record(&record::Call { event: event(input)?, vendor_id, flags }, &[]);
+                self.record(
+                    &record::Call {
+                        event: event(input)?,
+                        vendor_id,
+                        flags,
+                    },
+                    &[],
+                );
             }
             7 => {
-                let CallEvent { id, end_ns, result, api, .. } = event(input)?;
+                let CallEvent {
+                    id,
+                    end_ns,
+                    result,
+                    api,
+                    ..
+                } = event(input)?;
                 let [vendor_id, flags] = numbers(input)?.map(|n| n as u32);
-                self.record(&Binding { id, end_ns, vendor_id, result, api: api.into(), flags }, &[]);
+                self.record(
+                    &Binding {
+                        id,
+                        end_ns,
+                        vendor_id,
+                        result,
+                        api: api.into(),
+                        flags,
+                    },
+                    &[],
+                );
             }
             8 => {
                 let [id, start_ns, end_ns] = numbers(input)?;
                 let [name, ordinal, size] = numbers(input)?.map(|n| n as u32);
                 let (grid, block) = ([size; 3], [size; 3]);
-                self.record(&HsaDispatch { id, start_ns, end_ns, name, ordinal, grid, block }, &[]);
+                self.record(
+                    &HsaDispatch {
+                        id,
+                        start_ns,
+                        end_ns,
+                        name,
+                        ordinal,
+                        grid,
+                        block,
+                    },
+                    &[],
+                );
             }
             9 => {
                 let [id, start_ns, end_ns, depth] = numbers(input)?;
                 self.record(
-                    &record::Range { id, start_ns, end_ns, tid: 1, depth: depth as u32 },
+                    &record::Range {
+                        id,
+                        start_ns,
+                        end_ns,
+                        tid: 1,
+                        depth: depth as u32,
+                    },
                     bytes(input)?,
                 );
             }
-            10 => self.record(&record::InRange { id: number(input)?, range: number(input)? }, &[]),
+            10 => self.record(
+                &record::InRange {
+                    id: number(input)?,
+                    range: number(input)?,
+                },
+                &[],
+            ),
             _ => {
                 let [id, start_ns, end_ns, bytes] = numbers(input)?;
                 let [from, to] = numbers(input)?.map(|n| n as u32);
-                self.record(&HsaCopy { id, start_ns, end_ns, bytes, from, to }, &[]);
+                self.record(
+                    &HsaCopy {
+                        id,
+                        start_ns,
+                        end_ns,
+                        bytes,
+                        from,
+                        to,
+                    },
+                    &[],
+                );
             }
         }
         Ok(())
@@ -180,19 +262,50 @@ fn event(input: &mut Unstructured) -> Result<CallEvent> {
     let [id, start_ns, end_ns, stream, bytes, address, tid, result] = numbers(input)?;
     let (api, known) = (input.choose(api::all())?.id.number(), input.arbitrary()?);
     let (tid, result) = (tid as u32, result as i32);
-    Ok(CallEvent { id, start_ns, end_ns, stream, bytes, address, tid, result, api, known, watch: 0 })
+    Ok(CallEvent {
+        id,
+        start_ns,
+        end_ns,
+        stream,
+        bytes,
+        address,
+        tid,
+        result,
+        api,
+        known,
+        watch: 0,
+    })
 }
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let now = BootTime::clamped(1_000_000_000);
     let (decoder, join) = (Decoder::new(PROCESS), Join::new(PROCESS, now));
-    let mut rig = Rig { decoder, join, now, rows: Rows::default(), added: [0; 4], call_records: 0 };
+    let mut rig = Rig {
+        decoder,
+        join,
+        now,
+        rows: Rows::default(),
+        added: [0; 4],
+        call_records: 0,
+    };
     rig.join.set_traced(true);
     let mut input = Unstructured::new(data);
     while !input.is_empty() && rig.act(&mut input).is_ok() {}
     rig.join.finish(&mut rig.rows);
     let rows = &rig.rows;
-    assert_eq!([rows.calls.len(), rows.activity.len(), rows.cupti.len(), rows.metrics.len()], rig.added);
+    assert_eq!(
+        [
+            rows.calls.len(),
+            rows.activity.len(),
+            rows.cupti.len(),
+            rows.metrics.len()
+        ],
+        rig.added
+    );
     assert_eq!(rows.len(), rig.added.iter().sum());
-    assert!(rows.calls.iter().all(|call| call.duration_ns().is_none_or(|ns| ns >= 0)));
+    assert!(
+        rows.calls
+            .iter()
+            .all(|call| call.duration_ns().is_none_or(|ns| ns >= 0))
+    );
 });

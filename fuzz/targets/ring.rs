@@ -34,7 +34,11 @@ libfuzzer_sys::fuzz_target!(|rounds: Vec<Round>| {
             assert!(payload.len() <= MAX_PAYLOAD);
             bytes += 8 + payload.len();
         };
-        let torn = if dead { reader.drain_last(each) } else { reader.drain(each).map(|()| 0) };
+        let torn = if dead {
+            reader.drain_last(each)
+        } else {
+            reader.drain(each).map(|()| 0)
+        };
         assert!(bytes + 8 * torn.unwrap_or(0) as usize <= MIN_BYTES);
         for &loss in Loss::ALL {
             reader.take_losses(loss);

@@ -119,7 +119,11 @@ impl Cookie {
     /// The inverse of [`Self::pack`].
     #[inline]
     pub fn unpack(value: u64) -> Self {
-        Self { watch: (value >> 32) as u32, api: value as u16, flags: (value >> 16) as u16 }
+        Self {
+            watch: (value >> 32) as u32,
+            api: value as u16,
+            flags: (value >> 16) as u16,
+        }
     }
 
     /// Whether a function with the `outer` flags could be calling this one. If not, it was left by `longjmp`.
@@ -245,7 +249,10 @@ pub struct Recipe {
 impl Recipe {
     /// Fills in the arguments of `event`. A value that `read` cannot give stays unknown.
     #[inline(always)]
-    #[expect(clippy::inline_always, reason = "a BPF function cannot take a closure's captures")]
+    #[expect(
+        clippy::inline_always,
+        reason = "a BPF function cannot take a closure's captures"
+    )]
     pub fn apply(&self, event: &mut CallEvent, read: impl Fn(Operand) -> Option<u64>) {
         if self.stream.mode != 0
             && let Some(stream) = read(self.stream)

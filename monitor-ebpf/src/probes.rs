@@ -2,10 +2,22 @@
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]
-#![expect(internal_features, reason = "the BPF target has no stable fetch-and-add")]
-#![expect(clippy::inline_always, reason = "the verifier follows pointers best within one function")]
-#![expect(clippy::needless_pass_by_value, reason = "aya fixes the programs' signatures")]
-#![allow(missing_docs, reason = "aya's macros generate undocumented entry points")]
+#![expect(
+    internal_features,
+    reason = "the BPF target has no stable fetch-and-add"
+)]
+#![expect(
+    clippy::inline_always,
+    reason = "the verifier follows pointers best within one function"
+)]
+#![expect(
+    clippy::needless_pass_by_value,
+    reason = "aya fixes the programs' signatures"
+)]
+#![allow(
+    missing_docs,
+    reason = "aya's macros generate undocumented entry points"
+)]
 
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
@@ -43,7 +55,9 @@ static MAILBOXES: HashOfMaps<u64, Mailbox, { MAX_PROCESSES as usize }> = HashOfM
 pub fn on_entry(ctx: ProbeContext) -> u32 {
     let cookie = cookie(&ctx);
     let tid = bpf_get_current_pid_tgid() as u32;
-    let Some(counters) = COUNTERS.get_ptr_mut(cookie.watch % MAX_PROCESSES) else { return 0 };
+    let Some(counters) = COUNTERS.get_ptr_mut(cookie.watch % MAX_PROCESSES) else {
+        return 0;
+    };
     let Some(thread) = thread(tid, cookie.watch) else {
         // SAFETY: `counters` points into an array map, which outlives the program.
         unsafe { increment(&raw mut (*counters).threads_full) };
@@ -54,7 +68,15 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
 
     if thread.open_sp != 0 {
         if regs.rsp < thread.open_sp && cookie.can_nest_in(thread.open_flags as u16) {
-            post(thread, Posting { id: thread.open.id, width: 0, api: cookie.api, has_return_probe: 1 });
+            post(
+                thread,
+                Posting {
+                    id: thread.open.id,
+                    width: 0,
+                    api: cookie.api,
+                    has_return_probe: 1,
+                },
+            );
             return 0;
         }
         // The stack has unwound past the open call, so its return probe will never fire.
@@ -71,14 +93,26 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
         api: cookie.api,
         ..CallEvent::default()
     };
-    let Some(recipe) = RECIPES.get(u32::from(cookie.api)) else { return 0 };
+    let Some(recipe) = RECIPES.get(u32::from(cookie.api)) else {
+        return 0;
+    };
     recipe.apply(&mut event, |operand| read(regs, operand));
-    let factor =
-        |operand: Operand| if operand.mode == 0 { 1 } else { read(regs, operand).unwrap_or(0) as u32 };
+    let factor = |operand: Operand| {
+        if operand.mode == 0 {
+            1
+        } else {
+            read(regs, operand).unwrap_or(0) as u32
+        }
+    };
     let width = factor(recipe.width[0]).wrapping_mul(factor(recipe.width[1]));
     post(
         thread,
-        Posting { id: event.id, width, api: cookie.api, has_return_probe: cookie.flags & Cookie::RETURNS },
+        Posting {
+            id: event.id,
+            width,
+            api: cookie.api,
+            has_return_probe: cookie.flags & Cookie::RETURNS,
+        },
     );
 
     if cookie.flags & Cookie::STACK != 0 && !emit_stack(&event, regs.rsp, regs.rbp) {
@@ -119,7 +153,9 @@ pub fn on_ret(ctx: ProbeContext) -> u32 {
 /// `sp` is where the return address lies.
 #[inline(always)]
 fn end_call(sp: u64, result: u64) -> u32 {
-    let Some(thread) = existing_thread(bpf_get_current_pid_tgid() as u32) else { return 0 };
+    let Some(thread) = existing_thread(bpf_get_current_pid_tgid() as u32) else {
+        return 0;
+    };
     // A nested call returns further down the stack.
     if thread.open_sp == 0 || sp != thread.open_sp {
         return 0;
@@ -147,11 +183,18 @@ fn end_call(sp: u64, result: u64) -> u32 {
 pub fn on_claim(ctx: ProbeContext) -> u32 {
     let tid = bpf_get_current_pid_tgid() as u32;
     let Some(thread) = thread(tid, cookie(&ctx).watch) else {
-        warn!(&ctx, "thread {} gets no mailbox slot: the table of threads is full", tid);
+        warn!(
+            &ctx,
+            "thread {} gets no mailbox slot: the table of threads is full", tid
+        );
         return 0;
     };
     thread.slot = ctx.arg(0).unwrap_or(NO_SLOT);
-    thread.generation = if thread.slot == NO_SLOT { 0 } else { ctx.arg(1).unwrap_or(0) };
+    thread.generation = if thread.slot == NO_SLOT {
+        0
+    } else {
+        ctx.arg(1).unwrap_or(0)
+    };
     // The call that made the hook ask for a slot has already passed its probe.
     post(thread, thread.posted);
     0
@@ -161,7 +204,9 @@ pub fn on_claim(ctx: ProbeContext) -> u32 {
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 pub fn on_thread_exit(_ctx: RawTracePointContext) -> i32 {
     let tid = bpf_get_current_pid_tgid() as u32;
-    let Some(thread) = existing_thread(tid) else { return 0 };
+    let Some(thread) = existing_thread(tid) else {
+        return 0;
+    };
     if thread.open_sp != 0 {
         emit(&thread.open);
     }
@@ -172,7 +217,9 @@ pub fn on_thread_exit(_ctx: RawTracePointContext) -> i32 {
 #[inline(always)]
 fn existing_thread(tid: u32) -> Option<&'static mut Thread> {
     // SAFETY: only the thread itself writes or removes its entry, and it runs one program at a time.
-    THREADS.get_ptr_mut(tid).map(|thread| unsafe { &mut *thread })
+    THREADS
+        .get_ptr_mut(tid)
+        .map(|thread| unsafe { &mut *thread })
 }
 
 #[inline(always)]
@@ -182,7 +229,16 @@ fn thread(tid: u32, watch: u32) -> Option<&'static mut Thread> {
     {
         return Some(thread);
     }
-    THREADS.insert(tid, Thread { watch, ..Thread::default() }, u64::from(BPF_ANY)).ok()?;
+    THREADS
+        .insert(
+            tid,
+            Thread {
+                watch,
+                ..Thread::default()
+            },
+            u64::from(BPF_ANY),
+        )
+        .ok()?;
     existing_thread(tid)
 }
 
@@ -223,8 +279,11 @@ fn emit_stack(event: &CallEvent, sp: u64, mut frame: u64) -> bool {
     // SAFETY: the map is a ring. What is reserved is written within its size, and always submitted.
     unsafe {
         let ring = (&raw const CALLS).cast_mut().cast();
-        let stack = bpf_ringbuf_reserve(ring, size_of::<StackEvent>() as u64, 0).cast::<StackEvent>();
-        let Some(stack) = stack.as_mut() else { return false };
+        let stack =
+            bpf_ringbuf_reserve(ring, size_of::<StackEvent>() as u64, 0).cast::<StackEvent>();
+        let Some(stack) = stack.as_mut() else {
+            return false;
+        };
         (stack.id, stack.tid, stack.watch, stack.depth) = (event.id, event.tid, event.watch, 1);
         stack.frames[0] = read_user(sp).unwrap_or(0);
         let mut floor = sp;
@@ -233,11 +292,16 @@ fn emit_stack(event: &CallEvent, sp: u64, mut frame: u64) -> bool {
             if frame <= floor {
                 break;
             }
-            let Ok([outer, address]) = bpf_probe_read_user(frame as *const [u64; 2]) else { break };
+            let Ok([outer, address]) = bpf_probe_read_user(frame as *const [u64; 2]) else {
+                break;
+            };
             (stack.frames[depth], stack.depth) = (address, depth as u64 + 1);
             (floor, frame) = (frame, outer);
         }
-        bpf_ringbuf_submit(core::ptr::from_mut(stack).cast(), u64::from(BPF_RB_NO_WAKEUP));
+        bpf_ringbuf_submit(
+            core::ptr::from_mut(stack).cast(),
+            u64::from(BPF_RB_NO_WAKEUP),
+        );
     }
     true
 }

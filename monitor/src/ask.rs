@@ -47,16 +47,29 @@ pub fn dump(arguments: &Dump) -> Result<ExitCode> {
             bail!("process {pid} is not watched: {why}");
         }
     }
-    snapshot.processes.sort_by_key(|process| (process.state, process.pid));
-    table::print(&if arguments.json { top::to_json(&snapshot, true) + "\n" } else { render(&snapshot) })?;
+    snapshot
+        .processes
+        .sort_by_key(|process| (process.state, process.pid));
+    table::print(&if arguments.json {
+        top::to_json(&snapshot, true) + "\n"
+    } else {
+        render(&snapshot)
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn render(snapshot: &Snapshot) -> String {
     let mut out = String::new();
-    snapshot.processes.iter().for_each(|process| describe(process, &mut out));
+    snapshot
+        .processes
+        .iter()
+        .for_each(|process| describe(process, &mut out));
     if snapshot.processes.is_empty() {
-        out += if snapshot.paused { "The daemon is paused.\n" } else { "No GPU process is running.\n" };
+        out += if snapshot.paused {
+            "The daemon is paused.\n"
+        } else {
+            "No GPU process is running.\n"
+        };
     }
     if snapshot.hidden_processes > 0 {
         let _ = writeln!(out, "Other users have {} more.", snapshot.hidden_processes);
@@ -75,9 +88,21 @@ fn describe(process: &Process, out: &mut String) {
         State::Running => "running".to_owned(),
         State::Idle => "idle".to_owned(),
     };
-    let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
-    let _ = writeln!(out, "pid {}{rank}: {state}: {}", process.pid, elide(&process.command, 80));
-    if let Some(stuck) = process.stuck.as_ref().and_then(|stuck| top::stuck_in(stuck, 160)) {
+    let rank = process
+        .rank
+        .map(|rank| format!(", rank {rank}"))
+        .unwrap_or_default();
+    let _ = writeln!(
+        out,
+        "pid {}{rank}: {state}: {}",
+        process.pid,
+        elide(&process.command, 80)
+    );
+    if let Some(stuck) = process
+        .stuck
+        .as_ref()
+        .and_then(|stuck| top::stuck_in(stuck, 160))
+    {
         let _ = writeln!(out, "{}", printable(&stuck));
     }
     let reason = process
@@ -89,13 +114,32 @@ fn describe(process: &Process, out: &mut String) {
 
     let mut calls = Table::new(&["  Thread>", "Is in", "For>", "Stream>"]);
     for call in &process.open_calls {
-        calls.row([call.tid.to_string(), call.api.clone(), duration(call.age_ns), number(call.stream)]);
+        calls.row([
+            call.tid.to_string(),
+            call.api.clone(),
+            duration(call.age_ns),
+            number(call.stream),
+        ]);
     }
     calls.write(out);
-    let is_held_back = process.stuck.as_ref().is_some_and(|stuck| stuck.hides_others);
-    let last_heading = if is_held_back { "Last reported kernel" } else { "Last finished kernel" };
-    let mut streams =
-        Table::new(&["  GPU>", "Stream>", "Outstanding>", "Oldest>", last_heading, "Ran>", "Ended>"]);
+    let is_held_back = process
+        .stuck
+        .as_ref()
+        .is_some_and(|stuck| stuck.hides_others);
+    let last_heading = if is_held_back {
+        "Last reported kernel"
+    } else {
+        "Last finished kernel"
+    };
+    let mut streams = Table::new(&[
+        "  GPU>",
+        "Stream>",
+        "Outstanding>",
+        "Oldest>",
+        last_heading,
+        "Ran>",
+        "Ended>",
+    ]);
     for stream in &process.streams {
         let last = stream.last_kernel.as_ref();
         streams.row([
@@ -103,7 +147,10 @@ fn describe(process: &Process, out: &mut String) {
             number(stream.stream),
             count(stream.outstanding),
             known(stream.oldest_outstanding_ns.map(duration)),
-            known(last.and_then(|last| last.name.as_deref()).map(|name| elide(name, 60))),
+            known(
+                last.and_then(|last| last.name.as_deref())
+                    .map(|name| elide(name, 60)),
+            ),
             known(last.map(|last| duration(last.duration_ns))),
             known(last.map(|last| duration(last.age_ns) + " ago")),
         ]);

@@ -25,12 +25,21 @@ impl Source {
     /// The daemon, or else a collector within this process.
     pub fn open(flag: &SocketFlag) -> Result<Self> {
         if !is_unserved(&flag.socket) {
-            return Ok(Self { socket: flag.socket.clone(), own: None });
+            return Ok(Self {
+                socket: flag.socket.clone(),
+                own: None,
+            });
         }
         let own = Embedded::start(&flag.socket).with_context(|| {
-            format!("{}, and this command cannot collect by itself", absent(&flag.socket))
+            format!(
+                "{}, and this command cannot collect by itself",
+                absent(&flag.socket)
+            )
         })?;
-        Ok(Self { socket: own.socket().to_owned(), own: Some(own) })
+        Ok(Self {
+            socket: own.socket().to_owned(),
+            own: Some(own),
+        })
     }
 
     pub fn is_own(&self) -> bool {
@@ -50,12 +59,17 @@ pub fn ask(socket: &Path, request: Request) -> Result<Snapshot> {
         Ok(serde_json::from_reader(BufReader::new(stream))?)
     };
     match exchange() {
-        Ok(response) => response.map_err(|refusal| anyhow!("{}", monitor_core::text::printable(&refusal))),
-        Err(error) if is_absent(&error) => Err(anyhow!(absent(socket))),
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            Err(anyhow!("the daemon on {} does not answer; it may be stopped", socket.display()))
+        Ok(response) => {
+            response.map_err(|refusal| anyhow!("{}", monitor_core::text::printable(&refusal)))
         }
-        Err(error) => Err(error).with_context(|| format!("cannot ask the daemon on {}", socket.display())),
+        Err(error) if is_absent(&error) => Err(anyhow!(absent(socket))),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Err(anyhow!(
+            "the daemon on {} does not answer; it may be stopped",
+            socket.display()
+        )),
+        Err(error) => {
+            Err(error).with_context(|| format!("cannot ask the daemon on {}", socket.display()))
+        }
     }
 }
 
@@ -65,7 +79,10 @@ pub fn is_unserved(socket: &Path) -> bool {
 }
 
 fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
+    matches!(
+        error.kind(),
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused
+    )
 }
 
 fn absent(socket: &Path) -> String {

@@ -64,15 +64,41 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (filter, bar) = (arguments.filter.filter()?, Bar::new());
     let (windows, as_rates) = match (arguments.split, arguments.base_since, arguments.base_until) {
         (None, None, None) => ([filter.clone(), filter], false),
-        (None, since, until) => ([Filter { since, until, ..filter.clone() }, filter], true),
-        (split, ..) => ([Filter { until: split, ..filter.clone() }, Filter { since: split, ..filter }], true),
+        (None, since, until) => (
+            [
+                Filter {
+                    since,
+                    until,
+                    ..filter.clone()
+                },
+                filter,
+            ],
+            true,
+        ),
+        (split, ..) => (
+            [
+                Filter {
+                    until: split,
+                    ..filter.clone()
+                },
+                Filter {
+                    since: split,
+                    ..filter
+                },
+            ],
+            true,
+        ),
     };
     let read = |store: &PathBuf, filter: Filter| {
         let filter = in_order(filter)?;
         let reader = Reader::open(std::slice::from_ref(store), &filter, &bar)?;
         let profile = Profile::of(&reader)?;
         if profile.count == 0 {
-            bail!("{}: {}", store.display(), nothing_in(&reader, &filter, "timed device work")?);
+            bail!(
+                "{}: {}",
+                store.display(),
+                nothing_in(&reader, &filter, "timed device work")?
+            );
         }
         // A check must not pass for want of the rows that would have failed it.
         ensure!(
@@ -90,11 +116,23 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     let [first, second] = windows;
     let before = read(&arguments.before, first)?;
-    let after = read(arguments.after.as_ref().unwrap_or(&arguments.before), second)?;
-    let diff =
-        Diff::new(before, after, as_rates, arguments.threshold.min(arguments.fail_over.unwrap_or(f64::MAX)));
+    let after = read(
+        arguments.after.as_ref().unwrap_or(&arguments.before),
+        second,
+    )?;
+    let diff = Diff::new(
+        before,
+        after,
+        as_rates,
+        arguments
+            .threshold
+            .min(arguments.fail_over.unwrap_or(f64::MAX)),
+    );
     let answer = Answer {
-        failures: arguments.fail_over.map(|limit| failures(&diff, limit)).unwrap_or_default(),
+        failures: arguments
+            .fail_over
+            .map(|limit| failures(&diff, limit))
+            .unwrap_or_default(),
         diff,
     };
     table::print(&if arguments.json {
@@ -112,24 +150,42 @@ fn failures(diff: &Diff, limit: f64) -> Vec<String> {
             .map(|grown| format!("{what} has grown by {grown:.1}%, which is over {limit}%"))
     };
     let matters = |kernel: &&Changed| {
-        kernel.after.as_ref().is_some_and(|after| after.total_ns as f64 >= NOISE * diff.after.total_ns as f64)
+        kernel
+            .after
+            .as_ref()
+            .is_some_and(|after| after.total_ns as f64 >= NOISE * diff.after.total_ns as f64)
     };
-    let kernels = diff
-        .kernels
-        .iter()
-        .filter(matters)
-        .filter_map(|kernel| over(&format!("the mean time of {}", kernel.label), kernel.mean_percent));
+    let kernels = diff.kernels.iter().filter(matters).filter_map(|kernel| {
+        over(
+            &format!("the mean time of {}", kernel.label),
+            kernel.mean_percent,
+        )
+    });
     // For each second, more device time is as likely to mean less idling.
-    over("device time", diff.total_percent.filter(|_| !diff.as_rates)).into_iter().chain(kernels).collect()
+    over("device time", diff.total_percent.filter(|_| !diff.as_rates))
+        .into_iter()
+        .chain(kernels)
+        .collect()
 }
 
 fn signed(percent: Option<f64>) -> String {
-    percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default()
+    percent
+        .map(|percent| format!("{percent:+.1}%"))
+        .unwrap_or_default()
 }
 
 fn text(Answer { failures, diff }: &Answer, top: usize) -> String {
-    let (mut out, mut sides) =
-        (String::new(), Table::new(&["", "From", "Length>", "Device time>", "Work>", "From graphs>"]));
+    let (mut out, mut sides) = (
+        String::new(),
+        Table::new(&[
+            "",
+            "From",
+            "Length>",
+            "Device time>",
+            "Work>",
+            "From graphs>",
+        ]),
+    );
     for (name, side) in [("Before", &diff.before), ("After", &diff.after)] {
         let graphs = percent(side.from_graphs as f64, side.count as f64);
         sides.row([
@@ -156,19 +212,36 @@ fn text(Answer { failures, diff }: &Answer, top: usize) -> String {
     ]);
     for kernel in diff.kernels.iter().take(top) {
         let both = |show: fn(&Durations) -> String| {
-            [&kernel.before, &kernel.after].map(|side| side.as_ref().map_or_else(|| "-".to_owned(), show))
+            [&kernel.before, &kernel.after]
+                .map(|side| side.as_ref().map_or_else(|| "-".to_owned(), show))
         };
-        let ([old_mean, new_mean], [old_count, new_count]) =
-            (both(|work| duration(work.total_ns / work.count as i64)), both(|work| count(work.count)));
-        let changes = kernel.changes.iter().map(|change| describe(*change)).collect::<Vec<_>>().join(", ");
+        let ([old_mean, new_mean], [old_count, new_count]) = (
+            both(|work| duration(work.total_ns / work.count as i64)),
+            both(|work| count(work.count)),
+        );
+        let changes = kernel
+            .changes
+            .iter()
+            .map(|change| describe(*change))
+            .collect::<Vec<_>>()
+            .join(", ");
         let added = format!(
             "{}{}",
             if kernel.added_ns < 0 { "-" } else { "+" },
             duration(kernel.added_ns.saturating_abs())
         );
         // Some instances of one template differ only in their full names.
-        let is_shared = diff.kernels.iter().filter(|other| other.label == kernel.label).count() > 1;
-        let name = if is_shared { with_difference(kernel, &diff.kernels) } else { kernel.label.clone() };
+        let is_shared = diff
+            .kernels
+            .iter()
+            .filter(|other| other.label == kernel.label)
+            .count()
+            > 1;
+        let name = if is_shared {
+            with_difference(kernel, &diff.kernels)
+        } else {
+            kernel.label.clone()
+        };
         table.row([
             changes,
             added,
@@ -186,13 +259,25 @@ fn text(Answer { failures, diff }: &Answer, top: usize) -> String {
     let _ = writeln!(
         out,
         "Device time{}: {}. {} changed{}, {} unchanged.",
-        if diff.as_rates { " for each second" } else { "" },
+        if diff.as_rates {
+            " for each second"
+        } else {
+            ""
+        },
         signed(diff.total_percent),
         counted(diff.kernels.len() as u64, "kernel", "kernels"),
-        if diff.kernels.len() > top { format!(" ({top} listed)") } else { String::new() },
+        if diff.kernels.len() > top {
+            format!(" ({top} listed)")
+        } else {
+            String::new()
+        },
         count(diff.unchanged as u64),
     );
-    out.extend(failures.iter().map(|failure| format!("FAILED: {}\n", printable(failure))));
+    out.extend(
+        failures
+            .iter()
+            .map(|failure| format!("FAILED: {}\n", printable(failure))),
+    );
     out
 }
 
@@ -205,10 +290,18 @@ fn with_difference(kernel: &Changed, all: &[Changed]) -> String {
             .last()
             .map_or(0, |((at, own), _)| at + own.len_utf8())
     };
-    let alike = all.iter().filter(|other| other.label == kernel.label && other.name != kernel.name);
+    let alike = all
+        .iter()
+        .filter(|other| other.label == kernel.label && other.name != kernel.name);
     let differs_at = alike.map(common).max().unwrap_or(0);
-    let word_starts = kernel.name[..differs_at].rfind([' ', '<', '(']).map_or(0, |at| at + 1);
-    format!("{} […{}]", kernel.label, head(&kernel.name[word_starts..], 32))
+    let word_starts = kernel.name[..differs_at]
+        .rfind([' ', '<', '('])
+        .map_or(0, |at| at + 1);
+    format!(
+        "{} […{}]",
+        kernel.label,
+        head(&kernel.name[word_starts..], 32)
+    )
 }
 
 fn describe(change: Change) -> &'static str {

@@ -39,11 +39,21 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         tracing::warn!("{other}");
     }
     variables.push((env::SOCKET, socket.into()));
-    variables.extend(arguments.launch_layer.map(|layer| (env::LAUNCH_LAYER, layer.as_str().into())));
-    variables.extend(arguments.hook.environment()?.into_iter().filter(|(_, value)| !value.is_empty()));
-    let lines = variables
-        .iter()
-        .flat_map(|(name, value)| [b"export ", name.as_bytes(), b"=", &quoted(value), b"\n"].concat());
+    variables.extend(
+        arguments
+            .launch_layer
+            .map(|layer| (env::LAUNCH_LAYER, layer.as_str().into())),
+    );
+    variables.extend(
+        arguments
+            .hook
+            .environment()?
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty()),
+    );
+    let lines = variables.iter().flat_map(|(name, value)| {
+        [b"export ", name.as_bytes(), b"=", &quoted(value), b"\n"].concat()
+    });
     std::io::stdout().write_all(&lines.collect::<Vec<_>>())?;
     Ok(ExitCode::SUCCESS)
 }
@@ -51,8 +61,19 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 /// The value as one word of a POSIX shell.
 fn quoted(value: &OsStr) -> Vec<u8> {
     let bytes = value.as_bytes();
-    if bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-,=:".contains(byte)) {
+    if bytes
+        .iter()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"/._-,=:".contains(byte))
+    {
         return bytes.to_vec();
     }
-    [b"'", &bytes.split(|byte| *byte == b'\'').collect::<Vec<_>>().join(&br"'\''"[..])[..], b"'"].concat()
+    [
+        b"'",
+        &bytes
+            .split(|byte| *byte == b'\'')
+            .collect::<Vec<_>>()
+            .join(&br"'\''"[..])[..],
+        b"'",
+    ]
+    .concat()
 }

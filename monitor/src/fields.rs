@@ -20,7 +20,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let kinds = Kind::ALL.into_iter().filter(|kind| arguments.kind.is_none_or(|only| only == *kind));
+    let kinds = Kind::ALL
+        .into_iter()
+        .filter(|kind| arguments.kind.is_none_or(|only| only == *kind));
     let selectable = |kind: Kind| kind.fields().iter().filter(|field| field.is_selectable());
     let mut out = String::new();
     if arguments.json {
@@ -37,7 +39,15 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             } else {
                 format!("on with --kinds {}", kind.name())
             };
-            out += &[kind.name(), ": ", &how, ", stored in ", &cupti_table_name(kind), "\n"].concat();
+            out += &[
+                kind.name(),
+                ": ",
+                &how,
+                ", stored in ",
+                &cupti_table_name(kind),
+                "\n",
+            ]
+            .concat();
             let mut table = Table::new(&["  field", "type", "from CUPTI", "selected"]);
             for field in selectable(kind) {
                 let selected = if Selection::is_default(kind, field) {
@@ -45,7 +55,12 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
                 } else {
                     format!("--fields {}={}", kind.name(), field.name)
                 };
-                table.row([format!("  {}", field.name), type_name(field).to_owned(), since(field), selected]);
+                table.row([
+                    format!("  {}", field.name),
+                    type_name(field).to_owned(),
+                    since(field),
+                    selected,
+                ]);
             }
             table.write(&mut out);
         }
@@ -74,6 +89,9 @@ fn type_name(field: &Field) -> &'static str {
 }
 
 fn since(field: &Field) -> String {
-    let version = field.classic.as_ref().map_or(field.since, |classic| classic.since.min(field.since));
+    let version = field
+        .classic
+        .as_ref()
+        .map_or(field.since, |classic| classic.since.min(field.since));
     version_name(version).chars().take(4).collect()
 }

@@ -22,11 +22,18 @@ impl RunFolder {
     /// Makes it in the first temporary folder from which code may be loaded.
     pub fn create() -> Result<Self> {
         let mut refusals = Vec::new();
-        let chosen =
-            ["TMPDIR", "XDG_RUNTIME_DIR", "HOME"].map(|name| std::env::var_os(name).map(PathBuf::from));
+        let chosen = ["TMPDIR", "XDG_RUNTIME_DIR", "HOME"]
+            .map(|name| std::env::var_os(name).map(PathBuf::from));
         let [tmpdir, runtime, home] = chosen;
-        for parent in
-            [tmpdir, Some("/tmp".into()), Some("/dev/shm".into()), runtime, home].into_iter().flatten()
+        for parent in [
+            tmpdir,
+            Some("/tmp".into()),
+            Some("/dev/shm".into()),
+            runtime,
+            home,
+        ]
+        .into_iter()
+        .flatten()
         {
             match Self::create_in(&parent) {
                 Ok(folder) => return Ok(folder),
@@ -84,9 +91,10 @@ pub fn install(socket: &Path, chosen: Option<&Path>) -> Result<PathBuf> {
         std::env::home_dir().map(|home| home.join(".cache/monitor")),
     ];
     let mut refusals = Vec::new();
-    for folder in
-        chosen.map_or_else(|| usual.into_iter().flatten().collect(), |folder| vec![folder.to_owned()])
-    {
+    for folder in chosen.map_or_else(
+        || usual.into_iter().flatten().collect(),
+        |folder| vec![folder.to_owned()],
+    ) {
         match install_in(&folder, &name) {
             Ok(path) => return Ok(path),
             Err(error) => refusals.push(format!("{}: {error}", folder.display())),
@@ -104,7 +112,8 @@ fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
     check_loadable(&folder)?;
     let path = folder.join(name);
     // Some other user could change a file of theirs, or in their folder, after it has been compared.
-    let is_trusted = |file: &fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&file.uid());
+    let is_trusted =
+        |file: &fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&file.uid());
     if !is_trusted(&folder.metadata()?) {
         bail!("it is another user's");
     }
@@ -113,7 +122,9 @@ fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
     {
         let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
         draft.write_all(LIBRARY)?;
-        draft.as_file().set_permissions(PermissionsExt::from_mode(0o555))?;
+        draft
+            .as_file()
+            .set_permissions(PermissionsExt::from_mode(0o555))?;
         draft.persist(&path)?;
     }
     // Only a convenience, and the folder may be another user's.
@@ -127,7 +138,8 @@ fn link_as_newest(folder: &Path, name: &str) -> std::io::Result<()> {
     if link.exists() && fs::read_link(&link)? == Path::new(name) {
         return Ok(());
     }
-    let draft = tempfile::Builder::new().make_in(folder, |draft| std::os::unix::fs::symlink(name, draft))?;
+    let draft = tempfile::Builder::new()
+        .make_in(folder, |draft| std::os::unix::fs::symlink(name, draft))?;
     Ok(draft.persist(link)?)
 }
 
@@ -135,7 +147,10 @@ fn check_loadable(folder: &Path) -> Result<()> {
     if folder.to_string_lossy().contains([' ', ':', '"']) {
         bail!("the path cannot stand in a list of libraries");
     }
-    if rustix::fs::statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+    if rustix::fs::statvfs(folder)?
+        .f_flag
+        .contains(StatVfsMountFlags::NOEXEC)
+    {
         bail!("it is mounted noexec");
     }
     Ok(())

@@ -22,7 +22,11 @@ pub enum Amd {
 
 impl Amd {
     pub fn for_host(is_forced: bool) -> Self {
-        if is_forced || Path::new("/dev/kfd").exists() { Self::Preload } else { Self::Variable }
+        if is_forced || Path::new("/dev/kfd").exists() {
+            Self::Preload
+        } else {
+            Self::Variable
+        }
     }
 }
 
@@ -30,9 +34,17 @@ pub fn variables(hook: &Path, amd: Option<Amd>) -> Vec<(&'static str, OsString)>
     let mut variables = Vec::new();
     if other_cuda_tool().is_none() {
         variables.push((CUDA, hook.into()));
-        variables.extend(current(NVTX).is_none_or(|path| has_our_hook(&path)).then(|| (NVTX, hook.into())));
+        variables.extend(
+            current(NVTX)
+                .is_none_or(|path| has_our_hook(&path))
+                .then(|| (NVTX, hook.into())),
+        );
     }
-    for name in amd.map(|_| HSA).into_iter().chain((amd == Some(Amd::Preload)).then_some(PRELOAD)) {
+    for name in amd
+        .map(|_| HSA)
+        .into_iter()
+        .chain((amd == Some(Amd::Preload)).then_some(PRELOAD))
+    {
         // Both are lists. Ours goes last, so that it wraps whatever the others do.
         let list = current(name).unwrap_or_default();
         let others = list
@@ -40,7 +52,13 @@ pub fn variables(hook: &Path, amd: Option<Amd>) -> Vec<(&'static str, OsString)>
             .split(|byte| b" :".contains(byte))
             .map(OsStr::from_bytes)
             .filter(|path| !path.is_empty() && !has_our_hook(path));
-        variables.push((name, others.chain([hook.as_os_str()]).collect::<Vec<_>>().join(OsStr::new(" "))));
+        variables.push((
+            name,
+            others
+                .chain([hook.as_os_str()])
+                .collect::<Vec<_>>()
+                .join(OsStr::new(" ")),
+        ));
     }
     variables
 }
@@ -55,7 +73,10 @@ pub fn why_absent() -> String {
 /// What to say if CUDA's one place for a tool is taken.
 pub fn other_cuda_tool() -> Option<String> {
     let other = current(CUDA).filter(|path| !has_our_hook(path))?;
-    Some(format!("{CUDA} names another tool ({}); unset it for device times", other.display()))
+    Some(format!(
+        "{CUDA} names another tool ({}); unset it for device times",
+        other.display()
+    ))
 }
 
 fn current(name: &str) -> Option<OsString> {
@@ -63,5 +84,7 @@ fn current(name: &str) -> Option<OsString> {
 }
 
 fn has_our_hook(list: &OsStr) -> bool {
-    list.as_bytes().split(|byte| *byte == b'/').any(|part| part.starts_with(HOOK_FILE_STEM.as_bytes()))
+    list.as_bytes()
+        .split(|byte| *byte == b'/')
+        .any(|part| part.starts_with(HOOK_FILE_STEM.as_bytes()))
 }

@@ -22,7 +22,10 @@ pub unsafe fn apply(may_use_all_cores: bool) -> Inherited {
     // A perf link is a descriptor for each site.
     let _ = rustix::process::setrlimit(
         Resource::Nofile,
-        Rlimit { current: inherited.open_files.maximum, ..inherited.open_files },
+        Rlimit {
+            current: inherited.open_files.maximum,
+            ..inherited.open_files
+        },
     );
     if !may_use_all_cores {
         // SAFETY: the caller's promise. Polars would start a thread for each core of the job's host.

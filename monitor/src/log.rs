@@ -46,10 +46,15 @@ pub fn mute() {
 pub fn init(verbose: bool) {
     let level = if verbose { Level::DEBUG } else { Level::INFO };
     // `probes` is what the eBPF programs log under.
-    let ours = Targets::new().with_target("monitor", level).with_target("probes", level);
+    let ours = Targets::new()
+        .with_target("monitor", level)
+        .with_target("probes", level);
     let format = tracing_subscriber::fmt::layer()
         .event_format(Prefixed)
         .with_writer(std::io::stderr)
         .log_internal_errors(false);
-    tracing_subscriber::registry().with(format).with(ours).init();
+    tracing_subscriber::registry()
+        .with(format)
+        .with(ours)
+        .init();
 }

@@ -96,14 +96,21 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os().next().is_some_and(|name| name == run::witness::NAME) {
+    if std::env::args_os()
+        .next()
+        .is_some_and(|name| name == run::witness::NAME)
+    {
         return ExitCode::from(u8::from(run::witness::serve().is_err()));
     }
     let cli = Cli::parse();
     log::init(cli.verbose);
     // SAFETY: no thread has been started.
     let inherited = unsafe { limits::apply(matches!(cli.command, Command::Query(_))) };
-    let failure = if matches!(cli.command, Command::Run(_)) { run::OWN_FAILURE } else { 2 };
+    let failure = if matches!(cli.command, Command::Run(_)) {
+        run::OWN_FAILURE
+    } else {
+        2
+    };
     dispatch(&cli.command, inherited).unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         ExitCode::from(failure)
@@ -119,7 +126,10 @@ fn dispatch(command: &Command, inherited: limits::Inherited) -> Result<ExitCode>
                 .config
                 .as_deref()
                 .map(|file| daemon::with_file(std::env::args_os().collect(), file));
-            match words.transpose()?.map(|words| Cli::parse_from(words).command) {
+            match words
+                .transpose()?
+                .map(|words| Cli::parse_from(words).command)
+            {
                 Some(Command::Daemon(with_file)) => daemon::run(&with_file),
                 _ => daemon::run(arguments),
             }

@@ -19,7 +19,13 @@ pub fn parse(text: &str) -> Result<i64, String> {
 fn parse_at(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
     let lower = text.to_lowercase();
-    let local = |time: DateTime| Some(time.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp());
+    let local = |time: DateTime| {
+        Some(
+            time.to_zoned_datetime(now.time_zone().clone())
+                .ok()?
+                .timestamp(),
+        )
+    };
     let clock = |text: &str| {
         format!("{}{text}", if text.find(':') == Some(1) { "0" } else { "" })
             .parse::<Time>()
@@ -31,9 +37,16 @@ fn parse_at(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
         "now" => return (lower == first).then(|| now.timestamp()),
         "today" => Some(now.date()),
         "yesterday" => now.date().yesterday().ok(),
-        _ => first.replace('/', "-").parse().ok().filter(|_| first.len() == 10 && first.contains(['-', '/'])),
+        _ => first
+            .replace('/', "-")
+            .parse()
+            .ok()
+            .filter(|_| first.len() == 10 && first.contains(['-', '/'])),
     };
-    if let Some((day, time)) = day.zip(clock(rest)).filter(|_| !rest.contains(['+', '-', 'z'])) {
+    if let Some((day, time)) = day
+        .zip(clock(rest))
+        .filter(|_| !rest.contains(['+', '-', 'z']))
+    {
         return local(day.to_datetime(time));
     }
     // Unix time, told by its length: seconds, or the tables' nanoseconds. A shorter number is a forgotten unit.
@@ -54,23 +67,36 @@ fn parse_at(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
             local(now.date().yesterday().ok()?.to_datetime(time))
         };
     }
-    let zoned = lower
-        .strip_suffix(" utc")
-        .map_or_else(|| text.replace(" +", "+").replace(" -", "-"), |time| format!("{time}Z"));
+    let zoned = lower.strip_suffix(" utc").map_or_else(
+        || text.replace(" +", "+").replace(" -", "-"),
+        |time| format!("{time}Z"),
+    );
     if let Some(moment) = zoned.parse().ok().or_else(|| local(text.parse().ok()?)) {
         return Some(moment);
     }
-    let age = lower.trim_start_matches("now").trim_start_matches('-').trim_end_matches("ago").trim();
-    let age =
-        units::parse_duration(age).ok().and_then(|age| SignedDuration::try_from(age).ok()).or_else(|| {
-            age.parse::<jiff::Span>().ok()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()
+    let age = lower
+        .trim_start_matches("now")
+        .trim_start_matches('-')
+        .trim_end_matches("ago")
+        .trim();
+    let age = units::parse_duration(age)
+        .ok()
+        .and_then(|age| SignedDuration::try_from(age).ok())
+        .or_else(|| {
+            age.parse::<jiff::Span>()
+                .ok()?
+                .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+                .ok()
         })?;
     now.timestamp().checked_sub(age).ok()
 }
 
 fn format(ns: i64, pattern: &str) -> String {
     let moment = Timestamp::from_nanosecond(ns.into()).unwrap_or_default();
-    moment.to_zoned_datetime(TimeZone::system()).strftime(pattern).to_string()
+    moment
+        .to_zoned_datetime(TimeZone::system())
+        .strftime(pattern)
+        .to_string()
 }
 
 /// To the millisecond, in a form that [`parse`] takes.
@@ -101,7 +127,14 @@ mod tests {
         for (utc, spellings) in [
             (
                 "2026-12-25T07:50:00Z",
-                &["10m", "-10m", "10 min ago", "10 minutes ago", "now-10m", " 600S "][..],
+                &[
+                    "10m",
+                    "-10m",
+                    "10 min ago",
+                    "10 minutes ago",
+                    "now-10m",
+                    " 600S ",
+                ][..],
             ),
             ("2026-12-25T06:30:00Z", &["1h30m", "1.5h"]),
             ("2026-12-18T08:00:00Z", &["7d", "1 week ago", "1w"]),
@@ -133,7 +166,16 @@ mod tests {
                 assert_eq!(parse_at(text, &now), utc.parse().ok(), "{text}");
             }
         }
-        for text in ["", "10", "soon", "2026-13-01", "25:00", "12/25/2026", "now 02:47", "2026-12-25 25:00"] {
+        for text in [
+            "",
+            "10",
+            "soon",
+            "2026-13-01",
+            "25:00",
+            "12/25/2026",
+            "now 02:47",
+            "2026-12-25 25:00",
+        ] {
             assert_eq!(parse_at(text, &now), None, "{text}");
         }
     }

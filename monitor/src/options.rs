@@ -61,7 +61,12 @@ pub struct ProbeFlags {
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_ring_size)]
     ring_size: u32,
     /// What to sample from the devices: busy,temp,power,clock,memory,pcie,xgmi,nvlink, or all, or none
-    #[arg(long, value_name = "GROUP,...", default_value = "all", help_heading = "Telemetry")]
+    #[arg(
+        long,
+        value_name = "GROUP,...",
+        default_value = "all",
+        help_heading = "Telemetry"
+    )]
     metrics: Groups,
     /// How often a second the devices are sampled
     #[arg(long, value_name = "RATE", default_value = "1", value_parser = parse_rate, help_heading = "Telemetry")]
@@ -123,21 +128,32 @@ pub struct HookFlags {
 }
 
 fn parse_rate(text: &str) -> Result<f64, String> {
-    let rate = text.to_lowercase().trim_end_matches("hz").trim().parse().ok();
+    let rate = text
+        .to_lowercase()
+        .trim_end_matches("hz")
+        .trim()
+        .parse()
+        .ok();
     rate.filter(|rate| (0.02..=1000.0).contains(rate))
-        .ok_or_else(|| "expected a number from 0.02 to 1000; `--metrics none` samples nothing".to_owned())
+        .ok_or_else(|| {
+            "expected a number from 0.02 to 1000; `--metrics none` samples nothing".to_owned()
+        })
 }
 
 fn parse_folder(text: &str) -> Result<PathBuf, String> {
     // A sandbox may have no sysfs at all.
     let is_usable = text == "/sys" || Path::new(text).is_dir();
-    is_usable.then(|| text.into()).ok_or_else(|| "there is no such folder".to_owned())
+    is_usable
+        .then(|| text.into())
+        .ok_or_else(|| "there is no such folder".to_owned())
 }
 
 fn parse_ring_size(text: &str) -> Result<u32, String> {
     let bytes = units::parse_bytes(text)?;
-    let fits = bytes.is_power_of_two() && (ring::MIN_BYTES..=ring::MAX_BYTES).contains(&(bytes as usize));
-    fits.then_some(bytes as u32).ok_or_else(|| "expected a power of two from 64KiB to 256MiB".to_owned())
+    let fits =
+        bytes.is_power_of_two() && (ring::MIN_BYTES..=ring::MAX_BYTES).contains(&(bytes as usize));
+    fits.then_some(bytes as u32)
+        .ok_or_else(|| "expected a power of two from 64KiB to 256MiB".to_owned())
 }
 
 impl StoreFlags {
@@ -162,9 +178,15 @@ impl ProbeFlags {
             // A launch takes under half as much of this ring as of the hook's.
             ring_bytes: self.ring_size / 2,
         };
-        let probes = if self.no_probes { Err("--no-probes was given".to_owned()) } else { Ok(probes) };
-        let sampling =
-            Sampling { groups: self.metrics, period: Duration::from_secs_f64(1.0 / self.sample_hz) };
+        let probes = if self.no_probes {
+            Err("--no-probes was given".to_owned())
+        } else {
+            Ok(probes)
+        };
+        let sampling = Sampling {
+            groups: self.metrics,
+            period: Duration::from_secs_f64(1.0 / self.sample_hz),
+        };
         let sampling = Some(sampling).filter(|_| !self.metrics.is_empty());
         Options {
             scope,
@@ -188,18 +210,26 @@ impl ProbeFlags {
 
 impl HookFlags {
     pub fn selection(&self) -> Result<Selection> {
-        Ok(Selection::parse(&self.kinds.join(","), &self.fields.join(","))?)
+        Ok(Selection::parse(
+            &self.kinds.join(","),
+            &self.fields.join(","),
+        )?)
     }
 
     /// The flags as the hook reads them.
     pub fn environment(&self) -> Result<Vec<(&'static str, OsString)>> {
-        let mut variables =
-            vec![(env::KINDS, self.kinds.join(",").into()), (env::FIELDS, self.fields.join(",").into())];
+        let mut variables = vec![
+            (env::KINDS, self.kinds.join(",").into()),
+            (env::FIELDS, self.fields.join(",").into()),
+        ];
         variables.extend(self.no_ranges.then(|| (env::RANGES, "off".into())));
         if let Some(file) = &self.cupti {
             // Absolute, because the job may change its directory.
             let found = file.canonicalize().with_context(|| {
-                format!("--cupti must name a libcupti.so file, but {} cannot be found", file.display())
+                format!(
+                    "--cupti must name a libcupti.so file, but {} cannot be found",
+                    file.display()
+                )
             })?;
             variables.push((env::CUPTI, found.into()));
         }

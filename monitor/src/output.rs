@@ -22,9 +22,19 @@ fn beside<T>(
 ) -> Result<Draft<T>> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
-    ensure!(folder.is_dir(), "cannot write {}: there is no folder {}", path.display(), folder.display());
+    ensure!(
+        folder.is_dir(),
+        "cannot write {}: there is no folder {}",
+        path.display(),
+        folder.display()
+    );
     // The user's umask applies, as to any new file.
-    let draft = make(Builder::new().prefix(".monitor-").permissions(Permissions::from_mode(mode)), folder);
+    let draft = make(
+        Builder::new()
+            .prefix(".monitor-")
+            .permissions(Permissions::from_mode(mode)),
+        folder,
+    );
     Ok(Draft {
         hidden: draft.with_context(|| format!("cannot write {}", path.display()))?,
         path,
@@ -35,15 +45,27 @@ fn beside<T>(
 impl Draft<NamedTempFile> {
     pub fn file(path: &Path, may_replace: bool) -> Result<Self> {
         if let Ok(known) = path.metadata() {
-            ensure!(known.is_file(), "{} is not a plain file; name one", path.display());
-            ensure!(may_replace, "{} exists; --force replaces it", path.display());
+            ensure!(
+                known.is_file(),
+                "{} is not a plain file; name one",
+                path.display()
+            );
+            ensure!(
+                may_replace,
+                "{} exists; --force replaces it",
+                path.display()
+            );
         }
         // Through a link, so that the link stays.
-        let draft =
-            beside(&path.canonicalize().unwrap_or_else(|_| path.to_owned()), 0o666, |builder, folder| {
-                builder.tempfile_in(folder)
-            })?;
-        Ok(Self { may_replace, ..draft })
+        let draft = beside(
+            &path.canonicalize().unwrap_or_else(|_| path.to_owned()),
+            0o666,
+            |builder, folder| builder.tempfile_in(folder),
+        )?;
+        Ok(Self {
+            may_replace,
+            ..draft
+        })
     }
 
     pub fn draft(&self) -> &NamedTempFile {
@@ -52,19 +74,39 @@ impl Draft<NamedTempFile> {
 
     /// Adds the last bytes, and gives it its name.
     pub fn finish(self, bytes: &[u8]) -> Result<()> {
-        let Self { hidden: mut draft, path, may_replace } = self;
+        let Self {
+            hidden: mut draft,
+            path,
+            may_replace,
+        } = self;
         // Synced first, or a crash could leave the name on an empty file. Another may have taken it meanwhile.
-        let written = draft.write_all(bytes).and_then(|()| draft.as_file().sync_data()).and_then(|()| {
-            Ok(if may_replace { draft.persist(&path) } else { draft.persist_noclobber(&path) }?)
-        });
-        written.map(drop).with_context(|| format!("cannot write {}", path.display()))
+        let written = draft
+            .write_all(bytes)
+            .and_then(|()| draft.as_file().sync_data())
+            .and_then(|()| {
+                Ok(if may_replace {
+                    draft.persist(&path)
+                } else {
+                    draft.persist_noclobber(&path)
+                }?)
+            });
+        written
+            .map(drop)
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
 impl Draft<TempDir> {
     pub fn folder(path: &Path) -> Result<Self> {
-        let is_free = !path.exists() || path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-        ensure!(is_free, "{} exists and is not an empty folder; name a new one", path.display());
+        let is_free = !path.exists()
+            || path
+                .read_dir()
+                .is_ok_and(|mut entries| entries.next().is_none());
+        ensure!(
+            is_free,
+            "{} exists and is not an empty folder; name a new one",
+            path.display()
+        );
         beside(path, 0o777, |builder, folder| builder.tempdir_in(folder))
     }
 

@@ -30,8 +30,14 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(mut collector: Collector, writer: Writer, live: Option<Live>, flags: &StoreFlags) -> Self {
-        let (flush_interval, stall_after, now) = (flags.flush_interval, flags.stall_after, Instant::now());
+    pub fn new(
+        mut collector: Collector,
+        writer: Writer,
+        live: Option<Live>,
+        flags: &StoreFlags,
+    ) -> Self {
+        let (flush_interval, stall_after, now) =
+            (flags.flush_interval, flags.stall_after, Instant::now());
         collector.set_stall_after(stall_after);
         Self {
             collector,

@@ -22,7 +22,11 @@ pub struct Arguments {
     #[arg(value_name = "DIR")]
     store: PathBuf,
     /// A query in Polars SQL, or - to read it from stdin. With --schema, a table's name
-    #[arg(value_name = "SQL", required_unless_present = "schema", allow_hyphen_values = true)]
+    #[arg(
+        value_name = "SQL",
+        required_unless_present = "schema",
+        allow_hyphen_values = true
+    )]
     sql: Option<String>,
     /// List the tables and views with their columns
     #[arg(long)]
@@ -56,16 +60,25 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     let query = Query::new(&reader, sql.trim_start_matches('\u{feff}')).map_err(explain)?;
     if query.has_no_input() {
-        tracing::warn!("{}", nothing_in(&reader, &filter, "row in the tables of this query")?);
+        tracing::warn!(
+            "{}",
+            nothing_in(&reader, &filter, "row in the tables of this query")?
+        );
     }
     let columns = query.columns.clone();
-    print(arguments.format, &columns, Box::new(|each| query.run(each).map_err(explain)))?;
+    print(
+        arguments.format,
+        &columns,
+        Box::new(|each| query.run(each).map_err(explain)),
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Polars follows its message with the whole plan.
 fn explain(error: ReadError) -> anyhow::Error {
-    let ReadError::Polars(error) = error else { return error.into() };
+    let ReadError::Polars(error) = error else {
+        return error.into();
+    };
     let text = error.to_string();
     let message = text
         .split("\n\nResolved plan")
@@ -90,7 +103,9 @@ fn print_schema(reader: &Reader<'_>, arguments: &Arguments) -> Result<()> {
         .into();
     }
     let rows = all.into_iter().flat_map(|(table, columns)| {
-        columns.into_iter().map(move |(name, kind)| [table.clone(), name, kind].map(Value::Text).into())
+        columns
+            .into_iter()
+            .map(move |(name, kind)| [table.clone(), name, kind].map(Value::Text).into())
     });
     print(
         arguments.format,
@@ -105,15 +120,35 @@ fn print(format: Format, columns: &[String], rows: Rows<'_>) -> Result<()> {
         Format::Table => print_table(columns, rows),
         Format::Csv => {
             let line = |row: Vec<Value>| {
-                row.iter().map(|value| csv_field(value, is_terminal)).collect::<Vec<_>>().join(",") + "\n"
+                row.iter()
+                    .map(|value| csv_field(value, is_terminal))
+                    .collect::<Vec<_>>()
+                    .join(",")
+                    + "\n"
             };
-            stream([&line(columns.iter().cloned().map(Value::Text).collect()), "", ""], rows, line)
+            stream(
+                [
+                    &line(columns.iter().cloned().map(Value::Text).collect()),
+                    "",
+                    "",
+                ],
+                rows,
+                line,
+            )
         }
         Format::Json => {
             let keys: Vec<_> = columns.iter().map(|name| to_json(name, false)).collect();
-            let pair = |(key, value): (&String, &Value)| format!("{key}: {}", to_json(value, false));
+            let pair =
+                |(key, value): (&String, &Value)| format!("{key}: {}", to_json(value, false));
             stream(["[", ",", "\n]\n"], rows, |row| {
-                format!("\n{{{}}}", keys.iter().zip(&row).map(pair).collect::<Vec<_>>().join(", "))
+                format!(
+                    "\n{{{}}}",
+                    keys.iter()
+                        .zip(&row)
+                        .map(pair)
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                )
             })
         }
     }
@@ -125,13 +160,15 @@ fn stream(
     rows: Rows<'_>,
     show: impl Fn(Vec<Value>) -> String,
 ) -> Result<()> {
-    let (mut out, mut head, mut written) = (BufWriter::new(io::stdout().lock()), Some(head), Ok(()));
+    let (mut out, mut head, mut written) =
+        (BufWriter::new(io::stdout().lock()), Some(head), Ok(()));
     rows(&mut |row| {
         written = write!(out, "{}{}", head.take().unwrap_or(between), show(row));
         written.is_ok()
     })?;
-    let written =
-        written.and_then(|()| write!(out, "{}{tail}", head.unwrap_or_default())).and_then(|()| out.flush());
+    let written = written
+        .and_then(|()| write!(out, "{}{tail}", head.unwrap_or_default()))
+        .and_then(|()| out.flush());
     table::unless_closed(written).context("cannot write the result")
 }
 
@@ -141,14 +178,24 @@ fn print_table(columns: &[String], rows: Rows<'_>) -> Result<()> {
         all.push(row);
         all.len() <= MAX_TABLE_ROWS
     })?;
-    let is_number =
-        |column: usize| all.iter().any(|row| matches!(row[column], Value::Integer(_) | Value::Float(_)));
-    let mut table =
-        Table::aligned(columns.iter().enumerate().map(|(column, name)| (name.as_str(), is_number(column))));
+    let is_number = |column: usize| {
+        all.iter()
+            .any(|row| matches!(row[column], Value::Integer(_) | Value::Float(_)))
+    };
+    let mut table = Table::aligned(
+        columns
+            .iter()
+            .enumerate()
+            .map(|(column, name)| (name.as_str(), is_number(column))),
+    );
     for row in all.iter().take(MAX_TABLE_ROWS) {
-        table.row(
-            row.iter().map(|value| if *value == Value::Null { "null".to_owned() } else { plain(value) }),
-        );
+        table.row(row.iter().map(|value| {
+            if *value == Value::Null {
+                "null".to_owned()
+            } else {
+                plain(value)
+            }
+        }));
     }
     let mut out = String::new();
     table.write(&mut out);
@@ -179,7 +226,8 @@ fn csv_field(value: &Value, is_terminal: bool) -> String {
     }
     let is_text = matches!(value, Value::Text(_));
     if is_text
-        && (text.starts_with(['\t', '\r', '\n']) || text.trim_start().starts_with(['=', '+', '-', '@']))
+        && (text.starts_with(['\t', '\r', '\n'])
+            || text.trim_start().starts_with(['=', '+', '-', '@']))
     {
         text.insert(0, '\'');
     }

@@ -56,7 +56,11 @@ impl FilterFlags {
 }
 
 pub fn in_order(filter: Filter) -> Result<Filter> {
-    if let Some((since, until)) = filter.since.zip(filter.until).filter(|(since, until)| since >= until) {
+    if let Some((since, until)) = filter
+        .since
+        .zip(filter.until)
+        .filter(|(since, until)| since >= until)
+    {
         bail!(
             "the window would start at {} and end at {}; its start must be the earlier",
             moment::show(since),
@@ -69,9 +73,23 @@ pub fn in_order(filter: Filter) -> Result<Filter> {
 /// Says that the filter let no `what` through, and what there is instead.
 pub fn nothing_in(reader: &Reader<'_>, filter: &Filter, what: &str) -> Result<String> {
     let mut text = format!("the window is empty: there is no {what}");
-    text.extend(filter.since.map(|since| format!(" from {}", moment::show_zoned(since))));
-    text.extend(filter.until.map(|until| format!(" until {}", moment::show_zoned(until))));
-    let numbers = |values: &[i64]| values.iter().map(i64::to_string).collect::<Vec<_>>().join(",");
+    text.extend(
+        filter
+            .since
+            .map(|since| format!(" from {}", moment::show_zoned(since))),
+    );
+    text.extend(
+        filter
+            .until
+            .map(|until| format!(" until {}", moment::show_zoned(until))),
+    );
+    let numbers = |values: &[i64]| {
+        values
+            .iter()
+            .map(i64::to_string)
+            .collect::<Vec<_>>()
+            .join(",")
+    };
     let flags = [
         ("host", filter.hosts.join(",")),
         ("job", filter.jobs.join(",")),
@@ -107,7 +125,8 @@ impl Bar {
             "reading {msg} {wide_bar} {human_pos} of {human_len} rows, {eta} left",
         );
         Self {
-            bar: ProgressBar::hidden().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
+            bar: ProgressBar::hidden()
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
             started: Instant::now(),
         }
     }

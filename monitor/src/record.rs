@@ -36,10 +36,10 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let pid = arguments.pid;
-    let process =
-        Pid::from_raw(pid.max(0)).and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
-    let process =
-        process.with_context(|| format!("there is no process {pid}; give the pid that `ps` shows here"))?;
+    let process = Pid::from_raw(pid.max(0))
+        .and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+    let process = process
+        .with_context(|| format!("there is no process {pid}; give the pid that `ps` shows here"))?;
     let (store, report) = (arguments.store.open()?, arguments.summary.open()?);
 
     // A job that was started with `monitor env` calls this socket every second while no daemon has it.
@@ -49,7 +49,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Err(error) => format!("a hook could not report here: {error}"),
     };
     let socket = claim.as_ref().ok().map(|claim| claim.path.clone());
-    let mut options = arguments.probes.collector(Scope::Process(pid), socket, no_hook.clone());
+    let mut options = arguments
+        .probes
+        .collector(Scope::Process(pid), socket, no_hook.clone());
     options.sampling.take_if(|_| store.is_none());
     let collector = Collector::new(options)?;
     let probe_failure = collector.probe_failure().map(str::to_owned);
@@ -61,12 +63,22 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
     let started = Instant::now();
     let has_ended = || {
-        rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        rustix::event::poll(
+            &mut [PollFd::new(&process, PollFlags::IN)],
+            Some(&Timespec::default()),
+        ) == Ok(1)
     };
     daemon::event_loop()?.block_on(async {
         let mut stop = std::pin::pin!(daemon::stop_signal()?);
-        while !has_ended() && arguments.duration.is_none_or(|duration| started.elapsed() < duration) {
-            if tokio::time::timeout(pipeline.tick(), &mut stop).await.is_ok() {
+        while !has_ended()
+            && arguments
+                .duration
+                .is_none_or(|duration| started.elapsed() < duration)
+        {
+            if tokio::time::timeout(pipeline.tick(), &mut stop)
+                .await
+                .is_ok()
+            {
                 break;
             }
         }

@@ -29,7 +29,10 @@ impl Claim {
     /// Takes the socket, and clears away what a killed holder left.
     pub fn take(socket: &Path) -> Result<Self> {
         let open = || {
-            fs::DirBuilder::new().recursive(true).mode(0o755).create(socket.with_file_name(""))?;
+            fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o755)
+                .create(socket.with_file_name(""))?;
             let mut options = File::options();
             // Not for others to read: whoever can open it could hold it.
             options
@@ -41,7 +44,10 @@ impl Claim {
                 .open(beside(socket, ".lock"))
         };
         let mut lock = open().with_context(|| {
-            format!("cannot use {}; run as root, or choose another with --socket", socket.display())
+            format!(
+                "cannot use {}; run as root, or choose another with --socket",
+                socket.display()
+            )
         })?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
@@ -54,8 +60,13 @@ impl Claim {
             }
             result => result.with_context(|| format!("cannot lock {}", socket.display()))?,
         }
-        let _ = lock.set_len(0).and_then(|()| lock.write_all(std::process::id().to_string().as_bytes()));
-        let claim = Self { _lock: lock, path: socket.to_owned() };
+        let _ = lock
+            .set_len(0)
+            .and_then(|()| lock.write_all(std::process::id().to_string().as_bytes()));
+        let claim = Self {
+            _lock: lock,
+            path: socket.to_owned(),
+        };
         claim.clear();
         Ok(claim)
     }

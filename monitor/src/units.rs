@@ -34,7 +34,12 @@ fn scaled(mut value: f64, units: &[&str]) -> String {
 /// With commas between the thousands.
 pub fn count(count: u64) -> String {
     let digits = count.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    let groups: Vec<_> = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect();
     groups.join(",")
 }
 
@@ -55,9 +60,17 @@ pub fn percent(part: f64, whole: f64) -> String {
 
 /// `500ms`, `10s`, `1.5m`, `2h`, `7d`; a bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let units =
-        [("", 1.0), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0), ("d", 86_400.0)];
-    let duration = quantity(text, &units).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let units = [
+        ("", 1.0),
+        ("ms", 1e-3),
+        ("s", 1.0),
+        ("m", 60.0),
+        ("min", 60.0),
+        ("h", 3600.0),
+        ("d", 86_400.0),
+    ];
+    let duration =
+        quantity(text, &units).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration
         .filter(|duration| !duration.is_zero() && duration.as_secs() < 1 << 32)
         .ok_or_else(|| "expected a time such as 500ms, 10s or 2m".to_owned())
@@ -87,9 +100,13 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
 
 fn quantity(text: &str, units: &[(impl AsRef<str>, f64)]) -> Option<f64> {
     let text = text.trim();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let (_, factor) = units.iter().find(|(name, _)| name.as_ref().eq_ignore_ascii_case(unit.trim()))?;
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
+    let (_, factor) = units
+        .iter()
+        .find(|(name, _)| name.as_ref().eq_ignore_ascii_case(unit.trim()))?;
     Some(number.parse::<f64>().ok()? * factor)
 }
 
@@ -122,7 +139,9 @@ mod tests {
             [Ok(16 << 20), Ok(16 << 20), Ok(2_000_000_000)]
         );
         assert!(
-            ["", "0s", "-1s", "1 fortnight", "1,5s"].into_iter().all(|text| parse_duration(text).is_err())
+            ["", "0s", "-1s", "1 fortnight", "1,5s"]
+                .into_iter()
+                .all(|text| parse_duration(text).is_err())
         );
     }
 }

@@ -53,7 +53,10 @@ impl Writer {
                     Job::Flush => recorder.flush(now(), unix_offset()),
                     Job::FlushWaits => recorder.flush_waits(),
                 }
-                recorder.take_losses(now()).into_iter().for_each(|loss| drop(report.send(loss)));
+                recorder
+                    .take_losses(now())
+                    .into_iter()
+                    .for_each(|loss| drop(report.send(loss)));
             }
             recorder.finish(now())
         };
@@ -61,7 +64,9 @@ impl Writer {
             jobs,
             backlog,
             losses,
-            thread: std::thread::Builder::new().name("writer".to_owned()).spawn(write)?,
+            thread: std::thread::Builder::new()
+                .name("writer".to_owned())
+                .spawn(write)?,
         })
     }
 
@@ -69,7 +74,9 @@ impl Writer {
         if self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG {
             let known = rows.losses.len();
             shed(&mut rows);
-            rows.losses[known..].iter().for_each(|loss| drop(self.losses.0.send(loss.clone())));
+            rows.losses[known..]
+                .iter()
+                .for_each(|loss| drop(self.losses.0.send(loss.clone())));
         }
         self.send(rows);
     }
@@ -120,23 +127,42 @@ fn shed(rows: &mut Rows) {
             reason,
             count: Some(run.len() as u64),
         };
-        rows.losses.extend(processes.chunk_by(PartialEq::eq).map(loss));
+        rows.losses
+            .extend(processes.chunk_by(PartialEq::eq).map(loss));
     };
     lose(
         "writer behind: activity",
-        std::mem::take(&mut rows.activity).iter().map(|row| Some(row.process)).collect(),
+        std::mem::take(&mut rows.activity)
+            .iter()
+            .map(|row| Some(row.process))
+            .collect(),
     );
     lose(
         "writer behind: calls",
-        std::mem::take(&mut rows.calls).iter().map(|row| Some(row.process)).collect(),
+        std::mem::take(&mut rows.calls)
+            .iter()
+            .map(|row| Some(row.process))
+            .collect(),
     );
     lose(
         "writer behind: CUPTI records",
-        std::mem::take(&mut rows.cupti).iter().map(|row| Some(row.process)).collect(),
+        std::mem::take(&mut rows.cupti)
+            .iter()
+            .map(|row| Some(row.process))
+            .collect(),
     );
     lose(
         "writer behind: ranges",
-        std::mem::take(&mut rows.ranges).iter().map(|row| Some(row.process)).collect(),
+        std::mem::take(&mut rows.ranges)
+            .iter()
+            .map(|row| Some(row.process))
+            .collect(),
     );
-    lose("writer behind: samples", std::mem::take(&mut rows.metrics).iter().map(|row| row.process).collect());
+    lose(
+        "writer behind: samples",
+        std::mem::take(&mut rows.metrics)
+            .iter()
+            .map(|row| row.process)
+            .collect(),
+    );
 }

@@ -48,10 +48,18 @@ impl Reporter {
         let mut variables = Vec::new();
         for name in VARIABLES {
             if let Some(value) = std::env::var_os(name) {
-                append(&mut variables, &[name.as_bytes(), b"=", value.as_encoded_bytes()].concat());
+                append(
+                    &mut variables,
+                    &[name.as_bytes(), b"=", value.as_encoded_bytes()].concat(),
+                );
             }
         }
-        Self { variables, addresses: Vec::new(), read_at: Instant::now(), told: None }
+        Self {
+            variables,
+            addresses: Vec::new(),
+            read_at: Instant::now(),
+            told: None,
+        }
     }
 
     /// Sends what the current monitor has not had. It looks for changes once a second, or else `at_once`.
@@ -62,8 +70,15 @@ impl Reporter {
             self.read_again();
         }
         let has_worked = HAS_WORKED.load(Relaxed);
-        let is_told = self.told.is_some_and(|(told, then)| ptr::eq(told, link) && then == has_worked);
-        if !is_told && (Identity { has_worked: has_worked.into() }).push(&link.ring, &self.variables) {
+        let is_told = self
+            .told
+            .is_some_and(|(told, then)| ptr::eq(told, link) && then == has_worked);
+        if !is_told
+            && (Identity {
+                has_worked: has_worked.into(),
+            })
+            .push(&link.ring, &self.variables)
+        {
             self.told = Some((link, has_worked));
         }
     }
@@ -109,7 +124,12 @@ fn read_addresses(memory: &File) -> Option<Vec<u64>> {
             .read_at(&mut block, start + 8 * addresses.len() as u64)
             .ok()
             .filter(|length| *length >= 8)?;
-        for address in block[..length].as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)) {
+        for address in block[..length]
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u64::from_ne_bytes(*word))
+        {
             if address == 0 {
                 return Some(addresses);
             }

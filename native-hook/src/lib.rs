@@ -47,7 +47,9 @@ pub extern "C" fn InitializeInjectionSerialized() -> c_int {
 /// # Safety
 /// `get_table` must be NVTX's.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn InitializeInjectionNvtx2(get_table: ranges::nvtx::GetExportTable) -> c_int {
+pub unsafe extern "C" fn InitializeInjectionNvtx2(
+    get_table: ranges::nvtx::GetExportTable,
+) -> c_int {
     let mut installed = None;
     // SAFETY: the caller's promise.
     start(|| installed = unsafe { ranges::nvtx::install(get_table) });
@@ -135,8 +137,10 @@ fn guarded(body: impl FnOnce()) {
     if is_armed()
         && let Err(panic) = catch_unwind(AssertUnwindSafe(body))
     {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied());
         notices::warn(&format!(
             "the hook met a fault of its own and went on: {}",
             text.unwrap_or("no message")

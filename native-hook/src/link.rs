@@ -57,7 +57,8 @@ pub(crate) fn count(loss: Loss, records: u64) {
     match current() {
         Some(link) => link.count(loss, records),
         None => drop(
-            LOST_WHILE_DISCONNECTED[usize::from(loss.is_of_work())].fetch_add(records, Ordering::Relaxed),
+            LOST_WHILE_DISCONNECTED[usize::from(loss.is_of_work())]
+                .fetch_add(records, Ordering::Relaxed),
         ),
     }
 }
@@ -87,12 +88,16 @@ impl Link {
     fn socket(&self) -> Option<BorrowedFd<'_>> {
         // SAFETY: the number was valid once. If it no longer is ours, `fstat` is all that is done with it.
         let socket = unsafe { BorrowedFd::borrow_raw(self.socket) };
-        rustix::fs::fstat(socket).is_ok_and(|stat| stat.st_ino == self.socket_inode).then_some(socket)
+        rustix::fs::fstat(socket)
+            .is_ok_and(|stat| stat.st_ino == self.socket_inode)
+            .then_some(socket)
     }
 
     /// Takes the monitor's answer if it has come. Returns false once the connection is over.
     fn poll(&self) -> bool {
-        let Some(socket) = self.socket() else { return false };
+        let Some(socket) = self.socket() else {
+            return false;
+        };
         match handshake::receive::<Welcome>(socket) {
             Ok((welcome, file)) => {
                 if let Some(mailbox) =
@@ -103,7 +108,10 @@ impl Link {
                 self.answered.store(true, Ordering::Relaxed);
                 true
             }
-            Err(error) => matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted),
+            Err(error) => matches!(
+                error.kind(),
+                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+            ),
         }
     }
 
@@ -121,8 +129,9 @@ impl Link {
     /// Puts the link to use, and reports what went missing since `previous` was.
     fn publish(&'static self, previous: Option<&Self>) {
         CURRENT.store(ptr::from_ref(self).cast_mut(), Ordering::Release);
-        for (loss, lost) in
-            [Loss::Disconnected, Loss::DisconnectedActivity].into_iter().zip(&LOST_WHILE_DISCONNECTED)
+        for (loss, lost) in [Loss::Disconnected, Loss::DisconnectedActivity]
+            .into_iter()
+            .zip(&LOST_WHILE_DISCONNECTED)
         {
             self.count(loss, lost.swap(0, Ordering::Relaxed));
         }
@@ -145,7 +154,9 @@ pub(crate) struct Connector {
 impl Connector {
     /// Connects, and waits a bounded time for the answer so that the first launch is seen.
     pub(crate) fn start() -> Self {
-        let ring_bytes = std::env::var(env::RING_BYTES).ok().and_then(|bytes| bytes.parse().ok());
+        let ring_bytes = std::env::var(env::RING_BYTES)
+            .ok()
+            .and_then(|bytes| bytes.parse().ok());
         let mut connector = Self {
             path: std::env::var_os(env::SOCKET),
             ring_bytes: ring_bytes.unwrap_or(ring::DEFAULT_BYTES),
@@ -192,7 +203,11 @@ impl Connector {
         let socket = handshake::socket()?;
         rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
         let (ring, file) = Writer::create(self.ring_bytes).map_err(io::Error::other)?;
-        handshake::send(socket.as_fd(), &Hello { protocol: PROTOCOL }, Some(file.as_fd()))?;
+        handshake::send(
+            socket.as_fd(),
+            &Hello { protocol: PROTOCOL },
+            Some(file.as_fd()),
+        )?;
         Ok(Box::leak(Box::new(Link {
             ring,
             mailbox: OnceLock::new(),

@@ -60,7 +60,9 @@ thread_local! {
 /// Takes the id of the call in progress, if the probe that posted it was on `api`. An id is given out once.
 #[inline]
 pub(crate) fn take(api: ApiId) -> Posted {
-    let Some(mailbox) = current() else { return Posted::Nothing };
+    let Some(mailbox) = current() else {
+        return Posted::Nothing;
+    };
     let Some(slot) = mailbox.slot_of_this_thread() else {
         return if mailbox.launches_are_probed() || api.api().class.can_block() {
             Posted::NoSlot
@@ -117,7 +119,11 @@ pub(crate) fn mint_id() -> u64 {
 impl Mailbox {
     pub(crate) fn map(file: BorrowedFd<'_>, generation: u32) -> io::Result<Self> {
         let slots = Mapping::new(file, MAILBOX_SLOTS as usize * size_of::<Slot>(), true)?;
-        let mailbox = Self { slots, generation, claimed: Default::default() };
+        let mailbox = Self {
+            slots,
+            generation,
+            claimed: Default::default(),
+        };
         mailbox.claimed[0].store(1 << CONTROL_SLOT, Relaxed);
         Ok(mailbox)
     }
@@ -149,7 +155,13 @@ impl Mailbox {
     fn claim(&'static self) -> Option<u32> {
         let slot = self.claimed.iter().zip(0..).find_map(|(bits, word)| {
             let set_lowest_clear = |bits: u64| Some(bits | bits.checked_add(1)?);
-            Some(word * 64 + bits.fetch_update(AcqRel, Relaxed, set_lowest_clear).ok()?.trailing_ones())
+            Some(
+                word * 64
+                    + bits
+                        .fetch_update(AcqRel, Relaxed, set_lowest_clear)
+                        .ok()?
+                        .trailing_ones(),
+            )
         })?;
         // The last owner's id must not pass for ours.
         self.word(slot, offset_of!(Slot, api)).store(0, Relaxed);

@@ -21,7 +21,10 @@ pub(crate) fn of(link: &'static Link) -> MutexGuard<'static, Names> {
     static NAMES: LazyLock<Mutex<Names>> = LazyLock::new(Mutex::default);
     let mut names = crate::lock(&NAMES);
     if !names.link.is_some_and(|known| std::ptr::eq(known, link)) {
-        *names = Names { link: Some(link), ..Names::default() };
+        *names = Names {
+            link: Some(link),
+            ..Names::default()
+        };
     }
     names
 }
@@ -32,7 +35,10 @@ impl Names {
         if self.ids.len() + count > MAX_NAMES as usize
             || self.bytes + count * MAX_NAME_BYTES > MAX_TOTAL_NAME_BYTES
         {
-            *self = Self { link: self.link, ..Self::default() };
+            *self = Self {
+                link: self.link,
+                ..Self::default()
+            };
         }
     }
 

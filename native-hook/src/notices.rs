@@ -23,11 +23,18 @@ struct Board {
     delivered: usize,
 }
 
-static BOARD: Mutex<Board> = Mutex::new(Board { notices: Vec::new(), link: None, delivered: 0 });
+static BOARD: Mutex<Board> = Mutex::new(Board {
+    notices: Vec::new(),
+    link: None,
+    delivered: 0,
+});
 
 /// Adds a record for this monitor and every later one, unless it is there already.
 pub(crate) fn post<R: Record>(record: &R, text: &[u8]) {
-    let notice = Notice { tag: R::TAG, payload: [record.as_bytes(), &text[..text.len().min(4096)]].concat() };
+    let notice = Notice {
+        tag: R::TAG,
+        payload: [record.as_bytes(), &text[..text.len().min(4096)]].concat(),
+    };
     let mut board = lock(&BOARD);
     if board.notices.len() < MAX_NOTICES && !board.notices.contains(&notice) {
         board.notices.push(notice);

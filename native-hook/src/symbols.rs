@@ -23,7 +23,9 @@ static SENT: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
 pub(crate) fn announce(symbol: &[u8]) -> NonZeroU64 {
     let symbol = &symbol[..symbol.len().min(MAX_NAME_BYTES)];
     let key = symbol_key(symbol);
-    let Some(link) = link::current() else { return key };
+    let Some(link) = link::current() else {
+        return key;
+    };
     let entry = key.get() ^ ptr::from_ref(link).addr() as u64;
     let slots = &SENT[key.get() as usize % (SLOTS / WAYS) * WAYS..][..WAYS];
     if !slots.iter().any(|slot| slot.load(Acquire) == entry)

@@ -11,7 +11,10 @@ pub(crate) struct AtThreadExit {
 
 impl AtThreadExit {
     pub(crate) const fn new(run: extern "C" fn(*mut c_void)) -> Self {
-        Self { run, key: OnceLock::new() }
+        Self {
+            run,
+            key: OnceLock::new(),
+        }
     }
 
     /// Has the function run when the calling thread ends.

@@ -60,7 +60,12 @@ fn start() {
     let connector = Connector::start();
     let mut identity = Reporter::new();
     identity.report(false);
-    match with_signals_blocked(|| spawn(Worker { connector, identity })) {
+    match with_signals_blocked(|| {
+        spawn(Worker {
+            connector,
+            identity,
+        })
+    }) {
         Ok(()) => {
             OWNER.store(std::process::id(), Ordering::Relaxed);
             // SAFETY: this library is never unloaded.
@@ -94,14 +99,22 @@ fn spawn(worker: Worker) -> io::Result<()> {
     }
 }
 
-fn run(Worker { mut connector, mut identity }: Worker) {
+fn run(
+    Worker {
+        mut connector,
+        mut identity,
+    }: Worker,
+) {
     loop {
         let mut pause = Duration::from_millis(100);
         guarded(|| {
             connector.maintain();
             notices::deliver();
             identity.report(false);
-            pause = lock(&SOURCES).iter_mut().map(|source| source.poll()).fold(pause, Duration::min);
+            pause = lock(&SOURCES)
+                .iter_mut()
+                .map(|source| source.poll())
+                .fold(pause, Duration::min);
         });
         if wait_while(Phase::Running, pause) != Phase::Running {
             break;

@@ -12,12 +12,24 @@ use crate::harness::{MONITOR, Run, plain_workload};
 #[test]
 fn stdin_stdout_and_the_exit_code_are_the_commands() {
     let mut running = Run::new().start("sh", &["-c", "tr a-z A-Z; echo complaint >&2; exit 42"]);
-    running.child.0.stdin.as_ref().unwrap().write_all(b"hello\n").unwrap();
+    running
+        .child
+        .0
+        .stdin
+        .as_ref()
+        .unwrap()
+        .write_all(b"hello\n")
+        .unwrap();
     drop(running.child.0.stdin.take());
     let recording = running.finish();
-    assert_eq!((recording.status.code(), recording.stdout.as_str()), (Some(42), "HELLO\n"));
+    assert_eq!(
+        (recording.status.code(), recording.stdout.as_str()),
+        (Some(42), "HELLO\n")
+    );
     assert!(
-        recording.stderr.starts_with("complaint\nmonitor: the command exited with status 42"),
+        recording
+            .stderr
+            .starts_with("complaint\nmonitor: the command exited with status 42"),
         "{}",
         recording.stderr
     );
@@ -26,8 +38,13 @@ fn stdin_stdout_and_the_exit_code_are_the_commands() {
 #[test]
 fn death_by_a_signal_is_passed_on() {
     for (name, number) in [("KILL", 9), ("SEGV", 11), ("TERM", 15)] {
-        let recording = Run::new().start("sh", &["-c", &format!("ulimit -c 0; kill -{name} $$")]).finish();
-        assert_eq!((recording.status.signal(), recording.status.core_dumped()), (Some(number), false));
+        let recording = Run::new()
+            .start("sh", &["-c", &format!("ulimit -c 0; kill -{name} $$")])
+            .finish();
+        assert_eq!(
+            (recording.status.signal(), recording.status.core_dumped()),
+            (Some(number), false)
+        );
     }
 }
 
@@ -36,13 +53,28 @@ fn the_command_inherits_nothing_of_the_monitors_own() {
     let under = |wrapper: &[&str], command: &[&str]| {
         let outer = r#"trap '' HUP; ulimit -S -n 300; exec "$@""#;
         String::from_utf8(
-            Command::new("sh").args(["-c", outer, "sh"]).args(wrapper).args(command).output().unwrap().stdout,
+            Command::new("sh")
+                .args(["-c", outer, "sh"])
+                .args(wrapper)
+                .args(command)
+                .output()
+                .unwrap()
+                .stdout,
         )
         .unwrap()
     };
     // Signals 1 to 28; the C library keeps 32 and 33 for itself. Not through a shell, which blocks some while it forks.
-    let signals = ["grep", "-Po", r"^Sig(Blk|Ign):.*\K.{7}$", "/proc/self/status"];
-    let others = ["bash", "-c", "ulimit -n; ls /proc/$$/fd; echo ${POLARS_MAX_THREADS-unset}"];
+    let signals = [
+        "grep",
+        "-Po",
+        r"^Sig(Blk|Ign):.*\K.{7}$",
+        "/proc/self/status",
+    ];
+    let others = [
+        "bash",
+        "-c",
+        "ulimit -n; ls /proc/$$/fd; echo ${POLARS_MAX_THREADS-unset}",
+    ];
     for (command, lines) in [(&signals[..], "\n0"), (&others, "300\n")] {
         let alone = under(&[], command);
         assert!(alone.contains(lines), "{alone}");
@@ -52,7 +84,11 @@ fn the_command_inherits_nothing_of_the_monitors_own() {
 
 #[test]
 fn each_signal_reaches_the_command_once_whoever_it_was_sent_to() {
-    let mut terminal = File::options().read(true).write(true).open("/dev/ptmx").unwrap();
+    let mut terminal = File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/ptmx")
+        .unwrap();
     let descriptor = std::os::fd::AsRawFd::as_raw_fd(&terminal);
     let mut run = Run::new();
     // SAFETY: these are system calls on a descriptor that stays open. The peer is left open on purpose.
@@ -60,7 +96,11 @@ fn each_signal_reaches_the_command_once_whoever_it_was_sent_to() {
         assert_eq!(libc::unlockpt(descriptor), 0);
         run.command.pre_exec(move || {
             libc::setsid();
-            libc::ioctl(libc::ioctl(descriptor, libc::TIOCGPTPEER, libc::O_RDWR), libc::TIOCSCTTY, 0);
+            libc::ioctl(
+                libc::ioctl(descriptor, libc::TIOCGPTPEER, libc::O_RDWR),
+                libc::TIOCSCTTY,
+                0,
+            );
             Ok(())
         });
     }
@@ -69,7 +109,8 @@ fn each_signal_reaches_the_command_once_whoever_it_was_sent_to() {
     // It is started just after the command, which may be quicker.
     let monitor = running.child.0.id();
     crate::harness::eventually("the witness", || {
-        let children = std::fs::read_to_string(format!("/proc/{monitor}/task/{monitor}/children")).ok()?;
+        let children =
+            std::fs::read_to_string(format!("/proc/{monitor}/task/{monitor}/children")).ok()?;
         let is_witness = |pid: &&str| {
             std::fs::read(format!("/proc/{pid}/cmdline"))
                 .is_ok_and(|line| line.starts_with(b"signal-witness"))
@@ -84,7 +125,11 @@ fn each_signal_reaches_the_command_once_whoever_it_was_sent_to() {
     rustix::process::kill_process_group(group, Signal::HUP).unwrap();
     assert_eq!(running.line(), "1");
     running.signal(Signal::CONT);
-    for (signal, number) in [(Signal::USR1, "10"), (Signal::INT, "2"), (Signal::TERM, "15")] {
+    for (signal, number) in [
+        (Signal::USR1, "10"),
+        (Signal::INT, "2"),
+        (Signal::TERM, "15"),
+    ] {
         running.signal(signal);
         assert_eq!(running.line(), number);
     }
@@ -106,9 +151,10 @@ fn a_command_that_cannot_start_gets_a_cause_a_remedy_and_a_shells_status() {
 #[test]
 fn an_unwritable_folder_is_refused_before_the_command_starts() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    for (folder, cause) in
-        [(file.path().join("store"), "Not a directory"), ("/proc/store".into(), "No such file")]
-    {
+    for (folder, cause) in [
+        (file.path().join("store"), "Not a directory"),
+        ("/proc/store".into(), "No such file"),
+    ] {
         let output = Command::new(MONITOR)
             .args(["run", "-o"])
             .arg(&folder)
@@ -128,8 +174,13 @@ fn an_unwritable_folder_is_refused_before_the_command_starts() {
 #[test]
 fn the_hook_is_put_in_a_temporary_folder_and_taken_away() {
     let folder = tempfile::tempdir().unwrap();
-    let recording =
-        Run::new().env("TMPDIR", folder.path()).record("sh", &["-c", r#"ls "$CUDA_INJECTION64_PATH""#]);
-    assert!(recording.stdout.starts_with(folder.path().to_str().unwrap()));
+    let recording = Run::new()
+        .env("TMPDIR", folder.path())
+        .record("sh", &["-c", r#"ls "$CUDA_INJECTION64_PATH""#]);
+    assert!(
+        recording
+            .stdout
+            .starts_with(folder.path().to_str().unwrap())
+    );
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }

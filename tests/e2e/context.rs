@@ -14,7 +14,12 @@ use crate::harness::{BOTH_PATHS, Run, Store, at_each_coverage, privileged, sim, 
 
 /// Builds a workload with NVTX 3.
 pub fn with_nvtx(sim: &Sim, name: &str) -> PathBuf {
-    sim.compile(&[source(name)], &[Path::new("-isystem"), &vendor::nvtx_headers().unwrap()], name).unwrap()
+    sim.compile(
+        &[source(name)],
+        &[Path::new("-isystem"), &vendor::nvtx_headers().unwrap()],
+        name,
+    )
+    .unwrap()
 }
 
 fn legacy_program(sim: &Sim) -> PathBuf {
@@ -29,7 +34,8 @@ fn legacy_program(sim: &Sim) -> PathBuf {
 }
 
 pub fn stacks_program(sim: &Sim) -> PathBuf {
-    sim.compile(&[source("stacks")], &["-O0"], "stacks").unwrap()
+    sim.compile(&[source("stacks")], &["-O0"], "stacks")
+        .unwrap()
 }
 
 /// The kernels, and those of them that have the range that they are named after.
@@ -45,7 +51,10 @@ fn work_carries_its_innermost_range_however_that_was_opened() {
             let recording = run.on(&sim).record(&program, &["spellings"]);
             assert_eq!(recording.coverage(), json!([coverage]));
             assert_eq!(rightly_ranged(&recording), json!([9, 9]));
-            assert_eq!(recording.row("select range from activity where kind = 'memset'"), json!(["_Z1fv"]));
+            assert_eq!(
+                recording.row("select range from activity where kind = 'memset'"),
+                json!(["_Z1fv"])
+            );
             assert_eq!(
                 recording.rows("select name, depth, tid = (select any_value(pid) from processes), duration_ns = end_ns - start_ns from ranges order by start_ns"),
                 json!([
@@ -69,7 +78,9 @@ fn work_carries_its_innermost_range_however_that_was_opened() {
 #[test]
 fn ranges_close_with_a_payload_and_many_by_id_leave_room_for_new_ones() {
     let sim = sim(Cupti::V13_5);
-    let recording = Run::new().on(&sim).record(with_nvtx(&sim, "ranges"), &["server"]);
+    let recording = Run::new()
+        .on(&sim)
+        .record(with_nvtx(&sim, "ranges"), &["server"]);
     assert_eq!(rightly_ranged(&recording), json!([4, 4]));
     recording.lost_nothing();
 }
@@ -83,8 +94,10 @@ fn a_thread_in_a_container_has_one_id_in_all_tables() {
     let program = with_nvtx(&sim, "ranges");
     let script = r#"sleep 1 | unshare --pid --fork "$0" replays"#;
     for flags in [&[][..], &["--no-probes"]] {
-        let recording =
-            Run::new().flags(flags).on(&sim).record("sh", &["-c", script, program.to_str().unwrap()]);
+        let recording = Run::new()
+            .flags(flags)
+            .on(&sim)
+            .record("sh", &["-c", script, program.to_str().unwrap()]);
         let strangers = "select count(*) filter (tid != pid), any_value(ns_pid)
                          from (select process, tid from calls union select process, tid from ranges) join processes using (process)";
         assert_eq!(recording.row(strangers), json!([0, 1]));
@@ -94,7 +107,9 @@ fn a_thread_in_a_container_has_one_id_in_all_tables() {
 #[test]
 fn past_the_deepest_nesting_work_has_no_range_and_the_loss_is_counted() {
     let sim = sim(Cupti::V13_5);
-    let recording = Run::new().on(&sim).record(with_nvtx(&sim, "ranges"), &["deep"]);
+    let recording = Run::new()
+        .on(&sim)
+        .record(with_nvtx(&sim, "ranges"), &["deep"]);
     assert_eq!(rightly_ranged(&recording), json!([3, 3]));
     assert_eq!(recording.count("select count(end_ns) from ranges"), 256);
     assert_eq!(
@@ -106,12 +121,16 @@ fn past_the_deepest_nesting_work_has_no_range_and_the_loss_is_counted() {
 #[test]
 fn ranges_can_be_left_out_and_another_tool_keeps_nvtx() {
     let sim = sim(Cupti::V13_5);
-    for run in
-        [Run::new().flags(&["--no-ranges"]), Run::new().env("NVTX_INJECTION64_PATH", "/absent/tool.so")]
-    {
-        let recording = run.on(&sim).record(with_nvtx(&sim, "ranges"), &["spellings"]);
+    for run in [
+        Run::new().flags(&["--no-ranges"]),
+        Run::new().env("NVTX_INJECTION64_PATH", "/absent/tool.so"),
+    ] {
+        let recording = run
+            .on(&sim)
+            .record(with_nvtx(&sim, "ranges"), &["spellings"]);
         assert_eq!(
-            recording.row("select count(*), count(range), (select count(*) from ranges) from activity"),
+            recording
+                .row("select count(*), count(range), (select count(*) from ranges) from activity"),
             json!([10, 0, 0])
         );
     }
@@ -121,9 +140,14 @@ fn ranges_can_be_left_out_and_another_tool_keeps_nvtx() {
 fn a_graphs_kernels_carry_the_range_of_their_capture() {
     for version in BOTH_PATHS {
         let sim = sim(version);
-        let recording = Run::new().on(&sim).record(with_nvtx(&sim, "ranges"), &["replays"]);
+        let recording = Run::new()
+            .on(&sim)
+            .record(with_nvtx(&sim, "ranges"), &["replays"]);
         let replays = recording.printed()[0].as_i64().unwrap();
-        assert_eq!(rightly_ranged(&recording), json!([4 * replays, 4 * replays]));
+        assert_eq!(
+            rightly_ranged(&recording),
+            json!([4 * replays, 4 * replays])
+        );
         assert_eq!(
             recording.count("select count(graph_node_id) from activity where range != 'replay'"),
             2 * replays
@@ -146,8 +170,14 @@ fn a_daemon_that_starts_after_the_capture_learns_the_ranges_all_the_same() {
     job.finish();
     assert!(daemon.stop(Signal::TERM));
     assert_eq!(
-        daemon.store.rows("select distinct name, range from activity where api is not null order by all"),
-        json!([["attention", "attention"], ["replay", "replay"], ["softmax", "softmax"]])
+        daemon
+            .store
+            .rows("select distinct name, range from activity where api is not null order by all"),
+        json!([
+            ["attention", "attention"],
+            ["replay", "replay"],
+            ["softmax", "softmax"]
+        ])
     );
 }
 
@@ -156,21 +186,36 @@ fn hip_work_carries_its_roctx_range() {
     let (rocm, words) = (amd::rocm(), amd::words("hip ranges"));
     for (_, mut run) in at_each_coverage() {
         let mut environment = rocm.environment();
-        let (_, preload) = environment.iter_mut().find(|(name, _)| *name == "LD_PRELOAD").unwrap();
-        preload.extend([" ".as_ref(), monitor_rig::rocm::roctx().unwrap().as_os_str()]);
+        let (_, preload) = environment
+            .iter_mut()
+            .find(|(name, _)| *name == "LD_PRELOAD")
+            .unwrap();
+        preload.extend([
+            " ".as_ref(),
+            monitor_rig::rocm::roctx().unwrap().as_os_str(),
+        ]);
         run.command.envs(environment);
-        let recording = run.record(&words[0], &words[1..].iter().map(String::as_str).collect::<Vec<_>>());
+        let recording = run.record(
+            &words[0],
+            &words[1..].iter().map(String::as_str).collect::<Vec<_>>(),
+        );
         assert_eq!(
             recording.row("select list(range order by grid_x) from activity where name = 'node'"),
             json!([[null, "step", "layer", "step", "started", null]])
         );
         assert_eq!(
-            recording.count("select count(*) from activity where category = 'memset' and range = 'layer'"),
+            recording.count(
+                "select count(*) from activity where category = 'memset' and range = 'layer'"
+            ),
             1
         );
         assert_eq!(
             recording.rows("select name, depth, duration_ns > 0 from ranges order by start_ns"),
-            json!([["step", 0, true], ["layer", 1, true], ["started", null, true]])
+            json!([
+                ["step", 0, true],
+                ["layer", 1, true],
+                ["started", null, true]
+            ])
         );
     }
 }
@@ -190,11 +235,24 @@ fn has_the_programs_stacks(store: &Store, program: &str) {
             ["matmul", 3, ["model::matmul()", "forward", "main"], null],
             ["matmul", 1, ["model::matmul()", "backward", "main"], null],
             ["Memset", 1, ["clear", "main"], null],
-            ["recursive", 1, ["recursive", "recursive", "recursive"], ["126", "[too deep]"]],
-            ["beneath", 1, ["beneath", "frameless", "[no frame pointer]"], null]
+            [
+                "recursive",
+                1,
+                ["recursive", "recursive", "recursive"],
+                ["126", "[too deep]"]
+            ],
+            [
+                "beneath",
+                1,
+                ["beneath", "frameless", "[no frame pointer]"],
+                null
+            ]
         ])
     );
-    assert_eq!(store.count("select count(*) from calls join activity using (correlation_id, stack_id)"), 7);
+    assert_eq!(
+        store.count("select count(*) from calls join activity using (correlation_id, stack_id)"),
+        7
+    );
     store.lost_nothing();
 }
 
@@ -205,7 +263,10 @@ fn stacks_are_symbolised_though_the_program_ends_at_once() {
     }
     let sim = sim(Cupti::V13_5);
     let program = stacks_program(&sim);
-    for flags in [&["--stacks"][..], &["--stacks", "--call-times", "--links", "perf"]] {
+    for flags in [
+        &["--stacks"][..],
+        &["--stacks", "--call-times", "--links", "perf"],
+    ] {
         has_the_programs_stacks(
             &Run::new().flags(flags).on(&sim).record(&program, &[]),
             program.to_str().unwrap(),

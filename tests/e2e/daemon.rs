@@ -23,7 +23,11 @@ const AS_NOBODY: [&str; 6] = [
 
 pub fn scenario(daemon: &Daemon, sim: &Sim, hooked: bool, arguments: &[&str]) -> Job {
     let program = sim.workload("scenario").unwrap();
-    let mut job = daemon.job(sim, hooked, &[&[program.to_str().unwrap()], arguments].concat());
+    let mut job = daemon.job(
+        sim,
+        hooked,
+        &[&[program.to_str().unwrap()], arguments].concat(),
+    );
     assert_eq!(job.line(), "ready");
     job
 }
@@ -71,7 +75,11 @@ fn jobs_from_before_the_daemon_are_found_and_follow_it_through_a_restart() {
                  from activity join (select *, row_number() over (partition by process order by start_ns) nth from calls where category = 'launch') using (process, correlation_id)";
     assert_eq!(store.row(steps), json!([true, true, true]));
     assert!(store.count("select max(grid_x) from activity") <= hooked);
-    assert!(store.count("select sum(count) from losses where reason = 'no monitor connected: activity'") > 0);
+    assert!(
+        store
+            .count("select sum(count) from losses where reason = 'no monitor connected: activity'")
+            > 0
+    );
     assert!(!daemon.socket().exists());
 }
 
@@ -80,26 +88,44 @@ fn a_hung_gpu_shows_in_top_dump_and_waits_with_the_hook_and_without() {
     if !privileged() {
         return;
     }
-    let (sim, daemon) = (sim(Cupti::V13_5), Daemon::start(&["--flush-interval", "1h"]));
+    let (sim, daemon) = (
+        sim(Cupti::V13_5),
+        Daemon::start(&["--flush-interval", "1h"]),
+    );
     let mut jobs = [true, false].map(|hooked| scenario(&daemon, &sim, hooked, &["hang", "600000"]));
-    eventually("both jobs", || (daemon.snapshot()["processes"].as_array().unwrap().len() == 2).then_some(()));
+    eventually("both jobs", || {
+        (daemon.snapshot()["processes"].as_array().unwrap().len() == 2).then_some(())
+    });
     jobs.iter_mut().for_each(Job::close_stdin);
 
     for coverage in ["full", "probes"] {
-        let process = daemon
-            .process("a stall", |process| process["coverage"] == coverage && process["state"] == "stalled");
+        let process = daemon.process("a stall", |process| {
+            process["coverage"] == coverage && process["state"] == "stalled"
+        });
         assert_eq!(process["open_calls"][0]["api"], "cuStreamSynchronize");
         assert!(
             process["waited_ns"].as_i64() >= Some(2_000_000_000)
                 && process["in_sync"]["share"].as_f64() > Some(0.0),
             "{process}"
         );
-        let dump = String::from_utf8(daemon.monitor(&["dump", &process["pid"].to_string()]).stdout).unwrap();
-        assert!(dump.contains("STALLED for") && dump.contains("cuStreamSynchronize"), "{dump}");
+        let dump = String::from_utf8(
+            daemon
+                .monitor(&["dump", &process["pid"].to_string()])
+                .stdout,
+        )
+        .unwrap();
+        assert!(
+            dump.contains("STALLED for") && dump.contains("cuStreamSynchronize"),
+            "{dump}"
+        );
         if coverage == "full" {
             let stream = &process["streams"][0];
             assert_eq!(
-                json!([stream["outstanding"], stream["last_kernel"]["name"], process["allocated_bytes"]]),
+                json!([
+                    stream["outstanding"],
+                    stream["last_kernel"]["name"],
+                    process["allocated_bytes"]
+                ]),
                 json!([1, "scenario", 1 << 20])
             );
             assert_eq!(process["open_calls"][0]["stream"], stream["stream"]);
@@ -143,7 +169,8 @@ fn a_hung_amd_gpu_shows_too() {
                 .envs(crate::amd::rocm().environment()),
         );
         let process = daemon.process("a stall", |process| {
-            process["state"] == "stalled" && process["open_calls"][0]["api"] == "hipStreamSynchronize"
+            process["state"] == "stalled"
+                && process["open_calls"][0]["api"] == "hipStreamSynchronize"
         });
         assert_eq!(
             json!([
@@ -169,7 +196,9 @@ fn two_containers_on_one_overlay_are_told_apart_and_counted_once() {
     }
     let start = |(rank, launches): (u32, &str)| {
         let own = daemon.folder().join(rank.to_string());
-        ["upper", "work", "root"].iter().for_each(|name| fs::create_dir_all(own.join(name)).unwrap());
+        ["upper", "work", "root"]
+            .iter()
+            .for_each(|name| fs::create_dir_all(own.join(name)).unwrap());
         let script = r#"cd "$0" && mount -t overlay -o "lowerdir=../image,upperdir=upper,workdir=work" overlay root && LD_LIBRARY_PATH="$0/root" exec "$@""#;
         let mut command = daemon.enter_job(true);
         command
@@ -195,7 +224,10 @@ fn two_containers_on_one_overlay_are_told_apart_and_counted_once() {
     );
     assert_eq!(
         containers,
-        json!([[0, "worker-0", 1, "full", 3000, 3000], [1, "worker-1", 1, "full", 4000, 4000]])
+        json!([
+            [0, "worker-0", 1, "full", 3000, 3000],
+            [1, "worker-1", 1, "full", 4000, 4000]
+        ])
     );
 }
 
@@ -204,28 +236,49 @@ fn a_thousand_short_lived_processes_leave_nothing_behind() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) =
-        (sim(Cupti::V13_5), Daemon::start(&["--flush-interval", "500ms", "--ring-size", "64KiB"]));
+    let (sim, mut daemon) = (
+        sim(Cupti::V13_5),
+        Daemon::start(&["--flush-interval", "500ms", "--ring-size", "64KiB"]),
+    );
     let own = format!("/proc/{}", daemon.pid());
     let held = || {
         let maps = fs::read_to_string(format!("{own}/maps")).unwrap();
-        (fs::read_dir(format!("{own}/fd")).unwrap().count(), maps.matches("monitor-ring").count())
+        (
+            fs::read_dir(format!("{own}/fd")).unwrap().count(),
+            maps.matches("monitor-ring").count(),
+        )
     };
     let heap_kb = || {
         let status = fs::read_to_string(format!("{own}/status")).unwrap();
         status
             .lines()
-            .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse::<i64>().ok())
+            .find_map(|line| {
+                line.strip_prefix("RssAnon:")?
+                    .split_whitespace()
+                    .next()?
+                    .parse::<i64>()
+                    .ok()
+            })
             .unwrap()
     };
     let at_rest = eventually("the daemon to settle", || {
         Some(held()).filter(|before| daemon.snapshot().is_object() && held() == *before)
     });
     let run = |count: u32| {
-        let script =
-            format!(r#"seq {count} | MONITOR_RING_BYTES=65536 xargs -P 6 -I X "$0" 1 3 > /dev/null"#);
+        let script = format!(
+            r#"seq {count} | MONITOR_RING_BYTES=65536 xargs -P 6 -I X "$0" 1 3 > /dev/null"#
+        );
         daemon
-            .job(&sim, true, &["sh", "-c", &script, sim.workload("stress").unwrap().to_str().unwrap()])
+            .job(
+                &sim,
+                true,
+                &[
+                    "sh",
+                    "-c",
+                    &script,
+                    sim.workload("stress").unwrap().to_str().unwrap(),
+                ],
+            )
             .finish();
         eventually("descriptors, links and rings to go", || {
             (held() <= at_rest && held().1 == 0).then_some(())
@@ -238,7 +291,9 @@ fn a_thousand_short_lived_processes_leave_nothing_behind() {
     assert!(after - warm < 4000, "{warm} kB grew to {after} kB");
     assert!(daemon.stop(Signal::TERM));
     assert_eq!(
-        daemon.store.row("select count(distinct process), count(api) from activity"),
+        daemon
+            .store
+            .row("select count(distinct process), count(api) from activity"),
         json!([1300, 3900])
     );
 }
@@ -251,9 +306,13 @@ fn pause_takes_every_probe_off_and_resume_brings_all_back() {
     let (sim, mut daemon) = (sim(Cupti::V12_8), Daemon::start(&[]));
     let job = scenario(&daemon, &sim, true, &["forever"]);
     let links = || {
-        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid())).unwrap().flatten();
+        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid()))
+            .unwrap()
+            .flatten();
         descriptors
-            .filter(|entry| fs::read_to_string(entry.path()).is_ok_and(|info| info.contains("probe_multi")))
+            .filter(|entry| {
+                fs::read_to_string(entry.path()).is_ok_and(|info| info.contains("probe_multi"))
+            })
             .count()
     };
     for _ in 0..2 {
@@ -261,7 +320,10 @@ fn pause_takes_every_probe_off_and_resume_brings_all_back() {
         assert!(links() > 0);
         assert!(daemon.monitor(&["pause"]).status.success());
         let snapshot = daemon.snapshot();
-        assert_eq!(json!([snapshot["paused"], snapshot["processes"]]), json!([true, []]));
+        assert_eq!(
+            json!([snapshot["paused"], snapshot["processes"]]),
+            json!([true, []])
+        );
         eventually("the links to close", || (links() == 0).then_some(()));
         assert_eq!(daemon.get("/health").1, "paused\n");
         assert!(daemon.monitor(&["resume"]).status.success());
@@ -269,7 +331,12 @@ fn pause_takes_every_probe_off_and_resume_brings_all_back() {
     daemon.process("full coverage", |process| is_launching(process, "full"));
     job.finish();
     assert!(daemon.stop(Signal::INT));
-    assert_eq!(daemon.store.count("select count(*) from losses where reason = 'paused'"), 2);
+    assert_eq!(
+        daemon
+            .store
+            .count("select count(*) from losses where reason = 'paused'"),
+        2
+    );
 }
 
 #[test]
@@ -280,7 +347,11 @@ fn a_user_sees_only_their_own_processes_and_cannot_pause() {
     let (sim, daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
     let _roots = scenario(&daemon, &sim, true, &["forever"]);
     let program = sim.workload("scenario").unwrap();
-    let _theirs = daemon.job(&sim, true, &[&AS_NOBODY[..], &[program.to_str().unwrap(), "forever"]].concat());
+    let _theirs = daemon.job(
+        &sim,
+        true,
+        &[&AS_NOBODY[..], &[program.to_str().unwrap(), "forever"]].concat(),
+    );
     let as_nobody = |words: &[&str]| {
         daemon
             .enter()
@@ -294,8 +365,11 @@ fn a_user_sees_only_their_own_processes_and_cannot_pause() {
     };
 
     let roots = daemon.process("root's job", |process| process["uid"] == 0)["pid"].to_string();
-    daemon.process("the other's job", |process| process["uid"] == 65534 && is_launching(process, "full"));
-    let seen: Value = serde_json::from_slice(&as_nobody(&["top", "--once", "--json"]).stdout).unwrap();
+    daemon.process("the other's job", |process| {
+        process["uid"] == 65534 && is_launching(process, "full")
+    });
+    let seen: Value =
+        serde_json::from_slice(&as_nobody(&["top", "--once", "--json"]).stdout).unwrap();
     assert_eq!(
         json!([
             seen["processes"].as_array().unwrap().len(),
@@ -318,13 +392,24 @@ fn a_running_process_can_be_recorded_with_a_daemon_or_without() {
     let job = scenario(&daemon, &sim, true, &["forever"]);
     let _bystander = scenario(&daemon, &sim, true, &["forever"]);
     let status = fs::read_to_string(format!("/proc/{}/status", job.pid())).unwrap();
-    let pid =
-        status.lines().find_map(|line| line.strip_prefix("NSpid:")?.split_whitespace().next_back()).unwrap();
+    let pid = status
+        .lines()
+        .find_map(|line| line.strip_prefix("NSpid:")?.split_whitespace().next_back())
+        .unwrap();
     for coverage in ["full", "probes"] {
         let store = crate::harness::Store::new();
-        let output = daemon.monitor(&["record", "-p", pid, "-d", "4s", "-o", store.path().to_str().unwrap()]);
+        let output = daemon.monitor(&[
+            "record",
+            "-p",
+            pid,
+            "-d",
+            "4s",
+            "-o",
+            store.path().to_str().unwrap(),
+        ]);
         assert!(
-            String::from_utf8_lossy(&output.stderr).contains(&format!("recorded process {pid} for")),
+            String::from_utf8_lossy(&output.stderr)
+                .contains(&format!("recorded process {pid} for")),
             "{output:?}"
         );
         assert_eq!(store.coverage(), json!([coverage]));
@@ -336,7 +421,9 @@ fn a_running_process_can_be_recorded_with_a_daemon_or_without() {
             daemon.launch(&[]);
         }
     }
-    assert!(refusal(&daemon.monitor(&["record", "-p", "99999"])).contains("there is no process 99999"));
+    assert!(
+        refusal(&daemon.monitor(&["record", "-p", "99999"])).contains("there is no process 99999")
+    );
 }
 
 #[test]
@@ -367,13 +454,23 @@ fn a_config_file_sets_flags_the_command_line_wins_and_an_unknown_key_is_named() 
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("monitor.toml");
     fs::write(&file, "retain = '1d'\nmax_dsk = '1GiB'\n").unwrap();
-    let message = refusal(&Command::new(MONITOR).args(["daemon", "--config"]).arg(&file).output().unwrap());
+    let message = refusal(
+        &Command::new(MONITOR)
+            .args(["daemon", "--config"])
+            .arg(&file)
+            .output()
+            .unwrap(),
+    );
     assert!(
         message.contains("monitor.toml: unknown key \"max_dsk\"; the nearest is \"max-disk\""),
         "{message}"
     );
     if privileged() {
-        fs::write(&file, "host = 'from-the-file'\nlisten = 'off'\nno_probes = true\n").unwrap();
+        fs::write(
+            &file,
+            "host = 'from-the-file'\nlisten = 'off'\nno_probes = true\n",
+        )
+        .unwrap();
         let daemon = Daemon::start(&["--config", file.to_str().unwrap()]);
         let snapshot = daemon.snapshot();
         assert_eq!(
@@ -396,9 +493,17 @@ fn env_keeps_what_the_user_has_set_and_can_be_run_twice() {
         .env("HSA_TOOLS_LIB", "theirs.so")
         .env_remove("CUDA_INJECTION64_PATH");
     let printed = String::from_utf8(shell.output().unwrap().stdout).unwrap();
-    let hook = folder.path().join("libmonitor_hook.so").canonicalize().unwrap();
+    let hook = folder
+        .path()
+        .join("libmonitor_hook.so")
+        .canonicalize()
+        .unwrap();
     assert_eq!(
         printed,
-        format!("{0}/it's a socket\ntheirs.so {1}\n{1}\n", folder.path().display(), hook.display())
+        format!(
+            "{0}/it's a socket\ntheirs.so {1}\n{1}\n",
+            folder.path().display(),
+            hook.display()
+        )
     );
 }

@@ -50,11 +50,32 @@ impl Daemon {
 
     pub fn not_yet_started() -> Self {
         let mut unshare = Command::new("unshare");
-        unshare.args(["--pid", "--kill-child", "--mount-proc", "sh", "-c", "echo; read end"]);
-        let mut namespace = KillOnDrop(unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
-        namespace.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-        let folder =
-            tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap();
+        unshare.args([
+            "--pid",
+            "--kill-child",
+            "--mount-proc",
+            "sh",
+            "-c",
+            "echo; read end",
+        ]);
+        let mut namespace = KillOnDrop(
+            unshare
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        );
+        namespace
+            .0
+            .stdout
+            .as_mut()
+            .unwrap()
+            .read_exact(&mut [0])
+            .unwrap();
+        let folder = tempfile::Builder::new()
+            .permissions(PermissionsExt::from_mode(0o755))
+            .tempdir()
+            .unwrap();
         Self {
             running: None,
             namespace,
@@ -76,10 +97,22 @@ impl Daemon {
             .arg(self.store.path())
             .args(flags)
             .envs(self.environment.clone());
-        self.running =
-            Some(Job::spawn(command.stderr(std::fs::File::create(self.folder().join("log")).unwrap())));
+        self.running = Some(Job::spawn(
+            command.stderr(std::fs::File::create(self.folder().join("log")).unwrap()),
+        ));
         eventually("the daemon to start", || {
-            assert!(self.running.as_mut().unwrap().entry.0.try_wait().unwrap().is_none(), "{}", self.log());
+            assert!(
+                self.running
+                    .as_mut()
+                    .unwrap()
+                    .entry
+                    .0
+                    .try_wait()
+                    .unwrap()
+                    .is_none(),
+                "{}",
+                self.log()
+            );
             self.log().contains("watching, on").then_some(())
         });
     }
@@ -110,15 +143,27 @@ impl Daemon {
 
     /// Where the daemon serves HTTP.
     pub fn address(&self) -> String {
-        self.log().split_once("http://").unwrap().1.split('/').next().unwrap().to_owned()
+        self.log()
+            .split_once("http://")
+            .unwrap()
+            .1
+            .split('/')
+            .next()
+            .unwrap()
+            .to_owned()
     }
 
     /// The head and the body of the answer to a request.
     pub fn get(&self, path: &str) -> (String, String) {
         let mut stream = std::net::TcpStream::connect(self.address()).unwrap();
-        stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes()).unwrap();
+        stream
+            .write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())
+            .unwrap();
         let answer = std::io::read_to_string(stream).unwrap();
-        answer.split_once("\r\n\r\n").map(|(head, body)| (head.to_owned(), body.to_owned())).unwrap()
+        answer
+            .split_once("\r\n\r\n")
+            .map(|(head, body)| (head.to_owned(), body.to_owned()))
+            .unwrap()
     }
 
     /// A command line that runs its program in the namespace.
@@ -131,7 +176,9 @@ impl Daemon {
             &child_of(self.namespace.0.id()).unwrap().to_string(),
             "--",
         ]);
-        nsenter.env_remove("CUDA_INJECTION64_PATH").env_remove("MONITOR_SOCKET");
+        nsenter
+            .env_remove("CUDA_INJECTION64_PATH")
+            .env_remove("MONITOR_SOCKET");
         nsenter
     }
 
@@ -140,19 +187,34 @@ impl Daemon {
         let mut command = self.enter();
         if hooked {
             command
-                .args(["sh", "-c", r#"eval "$("$0" env --amd --socket "$1")"; shift; exec "$@""#, MONITOR])
+                .args([
+                    "sh",
+                    "-c",
+                    r#"eval "$("$0" env --amd --socket "$1")"; shift; exec "$@""#,
+                    MONITOR,
+                ])
                 .arg(self.socket());
         }
         command
     }
 
     pub fn job(&self, sim: &Sim, hooked: bool, words: &[impl AsRef<OsStr>]) -> Job {
-        Job::spawn(self.enter_job(hooked).args(words).env("LD_LIBRARY_PATH", sim.library_path()))
+        Job::spawn(
+            self.enter_job(hooked)
+                .args(words)
+                .env("LD_LIBRARY_PATH", sim.library_path()),
+        )
     }
 
     /// Runs a command of the monitor against this daemon.
     pub fn monitor(&self, words: &[&str]) -> Output {
-        self.enter().arg(MONITOR).args(words).arg("--socket").arg(self.socket()).output().unwrap()
+        self.enter()
+            .arg(MONITOR)
+            .args(words)
+            .arg("--socket")
+            .arg(self.socket())
+            .output()
+            .unwrap()
     }
 
     pub fn snapshot(&self) -> Value {
@@ -164,15 +226,29 @@ impl Daemon {
     /// The first process in a snapshot to be as `wanted`, once there is one.
     pub fn process(&self, what: &str, wanted: impl Fn(&Value) -> bool) -> Value {
         eventually(what, || {
-            self.snapshot()["processes"].as_array().unwrap().iter().find(|process| wanted(process)).cloned()
+            self.snapshot()["processes"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|process| wanted(process))
+                .cloned()
         })
     }
 }
 
 impl Job {
     pub fn spawn(command: &mut Command) -> Self {
-        let mut entry = KillOnDrop(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
-        Self { stdout: BufReader::new(entry.0.stdout.take().unwrap()), entry }
+        let mut entry = KillOnDrop(
+            command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        );
+        Self {
+            stdout: BufReader::new(entry.0.stdout.take().unwrap()),
+            entry,
+        }
     }
 
     /// Its pid outside the namespace.
@@ -210,8 +286,8 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         if self.entry.0.try_wait().is_ok_and(|status| status.is_none())
-            && let Some(pid) =
-                child_of(self.entry.0.id()).and_then(|pid| rustix::process::Pid::from_raw(pid as i32))
+            && let Some(pid) = child_of(self.entry.0.id())
+                .and_then(|pid| rustix::process::Pid::from_raw(pid as i32))
         {
             let _ = rustix::process::kill_process(pid, Signal::KILL);
             // Left to reap its child, or the namespace could never end.

@@ -12,10 +12,18 @@ use crate::faults::library;
 use crate::harness::{MONITOR, eventually, privileged, query, sim};
 
 fn files(folder: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let entries = std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     entries
         .flat_map(|path| {
-            if path.extension().is_some_and(|ending| ending == "parquet") { vec![path] } else { files(&path) }
+            if path.extension().is_some_and(|ending| ending == "parquet") {
+                vec![path]
+            } else {
+                files(&path)
+            }
         })
         .collect()
 }
@@ -55,15 +63,22 @@ fn a_quiet_host_does_not_pile_up_tiny_files() {
     }
     let mut daemon = Daemon::start(&["--flush-interval", "1ms"]);
     let flushes = || {
-        monitor_rig::duckdb::query(daemon.store.path(), "select count(distinct time_ns) from metrics").ok()?
-            [0][0]
+        monitor_rig::duckdb::query(
+            daemon.store.path(),
+            "select count(distinct time_ns) from metrics",
+        )
+        .ok()?[0][0]
             .as_i64()
     };
     eventually("200 flushes", || flushes().filter(|count| *count >= 200));
-    eventually("compaction", || (files(&daemon.store.path().join("metrics")).len() < 50).then_some(()));
+    eventually("compaction", || {
+        (files(&daemon.store.path().join("metrics")).len() < 50).then_some(())
+    });
     assert!(daemon.stop(Signal::TERM));
     assert_eq!(
-        daemon.store.row("select count(*) = 2 * count(distinct time_ns), count(*) >= 400 from metrics"),
+        daemon
+            .store
+            .row("select count(*) = 2 * count(distinct time_ns), count(*) >= 400 from metrics"),
         json!([true, true])
     );
 }
@@ -73,20 +88,36 @@ fn over_max_disk_raw_rows_go_and_kernel_stats_stay() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) =
-        (sim(Cupti::V13_5), Daemon::start(&["--max-disk", "1MiB", "--flush-interval", "500ms"]));
+    let (sim, mut daemon) = (
+        sim(Cupti::V13_5),
+        Daemon::start(&["--max-disk", "1MiB", "--flush-interval", "500ms"]),
+    );
     daemon
-        .job(&sim, true, &[sim.workload("stress").unwrap().to_str().unwrap(), "2", "100000", "15000"])
+        .job(
+            &sim,
+            true,
+            &[
+                sim.workload("stress").unwrap().to_str().unwrap(),
+                "2",
+                "100000",
+                "15000",
+            ],
+        )
         .finish();
     assert!(daemon.stop(Signal::TERM));
     daemon.launch(&["--max-disk", "1MiB"]);
     let bytes = || {
-        files(&daemon.store.path()).iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum::<u64>()
+        files(&daemon.store.path())
+            .iter()
+            .filter_map(|file| Some(file.metadata().ok()?.len()))
+            .sum::<u64>()
     };
     eventually("the store to shrink", || (bytes() <= 1 << 20).then_some(()));
     assert!(daemon.stop(Signal::TERM));
     assert_eq!(
-        daemon.store.row("select sum(count), (select count(*) < 200000 from activity) from kernel_stats"),
+        daemon
+            .store
+            .row("select sum(count), (select count(*) < 200000 from activity) from kernel_stats"),
         json!([200_000, true])
     );
 }
@@ -98,9 +129,21 @@ fn on_a_full_disk_it_keeps_serving_counts_the_loss_and_resumes() {
     }
     let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
     let inside = |daemon: &Daemon, script: &str| {
-        daemon.enter().args(["sh", "-c", script]).arg(daemon.store.path()).output().unwrap()
+        daemon
+            .enter()
+            .args(["sh", "-c", script])
+            .arg(daemon.store.path())
+            .output()
+            .unwrap()
     };
-    assert!(inside(&daemon, r#"mkdir "$0" && mount -t tmpfs -o size=8m tmpfs "$0""#).status.success());
+    assert!(
+        inside(
+            &daemon,
+            r#"mkdir "$0" && mount -t tmpfs -o size=8m tmpfs "$0""#
+        )
+        .status
+        .success()
+    );
     daemon.launch(&["--flush-interval", "200ms"]);
     let job = scenario(&daemon, &sim, true, &["forever"]);
     inside(&daemon, r#"cat /dev/zero > "$0/ballast""#);
@@ -109,11 +152,17 @@ fn on_a_full_disk_it_keeps_serving_counts_the_loss_and_resumes() {
             .as_array()
             .unwrap()
             .iter()
-            .any(|loss| loss["reason"] == "write failed: activity" && loss["count"].as_i64() > Some(1000))
+            .any(|loss| {
+                loss["reason"] == "write failed: activity" && loss["count"].as_i64() > Some(1000)
+            })
     };
     eventually("a loss", || has_lost().then_some(()));
     daemon.process("the job", |process| is_launching(process, "full"));
-    assert!(daemon.log().contains("No space left on device"), "{}", daemon.log());
+    assert!(
+        daemon.log().contains("No space left on device"),
+        "{}",
+        daemon.log()
+    );
 
     inside(&daemon, r#"rm "$0/ballast""#);
     let launches: i64 = job.finish().trim().parse().unwrap();
@@ -134,21 +183,42 @@ fn a_disk_that_stalls_for_more_rows_than_may_wait_costs_none() {
     let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
     let stall = daemon.folder().join("stall");
     std::fs::write(&stall, "").unwrap();
-    daemon.environment =
-        vec![("LD_PRELOAD", library(&sim, "stalling_disk").into()), ("DISK_STALL", stall.clone().into())];
+    daemon.environment = vec![
+        ("LD_PRELOAD", library(&sim, "stalling_disk").into()),
+        ("DISK_STALL", stall.clone().into()),
+    ];
     daemon.launch(&["--overhead-budget", "off", "--ring-size", "128MiB"]);
     daemon
-        .job(&sim, true, &[sim.workload("stress").unwrap().to_str().unwrap(), "1", "400000", "50000"])
+        .job(
+            &sim,
+            true,
+            &[
+                sim.workload("stress").unwrap().to_str().unwrap(),
+                "1",
+                "400000",
+                "50000",
+            ],
+        )
         .finish();
     eventually("the job's end", || {
-        daemon.snapshot()["processes"].as_array().unwrap().is_empty().then_some(())
+        daemon.snapshot()["processes"]
+            .as_array()
+            .unwrap()
+            .is_empty()
+            .then_some(())
     });
-    assert_eq!(files(&daemon.store.path().join("activity")), [] as [PathBuf; 0]);
+    assert_eq!(
+        files(&daemon.store.path().join("activity")),
+        [] as [PathBuf; 0]
+    );
 
     std::fs::remove_file(stall).unwrap();
     assert!(daemon.stop(Signal::TERM));
     daemon.store.lost_nothing();
-    assert_eq!(daemon.store.count("select count(api) from activity"), 400_000);
+    assert_eq!(
+        daemon.store.count("select count(api) from activity"),
+        400_000
+    );
 }
 
 #[test]
@@ -157,10 +227,20 @@ fn a_second_daemon_refuses_the_socket_the_folder_and_the_port() {
         return;
     }
     let daemon = Daemon::start(&[]);
-    let (socket, other, store) = (daemon.socket(), daemon.folder().join("other"), daemon.store.path());
+    let (socket, other, store) = (
+        daemon.socket(),
+        daemon.folder().join("other"),
+        daemon.store.path(),
+    );
     let second = |socket: &Path, flags: &[&str]| {
         refusal(
-            &daemon.enter().args([MONITOR, "daemon", "--socket"]).arg(socket).args(flags).output().unwrap(),
+            &daemon
+                .enter()
+                .args([MONITOR, "daemon", "--socket"])
+                .arg(socket)
+                .args(flags)
+                .output()
+                .unwrap(),
         )
     };
     let message = second(&socket, &["--listen", "off"]);
@@ -169,7 +249,12 @@ fn a_second_daemon_refuses_the_socket_the_folder_and_the_port() {
         "{message}"
     );
     let message = second(&other, &["--listen", "off", "-o", store.to_str().unwrap()]);
-    assert!(message.contains("pid") && message.contains(store.to_str().unwrap()), "{message}");
-    assert!(second(&other, &["--listen", &daemon.address()]).contains("choose another with --listen"));
+    assert!(
+        message.contains("pid") && message.contains(store.to_str().unwrap()),
+        "{message}"
+    );
+    assert!(
+        second(&other, &["--listen", &daemon.address()]).contains("choose another with --listen")
+    );
     assert_eq!(daemon.snapshot()["paused"], false);
 }

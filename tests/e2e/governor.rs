@@ -13,16 +13,24 @@ const TINY: [&str; 2] = ["--overhead-budget", "0.005%"];
 
 fn is_governed(process: &Value, coverage: &str) -> bool {
     process["coverage"] == coverage
-        && process["coverage_reason"].as_str().is_some_and(|reason| reason.contains("--overhead-budget"))
+        && process["coverage_reason"]
+            .as_str()
+            .is_some_and(|reason| reason.contains("--overhead-budget"))
 }
 
 /// Lets a job run over its budget, stops it until its probes are back, and lets it run over again.
 fn off_on_and_off_again(daemon: &mut Daemon, job: Job) -> i64 {
-    daemon.process("the probes to come off", |process| is_governed(process, "hook"));
+    daemon.process("the probes to come off", |process| {
+        is_governed(process, "hook")
+    });
     job.signal(Signal::STOP);
-    daemon.process("the probes to come back", |process| process["coverage"] == "full");
+    daemon.process("the probes to come back", |process| {
+        process["coverage"] == "full"
+    });
     job.signal(Signal::CONT);
-    daemon.process("the probes to come off again", |process| is_governed(process, "hook"));
+    daemon.process("the probes to come off again", |process| {
+        is_governed(process, "hook")
+    });
     let rounds = job.finish().trim().parse().unwrap();
     assert!(daemon.stop(Signal::TERM));
     daemon.store.lost_nothing();
@@ -54,14 +62,21 @@ fn a_hip_job_loses_no_row_across_the_changes() {
     }
     let mut daemon = Daemon::start(&TINY);
     let mut job = Job::spawn(
-        daemon.enter_job(true).args(crate::amd::words("hip forever")).envs(crate::amd::rocm().environment()),
+        daemon
+            .enter_job(true)
+            .args(crate::amd::words("hip forever"))
+            .envs(crate::amd::rocm().environment()),
     );
     assert_eq!(job.line(), "ready");
     let rounds = off_on_and_off_again(&mut daemon, job);
     let kernels = daemon.store.row("select count(duration_ns), count(api), list(distinct api order by api) from activity where category = 'compute'");
     assert_eq!(
         kernels,
-        json!([2 * rounds, 2 * rounds, ["hipExtLaunchKernel", "hipLaunchKernel", "hsa_dispatch"]])
+        json!([
+            2 * rounds,
+            2 * rounds,
+            ["hipExtLaunchKernel", "hipLaunchKernel", "hsa_dispatch"]
+        ])
     );
 }
 
@@ -72,7 +87,9 @@ fn a_job_without_the_hook_keeps_its_blocking_calls_and_the_loss_is_on_record() {
     }
     let mut daemon = Daemon::start(&TINY);
     let job = scenario(&daemon, &sim(Cupti::V13_5), false, &["forever"]);
-    daemon.process("the probes to come off", |process| is_governed(process, "probes"));
+    daemon.process("the probes to come off", |process| {
+        is_governed(process, "probes")
+    });
     std::thread::sleep(std::time::Duration::from_secs(1));
     let launches: i64 = job.finish().trim().parse().unwrap();
     assert!(daemon.stop(Signal::TERM));

@@ -40,12 +40,27 @@ impl Checker {
     }
 
     /// Returns the exit status and the checks.
-    fn run(&self, arguments: &[&str], environment: &[(&str, &str)]) -> Result<(Option<i32>, Vec<Value>)> {
+    fn run(
+        &self,
+        arguments: &[&str],
+        environment: &[(&str, &str)],
+    ) -> Result<(Option<i32>, Vec<Value>)> {
         let mut command = Command::new(&self.program);
-        let output = command.arg(self.output()).args(arguments).envs(environment.iter().copied()).output()?;
-        println!("{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        let output = command
+            .arg(self.output())
+            .args(arguments)
+            .envs(environment.iter().copied())
+            .output()?;
+        println!(
+            "{}{}",
+            String::from_utf8_lossy(&output.stdout),
+            String::from_utf8_lossy(&output.stderr)
+        );
         let report = read(&self.output().join("report.json"))?;
-        assert_eq!((&report["simulated"], &report["complete"]), (&json!(true), &json!(true)));
+        assert_eq!(
+            (&report["simulated"], &report["complete"]),
+            (&json!(true), &json!(true))
+        );
         assert!(fs::read_to_string(self.output().join("report.txt"))?.contains("SIMULATED"));
         Ok((output.status.code(), list(&report["checks"]).to_vec()))
     }
@@ -71,7 +86,12 @@ fn the_simulated_driver_passes_and_its_fixtures_decode() -> Result<()> {
         } else {
             let name = check["name"].as_str().context("a check has no name")?;
             let beyond_this_bundle = ["torch-", "flush-nccl/", "flush-fault/", "mps/"];
-            assert!(beyond_this_bundle.iter().any(|start| name.starts_with(start)), "{check}");
+            assert!(
+                beyond_this_bundle
+                    .iter()
+                    .any(|start| name.starts_with(start)),
+                "{check}"
+            );
         }
     }
     assert_eq!(check_fixtures(&checker.output().join("fixtures"))?, 3);
@@ -83,12 +103,18 @@ fn the_simulated_driver_passes_and_its_fixtures_decode() -> Result<()> {
 fn the_pytorch_checks_pass_on_the_simulated_driver() -> Result<()> {
     let checker = Checker::simulated()?;
     bundle::add_simulated_torch(checker.folder.path(), &Torch::build()?)?;
-    let (status, checks) = checker.run(&["--short", "--check-limit", "300", "--only", "torch-"], &[])?;
+    let (status, checks) = checker.run(
+        &["--short", "--check-limit", "300", "--only", "torch-"],
+        &[],
+    )?;
     assert_eq!((status, named(&checks, "fail")), (Some(0), vec![]));
     assert_eq!(named(&checks, "skipped"), [""; 0]);
     assert!(named(&checks, "pass").contains(&"torch-hang/poll"));
 
-    let (_, checks) = checker.run(&["--short", "--only", "torch-train"], &[("SIM_DROP_EVERY", "500")])?;
+    let (_, checks) = checker.run(
+        &["--short", "--only", "torch-train"],
+        &[("SIM_DROP_EVERY", "500")],
+    )?;
     assert_eq!(named(&checks, "fail"), ["torch-train"]);
     Ok(())
 }
@@ -99,21 +125,34 @@ fn a_fault_fails_the_checks_that_it_touches_and_no_others() -> Result<()> {
     let only = ["--only", "entry-points,fixture/,counts/static/classic"];
     let (status, checks) = checker.run(&only, &[("SIM_DROP_EVERY", "5")])?;
     assert_eq!(status, Some(1));
-    assert_eq!(named(&checks, "fail"), ["fixture/classic", "fixture/user-defined", "counts/static/classic"]);
+    assert_eq!(
+        named(&checks, "fail"),
+        [
+            "fixture/classic",
+            "fixture/user-defined",
+            "counts/static/classic"
+        ]
+    );
 
     let (status, checks) = checker.run(&only, &[("SIM_FAIL", "cuptiActivityEnable_v2:15")])?;
     assert_eq!(status, Some(1));
     assert_eq!(named(&checks, "fail"), ["library/user-defined"]);
     assert_eq!(named(&checks, "skipped"), ["fixture/user-defined"]);
 
-    let flushes = ["running", "idle", "capture", "exit", "hung"].map(|name| format!("flush-{name}/classic"));
+    let flushes =
+        ["running", "idle", "capture", "exit", "hung"].map(|name| format!("flush-{name}/classic"));
     let (_, checks) = checker.run(&["--only", &flushes.join(",")], &[("SIM_DROP_EVERY", "2")])?;
     assert_eq!(named(&checks, "fail"), flushes);
 
     // At its full size, the long kernel outlasts this limit.
-    let (status, checks) =
-        checker.run(&["--check-limit", "3", "--only", "long-kernel/c,cost/cupti/c"], &[])?;
-    assert_eq!((status, named(&checks, "fail")), (Some(1), vec!["long-kernel/classic"]));
+    let (status, checks) = checker.run(
+        &["--check-limit", "3", "--only", "long-kernel/c,cost/cupti/c"],
+        &[],
+    )?;
+    assert_eq!(
+        (status, named(&checks, "fail")),
+        (Some(1), vec!["long-kernel/classic"])
+    );
     assert!(named(&checks, "measured").contains(&"cost/cupti/classic"));
     Ok(())
 }
@@ -122,16 +161,34 @@ fn a_fault_fails_the_checks_that_it_touches_and_no_others() -> Result<()> {
 #[test]
 fn the_real_bundle_links() -> Result<()> {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    bundle::assemble(folder.path(), Path::new("/bin/true"), Libraries::Nvidia, Cupti::V13_5)?;
+    bundle::assemble(
+        folder.path(),
+        Path::new("/bin/true"),
+        Libraries::Nvidia,
+        Cupti::V13_5,
+    )?;
     let driver = monitor_rig::sim::Sim::build(Cupti::V13_0)?.driver_dir();
     for name in ["driver", "shared", "static", "late"] {
         let mut workload = Command::new(folder.path().join(format!("workload-{name}")));
-        let output = workload.env("LD_LIBRARY_PATH", &driver).env("LD_BIND_NOW", "1").output()?;
-        assert_eq!(String::from_utf8_lossy(&output.stderr), "usage: workload MODE [N]\n", "{name}");
+        let output = workload
+            .env("LD_LIBRARY_PATH", &driver)
+            .env("LD_BIND_NOW", "1")
+            .output()?;
+        assert_eq!(
+            String::from_utf8_lossy(&output.stderr),
+            "usage: workload MODE [N]\n",
+            "{name}"
+        );
     }
     let mut flushes = Command::new(folder.path().join("flushes"));
-    let output = flushes.env("LD_LIBRARY_PATH", &driver).env("LD_BIND_NOW", "1").output()?;
-    assert_eq!(String::from_utf8_lossy(&output.stderr), "usage: flushes MODE\n");
+    let output = flushes
+        .env("LD_LIBRARY_PATH", &driver)
+        .env("LD_BIND_NOW", "1")
+        .output()?;
+    assert_eq!(
+        String::from_utf8_lossy(&output.stderr),
+        "usage: flushes MODE\n"
+    );
     Ok(())
 }
 
@@ -140,7 +197,11 @@ fn committed_fixtures_decode() -> Result<()> {
     let folders = fs::read_dir(monitor_rig::workspace().join("tests/fixtures/cupti"));
     for folder in folders.into_iter().flatten() {
         let folder = folder?.path();
-        assert!(!folder.is_dir() || check_fixtures(&folder)? > 0, "{} has no fixture", folder.display());
+        assert!(
+            !folder.is_dir() || check_fixtures(&folder)? > 0,
+            "{} has no fixture",
+            folder.display()
+        );
     }
     Ok(())
 }
@@ -150,7 +211,10 @@ fn check_fixtures(folder: &Path) -> Result<usize> {
     let mut count = 0;
     for file in fs::read_dir(folder)? {
         let path = file?.path();
-        if path.extension().is_some_and(|extension| extension == "json") {
+        if path
+            .extension()
+            .is_some_and(|extension| extension == "json")
+        {
             println!("decoding {}", path.display());
             check_fixture(&read(&path)?)?;
             count += 1;
@@ -168,42 +232,74 @@ fn check_fixture(fixture: &Value) -> Result<()> {
     for buffer in list(&fixture["buffers"]) {
         let hex = buffer["hex"].as_str().context("a buffer has no bytes")?;
         let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16);
-        let mut bytes = (0..hex.len()).step_by(2).map(byte).collect::<Result<Vec<_>, _>>()?;
+        let mut bytes = (0..hex.len())
+            .step_by(2)
+            .map(byte)
+            .collect::<Result<Vec<_>, _>>()?;
         let records = list(&buffer["records"]);
-        let pointer =
-            |saved: &'_ Value| Some((saved["name_pointer"].as_u64()?, saved["name"].as_str()?.to_owned()));
+        let pointer = |saved: &'_ Value| {
+            Some((
+                saved["name_pointer"].as_u64()?,
+                saved["name"].as_str()?.to_owned(),
+            ))
+        };
         let names: HashMap<_, _> = records.iter().filter_map(pointer).collect();
 
         for saved in records.iter().rev() {
             let mut raw = bytes.split_off(number(&saved["offset"])? as usize);
-            let kind = Kind::from_number(number(&saved["kind"])? as u32).context("an unknown kind")?;
+            let kind =
+                Kind::from_number(number(&saved["kind"])? as u32).context("an unknown kind")?;
             let layout = if fixture["user_defined"] == true {
                 reported_layout(&buffer["layouts"][(kind as u32).to_string()])?
             } else {
-                assert_eq!(kind.classic_size(version), Some(raw.len() as u16), "the stride of {kind:?}");
+                assert_eq!(
+                    kind.classic_size(version),
+                    Some(raw.len() as u16),
+                    "the stride of {kind:?}"
+                );
                 classic_layout(kind, version)
             };
             let now = BootTime::clamped(number(&saved["end"])?);
-            let mut send =
-                |tag, head: u64, rest: &[u8]| decoder.decode(tag, &[&head.to_ne_bytes(), rest].concat(), now);
-            let entries: Vec<_> = layout.iter().flatten().flat_map(|word| word.to_ne_bytes()).collect();
+            let mut send = |tag, head: u64, rest: &[u8]| {
+                decoder.decode(tag, &[&head.to_ne_bytes(), rest].concat(), now)
+            };
+            let entries: Vec<_> = layout
+                .iter()
+                .flatten()
+                .flat_map(|word| word.to_ne_bytes())
+                .collect();
             send(record::Layout::TAG, kind as u64, &entries)?;
             let is_name = |field: &Field| field.ty == Type::String;
-            for [_, offset, ..] in
-                layout.iter().filter(|[id, ..]| kind.fields().get(*id as usize).is_some_and(is_name))
+            for [_, offset, ..] in layout
+                .iter()
+                .filter(|[id, ..]| kind.fields().get(*id as usize).is_some_and(is_name))
             {
-                let field = raw[usize::from(*offset)..].first_chunk_mut().context("a short record")?;
-                let name = names.get(&u64::from_ne_bytes(*field)).context("a name was not saved")?;
+                let field = raw[usize::from(*offset)..]
+                    .first_chunk_mut()
+                    .context("a short record")?;
+                let name = names
+                    .get(&u64::from_ne_bytes(*field))
+                    .context("a name was not saved")?;
                 send(record::Name::TAG, 1, name.as_bytes())?;
                 *field = 1_u64.to_ne_bytes();
             }
-            let Message::Activity(row) = decoder.decode(record::CuptiRecord::TAG, &raw, now)? else {
+            let Message::Activity(row) = decoder.decode(record::CuptiRecord::TAG, &raw, now)?
+            else {
                 bail!("{saved} is not device work");
             };
             assert_row(&row, saved)?;
-            let fits =
-                |work: &Value| work.as_object().into_iter().flatten().all(|(key, it)| saved[key] == *it);
-            unseen.swap_remove(unseen.iter().position(fits).with_context(|| format!("nobody made {saved}"))?);
+            let fits = |work: &Value| {
+                work.as_object()
+                    .into_iter()
+                    .flatten()
+                    .all(|(key, it)| saved[key] == *it)
+            };
+            unseen.swap_remove(
+                unseen
+                    .iter()
+                    .position(fits)
+                    .with_context(|| format!("nobody made {saved}"))?,
+            );
         }
     }
     assert!(unseen.is_empty(), "no records for {unseen:?}");
@@ -223,7 +319,10 @@ fn reported_layout(layout: &Value) -> Result<Vec<Entry>> {
 
 fn classic_layout(kind: Kind, version: u32) -> Vec<Entry> {
     let entry = |field: &Field| {
-        let classic = field.classic.as_ref().filter(|classic| classic.since <= version)?;
+        let classic = field
+            .classic
+            .as_ref()
+            .filter(|classic| classic.since <= version)?;
         Some([field.id, classic.offset, classic.size, classic.nibble])
     };
     kind.fields().iter().filter_map(entry).collect()
@@ -243,8 +342,11 @@ fn assert_row(row: &Activity, saved: &Value) -> Result<()> {
     match row.work {
         Work::Kernel { grid, block } => {
             let shape = [grid.context("no grid")?, block.context("no block")?].concat();
-            for (key, value) in
-                ["grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z"].iter().zip(shape)
+            for (key, value) in [
+                "grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z",
+            ]
+            .iter()
+            .zip(shape)
             {
                 decoded[key] = value.into();
             }
@@ -256,7 +358,10 @@ fn assert_row(row: &Activity, saved: &Value) -> Result<()> {
         }
         Work::Copy { direction, .. } => {
             let directions = [None, Some(Direction::HtoD), Some(Direction::DtoH)];
-            decoded["copy_kind"] = directions.iter().position(|known| *known == direction).into();
+            decoded["copy_kind"] = directions
+                .iter()
+                .position(|known| *known == direction)
+                .into();
         }
         Work::Memset { .. } => {}
     }
@@ -267,7 +372,9 @@ fn assert_row(row: &Activity, saved: &Value) -> Result<()> {
 }
 
 fn read(path: &Path) -> Result<Value> {
-    Ok(serde_json::from_slice(&fs::read(path).with_context(|| format!("cannot read {}", path.display()))?)?)
+    Ok(serde_json::from_slice(&fs::read(path).with_context(
+        || format!("cannot read {}", path.display()),
+    )?)?)
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -275,5 +382,7 @@ fn list(value: &Value) -> &[Value] {
 }
 
 fn number(value: &Value) -> Result<u64> {
-    value.as_u64().with_context(|| format!("{value} is not a number"))
+    value
+        .as_u64()
+        .with_context(|| format!("{value} is not a number"))
 }

@@ -19,7 +19,10 @@ pub const BOTH_PATHS: [Cupti; 2] = [Cupti::V12_8, Cupti::V13_5];
 
 /// Reports a skip unless the test may use probes and namespaces.
 pub fn privileged() -> bool {
-    let allowed = rustix::thread::capabilities(None).unwrap().effective.contains(CapabilitySet::SYS_ADMIN);
+    let allowed = rustix::thread::capabilities(None)
+        .unwrap()
+        .effective
+        .contains(CapabilitySet::SYS_ADMIN);
     if !allowed {
         skip("it needs root, for eBPF");
     }
@@ -38,8 +41,15 @@ pub fn sim(version: Cupti) -> Sim {
 /// A run at `hook` coverage, and one at `full` if the test may use probes.
 pub fn at_each_coverage() -> Vec<(&'static str, Run)> {
     let as_root = rustix::process::geteuid().is_root();
-    let unprivileged = Run::under(if as_root { &["setpriv", "--bounding-set", "-all"] } else { &[] });
-    [("hook", unprivileged)].into_iter().chain(privileged().then(|| ("full", Run::new()))).collect()
+    let unprivileged = Run::under(if as_root {
+        &["setpriv", "--bounding-set", "-all"]
+    } else {
+        &[]
+    });
+    [("hook", unprivileged)]
+        .into_iter()
+        .chain(privileged().then(|| ("full", Run::new())))
+        .collect()
 }
 
 pub fn source(name: &str) -> PathBuf {
@@ -57,7 +67,11 @@ pub fn blocks_of(page: &str, language: &str) -> Vec<String> {
 
 /// A `PATH` in which `monitor` is the one under test.
 pub fn path_with_monitor() -> String {
-    format!("{}:{}", Path::new(MONITOR).parent().unwrap().display(), std::env::var("PATH").unwrap())
+    format!(
+        "{}:{}",
+        Path::new(MONITOR).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    )
 }
 
 /// Builds a workload that needs no vendor's headers.
@@ -143,8 +157,13 @@ impl Run {
         self.command.arg("--").arg(program).args(arguments);
         // A file, so that a long summary never fills a pipe that nobody reads.
         let stderr = std::fs::File::create(self.store.0.path().join("stderr")).unwrap();
-        let mut child =
-            self.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();
+        let mut child = self
+            .command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(stderr)
+            .spawn()
+            .unwrap();
         Running {
             stdout: BufReader::new(child.stdout.take().unwrap()),
             child: KillOnDrop(child),
@@ -155,7 +174,12 @@ impl Run {
     /// Runs a program, which must succeed.
     pub fn record(self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Recording {
         let recording = self.start(program, arguments).finish();
-        assert!(recording.status.success(), "{}: {}", recording.status, recording.stderr);
+        assert!(
+            recording.status.success(),
+            "{}: {}",
+            recording.status,
+            recording.stderr
+        );
         recording
     }
 
@@ -182,7 +206,12 @@ impl Running {
         let stdout = std::io::read_to_string(self.stdout).unwrap();
         let status = self.child.0.wait().unwrap();
         let stderr = std::fs::read_to_string(self.store.0.path().join("stderr")).unwrap();
-        Recording { status, stdout, stderr, store: self.store }
+        Recording {
+            status,
+            stdout,
+            stderr,
+            store: self.store,
+        }
     }
 }
 
@@ -196,12 +225,19 @@ impl Drop for KillOnDrop {
 impl Recording {
     /// The workload's lines of JSON.
     pub fn printed(&self) -> Vec<Value> {
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     #[track_caller]
     pub fn says(&self, text: &str) {
-        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "no {text:?} in:\n{}",
+            self.stderr
+        );
     }
 }
 
@@ -249,11 +285,18 @@ impl Store {
 
     #[track_caller]
     pub fn lost_nothing(&self) {
-        assert_eq!(self.rows("select stage, reason, count from losses"), serde_json::json!([]));
+        assert_eq!(
+            self.rows("select stage, reason, count from losses"),
+            serde_json::json!([])
+        );
     }
 }
 
 #[track_caller]
 pub fn query(store: &Path, sql: &str) -> Value {
-    monitor_rig::duckdb::query(store, sql).unwrap().into_iter().map(Value::Array).collect()
+    monitor_rig::duckdb::query(store, sql)
+        .unwrap()
+        .into_iter()
+        .map(Value::Array)
+        .collect()
 }

@@ -22,8 +22,20 @@ fn llama_bench_is_recorded_as_the_driver_ran_it() {
     let mut run = Run::new().flags(&["--amd"]).env("SIM_KFD_LOG", &log);
     run.command.envs(llama.environment());
     let bench = llama.bench();
-    let mut arguments: Vec<_> = bench[1..].iter().map(|word| word.to_str().unwrap()).collect();
-    arguments.extend(["--threads", "1", "--n-prompt", "32", "--n-gen", "32", "--repetitions", "1"]);
+    let mut arguments: Vec<_> = bench[1..]
+        .iter()
+        .map(|word| word.to_str().unwrap())
+        .collect();
+    arguments.extend([
+        "--threads",
+        "1",
+        "--n-prompt",
+        "32",
+        "--n-gen",
+        "32",
+        "--repetitions",
+        "1",
+    ]);
     let recording = run.record(&bench[0], &arguments);
 
     let mut work = executed(&log).unwrap();
@@ -33,7 +45,10 @@ fn llama_bench_is_recorded_as_the_driver_ran_it() {
     recording.lost_nothing();
     assert_eq!(recording.coverage(), json!(["full"]));
     let joined = "select count(*), count(a.duration_ns), count(c.api) from activity a left join calls c using (correlation_id)";
-    assert_eq!(recording.row(joined), json!([work.len(), work.len(), work.len()]));
+    assert_eq!(
+        recording.row(joined),
+        json!([work.len(), work.len(), work.len()])
+    );
     assert_job_covers_graphs_rocblas_and_peer_copies(&recording);
     assert_kernels_match(&recording, &work);
     assert_transfers_match(&recording, &work);
@@ -71,7 +86,9 @@ fn assert_transfers_match(recording: &Recording, work: &[Work]) {
     let mut transfers: BTreeMap<_, u64> = BTreeMap::new();
     for transfer in work.iter().filter(|piece| !piece.movement.is_empty()) {
         let name = transfer.symbol.trim_end_matches(".kd");
-        *transfers.entry((name, &transfer.movement, transfer.bytes)).or_default() += 1;
+        *transfers
+            .entry((name, &transfer.movement, transfer.bytes))
+            .or_default() += 1;
     }
     let expected: Vec<_> = transfers
         .into_iter()
@@ -87,7 +104,10 @@ fn assert_transfers_match(recording: &Recording, work: &[Work]) {
 fn assert_report_is_calm_and_legible(recording: &Recording) {
     let report = ask("report", &recording.path(), &["--json", "--top", "100"]).json();
     for finding in report["findings"].as_array().unwrap() {
-        assert!(finding["kind"] != "hang" && finding["kind"] != "straggler", "{finding}");
+        assert!(
+            finding["kind"] != "hang" && finding["kind"] != "straggler",
+            "{finding}"
+        );
     }
     assert_eq!(report["stalls"], json!([]));
 
@@ -96,8 +116,14 @@ fn assert_report_is_calm_and_legible(recording: &Recording) {
     let mut labels = BTreeSet::new();
     for kernel in kernels {
         let label = kernel["name"].as_str().unwrap();
-        assert!(label.chars().count() <= LONGEST_LABEL, "{label} is too long");
-        assert!(!label.starts_with("__amd_rocclr_"), "{label} is listed as a kernel");
+        assert!(
+            label.chars().count() <= LONGEST_LABEL,
+            "{label} is too long"
+        );
+        assert!(
+            !label.starts_with("__amd_rocclr_"),
+            "{label} is listed as a kernel"
+        );
         assert!(labels.insert(label), "{label} is listed twice");
     }
 }

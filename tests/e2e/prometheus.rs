@@ -27,9 +27,18 @@ pub fn check(page: &str) {
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    promtool.stdin.take().unwrap().write_all(page.as_bytes()).unwrap();
+    promtool
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(page.as_bytes())
+        .unwrap();
     let verdict = promtool.wait_with_output().unwrap();
-    assert!(verdict.status.success(), "{}\n{page}", String::from_utf8_lossy(&verdict.stderr));
+    assert!(
+        verdict.status.success(),
+        "{}\n{page}",
+        String::from_utf8_lossy(&verdict.stderr)
+    );
     assert!(!page.contains(|c: char| c.is_control() && c != '\n'));
 }
 
@@ -47,16 +56,35 @@ impl Prometheus {
             daemon.address()
         );
         std::fs::write(&config, scrape).unwrap();
-        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let address = std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
         let mut server = Command::new("prometheus");
-        server.arg("--config.file").arg(config).arg("--storage.tsdb.path").arg(daemon.folder().join("tsdb"));
-        server.arg(format!("--web.listen-address={address}")).stderr(Stdio::null());
-        Self { address, _server: KillOnDrop(server.spawn().unwrap()) }
+        server
+            .arg("--config.file")
+            .arg(config)
+            .arg("--storage.tsdb.path")
+            .arg(daemon.folder().join("tsdb"));
+        server
+            .arg(format!("--web.listen-address={address}"))
+            .stderr(Stdio::null());
+        Self {
+            address,
+            _server: KillOnDrop(server.spawn().unwrap()),
+        }
     }
 
     pub fn ask(&self, expression: &str) -> Option<Vec<Value>> {
         let output = Command::new("promtool")
-            .args(["query", "instant", "-o", "json", &format!("http://{}", self.address), expression])
+            .args([
+                "query",
+                "instant",
+                "-o",
+                "json",
+                &format!("http://{}", self.address),
+                expression,
+            ])
             .output()
             .unwrap();
         serde_json::from_slice(&output.stdout).ok()
@@ -70,11 +98,17 @@ fn prometheus_scrapes_a_job_and_its_series_go_with_it() {
     }
     let (sim, daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
     let mut command = daemon.enter_job(true);
-    command.arg(sim.workload("scenario").unwrap()).arg("forever").env("LD_LIBRARY_PATH", sim.library_path());
+    command
+        .arg(sim.workload("scenario").unwrap())
+        .arg("forever")
+        .env("LD_LIBRARY_PATH", sim.library_path());
     let job = Job::spawn(command.env("MONITOR_JOB", ODD).env("RANK", "3"));
     daemon.process("the job", |process| is_launching(process, "full"));
     let (head, page) = daemon.get("/metrics");
-    assert!(head.starts_with("HTTP/1.1 200") && !page.contains("scenario"), "{head}{page}");
+    assert!(
+        head.starts_with("HTTP/1.1 200") && !page.contains("scenario"),
+        "{head}{page}"
+    );
     check(&page);
     assert!(daemon.get("/nothing").0.starts_with("HTTP/1.1 404"));
 
@@ -84,7 +118,9 @@ fn prometheus_scrapes_a_job_and_its_series_go_with_it() {
     let series = eventually("a rate", || ask(rate)?.pop());
     assert_eq!(series["metric"]["workload"], "a\"b\\c\\nd\\u{1b}[31m");
     job.finish();
-    eventually("the series to go", || ask("{__name__=~'monitor_process_.*'}").filter(Vec::is_empty));
+    eventually("the series to go", || {
+        ask("{__name__=~'monitor_process_.*'}").filter(Vec::is_empty)
+    });
     assert_eq!(ask("up == 1").unwrap().len(), 1);
 }
 
@@ -93,16 +129,30 @@ fn odd_kernel_and_process_names_stay_text_in_metrics_json_and_dump() {
     if !can_run() {
         return;
     }
-    let (sim, daemon) = (sim(Cupti::V13_5), Daemon::start(&["--kernel-metrics", "20"]));
+    let (sim, daemon) = (
+        sim(Cupti::V13_5),
+        Daemon::start(&["--kernel-metrics", "20"]),
+    );
     let mut command = daemon.enter_job(true);
     command
-        .args(["bash", "-c", r#"exec -a "$1"$'\xff\xc2\x9b' "$0" names stay"#])
+        .args([
+            "bash",
+            "-c",
+            r#"exec -a "$1"$'\xff\xc2\x9b' "$0" names stay"#,
+        ])
         .arg(sim.workload("scenario").unwrap())
         .arg(ODD);
     let _job = Job::spawn(command.env("LD_LIBRARY_PATH", sim.library_path()));
-    let process =
-        daemon.process("all names", |process| process["detail"]["kernels"].as_array().unwrap().len() == 7);
-    assert!(process["command"].as_str().unwrap().starts_with(&format!("{ODD}\\xff\u{9b}")), "{process}");
+    let process = daemon.process("all names", |process| {
+        process["detail"]["kernels"].as_array().unwrap().len() == 7
+    });
+    assert!(
+        process["command"]
+            .as_str()
+            .unwrap()
+            .starts_with(&format!("{ODD}\\xff\u{9b}")),
+        "{process}"
+    );
 
     let page = daemon.get("/metrics").1;
     assert_eq!(page.matches("\nmonitor_kernel_time_ratio{").count(), 7);
@@ -115,7 +165,8 @@ fn odd_kernel_and_process_names_stay_text_in_metrics_json_and_dump() {
     ] {
         let printed = String::from_utf8(daemon.monitor(words).stdout).unwrap();
         assert!(
-            printed.contains("after_unload") && !printed.contains(|c: char| c.is_control() && c != '\n'),
+            printed.contains("after_unload")
+                && !printed.contains(|c: char| c.is_control() && c != '\n'),
             "{words:?}: {printed:?}"
         );
     }

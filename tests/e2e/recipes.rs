@@ -8,7 +8,11 @@ use crate::harness::{blocks_of, eventually, path_with_monitor, privileged, sim};
 use crate::offline::answer_of;
 
 fn now() -> String {
-    std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos().to_string()
+    std::time::UNIX_EPOCH
+        .elapsed()
+        .unwrap()
+        .as_nanos()
+        .to_string()
 }
 
 #[test]
@@ -16,16 +20,33 @@ fn each_recipe_answers_its_question() {
     if !privileged() {
         return;
     }
-    let (sim, daemon) = (sim(Cupti::V13_5), Daemon::start(&["--flush-interval", "300ms"]));
+    let (sim, daemon) = (
+        sim(Cupti::V13_5),
+        Daemon::start(&["--flush-interval", "300ms"]),
+    );
     let train = |job: &str, fault: &str, rank: Option<u32>| {
         let mut command = daemon.enter_job(true);
-        command.arg(sim.workload("trainer").unwrap()).arg(fault).env("LD_LIBRARY_PATH", sim.library_path());
-        Job::spawn(command.env("MONITOR_JOB", job).envs(rank.map(|rank| ("RANK", rank.to_string()))))
+        command
+            .arg(sim.workload("trainer").unwrap())
+            .arg(fault)
+            .env("LD_LIBRARY_PATH", sim.library_path());
+        Job::spawn(
+            command
+                .env("MONITOR_JOB", job)
+                .envs(rank.map(|rank| ("RANK", rank.to_string()))),
+        )
     };
-    let mut jobs: Vec<_> = (0..4).map(|rank| train("uneven", "slow-rank", Some(rank))).collect();
+    let mut jobs: Vec<_> = (0..4)
+        .map(|rank| train("uneven", "slow-rank", Some(rank)))
+        .collect();
     jobs.extend(
-        [("idle", "gaps"), ("loader", "pageable"), ("broken", "error"), ("served", "")]
-            .map(|(job, fault)| train(job, fault, None)),
+        [
+            ("idle", "gaps"),
+            ("loader", "pageable"),
+            ("broken", "error"),
+            ("served", ""),
+        ]
+        .map(|(job, fault)| train(job, fault, None)),
     );
     jobs.into_iter().for_each(|job| drop(job.finish()));
     let deployed = now();
@@ -34,7 +55,8 @@ fn each_recipe_answers_its_question() {
     let ended = now();
     let mut hung = scenario(&daemon, &sim, true, &["hang", "600000"]);
     hung.close_stdin();
-    let pid = daemon.process("the hang", |process| process["state"] == "stalled")["pid"].to_string();
+    let pid =
+        daemon.process("the hang", |process| process["state"] == "stalled")["pid"].to_string();
     eventually("the last rows", || {
         let sql = "select count(distinct process) from processes where end_ns is not null";
         (monitor_rig::duckdb::query(daemon.store.path(), sql).ok()?[0][0] == 10).then_some(())
@@ -44,19 +66,35 @@ fn each_recipe_answers_its_question() {
         ("", &["STALLED", "cuStreamSynchronize"]),
         ("uneven", &["Straggler: rank 2 of job uneven"]),
         ("", &[&pid, "uneven", "loader"]),
-        ("idle", &["nothing submitted", "blocked in sync", "module load"]),
-        ("uneven", &["ncclDevKernel_AllReduce", "collective", "backward"]),
+        (
+            "idle",
+            &["nothing submitted", "blocked in sync", "module load"],
+        ),
+        (
+            "uneven",
+            &["ncclDevKernel_AllReduce", "collective", "backward"],
+        ),
         ("served", &["fused_adam", "slower"]),
         ("", &["backward", "2000"]),
         ("loader", &["Pageable copies", "HtoD"]),
         ("broken", &["CUDA_ERROR_INVALID_VALUE", "cuMemFree", "adam"]),
-        ("", &["full: calls, waits and device times", "lost nothing", "paused", "watching"]),
+        (
+            "",
+            &[
+                "full: calls, waits and device times",
+                "lost nothing",
+                "paused",
+                "watching",
+            ],
+        ),
     ];
     let recipes = blocks_of("recipes.md", "sh");
     assert_eq!(recipes.len(), answers.len());
     for (recipe, (job, expected)) in recipes.iter().zip(answers) {
         let mut shell = daemon.enter();
-        shell.args(["sh", "-euc", &format!("cd \"$0\"\n{recipe}")]).arg(daemon.folder());
+        shell
+            .args(["sh", "-euc", &format!("cd \"$0\"\n{recipe}")])
+            .arg(daemon.folder());
         shell
             .env("PATH", path_with_monitor())
             .env("STORE", daemon.store.path())
@@ -70,7 +108,10 @@ fn each_recipe_answers_its_question() {
         ]);
         let printed = answer_of(&mut shell).text();
         for text in expected {
-            assert!(printed.contains(text), "no {text:?} after:\n{recipe}\n{printed}");
+            assert!(
+                printed.contains(text),
+                "no {text:?} after:\n{recipe}\n{printed}"
+            );
         }
     }
     for file in ["report.html", "spike.pftrace"] {

@@ -9,15 +9,18 @@ use serde_json::{Value, json};
 use crate::harness::{BOTH_PATHS, MONITOR, Run, sim};
 
 fn all_kinds_and_fields(version: Cupti) {
-    let recording =
-        Run::new().flags(&["--kinds", "all", "--fields", "all"]).workload(&sim(version), "kinds", &[]);
+    let recording = Run::new()
+        .flags(&["--kinds", "all", "--fields", "all"])
+        .workload(&sim(version), "kinds", &[]);
     recording.lost_nothing();
     let work = recording.rows(
         "select kind, category, name, bytes, copy_kind, src_memory, dst_memory, device, peer_device, channel_id, value, api is not null
          from activity order by kind, bytes",
     );
     let expected = json!([
-        ["kernel", "compute", "kinds", null, null, null, null, 0, null, 11, null, true],
+        [
+            "kernel", "compute", "kinds", null, null, null, null, 0, null, 11, null, true
+        ],
         [
             "memcpy",
             "copy",
@@ -46,7 +49,20 @@ fn all_kinds_and_fields(version: Cupti) {
             null,
             true
         ],
-        ["memset", "memset", "Memset (Device)", 1024, null, null, "device", 0, null, 13, 0x5a, true],
+        [
+            "memset",
+            "memset",
+            "Memset (Device)",
+            1024,
+            null,
+            null,
+            "device",
+            0,
+            null,
+            13,
+            0x5a,
+            true
+        ],
     ]);
     assert_eq!(work, expected);
 
@@ -59,7 +75,9 @@ fn all_kinds_and_fields(version: Cupti) {
     let priority = (version >= Cupti::V13_1).then_some(-3);
     assert_eq!(
         kernel,
-        json!([3, 5, 7, 32, 2, 1, 35, 1, 2, 1024, 256, 196_608, 4, 1000, 1500, 700, 0, priority])
+        json!([
+            3, 5, 7, 32, 2, 1, 35, 1, 2, 1024, 256, 196_608, 4, 1000, 1500, 700, 0, priority
+        ])
     );
     if priority.is_none() {
         recording.says("which stay null");
@@ -76,7 +94,15 @@ fn all_kinds_and_fields(version: Cupti) {
     );
     assert_eq!(
         others,
-        json!([[4242], ["cudaLaunchKernel"], 1, [5000], 1, [1, 2, 3, 4], i32::from(version >= Cupti::V13_1)])
+        json!([
+            [4242],
+            ["cudaLaunchKernel"],
+            1,
+            [5000],
+            1,
+            [1, 2, 3, 4],
+            i32::from(version >= Cupti::V13_1)
+        ])
     );
 
     let samples = recording.rows("select distinct metric, value, unit from metrics where device = 0 and vendor = 'nvidia' order by all");
@@ -111,8 +137,9 @@ on_each_release!(
 #[test]
 fn user_defined_records_are_read_by_their_own_layout() {
     for seed in 1..=5 {
-        let run =
-            Run::new().env("SIM_SEED", seed.to_string()).flags(&["--fields", "kernel=registers_per_thread"]);
+        let run = Run::new()
+            .env("SIM_SEED", seed.to_string())
+            .flags(&["--fields", "kernel=registers_per_thread"]);
         let recording = run.workload(&sim(Cupti::V13_3), "stress", &["2", "700"]);
         let right = "select count(distinct (grid_x, grid_y)) from activity where registers_per_thread = 32 + grid_x % 7 and duration_ns = 1000 and name = 'stress'";
         assert_eq!(recording.count(right), 1400, "seed {seed}");
@@ -130,7 +157,13 @@ fn odd_names_stay_text() {
         assert!(names[3].as_str().unwrap().contains('\x1b'), "{}", names[3]);
         assert!(names[4].as_str().unwrap().contains("::"), "{}", names[4]);
         assert_eq!([&names[5], &names[6]], ["before_unload", "after_unload"]);
-        assert!(!recording.stderr.contains(|c: char| c.is_control() && c != '\n'), "{:?}", recording.stderr);
+        assert!(
+            !recording
+                .stderr
+                .contains(|c: char| c.is_control() && c != '\n'),
+            "{:?}",
+            recording.stderr
+        );
     }
 }
 
@@ -142,7 +175,8 @@ fn work_with_impossible_times_is_counted_but_has_no_duration() {
         json!([[null, null, null, null, 1000]])
     );
     assert_eq!(
-        recording.row("select sum(count), sum(total_ns), sum(list_sum(histogram)) from kernel_stats"),
+        recording
+            .row("select sum(count), sum(total_ns), sum(list_sum(histogram)) from kernel_stats"),
         json!([5, 1000, 1])
     );
     recording.says("Untimed    4 device records");
@@ -153,8 +187,11 @@ fn times_are_on_one_clock_even_if_cupti_keeps_its_own() {
     let unix_now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos();
     for failing in ["none", "cuptiActivityRegisterTimestampCallback"] {
         let before = unix_now();
-        let recording =
-            Run::new().env("SIM_FAIL", failing).workload(&sim(Cupti::V12_8), "stress", &["1", "100"]);
+        let recording = Run::new().env("SIM_FAIL", failing).workload(
+            &sim(Cupti::V12_8),
+            "stress",
+            &["1", "100"],
+        );
         let within = format!(
             "select count(*) from activity where {before} < call_start_ns and call_start_ns < end_ns + 1000000 and end_ns < {}",
             unix_now()
@@ -179,12 +216,20 @@ fn a_device_has_the_hosts_index_whatever_the_process_calls_it() {
         fs::write(folder.join("vendor"), format!("{vendor}\n")).unwrap();
         fs::write(folder.join("class"), format!("{class}\n")).unwrap();
     }
-    let run = Run::new().flags(&["--sysfs", sysfs.path().to_str().unwrap()]).env("CUDA_VISIBLE_DEVICES", "1");
+    let run = Run::new()
+        .flags(&["--sysfs", sysfs.path().to_str().unwrap()])
+        .env("CUDA_VISIBLE_DEVICES", "1");
     let recording = run.workload(&sim(Cupti::V13_5), "stress", &["1", "10"]);
     let device = recording.row("select distinct device, pci_bus_id, uuid, d.name, memory_bytes from activity left join devices d using (vendor, device)");
     assert_eq!(
         device,
-        json!([2, "0000:65:00.0", "GPU-20212223-2425-2627-2829-2a2b2c2d2e2f", "Simulated GPU", 80_i64 << 30])
+        json!([
+            2,
+            "0000:65:00.0",
+            "GPU-20212223-2425-2627-2829-2a2b2c2d2e2f",
+            "Simulated GPU",
+            80_i64 << 30
+        ])
     );
 }
 
@@ -194,9 +239,24 @@ fn fields_are_listed_and_a_misspelt_one_gets_the_nearest() {
     let listed: Value = serde_json::from_slice(&monitor(&["fields", "--json"]).stdout).unwrap();
     assert_eq!(listed.as_array().unwrap().len(), 12);
     let text = String::from_utf8(monitor(&["fields", "kernel"]).stdout).unwrap();
-    assert!(text.contains("--fields kernel=registers_per_thread") && !text.contains("memcpy"), "{text}");
+    assert!(
+        text.contains("--fields kernel=registers_per_thread") && !text.contains("memcpy"),
+        "{text}"
+    );
 
-    let refused = monitor(&["run", "--fields", "kernel=register_per_thread", "--", "echo", "ran"]);
-    assert_eq!((refused.status.code(), refused.stdout.len()), (Some(125), 0));
-    assert!(String::from_utf8_lossy(&refused.stderr).contains("the nearest are registers_per_thread, "));
+    let refused = monitor(&[
+        "run",
+        "--fields",
+        "kernel=register_per_thread",
+        "--",
+        "echo",
+        "ran",
+    ]);
+    assert_eq!(
+        (refused.status.code(), refused.stdout.len()),
+        (Some(125), 0)
+    );
+    assert!(
+        String::from_utf8_lossy(&refused.stderr).contains("the nearest are registers_per_thread, ")
+    );
 }

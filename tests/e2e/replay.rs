@@ -16,12 +16,19 @@ fn replay(name: &str, published: [i64; 7]) {
     }
     let trace = Trace::read(data.join(format!("nvidia/kineto-a100-{name}.json.gz"))).unwrap();
     let folder = tempfile::tempdir().unwrap();
-    let (script, summary) = (folder.path().join("script"), folder.path().join("summary.json"));
+    let (script, summary) = (
+        folder.path().join("script"),
+        folder.path().join("summary.json"),
+    );
     trace.write_script(&script).unwrap();
 
     for version in BOTH_PATHS {
         let run = Run::new().flags(&["--summary-json", summary.to_str().unwrap()]);
-        let recording = run.workload(&sim(version), "replay", &[script.to_str().unwrap(), "--fast"]);
+        let recording = run.workload(
+            &sim(version),
+            "replay",
+            &[script.to_str().unwrap(), "--fast"],
+        );
         let totals = recording.row(
             "select count(*) filter (kind = 'kernel'), count(*) filter (kind = 'memcpy'), count(*) filter (kind = 'memset'),
                     count(*) filter (correlation_id is null), sum(duration_ns) filter (kind = 'kernel'),
@@ -41,7 +48,10 @@ fn replay(name: &str, published: [i64; 7]) {
             .map(|kernel| kernel["total_ns"].as_i64().unwrap())
             .sum();
         assert_eq!(
-            [kernel_ns, summary["devices"][0]["busy_ns"].as_i64().unwrap()],
+            [
+                kernel_ns,
+                summary["devices"][0]["busy_ns"].as_i64().unwrap()
+            ],
             [published[4], published[6]]
         );
         assert_eq!(
@@ -76,17 +86,32 @@ fn replay(name: &str, published: [i64; 7]) {
 }
 
 fn as_recorded(trace: &Trace) -> Vec<Value> {
-    let origin = trace.records.iter().map(|record| record.start_ns).min().unwrap();
-    let calls: std::collections::HashMap<_, _> =
-        trace.calls.iter().map(|call| (call.correlation, &call.api)).collect();
+    let origin = trace
+        .records
+        .iter()
+        .map(|record| record.start_ns)
+        .min()
+        .unwrap();
+    let calls: std::collections::HashMap<_, _> = trace
+        .calls
+        .iter()
+        .map(|call| (call.correlation, &call.api))
+        .collect();
     let mut records: Vec<_> = trace.records.iter().collect();
     records.sort_by_key(|record| {
-        (record.start_ns, record.duration_ns, record.stream, &record.name, record.bytes)
+        (
+            record.start_ns,
+            record.duration_ns,
+            record.stream,
+            &record.name,
+            record.bytes,
+        )
     });
     let row = |record: &monitor_rig::kineto::Record| {
         let is_kernel = record.kind == Kind::Kernel;
-        let ([gx, gy, gz], [bx, by, bz]) =
-            [record.grid, record.block].map(|size| size.map(|n| is_kernel.then_some(n))).into();
+        let ([gx, gy, gz], [bx, by, bz]) = [record.grid, record.block]
+            .map(|size| size.map(|n| is_kernel.then_some(n)))
+            .into();
         let bytes = (!is_kernel).then_some(record.bytes);
         json!([
             record.start_ns - origin,
@@ -118,7 +143,10 @@ fn fits(stored: Option<&str>, recorded: Option<&str>) -> bool {
 
 #[test]
 fn alexnet() {
-    replay("alexnet", [79, 16, 3, 0, 10_692_000, 244_403_360, 66_141_000]);
+    replay(
+        "alexnet",
+        [79, 16, 3, 0, 10_692_000, 244_403_360, 66_141_000],
+    );
 }
 
 #[test]
@@ -128,7 +156,18 @@ fn event_sync() {
 
 #[test]
 fn graphs() {
-    replay("graphs", [6080, 1390, 277, 872, 401_445_000, 16_890_869_512, 438_424_000]);
+    replay(
+        "graphs",
+        [
+            6080,
+            1390,
+            277,
+            872,
+            401_445_000,
+            16_890_869_512,
+            438_424_000,
+        ],
+    );
 }
 
 /// vLLM on a B200 does most of its communication outside NCCL.
@@ -139,13 +178,25 @@ fn b200_gives_its_published_communication_time() {
     };
     let folder = tempfile::tempdir().unwrap();
     let script = folder.path().join("script");
-    Trace::read(data.join("traces/kineto/b200_eager.json.gz")).unwrap().write_script(&script).unwrap();
-    let recording = Run::new().workload(&sim(BOTH_PATHS[1]), "replay", &[script.to_str().unwrap(), "--fast"]);
+    Trace::read(data.join("traces/kineto/b200_eager.json.gz"))
+        .unwrap()
+        .write_script(&script)
+        .unwrap();
+    let recording = Run::new().workload(
+        &sim(BOTH_PATHS[1]),
+        "replay",
+        &[script.to_str().unwrap(), "--fast"],
+    );
     let report = crate::offline::ask("report", &recording.path(), &["--json"]).json();
-    let totals = crate::offline::pick(&json!([report]), &["rows/kernels", "kernel_ns", "rows/copies"]);
+    let totals = crate::offline::pick(
+        &json!([report]),
+        &["rows/kernels", "kernel_ns", "rows/copies"],
+    );
     assert_eq!(totals, json!([[768, 10_862_916, 161]]));
-    let times =
-        crate::offline::pick(&report["devices"], &["busy_ns", "collective_ns", "collective_overlap_ns"]);
+    let times = crate::offline::pick(
+        &report["devices"],
+        &["busy_ns", "collective_ns", "collective_overlap_ns"],
+    );
     assert_eq!(times, json!([[11_596_482, 2_141_501, 0]]));
 }
 

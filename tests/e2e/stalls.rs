@@ -7,7 +7,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::daemon_rig::{Daemon, Job};
-use crate::harness::{BOTH_PATHS, Run, Store, at_each_coverage, eventually, privileged, signal, sim};
+use crate::harness::{
+    BOTH_PATHS, Run, Store, at_each_coverage, eventually, privileged, signal, sim,
+};
 use crate::offline::{ask, findings, pick, says};
 
 const COLLECTIVE: &str = "ncclDevKernel_AllReduce_Sum_f32_RING_LL";
@@ -15,7 +17,11 @@ const COLLECTIVE: &str = "ncclDevKernel_AllReduce_Sum_f32_RING_LL";
 fn start(daemon: &Daemon, version: Cupti, arguments: &[&str]) -> Job {
     let sim = sim(version);
     let program = sim.workload("live").unwrap();
-    let mut job = daemon.job(&sim, true, &[&[program.to_str().unwrap()], arguments].concat());
+    let mut job = daemon.job(
+        &sim,
+        true,
+        &[&[program.to_str().unwrap()], arguments].concat(),
+    );
     job.line();
     job
 }
@@ -26,8 +32,11 @@ fn text(daemon: &Daemon, words: &[&str]) -> String {
 
 fn wait_for_stalls(store: &Store, processes: usize) {
     eventually("the stalls to be stored", || {
-        let answer =
-            ask("query", &store.path(), &["select distinct process from stalls", "--format", "json"]);
+        let answer = ask(
+            "query",
+            &store.path(),
+            &["select distinct process from stalls", "--format", "json"],
+        );
         (answer.status == 0 && answer.json().as_array()?.len() == processes).then_some(())
     });
 }
@@ -54,9 +63,15 @@ fn a_healthy_job_reads_running_and_busy_whatever_the_length_of_its_kernels() {
         std::thread::sleep(Duration::from_millis(300));
         let snapshot = daemon.snapshot();
         let processes = snapshot["processes"].as_array().unwrap();
-        assert!(processes.iter().all(|process| process["state"] != "stalled"), "{snapshot}");
-        let is_busy =
-            |process: &&Value| process["state"] == "running" && process["busy"]["share"].as_f64() > Some(0.9);
+        assert!(
+            processes
+                .iter()
+                .all(|process| process["state"] != "stalled"),
+            "{snapshot}"
+        );
+        let is_busy = |process: &&Value| {
+            process["state"] == "running" && process["busy"]["share"].as_f64() > Some(0.9)
+        };
         good_samples += usize::from(processes.iter().filter(is_busy).count() == cases.len());
         (good_samples == 20).then_some(())
     });
@@ -76,7 +91,10 @@ fn slow_kernels_that_share_a_buffer_with_fast_ones_leave_no_hang_in_the_report()
     eventually("the slow kernels' records", || {
         std::thread::sleep(Duration::from_secs(1));
         let sql = "select distinct label from activity where label = 'gemm'";
-        ask("query", &running.store.path(), &[sql, "--format", "csv"]).stdout.contains("gemm").then_some(())
+        ask("query", &running.store.path(), &[sql, "--format", "csv"])
+            .stdout
+            .contains("gemm")
+            .then_some(())
     });
     let report = ask("report", &running.finish().path(), &["--json"]).json();
     assert_eq!((findings(&report), &report["stalls"]), (vec![], &json!([])));
@@ -89,12 +107,21 @@ fn the_time_of_a_kernel_that_is_still_running_is_unknown_and_not_idle() {
     }
     let daemon = Daemon::start(&["--stall-after", "10m"]);
     let _job = start(&daemon, Cupti::V13_5, &["stuck", "sleep"]);
-    let early =
-        daemon.process("pending work", |process| process["pending_ns"].as_i64() > Some(3_000_000_000));
-    let late = daemon.process("more of it", |process| process["pending_ns"].as_i64() > Some(7_000_000_000));
-    assert_eq!((&late["state"], &late["busy"]), (&json!("running"), &early["busy"]));
+    let early = daemon.process("pending work", |process| {
+        process["pending_ns"].as_i64() > Some(3_000_000_000)
+    });
+    let late = daemon.process("more of it", |process| {
+        process["pending_ns"].as_i64() > Some(7_000_000_000)
+    });
+    assert_eq!(
+        (&late["state"], &late["busy"]),
+        (&json!("running"), &early["busy"])
+    );
     let screen = text(&daemon, &["top", "--once"]);
-    assert!(screen.contains("???") && !screen.contains("STALLED"), "{screen}");
+    assert!(
+        screen.contains("???") && !screen.contains("STALLED"),
+        "{screen}"
+    );
 }
 
 #[test]
@@ -118,7 +145,11 @@ fn the_stuck_kernel_is_named_whether_the_host_blocks_polls_or_sleeps() {
         }
         for command in [&["top", "--once"][..], &["dump"]] {
             let screen = text(&daemon, command);
-            assert_eq!(screen.matches("stuck in never_ends on GPU 0").count(), ways.len(), "{screen}");
+            assert_eq!(
+                screen.matches("stuck in never_ends on GPU 0").count(),
+                ways.len(),
+                "{screen}"
+            );
         }
         wait_for_stalls(&daemon.store, ways.len());
         drop(jobs);
@@ -130,7 +161,10 @@ fn the_stuck_kernel_is_named_whether_the_host_blocks_polls_or_sleeps() {
             json!(vec![["never_ends", "unresolved"]; 4])
         );
         assert_eq!(findings(&report)[0], "hang");
-        says(report["findings"][0]["text"].as_str().unwrap(), &["stuck in never_ends", "3 more stalls"]);
+        says(
+            report["findings"][0]["text"].as_str().unwrap(),
+            &["stuck in never_ends", "3 more stalls"],
+        );
     }
 }
 
@@ -140,7 +174,14 @@ fn ranks_that_abort_in_a_collective_keep_all_those_that_finished() {
         let sim = sim(version);
         let script = r#"for rank in 0 1 2 3; do RANK=$rank CUDA_VISIBLE_DEVICES=$rank "$0" stuck collective & done; wait"#;
         let run = run.on(&sim).env("SIM_DEVICES", "4");
-        let mut running = run.start("sh", &["-c", script, sim.workload("live").unwrap().to_str().unwrap()]);
+        let mut running = run.start(
+            "sh",
+            &[
+                "-c",
+                script,
+                sim.workload("live").unwrap().to_str().unwrap(),
+            ],
+        );
         let pids = [(); 4].map(|()| running.line().parse().unwrap());
         wait_for_stalls(&running.store, 4);
         for pid in pids {
@@ -150,8 +191,16 @@ fn ranks_that_abort_in_a_collective_keep_all_those_that_finished() {
         recording.says(&format!("stuck in {COLLECTIVE}"));
         let report = ask("report", &recording.path(), &["--json"]).json();
         let collectives = pick(&report["ranks"], &["rank", "collectives"]);
-        assert_eq!(collectives, json!([[0, 150], [1, 150], [2, 150], [3, 150]]), "{coverage}");
-        assert_eq!(pick(&report["stalls"], &["kernel"]), json!(vec![[COLLECTIVE]; 4]), "{coverage}");
+        assert_eq!(
+            collectives,
+            json!([[0, 150], [1, 150], [2, 150], [3, 150]]),
+            "{coverage}"
+        );
+        assert_eq!(
+            pick(&report["stalls"], &["kernel"]),
+            json!(vec![[COLLECTIVE]; 4]),
+            "{coverage}"
+        );
     }
 }
 
@@ -159,11 +208,21 @@ fn ranks_that_abort_in_a_collective_keep_all_those_that_finished() {
 fn a_stall_that_ended_by_itself_is_found_afterwards() {
     let sim = sim(Cupti::V13_5);
     for arguments in [&["pause", "5"][..], &["pause", "5", "abort"]] {
-        let recording = Run::new().on(&sim).start(sim.workload("live").unwrap(), arguments).finish();
+        let recording = Run::new()
+            .on(&sim)
+            .start(sim.workload("live").unwrap(), arguments)
+            .finish();
         let report = ask("report", &recording.path(), &["--json"]).json();
         assert_eq!(findings(&report)[0], "hang", "{arguments:?}");
-        assert_eq!(pick(&report["stalls"], &["kernel", "outcome"]), json!([["takes_long", "recovered"]]));
-        assert!(report["stalls"][0]["duration_ns"].as_i64() > Some(4_900_000_000), "{}", report["stalls"]);
+        assert_eq!(
+            pick(&report["stalls"], &["kernel", "outcome"]),
+            json!([["takes_long", "recovered"]])
+        );
+        assert!(
+            report["stalls"][0]["duration_ns"].as_i64() > Some(4_900_000_000),
+            "{}",
+            report["stalls"]
+        );
         says(
             &ask("report", &recording.path(), &[]).text(),
             &["stuck in takes_long", "The work then went on."],
@@ -178,14 +237,29 @@ fn start_up_is_shown_apart_and_is_no_finding() {
     assert_eq!(findings(&report), [""; 0]);
     let start_up = &report["start_up"][0];
     assert_eq!(start_up["activity"], 3);
-    assert!(start_up["idle_ns"].as_i64() > Some(1_100_000_000), "{start_up}");
-    assert!(start_up["module_load_ns"].as_i64() > Some(1_700_000_000), "{start_up}");
-    assert_eq!(pick(&report["gaps"], &["cause", "start_up"])[0], json!(["module_load", true]));
+    assert!(
+        start_up["idle_ns"].as_i64() > Some(1_100_000_000),
+        "{start_up}"
+    );
+    assert!(
+        start_up["module_load_ns"].as_i64() > Some(1_700_000_000),
+        "{start_up}"
+    );
+    assert_eq!(
+        pick(&report["gaps"], &["cause", "start_up"])[0],
+        json!(["module_load", true])
+    );
     let text = ask("report", &recording.path(), &[]).text();
-    assert!(text.contains("\nStart-up") && !text.contains("module load"), "{text}");
+    assert!(
+        text.contains("\nStart-up") && !text.contains("module load"),
+        "{text}"
+    );
 
     // In a window that lacks the process's start, a first run is only the first that is seen.
     let since = (start_up["first_work_ns"].as_i64().unwrap() - 1).to_string();
     let later = ask("report", &recording.path(), &["--json", "--since", &since]).json();
-    assert_eq!((findings(&later), &later["start_up"]), (vec!["idle"], &json!([])));
+    assert_eq!(
+        (findings(&later), &later["start_up"]),
+        (vec!["idle"], &json!([]))
+    );
 }

@@ -17,13 +17,22 @@ const TABLES: [(&str, &str); 11] = [
         "calls",
         "process pid tid vendor device api category source correlation_id start_ns end_ns duration_ns result error stream stream_handle bytes address stack_id",
     ),
-    ("waits", "time_ns process tid api correlation_id start_ns stream"),
+    (
+        "waits",
+        "time_ns process tid api correlation_id start_ns stream",
+    ),
     (
         "processes",
         "time_ns process pid ns_pid command container pod job rank world_size coverage coverage_reason library_version start_ns end_ns exit_code signal",
     ),
-    ("devices", "time_ns vendor device uuid name pci_bus_id memory_bytes driver_version"),
-    ("metrics", "time_ns vendor device process metric link value unit"),
+    (
+        "devices",
+        "time_ns vendor device uuid name pci_bus_id memory_bytes driver_version",
+    ),
+    (
+        "metrics",
+        "time_ns vendor device process metric link value unit",
+    ),
     ("ranges", "process tid name depth start_ns end_ns"),
     ("stacks", "process stack_id depth function module address"),
     (
@@ -37,7 +46,8 @@ const TABLES: [(&str, &str); 11] = [
     ),
 ];
 
-const SCHEMA: &str = "select table_name, column_name, data_type from information_schema.columns order by all";
+const SCHEMA: &str =
+    "select table_name, column_name, data_type from information_schema.columns order by all";
 
 #[test]
 fn every_table_has_its_columns_whether_it_has_rows_or_not() {
@@ -47,14 +57,26 @@ fn every_table_has_its_columns_whether_it_has_rows_or_not() {
     for (table, names) in TABLES {
         for name in names.split_whitespace() {
             assert!(
-                columns.iter().any(|column| column[0] == table && column[1] == name),
+                columns
+                    .iter()
+                    .any(|column| column[0] == table && column[1] == name),
                 "{table}.{name} is missing"
             );
         }
     }
     let plain = ["BIGINT", "VARCHAR", "DOUBLE", "BOOLEAN", "BIGINT[]", "DATE"];
-    assert!(columns.iter().all(|column| plain.contains(&column[2].as_str().unwrap())), "{schema}");
-    assert_eq!(Run::new().workload(&sim(Cupti::V13_5), "variants", &[]).rows(SCHEMA), schema);
+    assert!(
+        columns
+            .iter()
+            .all(|column| plain.contains(&column[2].as_str().unwrap())),
+        "{schema}"
+    );
+    assert_eq!(
+        Run::new()
+            .workload(&sim(Cupti::V13_5), "variants", &[])
+            .rows(SCHEMA),
+        schema
+    );
 }
 
 #[test]
@@ -80,7 +102,12 @@ fn files_are_versioned_compressed_sorted_and_in_their_partition() {
         recording.path().display()
     ));
     assert_eq!(activity, json!([8000, true, true, "host-1234", true, true]));
-    assert_eq!(std::fs::read_dir(recording.path().join(".staging")).unwrap().count(), 0);
+    assert_eq!(
+        std::fs::read_dir(recording.path().join(".staging"))
+            .unwrap()
+            .count(),
+        0
+    );
 }
 
 #[test]
@@ -92,7 +119,9 @@ fn a_process_has_its_labels_and_its_end() {
         .env("SLURM_PROCID", "0")
         .env("RANK", "5")
         .env("WORLD_SIZE", "8");
-    let recording = run.start(sim.workload("scenario").unwrap(), &["exit", "exit"]).finish();
+    let recording = run
+        .start(sim.workload("scenario").unwrap(), &["exit", "exit"])
+        .finish();
     let last = recording.row(
         "select job, rank, world_size, exit_code, signal, start_ns <= end_ns, command like '%scenario exit exit' from processes order by time_ns desc limit 1",
     );
@@ -121,7 +150,9 @@ fn a_long_wait_is_listed_while_it_lasts_and_its_kernel_keeps_its_end() {
         json!([2_000_000_000, "cuLaunchKernel"])
     );
     assert_eq!(
-        recording.count("select count(api) from activity where name != 'long'").to_string(),
+        recording
+            .count("select count(api) from activity where name != 'long'")
+            .to_string(),
         recording.stdout.trim()
     );
 }

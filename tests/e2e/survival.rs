@@ -18,8 +18,10 @@ fn a_job_ends_as_it_would_alone_with_work_in_flight() {
             ("_exit", Some(9), None),
             ("sigkill", None, Some(9)),
         ] {
-            let recording =
-                Run::new().on(&sim).start(sim.workload("scenario").unwrap(), &["exit", how]).finish();
+            let recording = Run::new()
+                .on(&sim)
+                .start(sim.workload("scenario").unwrap(), &["exit", how])
+                .finish();
             assert_eq!(
                 (recording.status.code(), recording.status.signal()),
                 (code, signal),
@@ -50,17 +52,25 @@ fn a_job_ends_as_it_would_alone_with_work_in_flight() {
 #[test]
 fn forked_children_leave_the_parents_recording_alone() {
     let recording = Run::new().workload(&sim(Cupti::V13_5), "scenario", &["fork", "200"]);
-    assert_eq!(recording.count("select count(api) from activity").to_string(), recording.stdout.trim());
-    assert_eq!(recording.count("select count(distinct process) from processes"), 1);
+    assert_eq!(
+        recording
+            .count("select count(api) from activity")
+            .to_string(),
+        recording.stdout.trim()
+    );
+    assert_eq!(
+        recording.count("select count(distinct process) from processes"),
+        1
+    );
     recording.lost_nothing();
 }
 
 #[test]
 fn what_cupti_drops_is_counted_and_a_count_that_fails_is_unknown() {
-    for (version, function) in BOTH_PATHS
-        .into_iter()
-        .zip(["cuptiActivityGetNumDroppedRecords", "cuptiActivityGetNumDroppedRecords_v2"])
-    {
+    for (version, function) in BOTH_PATHS.into_iter().zip([
+        "cuptiActivityGetNumDroppedRecords",
+        "cuptiActivityGetNumDroppedRecords_v2",
+    ]) {
         let run = || Run::new().env("SIM_DROP_EVERY", "10");
         let recording = run().workload(&sim(version), "stress", &["2", "1000"]);
         assert_eq!(
@@ -68,8 +78,14 @@ fn what_cupti_drops_is_counted_and_a_count_that_fails_is_unknown() {
                 .row("select sum(count), (select count(*) from activity) from losses where stage = 'vendor'"),
             json!([200, 1800])
         );
-        let recording = run().env("SIM_FAIL", function).workload(&sim(version), "stress", &["2", "1000"]);
-        assert_eq!(recording.rows("select stage, count from losses"), json!([["vendor", null]]));
+        let recording =
+            run()
+                .env("SIM_FAIL", function)
+                .workload(&sim(version), "stress", &["2", "1000"]);
+        assert_eq!(
+            recording.rows("select stage, count from losses"),
+            json!([["vendor", null]])
+        );
     }
 }
 
@@ -91,20 +107,37 @@ fn with_the_monitor_stopped_the_job_runs_on_and_every_lost_record_is_counted() {
     let recording = running.finish();
     assert!(recording.status.success());
 
-    let lost = |reason| recording.count(&format!("select sum(count) from losses where reason = '{reason}'"));
-    assert_eq!(recording.count("select count(*) from activity") + lost("ring full: activity"), launches);
+    let lost = |reason| {
+        recording.count(&format!(
+            "select sum(count) from losses where reason = '{reason}'"
+        ))
+    };
+    assert_eq!(
+        recording.count("select count(*) from activity") + lost("ring full: activity"),
+        launches
+    );
     // The module load and the last sync are calls too.
-    assert_eq!(recording.count("select count(*) from calls") + lost("ring full"), launches + 2);
+    assert_eq!(
+        recording.count("select count(*) from calls") + lost("ring full"),
+        launches + 2
+    );
 }
 
 #[test]
 fn with_the_monitor_killed_the_job_runs_on_and_its_files_are_whole() {
     let sim = sim(Cupti::V13_5);
     let folder = tempfile::tempdir().unwrap();
-    let run = Run::new().on(&sim).env("TMPDIR", folder.path()).flags(&["--flush-interval", "100ms"]);
+    let run = Run::new()
+        .on(&sim)
+        .env("TMPDIR", folder.path())
+        .flags(&["--flush-interval", "100ms"]);
     let mut running = run.start(
         "sh",
-        &["-c", r#""$0" forever; echo $?"#, sim.workload("scenario").unwrap().to_str().unwrap()],
+        &[
+            "-c",
+            r#""$0" forever; echo $?"#,
+            sim.workload("scenario").unwrap().to_str().unwrap(),
+        ],
     );
     assert_eq!(running.line(), "ready");
     let has_rows = || {
@@ -116,8 +149,11 @@ fn with_the_monitor_killed_the_job_runs_on_and_its_files_are_whole() {
     running.signal(Signal::KILL);
     std::thread::sleep(std::time::Duration::from_millis(500));
     let recording = running.finish();
-    let [launches, status] =
-        recording.stdout.lines().map(|line| line.parse().unwrap()).collect::<Vec<i64>>()[..]
+    let [launches, status] = recording
+        .stdout
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect::<Vec<i64>>()[..]
     else {
         panic!("{}", recording.stdout)
     };

@@ -22,14 +22,39 @@ struct Top(TempDir);
 impl Top {
     fn start(daemon: &Daemon, (width, height): (u16, u16), no_color: &str) -> Self {
         let top = Self(tempfile::tempdir().unwrap());
-        let (width, height, no_color) =
-            (width.to_string(), height.to_string(), format!("NO_COLOR={no_color}"));
+        let (width, height, no_color) = (
+            width.to_string(),
+            height.to_string(),
+            format!("NO_COLOR={no_color}"),
+        );
         let socket = daemon.socket();
-        let command =
-            ["env", &no_color, MONITOR, "top", "--interval", "100ms", "--socket", socket.to_str().unwrap()];
+        let command = [
+            "env",
+            &no_color,
+            MONITOR,
+            "top",
+            "--interval",
+            "100ms",
+            "--socket",
+            socket.to_str().unwrap(),
+        ];
         top.tmux(
-            &[&["new-session", "-d", "-x", &width, "-y", &height, "sh", "-c", SHELL, "sh"], &command[..]]
-                .concat(),
+            &[
+                &[
+                    "new-session",
+                    "-d",
+                    "-x",
+                    &width,
+                    "-y",
+                    &height,
+                    "sh",
+                    "-c",
+                    SHELL,
+                    "sh",
+                ],
+                &command[..],
+            ]
+            .concat(),
         );
         top.shows(&["monitor top", "RSS"]);
         top
@@ -37,7 +62,9 @@ impl Top {
 
     fn command(&self) -> Command {
         let mut command = Command::new("tmux");
-        command.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path().join("tmux"));
+        command
+            .args(["-u", "-f", "/dev/null", "-S"])
+            .arg(self.0.path().join("tmux"));
         command.current_dir(self.0.path()).env_remove("TMUX");
         command
     }
@@ -60,12 +87,17 @@ impl Top {
     }
 
     fn shows(&self, texts: &[&str]) -> String {
-        self.until(&format!("{texts:?}"), |screen| texts.iter().all(|text| screen.contains(text)))
+        self.until(&format!("{texts:?}"), |screen| {
+            texts.iter().all(|text| screen.contains(text))
+        })
     }
 
     fn has_colour(&self) -> bool {
         let screen = self.tmux(&["capture-pane", "-p", "-e"]);
-        let styles = screen.split("\x1b[").skip(1).filter_map(|rest| Some(rest.split_once('m')?.0));
+        let styles = screen
+            .split("\x1b[")
+            .skip(1)
+            .filter_map(|rest| Some(rest.split_once('m')?.0));
         styles
             .flat_map(|style| style.split(';'))
             .any(|code| matches!(code.parse(), Ok(30..=38 | 40..=48 | 90..=107)))
@@ -74,7 +106,10 @@ impl Top {
     fn ended_cleanly(&self, status: i32) {
         let screen = self.shows(&[&format!("status {status}\n"), "restored"]);
         assert!(!screen.contains("RSS"), "{screen}");
-        assert_eq!(self.tmux(&["display-message", "-p", "#{alternate_on} #{cursor_flag}"]), "0 1\n");
+        assert_eq!(
+            self.tmux(&["display-message", "-p", "#{alternate_on} #{cursor_flag}"]),
+            "0 1\n"
+        );
     }
 }
 
@@ -104,9 +139,22 @@ fn daemon_for_tmux() -> Option<Daemon> {
 }
 
 /// Starts a workload under another name, which keeps the command line short.
-fn job(daemon: &Daemon, sim: &Sim, hooked: bool, name: &str, workload: &str, arguments: &[&str]) -> Job {
+fn job(
+    daemon: &Daemon,
+    sim: &Sim,
+    hooked: bool,
+    name: &str,
+    workload: &str,
+    arguments: &[&str],
+) -> Job {
     let program = sim.workload(workload).unwrap();
-    let start = ["bash", "-c", r#"exec -a "$0" "$@""#, name, program.to_str().unwrap()];
+    let start = [
+        "bash",
+        "-c",
+        r#"exec -a "$0" "$@""#,
+        name,
+        program.to_str().unwrap(),
+    ];
     daemon.job(sim, hooked, &[&start, arguments].concat())
 }
 
@@ -115,7 +163,11 @@ fn steady(daemon: &Daemon, sim: &Sim, name: &str, rate: &str) -> Job {
 }
 
 fn succeeded(output: Output) -> String {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -130,15 +182,26 @@ fn printed(daemon: &Daemon, flags: &[&str]) -> String {
 }
 
 fn before(screen: &str, first: &str, second: &str) -> bool {
-    screen.find(first).zip(screen.find(second)).is_some_and(|(first, second)| first < second)
+    screen
+        .find(first)
+        .zip(screen.find(second))
+        .is_some_and(|(first, second)| first < second)
 }
 
 #[test]
 fn the_keys_work_on_a_small_and_a_large_terminal() {
-    let Some(daemon) = daemon_for_tmux() else { return };
+    let Some(daemon) = daemon_for_tmux() else {
+        return;
+    };
     let sim = sim(Cupti::V12_8);
-    let _jobs = [steady(&daemon, &sim, "slow", "10"), steady(&daemon, &sim, "fast", "500")];
-    for (size, other, late) in [((80, 24), ["200", "50"], "late1"), ((200, 50), ["80", "24"], "late2")] {
+    let _jobs = [
+        steady(&daemon, &sim, "slow", "10"),
+        steady(&daemon, &sim, "fast", "500"),
+    ];
+    for (size, other, late) in [
+        ((80, 24), ["200", "50"], "late1"),
+        ((200, 50), ["80", "24"], "late2"),
+    ] {
         let top = Top::start(&daemon, size, "");
         top.shows(&["slow", "fast", "running", "full", "Compute", "Launch/s"]);
         assert!(top.has_colour());
@@ -151,9 +214,17 @@ fn the_keys_work_on_a_small_and_a_large_terminal() {
         top.until("the slowest first", |screen| before(screen, "slow", "fast"));
 
         top.press(&["/", "F", "a", "s", "t", "Enter"]);
-        top.until("the filter", |screen| screen.contains("filter: Fast") && !screen.contains("slow"));
+        top.until("the filter", |screen| {
+            screen.contains("filter: Fast") && !screen.contains("slow")
+        });
         top.press(&["Enter"]);
-        top.shows(&["Command: fast", "Kernels", "\nstress ", "p99", "cuLaunchKernel"]);
+        top.shows(&[
+            "Command: fast",
+            "Kernels",
+            "\nstress ",
+            "p99",
+            "cuLaunchKernel",
+        ]);
         top.press(&["Escape"]);
         top.shows(&["filter: Fast"]);
         top.press(&["Escape"]);
@@ -162,7 +233,9 @@ fn the_keys_work_on_a_small_and_a_large_terminal() {
         top.press(&["Space"]);
         let frozen = top.shows(&["FROZEN"]);
         let _late = steady(&daemon, &sim, late, "10");
-        eventually("the late job", || printed(&daemon, &[]).contains(late).then_some(()));
+        eventually("the late job", || {
+            printed(&daemon, &[]).contains(late).then_some(())
+        });
         top.press(&["?"]);
         top.shows(&["reverse the order"]);
         top.press(&["Escape"]);
@@ -174,7 +247,10 @@ fn the_keys_work_on_a_small_and_a_large_terminal() {
         top.tmux(&["resize-window", "-x", "1", "-y", "1"]);
         top.tmux(&["resize-window", "-x", other[0], "-y", other[1]]);
         top.until("the new size", |screen| {
-            screen.lines().last().is_some_and(|line| line.starts_with("q quit"))
+            screen
+                .lines()
+                .last()
+                .is_some_and(|line| line.starts_with("q quit"))
                 && screen.contains("Copied") == (other[0] == "200")
         });
         top.press(&["q"]);
@@ -184,21 +260,41 @@ fn the_keys_work_on_a_small_and_a_large_terminal() {
 
 #[test]
 fn a_hung_job_stands_out_without_colour() {
-    let Some(daemon) = daemon_for_tmux() else { return };
+    let Some(daemon) = daemon_for_tmux() else {
+        return;
+    };
     let sim = sim(Cupti::V12_8);
     let _jobs = [
         steady(&daemon, &sim, "fine", "10"),
-        job(&daemon, &sim, true, "long", "scenario", &["long-kernel", "600000"]),
+        job(
+            &daemon,
+            &sim,
+            true,
+            "long",
+            "scenario",
+            &["long-kernel", "600000"],
+        ),
     ];
     let mut hung = job(&daemon, &sim, true, "hung", "scenario", &["hang", "600000"]);
     hung.close_stdin();
     let top = Top::start(&daemon, (80, 24), "1");
     let screen = top.until("both waits", |screen| {
-        let has = |state, name| screen.lines().any(|line| line.contains(state) && line.contains(name));
+        let has = |state, name| {
+            screen
+                .lines()
+                .any(|line| line.contains(state) && line.contains(name))
+        };
         has("STALLED", "hung") && has("WAITING", "long") && has("running", "fine")
     });
-    assert!(before(&screen, "hung", "long") && before(&screen, "long", "fine"), "{screen}");
-    top.shows(&["1 STALLED", "└ in cuStreamSynchronize for", "last kernel scenario"]);
+    assert!(
+        before(&screen, "hung", "long") && before(&screen, "long", "fine"),
+        "{screen}"
+    );
+    top.shows(&[
+        "1 STALLED",
+        "└ in cuStreamSynchronize for",
+        "last kernel scenario",
+    ]);
     assert!(!top.has_colour());
     top.press(&["Enter"]);
     top.shows(&["Command: hung", "Open calls", "Outstanding"]);
@@ -208,32 +304,50 @@ fn a_hung_job_stands_out_without_colour() {
 
 #[test]
 fn signals_restore_the_terminal_and_a_lost_daemon_leaves_a_stale_picture() {
-    let Some(daemon) = daemon_for_tmux() else { return };
-    let tops = [Signal::TERM, Signal::HUP].map(|signal| (Top::start(&daemon, (80, 24), ""), signal));
+    let Some(daemon) = daemon_for_tmux() else {
+        return;
+    };
+    let tops =
+        [Signal::TERM, Signal::HUP].map(|signal| (Top::start(&daemon, (80, 24), ""), signal));
     drop(daemon);
     for (top, which) in tops {
         top.shows(&["STALE for", "RSS"]);
-        signal(std::fs::read_to_string(top.0.path().join("pid")).unwrap().trim().parse().unwrap(), which);
+        signal(
+            std::fs::read_to_string(top.0.path().join("pid"))
+                .unwrap()
+                .trim()
+                .parse()
+                .unwrap(),
+            which,
+        );
         top.ended_cleanly(128 + which.as_raw());
     }
 }
 
 #[test]
 fn odd_names_stay_text() {
-    let Some(daemon) = daemon_for_tmux() else { return };
+    let Some(daemon) = daemon_for_tmux() else {
+        return;
+    };
     let sim = sim(Cupti::V12_8);
     // The case is over in a second, so it is repeated until every view has caught it.
     let again = r#"while (exec -a "$0" "$1" names); do :; done"#;
     let scenario = sim.workload("scenario").unwrap();
     let name = "\x1b]2;title\x07\u{9b}\u{202e}";
-    let _job = daemon.job(&sim, true, &["bash", "-c", again, name, scenario.to_str().unwrap()]);
+    let _job = daemon.job(
+        &sim,
+        true,
+        &["bash", "-c", again, name, scenario.to_str().unwrap()],
+    );
     let steers = |c: char| c != '\n' && c.is_control() || c == '\u{202e}';
 
-    for (flags, escaped) in
-        [(&["--once"][..], r"\u{1b}]2;title"), (&["--once", "--json"], r"\u001b[2J\u001b[31mred\n")]
-    {
-        let text =
-            eventually(escaped, || Some(printed(&daemon, flags)).filter(|text| text.contains(escaped)));
+    for (flags, escaped) in [
+        (&["--once"][..], r"\u{1b}]2;title"),
+        (&["--once", "--json"], r"\u001b[2J\u001b[31mred\n"),
+    ] {
+        let text = eventually(escaped, || {
+            Some(printed(&daemon, flags)).filter(|text| text.contains(escaped))
+        });
         assert!(!text.contains(steers), "{text:?}");
     }
     let top = Top::start(&daemon, (200, 50), "");
@@ -243,11 +357,18 @@ fn odd_names_stay_text() {
         } else if screen.contains("is gone") {
             top.press(&["Left", "End"]);
         }
-        [r"\u{1b}]2;title", r"\u{1b}[2J\u{1b}[31mred\n", r"bad\xff\xfename"]
-            .iter()
-            .all(|text| screen.contains(text))
+        [
+            r"\u{1b}]2;title",
+            r"\u{1b}[2J\u{1b}[31mred\n",
+            r"bad\xff\xfename",
+        ]
+        .iter()
+        .all(|text| screen.contains(text))
     });
-    assert_ne!(top.tmux(&["display-message", "-p", "#{pane_title}"]), "title\n");
+    assert_ne!(
+        top.tmux(&["display-message", "-p", "#{pane_title}"]),
+        "title\n"
+    );
 }
 
 #[test]
@@ -258,24 +379,33 @@ fn without_a_terminal_it_prints_text_or_json() {
     let (daemon, sim) = (Daemon::start(&[]), sim(Cupti::V12_8));
     let _job = steady(&daemon, &sim, "steady", "100");
     let pid = eventually("the job's kernel", || {
-        let snapshot: Value = serde_json::from_str(&printed(&daemon, &["--once", "--json"])).unwrap();
+        let snapshot: Value =
+            serde_json::from_str(&printed(&daemon, &["--once", "--json"])).unwrap();
         let process = &snapshot["processes"][0];
         (process["detail"]["kernels"][0]["name"] == "stress").then(|| process["pid"].to_string())
     });
     let text = printed(&daemon, &[]);
-    assert!(text.contains("steady 1 9999999 100") && !text.contains('\x1b'), "{text}");
+    assert!(
+        text.contains("steady 1 9999999 100") && !text.contains('\x1b'),
+        "{text}"
+    );
     assert!(printed(&daemon, &["--pid", &pid]).contains("\nstress "));
 
-    let absent = piped(&daemon.socket(), &["--pid", "999999"]).output().unwrap();
+    let absent = piped(&daemon.socket(), &["--pid", "999999"])
+        .output()
+        .unwrap();
     assert!(
-        !absent.status.success() && String::from_utf8_lossy(&absent.stderr).contains("pid 999999 is not")
+        !absent.status.success()
+            && String::from_utf8_lossy(&absent.stderr).contains("pid 999999 is not")
     );
 
     let mut command = piped(&daemon.socket(), &["--json", "--interval", "50ms"]);
     let mut stream = KillOnDrop(command.stdout(Stdio::piped()).spawn().unwrap());
     let lines = std::io::BufRead::lines(std::io::BufReader::new(stream.0.stdout.take().unwrap()));
-    let snapshots: Vec<Value> =
-        lines.take(2).map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect();
+    let snapshots: Vec<Value> = lines
+        .take(2)
+        .map(|line| serde_json::from_str(&line.unwrap()).unwrap())
+        .collect();
     assert!(snapshots[0]["time_ns"].as_i64() < snapshots[1]["time_ns"].as_i64());
     assert!(eventually("the end of the stream", || stream.0.try_wait().unwrap()).success());
 }

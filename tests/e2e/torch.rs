@@ -15,11 +15,15 @@ use crate::offline::{ask, findings, pick, says};
 /// Records a healthy job, checks what holds for all of them, and gives its report.
 fn record(launcher: &[&str], arguments: &[&str]) -> (Recording, Value) {
     let counts = tempfile::tempdir().unwrap();
-    let mut run = Run::new().env("SIM_COUNTS", counts.path()).env("SIM_DEVICES", "2");
+    let mut run = Run::new()
+        .env("SIM_COUNTS", counts.path())
+        .env("SIM_DEVICES", "2");
     run.command.envs(Torch::build().unwrap().environment());
     let script = job();
-    let recording =
-        run.record(launcher[0], &[&launcher[1..], &[script.to_str().unwrap()], arguments].concat());
+    let recording = run.record(
+        launcher[0],
+        &[&launcher[1..], &[script.to_str().unwrap()], arguments].concat(),
+    );
 
     let mut by_driver = Vec::new();
     for (pid, work) in submitted(counts.path()).unwrap() {
@@ -41,7 +45,11 @@ fn record(launcher: &[&str], arguments: &[&str]) -> (Recording, Value) {
     let report = ask("report", &recording.path(), &["--json", "--top", "20"]).json();
     // The simulated GPU is done with each kernel at once, so it does wait for Python.
     let is_true = |kind: &&str| ["idle", "frequent_syncs"].contains(kind);
-    assert!(findings(&report).iter().all(is_true), "{}", report["findings"]);
+    assert!(
+        findings(&report).iter().all(is_true),
+        "{}",
+        report["findings"]
+    );
     (recording, report)
 }
 
@@ -49,17 +57,32 @@ fn record(launcher: &[&str], arguments: &[&str]) -> (Recording, Value) {
 fn the_top_kernels_of_training_have_labels_that_say_what_they_do() {
     let (recording, report) = record(&["python"], &["train"]);
     let kernels = report["kernels"].as_array().unwrap();
-    let labels: BTreeSet<_> = kernels.iter().map(|kernel| kernel["name"].as_str().unwrap()).collect();
+    let labels: BTreeSet<_> = kernels
+        .iter()
+        .map(|kernel| kernel["name"].as_str().unwrap())
+        .collect();
     assert_eq!(labels.len(), 20);
     for kernel in kernels {
         let label = kernel["name"].as_str().unwrap();
-        let is_wrapper =
-            ["elementwise_kernel", "multi_tensor_apply", "lambda"].iter().any(|word| label.contains(word));
+        let is_wrapper = ["elementwise_kernel", "multi_tensor_apply", "lambda"]
+            .iter()
+            .any(|word| label.contains(word));
         assert!(!is_wrapper && kernel["class"] != "other", "{kernel}");
     }
     let classes = recording.rows("select distinct class from activity");
-    for class in ["matmul", "attention", "normalization", "softmax", "elementwise", "reduction", "copy"] {
-        assert!(classes.as_array().unwrap().contains(&json!([class])), "no {class} in {classes}");
+    for class in [
+        "matmul",
+        "attention",
+        "normalization",
+        "softmax",
+        "elementwise",
+        "reduction",
+        "copy",
+    ] {
+        assert!(
+            classes.as_array().unwrap().contains(&json!([class])),
+            "no {class} in {classes}"
+        );
     }
     // The data loader's workers are forked from it, and do no work.
     assert_eq!(report["start_up"].as_array().unwrap().len(), 1);
@@ -69,7 +92,9 @@ fn the_top_kernels_of_training_have_labels_that_say_what_they_do() {
 fn a_cuda_graph() {
     let (recording, _) = record(&["python"], &["graph"]);
     assert_eq!(
-        recording.count("select count(distinct correlation_id) from activity where graph_id is not null"),
+        recording.count(
+            "select count(distinct correlation_id) from activity where graph_id is not null"
+        ),
         20
     );
 }
@@ -77,12 +102,18 @@ fn a_cuda_graph() {
 #[test]
 fn a_compiled_model() {
     let (recording, _) = record(&["python"], &["compile"]);
-    assert!(recording.count("select count(distinct label) from activity where name like 'triton%'") > 5);
+    assert!(
+        recording.count("select count(distinct label) from activity where name like 'triton%'") > 5
+    );
 }
 
 fn workers(recording: &Recording) -> Vec<Value> {
     let mut all = identities(recording).as_array().unwrap().clone();
-    assert!(all.iter().all(|process| process[1].is_null() != (process[3] == true)), "{all:?}");
+    assert!(
+        all.iter()
+            .all(|process| process[1].is_null() != (process[3] == true)),
+        "{all:?}"
+    );
     all.retain(|process| process[3] == true);
     all
 }
@@ -106,13 +137,22 @@ fn two_ranks_under_torchrun() {
         &rendezvous,
     ];
     let (recording, _) = record(&torchrun, &["ddp", "--store", &store]);
-    assert_eq!(workers(&recording), [json!(["pretrain", 0, 2, true]), json!(["pretrain", 1, 2, true])]);
+    assert_eq!(
+        workers(&recording),
+        [
+            json!(["pretrain", 0, 2, true]),
+            json!(["pretrain", 1, 2, true])
+        ]
+    );
 }
 
 #[test]
 fn spawned_ranks_that_set_their_own_rank_and_title() {
     let (recording, _) = record(&["python"], &["spawn", "5"]);
-    assert_eq!(workers(&recording), [json!([null, 0, 2, true]), json!([null, 1, 2, true])]);
+    assert_eq!(
+        workers(&recording),
+        [json!([null, 0, 2, true]), json!([null, 1, 2, true])]
+    );
 }
 
 #[test]
@@ -132,7 +172,12 @@ fn a_hang_names_the_spinning_kernel_live_and_afterwards() {
         let mut daemon = Daemon::start(&[]);
         let mut command = daemon.enter_job(true);
         command.envs(Torch::build().unwrap().environment());
-        let mut python = Job::spawn(command.arg("python").arg(job()).args(["hang", "3", "--wait", wait]));
+        let mut python = Job::spawn(
+            command
+                .arg("python")
+                .arg(job())
+                .args(["hang", "3", "--wait", wait]),
+        );
         while !python.line().starts_with("hanging") {}
         let stalled = daemon.process("the stall", |process| process["state"] == "stalled");
         says(stalled["stuck"]["name"].as_str().unwrap(), &["spin_kernel"]);
@@ -143,11 +188,16 @@ fn a_hang_names_the_spinning_kernel_live_and_afterwards() {
             );
         }
         python.signal(Signal::KILL);
-        eventually("its end to be seen", || (daemon.snapshot()["processes"] == json!([])).then_some(()));
+        eventually("its end to be seen", || {
+            (daemon.snapshot()["processes"] == json!([])).then_some(())
+        });
         assert!(daemon.stop(Signal::TERM));
 
         let report = ask("report", &daemon.store.path(), &["--json"]).json();
         assert_eq!(pick(&report["findings"], &["kind"])[0], json!(["hang"]));
-        says(report["findings"][0]["text"].as_str().unwrap(), &["stuck in spin_kernel"]);
+        says(
+            report["findings"][0]["text"].as_str().unwrap(),
+            &["stuck in spin_kernel"],
+        );
     }
 }

@@ -12,8 +12,10 @@ use crate::tools::{self, Tool};
 const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";
 const LLVM: &str = "/usr/lib/llvm-22";
-const LLVM_DEV: Tool =
-    Tool { probe: &["test", "-e", "/usr/lib/llvm-22/lib/libLLVM.so"], packages: &["llvm-22-dev"] };
+const LLVM_DEV: Tool = Tool {
+    probe: &["test", "-e", "/usr/lib/llvm-22/lib/libLLVM.so"],
+    packages: &["llvm-22-dev"],
+};
 
 pub fn run(check: bool) -> Result<()> {
     let version = tools::output(Command::new("rustc").arg("--version"))?;
@@ -23,15 +25,26 @@ pub fn run(check: bool) -> Result<()> {
     );
     tools::need(&[LLVM_DEV])?;
     let (linker, core, target) = (linker()?, core_sources()?, tools::target().join("ebpf"));
-    let home = std::env::var_os("CARGO_HOME")
-        .map_or_else(|| std::env::home_dir().unwrap_or_default().join(".cargo"), PathBuf::from);
-    let registries = std::fs::read_dir(home.join("registry/src"))?.flatten().map(|entry| entry.path());
+    let home = std::env::var_os("CARGO_HOME").map_or_else(
+        || std::env::home_dir().unwrap_or_default().join(".cargo"),
+        PathBuf::from,
+    );
+    let registries = std::fs::read_dir(home.join("registry/src"))?
+        .flatten()
+        .map(|entry| entry.path());
     // Version 3 of the instruction set has fetch-and-add. No path of this machine may reach the object.
-    let mut flags = ["--cfg=bpf_target_arch=\"x86_64\"", "-Ctarget-cpu=v3", "-Clink-arg=--btf"]
-        .map(String::from)
-        .to_vec();
+    let mut flags = [
+        "--cfg=bpf_target_arch=\"x86_64\"",
+        "-Ctarget-cpu=v3",
+        "-Clink-arg=--btf",
+    ]
+    .map(String::from)
+    .to_vec();
     let core_within = core.strip_prefix(workspace()).map(Path::to_owned);
-    let folders = [workspace(), core.clone()].into_iter().chain(core_within).chain(registries);
+    let folders = [workspace(), core.clone()]
+        .into_iter()
+        .chain(core_within)
+        .chain(registries);
     flags.extend(folders.map(|folder| format!("--remap-path-prefix={}=/source", folder.display())));
     let cargo = |subcommand| {
         let mut cargo = tools::cargo();
@@ -46,7 +59,14 @@ pub fn run(check: bool) -> Result<()> {
                 "programs",
                 "--locked",
             ])
-            .args(["--profile", "ebpf", "--target", "bpfel-unknown-none", "-Zbuild-std=core", "--target-dir"])
+            .args([
+                "--profile",
+                "ebpf",
+                "--target",
+                "bpfel-unknown-none",
+                "-Zbuild-std=core",
+                "--target-dir",
+            ])
             .arg(&target)
             .env("RUSTC_BOOTSTRAP", "1")
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", &core)
@@ -59,7 +79,12 @@ pub fn run(check: bool) -> Result<()> {
     }
     tools::run(&mut cargo("build"))?;
     let object = portable(&target.join("bpfel-unknown-none/ebpf/probes"))?;
-    tools::update(Path::new("monitor-ebpf/probes.bpf.o"), &object, check, "ebpf")
+    tools::update(
+        Path::new("monitor-ebpf/probes.bpf.o"),
+        &object,
+        check,
+        "ebpf",
+    )
 }
 
 fn linker() -> Result<PathBuf> {
@@ -78,7 +103,13 @@ fn linker() -> Result<PathBuf> {
             "--version",
             LINKER,
         ]);
-        tools::run(install.arg("--root").arg(root).env("LLVM_PREFIX", LLVM).env("PATH", path))?;
+        tools::run(
+            install
+                .arg("--root")
+                .arg(root)
+                .env("LLVM_PREFIX", LLVM)
+                .env("PATH", path),
+        )?;
     }
     Ok(linker)
 }
@@ -86,8 +117,8 @@ fn linker() -> Result<PathBuf> {
 /// The sources of `core`: the toolchain's own if it has them, or else conda-forge's.
 fn core_sources() -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
-    let own =
-        Path::new(tools::output(Command::new("rustc").args(["--print", "sysroot"]))?.trim()).join(LIBRARY);
+    let own = Path::new(tools::output(Command::new("rustc").args(["--print", "sysroot"]))?.trim())
+        .join(LIBRARY);
     if own.exists() {
         return Ok(own);
     }
@@ -100,10 +131,17 @@ fn core_sources() -> Result<PathBuf> {
 /// a mangled one holds a hash of where the sources of `core` lie.
 fn portable(object: &Path) -> Result<Vec<u8>> {
     let symbols = |form| {
-        tools::output(Command::new(format!("{LLVM}/bin/llvm-nm")).args(["--no-sort", "-j", form]).arg(object))
+        tools::output(
+            Command::new(format!("{LLVM}/bin/llvm-nm"))
+                .args(["--no-sort", "-j", form])
+                .arg(object),
+        )
     };
     let (mangled, plain) = (symbols("--no-demangle")?, symbols("--demangle")?);
-    let renamed = mangled.lines().zip(plain.lines()).filter(|(old, new)| old != new);
+    let renamed = mangled
+        .lines()
+        .zip(plain.lines())
+        .filter(|(old, new)| old != new);
     let stripped = object.with_extension("stripped");
     tools::run(
         Command::new(format!("{LLVM}/bin/llvm-objcopy"))

@@ -39,8 +39,11 @@ impl GpuCheck {
         );
         tools::need(&[tools::GCC, tools::PIP])?;
         let monitor = tools::monitor(true)?;
-        let (name, libraries) =
-            if self.simulate { ("simulated", Libraries::Simulated) } else { ("bundle", Libraries::Nvidia) };
+        let (name, libraries) = if self.simulate {
+            ("simulated", Libraries::Simulated)
+        } else {
+            ("bundle", Libraries::Nvidia)
+        };
         let root = tools::target().join("gpu-check");
         let _ = fs::remove_dir_all(root.join(name));
         let checker = bundle::assemble(&root.join(name), &monitor, libraries, self.cupti)?;
@@ -50,7 +53,8 @@ impl GpuCheck {
         } else {
             pack(&root, name)?;
             // The device node proves nothing: libcuda makes it on any machine.
-            if !fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|mut gpus| gpus.next().is_some()) {
+            if !fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|mut gpus| gpus.next().is_some())
+            {
                 println!("\nThis machine has no NVIDIA GPU, so nothing was checked.");
                 return Ok(());
             }
@@ -66,10 +70,21 @@ impl GpuCheck {
 
 fn pack(root: &Path, folder: &str) -> Result<()> {
     let archive = tools::target().join("gpu-check.tar.gz");
-    tools::run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(root.join(folder)).arg("."))?;
+    tools::run(
+        Command::new("tar")
+            .arg("-czf")
+            .arg(&archive)
+            .arg("-C")
+            .arg(root.join(folder))
+            .arg("."),
+    )?;
     let bytes = fs::metadata(&archive)?.len();
     let size = format!("{} is {:.1} MB", archive.display(), bytes as f64 / 1e6);
-    ensure!(bytes < MAX_ARCHIVE_BYTES, "{size}, and must stay under {} MB", MAX_ARCHIVE_BYTES / 1_000_000);
+    ensure!(
+        bytes < MAX_ARCHIVE_BYTES,
+        "{size}, and must stay under {} MB",
+        MAX_ARCHIVE_BYTES / 1_000_000
+    );
     println!(
         "{size}. Copy it to a machine with an NVIDIA GPU and run there, as root if you can:\n\n    \
          mkdir -p gpu-check && tar -xzf gpu-check.tar.gz -C gpu-check\n    \

@@ -82,7 +82,11 @@ fn test(rocm: monitor_rig::rocm::Version, extended: bool, arguments: &[String]) 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(demo) => demo.run(),
-        Task::Test { rocm, extended, arguments } => test(rocm, extended, &arguments),
+        Task::Test {
+            rocm,
+            extended,
+            arguments,
+        } => test(rocm, extended, &arguments),
         Task::Torch(torch) => torch.run(),
         Task::Bench(bench) => bench.run(),
         Task::Replay(replay) => replay.run(),

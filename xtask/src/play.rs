@@ -48,9 +48,11 @@ impl Demo {
             own
         });
         // The device node proves nothing: libcuda makes it on any machine.
-        let has_gpu =
-            std::fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|mut gpus| gpus.next().is_some());
-        let sim = (self.simulate || !has_gpu).then(|| simulation(Cupti::V13_5)).transpose()?;
+        let has_gpu = std::fs::read_dir("/proc/driver/nvidia/gpus")
+            .is_ok_and(|mut gpus| gpus.next().is_some());
+        let sim = (self.simulate || !has_gpu)
+            .then(|| simulation(Cupti::V13_5))
+            .transpose()?;
         let libraries = sim.map(|sim| ("LD_LIBRARY_PATH", sim.library_path()));
 
         let mut run = Command::new(&monitor);
@@ -79,8 +81,17 @@ impl Demo {
             .arg(&monitor)
             .arg(workload)
             .env("MONITOR_SOCKET", &socket);
-        let mut job = job.envs(libraries).stdin(Stdio::null()).stdout(Stdio::null()).spawn()?;
-        let shown = tools::run(Command::new(&monitor).arg("top").arg("--socket").arg(socket));
+        let mut job = job
+            .envs(libraries)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .spawn()?;
+        let shown = tools::run(
+            Command::new(&monitor)
+                .arg("top")
+                .arg("--socket")
+                .arg(socket),
+        );
         job.kill()?;
         job.wait()?;
         shown
@@ -100,7 +111,11 @@ impl Replay {
             .arg("--")
             .arg(sim.workload("replay")?)
             .arg(script.path());
-        tools::run(monitor.args(self.fast.then_some("--fast")).env("LD_LIBRARY_PATH", sim.library_path()))
+        tools::run(
+            monitor
+                .args(self.fast.then_some("--fast"))
+                .env("LD_LIBRARY_PATH", sim.library_path()),
+        )
     }
 }
 

@@ -15,20 +15,47 @@ pub struct Tool {
     pub packages: &'static [&'static str],
 }
 
-pub const GCC: Tool = Tool { probe: &["gcc", "--version"], packages: &["gcc", "libc6-dev"] };
-pub const PIP: Tool =
-    Tool { probe: &["python3", "-m", "pip", "--version"], packages: &["python3", "python3-pip"] };
+pub const GCC: Tool = Tool {
+    probe: &["gcc", "--version"],
+    packages: &["gcc", "libc6-dev"],
+};
+pub const PIP: Tool = Tool {
+    probe: &["python3", "-m", "pip", "--version"],
+    packages: &["python3", "python3-pip"],
+};
 /// Triton compiles its launchers against them.
 pub const PYTHON_HEADERS: Tool = Tool {
-    probe: &["python3", "-c", "import sysconfig; open(sysconfig.get_path('include') + '/Python.h')"],
+    probe: &[
+        "python3",
+        "-c",
+        "import sysconfig; open(sysconfig.get_path('include') + '/Python.h')",
+    ],
     packages: &["python3-dev"],
 };
-pub const UNSHARE: Tool = Tool { probe: &["unshare", "--version"], packages: &["util-linux"] };
-pub const TMUX: Tool = Tool { probe: &["tmux", "-V"], packages: &["tmux"] };
-pub const PROMETHEUS: Tool = Tool { probe: &["promtool", "--version"], packages: &["prometheus"] };
-pub const DPKG: Tool = Tool { probe: &["dpkg-deb", "--version"], packages: &["dpkg"] };
-pub const JAVA: Tool = Tool { probe: &["java", "-version"], packages: &["default-jre-headless"] };
-pub const MICROMAMBA: Tool = Tool { probe: &["micromamba", "--version"], packages: &[] };
+pub const UNSHARE: Tool = Tool {
+    probe: &["unshare", "--version"],
+    packages: &["util-linux"],
+};
+pub const TMUX: Tool = Tool {
+    probe: &["tmux", "-V"],
+    packages: &["tmux"],
+};
+pub const PROMETHEUS: Tool = Tool {
+    probe: &["promtool", "--version"],
+    packages: &["prometheus"],
+};
+pub const DPKG: Tool = Tool {
+    probe: &["dpkg-deb", "--version"],
+    packages: &["dpkg"],
+};
+pub const JAVA: Tool = Tool {
+    probe: &["java", "-version"],
+    packages: &["default-jre-headless"],
+};
+pub const MICROMAMBA: Tool = Tool {
+    probe: &["micromamba", "--version"],
+    packages: &[],
+};
 
 /// The compilers and headers for HIP programs.
 pub fn rocm() -> Tool {
@@ -36,7 +63,10 @@ pub fn rocm() -> Tool {
 }
 
 pub fn debian(packages: &'static [&'static str]) -> Tool {
-    Tool { probe: [&["dpkg", "--status"], packages].concat().leak(), packages }
+    Tool {
+        probe: [&["dpkg", "--status"], packages].concat().leak(),
+        packages,
+    }
 }
 
 /// Installs the missing tools if this is root on Debian or its like, and otherwise says how to.
@@ -45,18 +75,28 @@ pub fn need(tools: &[Tool]) -> Result<()> {
     if missing.iter().any(|tool| tool.packages.is_empty()) {
         bail!("micromamba is missing; install it with `conda install -c conda-forge micromamba`");
     }
-    let packages: Vec<_> = missing.iter().flat_map(|tool| tool.packages).copied().collect();
+    let packages: Vec<_> = missing
+        .iter()
+        .flat_map(|tool| tool.packages)
+        .copied()
+        .collect();
     if packages.is_empty() {
         return Ok(());
     }
-    let is_root = Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n");
+    let is_root = Command::new("id")
+        .arg("-u")
+        .output()
+        .is_ok_and(|id| id.stdout == b"0\n");
     ensure!(
         is_root && succeeds(&["apt-get", "--version"]),
         "tools are missing; install them with `sudo apt-get install {}`",
         packages.join(" ")
     );
     // Stdin and stdout belong to the command that a task goes on to run.
-    run(Command::new("apt-get").args(["update", "-qq"]).stdin(Stdio::null()).stdout(io::stderr()))?;
+    run(Command::new("apt-get")
+        .args(["update", "-qq"])
+        .stdin(Stdio::null())
+        .stdout(io::stderr()))?;
     run(Command::new("apt-get")
         .args(["install", "-qq", "-y", "--no-install-recommends"])
         .args(packages)
@@ -78,7 +118,9 @@ pub fn succeeds(words: &[&str]) -> bool {
 /// Runs a command with our own stdout and stderr.
 pub fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("cannot start {program}"))?;
+    let status = command
+        .status()
+        .with_context(|| format!("cannot start {program}"))?;
     ensure!(status.success(), "{program} failed ({status})");
     Ok(())
 }
@@ -86,9 +128,15 @@ pub fn run(command: &mut Command) -> Result<()> {
 /// Runs a command and returns what it printed.
 pub fn output(command: &mut Command) -> Result<String> {
     let program = command.get_program().display().to_string();
-    let output =
-        command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot start {program}"))?;
-    ensure!(output.status.success(), "{program} failed ({})", output.status);
+    let output = command
+        .stderr(Stdio::inherit())
+        .output()
+        .with_context(|| format!("cannot start {program}"))?;
+    ensure!(
+        output.status.success(),
+        "{program} failed ({})",
+        output.status
+    );
     Ok(String::from_utf8(output.stdout)?)
 }
 
@@ -98,10 +146,9 @@ pub fn cargo() -> Command {
     cargo.current_dir(workspace());
     // These describe xtask itself. Build scripts that watch them would rebuild Polars on every change of caller.
     for (name, _) in env::vars_os() {
-        if name
-            .to_str()
-            .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-        {
+        if name.to_str().is_some_and(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        }) {
             cargo.env_remove(name);
         }
     }
@@ -115,8 +162,14 @@ pub fn target() -> PathBuf {
 
 /// Builds the monitor and returns its path.
 pub fn monitor(release: bool) -> Result<PathBuf> {
-    run(cargo().args(["build", "--package", "monitor"]).args(release.then_some("--release")))?;
-    Ok(target().join(if release { "release/monitor" } else { "debug/monitor" }))
+    run(cargo()
+        .args(["build", "--package", "monitor"])
+        .args(release.then_some("--release")))?;
+    Ok(target().join(if release {
+        "release/monitor"
+    } else {
+        "debug/monitor"
+    }))
 }
 
 /// Builds an optimised example of `monitor-frames` and returns its path.
@@ -141,7 +194,11 @@ pub fn update(file: &Path, content: &[u8], check: bool, task: &str) -> Result<()
     if std::fs::read(&path).is_ok_and(|old| old == content) {
         return Ok(());
     }
-    ensure!(!check, "{} is stale; run `cargo xtask {task}` and commit it", file.display());
+    ensure!(
+        !check,
+        "{} is stale; run `cargo xtask {task}` and commit it",
+        file.display()
+    );
     println!("writing {}", file.display());
     std::fs::write(&path, content).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -21,10 +21,17 @@ impl Torch {
     pub fn run(self) -> Result<()> {
         let environment = install()?.environment();
         let program = &self.command[0];
-        let error = Command::new(program).args(&self.command[1..]).envs(environment).exec();
+        let error = Command::new(program)
+            .args(&self.command[1..])
+            .envs(environment)
+            .exec();
         eprintln!("error: cannot start {}: {error}", program.display());
         // The statuses that a shell gives.
-        process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+        process::exit(if error.kind() == ErrorKind::NotFound {
+            127
+        } else {
+            126
+        })
     }
 }
 

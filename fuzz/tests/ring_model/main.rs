@@ -13,7 +13,11 @@ mod ring {
 
     pub fn tiny(words: usize) -> (std::rc::Rc<Writer>, Reader) {
         let memory = Mapping::of(CONTROL_WORDS + words);
-        let reader = Reader { ring: Shared(memory.clone()).into(), tail: 0, payload: Vec::new() };
+        let reader = Reader {
+            ring: Shared(memory.clone()).into(),
+            tail: 0,
+            payload: Vec::new(),
+        };
         (Writer(Shared(memory)).into(), reader)
     }
 
@@ -29,8 +33,11 @@ use std::rc::Rc;
 use loom::thread::{self, JoinHandle};
 use ring::Writer;
 
-const SCENARIOS: [fn(); 3] =
-    [two_writers_wrap_around, room_of_a_short_record_is_reused, close_follows_records];
+const SCENARIOS: [fn(); 3] = [
+    two_writers_wrap_around,
+    room_of_a_short_record_is_reused,
+    close_follows_records,
+];
 
 /// The tag is the length, and no byte is zero, so a stale or zeroed word shows.
 fn payload(tag: u16) -> Vec<u8> {
@@ -62,7 +69,11 @@ fn two_writers_wrap_around() {
     for _ in 0..2 {
         reader.drain(collect(&mut arrived)).unwrap();
     }
-    accepted.extend(writers.into_iter().filter_map(|writer| writer.join().unwrap()));
+    accepted.extend(
+        writers
+            .into_iter()
+            .filter_map(|writer| writer.join().unwrap()),
+    );
     reader.drain(collect(&mut arrived)).unwrap();
     accepted.sort_unstable();
     arrived.sort_unstable();
@@ -113,9 +124,15 @@ fn weakening_any_ordering_is_caught() {
     for (line, text) in (1..).zip(ring::SOURCE.lines()) {
         if text.contains("Acquire)") || text.contains("Release)") {
             mapping::WEAKENED.set(Some(line));
-            let caught =
-                SCENARIOS.into_iter().rev().any(|scenario| catch_unwind(|| check(scenario)).is_err());
-            assert!(caught, "nothing needs the ordering at ring.rs:{line}: {}", text.trim());
+            let caught = SCENARIOS
+                .into_iter()
+                .rev()
+                .any(|scenario| catch_unwind(|| check(scenario)).is_err());
+            assert!(
+                caught,
+                "nothing needs the ordering at ring.rs:{line}: {}",
+                text.trim()
+            );
             weakened += 1;
         }
     }

@@ -24,7 +24,11 @@ pub struct Word {
 
 #[track_caller]
 fn effective(order: Ordering) -> Ordering {
-    if WEAKENED.get() == Some(Location::caller().line()) { Ordering::Relaxed } else { order }
+    if WEAKENED.get() == Some(Location::caller().line()) {
+        Ordering::Relaxed
+    } else {
+        order
+    }
 }
 
 impl Word {
@@ -55,7 +59,14 @@ pub struct Mapping(Rc<[Word]>);
 #[allow(clippy::unused_self)]
 impl Mapping {
     pub fn of(words: usize) -> Self {
-        Self((0..words).map(|_| Word { value: AtomicU64::new(0), shadow: UnsafeCell::new(()) }).collect())
+        Self(
+            (0..words)
+                .map(|_| Word {
+                    value: AtomicU64::new(0),
+                    shadow: UnsafeCell::new(()),
+                })
+                .collect(),
+        )
     }
 
     pub fn new(_: BorrowedFd<'_>, _: usize, _: bool) -> io::Result<Self> {

@@ -74,9 +74,13 @@ impl Collector {
     /// Starts listening, and loads the probes if it may.
     pub fn new(options: Options) -> Result<Self, ListenError> {
         let now = now();
-        let probes =
-            options.probes.and_then(|options| Probes::load(options).map_err(|error| error.to_string()));
-        let symboliser = probes.as_ref().is_ok_and(|probes| probes.options.stacks).then(Symboliser::start);
+        let probes = options
+            .probes
+            .and_then(|options| Probes::load(options).map_err(|error| error.to_string()));
+        let symboliser = probes
+            .as_ref()
+            .is_ok_and(|probes| probes.options.stacks)
+            .then(Symboliser::start);
         let symboliser = symboliser.transpose().unwrap_or_else(|error| {
             tracing::warn!("no stacks are recorded, because a thread cannot be started: {error}");
             None
@@ -87,7 +91,9 @@ impl Collector {
             listener: None,
             is_paused: true,
             discovery: None,
-            sampling: options.sampling.map(|sampling| (sampling, options.sysfs.clone())),
+            sampling: options
+                .sampling
+                .map(|sampling| (sampling, options.sysfs.clone())),
             telemetry: None,
             shared: Shared {
                 probes,
@@ -115,8 +121,14 @@ impl Collector {
     /// Holds each process's probes to a share of one thread, and returns the cost of a trap that it reckons with.
     /// It must be called before the first tick.
     pub fn limit_overhead(&mut self, share: f64) -> Result<Option<f64>, ProbeError> {
-        let trap_ns =
-            self.shared.probes.as_mut().ok().map(Probes::measure_trap).transpose()?.map(|(ns, _)| ns);
+        let trap_ns = self
+            .shared
+            .probes
+            .as_mut()
+            .ok()
+            .map(Probes::measure_trap)
+            .transpose()?
+            .map(|(ns, _)| ns);
         self.shared.budget = trap_ns.map(|trap_ns| Budget { share, trap_ns });
         Ok(trap_ns)
     }
@@ -145,7 +157,10 @@ impl Collector {
                 .probes
                 .is_ok()
                 .then(|| Discovery::start(now(), !matches!(self.scope, Scope::Descendants(_))));
-            self.telemetry = self.sampling.clone().map(|(sampling, sysfs)| Telemetry::start(sampling, sysfs));
+            self.telemetry = self
+                .sampling
+                .clone()
+                .map(|(sampling, sysfs)| Telemetry::start(sampling, sysfs));
             (self.is_paused, self.shared.watching_since) = (false, now());
         }
         Ok(())
@@ -163,7 +178,13 @@ impl Collector {
 
     /// Counts a loss that is no one process's.
     pub fn admit_loss(&mut self, stage: &'static str, reason: &'static str, count: Option<u64>) {
-        self.shared.rows.losses.push(Loss { time: now(), process: None, stage, reason, count });
+        self.shared.rows.losses.push(Loss {
+            time: now(),
+            process: None,
+            stage,
+            reason,
+            count,
+        });
     }
 
     /// Marks the recording with whether kernels now run one at a time.
@@ -204,14 +225,21 @@ impl Collector {
 
         let now = now();
         if let Some(telemetry) = &mut self.telemetry {
-            telemetry.drain(now, &mut self.shared, |pid| self.processes.get(&(pid as i32)).map(Watched::id));
+            telemetry.drain(now, &mut self.shared, |pid| {
+                self.processes.get(&(pid as i32)).map(Watched::id)
+            });
         }
         if now >= self.next_step {
             // After a long attach, the rings hold the counterparts of rows that would now seem overdue.
             self.drain(now);
             self.next_step = now + STEP;
-            self.processes.values_mut().for_each(|process| process.step(now, &mut self.shared));
-            self.shared.rows.stacks.extend(self.shared.symboliser.iter_mut().flat_map(Symboliser::take));
+            self.processes
+                .values_mut()
+                .for_each(|process| process.step(now, &mut self.shared));
+            self.shared
+                .rows
+                .stacks
+                .extend(self.shared.symboliser.iter_mut().flat_map(Symboliser::take));
         }
         match self.processes.len() + self.forks.len() {
             _ if now < self.busy_until => BUSY_PAUSE,
@@ -255,8 +283,11 @@ impl Collector {
     /// The watched processes as they are now.
     pub fn presences(&mut self) -> Vec<Presence> {
         let events = self.open_events();
-        let present: Vec<_> =
-            self.processes.values_mut().map(|process| process.presence(&events, &self.shared)).collect();
+        let present: Vec<_> = self
+            .processes
+            .values_mut()
+            .map(|process| process.presence(&events, &self.shared))
+            .collect();
         // Whoever is shown a stall may kill the job at once, so it must have its row.
         if present.iter().any(|presence| presence.stall.is_some()) {
             self.check_stalls();
@@ -287,10 +318,13 @@ impl Collector {
         self.tick();
         self.sample();
         self.forget_all();
-        self.shared
-            .rows
-            .stacks
-            .extend(self.shared.symboliser.take().into_iter().flat_map(Symboliser::finish));
+        self.shared.rows.stacks.extend(
+            self.shared
+                .symboliser
+                .take()
+                .into_iter()
+                .flat_map(Symboliser::finish),
+        );
         self.take_rows()
     }
 
@@ -303,9 +337,14 @@ impl Collector {
     }
 
     fn ended(&self) -> Vec<i32> {
-        let mut polls: Vec<_> =
-            self.processes.values().map(|process| PollFd::new(&process.pidfd, PollFlags::IN)).collect();
-        if polls.is_empty() || rustix::event::poll(&mut polls, Some(&Timespec::default())).unwrap_or(0) == 0 {
+        let mut polls: Vec<_> = self
+            .processes
+            .values()
+            .map(|process| PollFd::new(&process.pidfd, PollFlags::IN))
+            .collect();
+        if polls.is_empty()
+            || rustix::event::poll(&mut polls, Some(&Timespec::default())).unwrap_or(0) == 0
+        {
             return Vec::new();
         }
         self.processes
@@ -325,7 +364,10 @@ impl Collector {
                     probes::Event::Call(call) => call.watch,
                     probes::Event::Stack(stack) => stack.watch,
                 };
-                let process = self.pid_of_watch.get(&watch).and_then(|pid| self.processes.get_mut(pid));
+                let process = self
+                    .pid_of_watch
+                    .get(&watch)
+                    .and_then(|pid| self.processes.get_mut(pid));
                 match (event, process, &mut self.shared.symboliser) {
                     (probes::Event::Call(call), Some(process), _) => process.add_call(call, now),
                     (probes::Event::Call(_), None, _) => strays += 1,
@@ -358,44 +400,69 @@ impl Collector {
     }
 
     fn discover(&mut self, now: BootTime) {
-        for event in self.discovery.as_mut().map(|discovery| discovery.poll(now)).unwrap_or_default() {
+        for event in self
+            .discovery
+            .as_mut()
+            .map(|discovery| discovery.poll(now))
+            .unwrap_or_default()
+        {
             match event {
                 Event::Exec(pid) => self
                     .processes
                     .get_mut(&pid)
                     .into_iter()
                     .for_each(|process| process.exec(now, &mut self.shared)),
-                Event::Mapped(pid) if self.processes.contains_key(&pid) || self.scope.covers(pid) => {
+                Event::Mapped(pid)
+                    if self.processes.contains_key(&pid) || self.scope.covers(pid) =>
+                {
                     self.inspect(pid, false, now)
                 }
                 Event::Mapped(_) => {}
                 // A driver that is in use does not survive a fork, which spares a data loader's workers.
                 Event::Fork { child, parent } => {
                     let is_unused = self.forks.contains_key(&parent)
-                        || self.processes.get(&parent).is_some_and(|parent| !parent.has_called);
+                        || self
+                            .processes
+                            .get(&parent)
+                            .is_some_and(|parent| !parent.has_called);
                     if is_unused && self.scope.covers(child) {
                         self.forks.insert(child, now + FORK_WAIT);
                     }
                 }
             }
         }
-        for (pid, _) in self.forks.extract_if(|_, due| *due <= now).collect::<Vec<_>>() {
+        for (pid, _) in self
+            .forks
+            .extract_if(|_, due| *due <= now)
+            .collect::<Vec<_>>()
+        {
             self.inspect(pid, false, now);
         }
     }
 
     /// Watches `pid` if it has a hook or maps a vendor's library, and probes what is new in it.
     fn inspect(&mut self, pid: i32, has_hook: bool, now: BootTime) {
-        let code =
-            if self.shared.probes.is_ok() { maps::code_of(pid).unwrap_or_default() } else { Vec::new() };
-        let libraries: Vec<_> =
-            code.into_iter().filter_map(|code| Target::of(&code.path).map(|target| (code, target))).collect();
+        let code = if self.shared.probes.is_ok() {
+            maps::code_of(pid).unwrap_or_default()
+        } else {
+            Vec::new()
+        };
+        let libraries: Vec<_> = code
+            .into_iter()
+            .filter_map(|code| Target::of(&code.path).map(|target| (code, target)))
+            .collect();
         if !self.processes.contains_key(&pid)
             && (has_hook || libraries.iter().any(|(_, target)| *target != Target::Hook))
         {
-            let Some(process) = Watched::new(pid, now, &self.shared) else { return };
+            let Some(process) = Watched::new(pid, now, &self.shared) else {
+                return;
+            };
             if process.uid != 0
-                && self.processes.values().filter(|other| other.uid == process.uid).count()
+                && self
+                    .processes
+                    .values()
+                    .filter(|other| other.uid == process.uid)
+                    .count()
                     >= MAX_PROCESSES_PER_USER
             {
                 return self.shared.warn(&format!("user {} has {MAX_PROCESSES_PER_USER} GPU processes already, so further ones are not watched", process.uid));
@@ -403,16 +470,22 @@ impl Collector {
             self.processes.insert(pid, process);
             self.link_relatives(pid);
         }
-        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let Some(process) = self.processes.get_mut(&pid) else {
+            return;
+        };
         process.probe(&libraries, &mut self.shared);
-        self.pid_of_watch.extend(process.watch().map(|watch| (watch, pid)));
+        self.pid_of_watch
+            .extend(process.watch().map(|watch| (watch, pid)));
         self.busy_until = now + Duration::from_secs(1);
     }
 
     /// Tells the watched ancestors of a new process of it, and it of its children that were found first.
     fn link_relatives(&mut self, pid: i32) {
         let ancestors: Vec<_> = identity::ancestors(pid).collect();
-        let is_ancestor = self.processes.values().any(|other| other.ancestors.contains(&pid));
+        let is_ancestor = self
+            .processes
+            .values()
+            .any(|other| other.ancestors.contains(&pid));
         for parent in ancestors.iter().chain(is_ancestor.then_some(&pid)) {
             if let Some(parent) = self.processes.get_mut(parent) {
                 parent.note_watched_child();
@@ -424,8 +497,10 @@ impl Collector {
     }
 
     fn welcome_hooks(&mut self, now: BootTime) {
-        let arrivals =
-            self.listener.as_mut().map(|listener| listener.poll(now, |peer| self.scope.welcomes(peer)));
+        let arrivals = self
+            .listener
+            .as_mut()
+            .map(|listener| listener.poll(now, |peer| self.scope.welcomes(peer)));
         for arrival in arrivals.unwrap_or_default() {
             let peer = arrival.peer;
             self.inspect(peer.pid, true, now);

@@ -17,7 +17,10 @@ pub(crate) struct Devices {
 
 impl Devices {
     pub(crate) fn new(sysfs: PathBuf) -> Self {
-        Self { sysfs, known: FxHashMap::default() }
+        Self {
+            sysfs,
+            known: FxHashMap::default(),
+        }
     }
 
     /// The host's index of a device that a process or a sampler described. What is new of it makes a row.
@@ -25,13 +28,22 @@ impl Devices {
     /// One that sysfs does not list is numbered after those that it does, in the order of first sight.
     pub(crate) fn index(&mut self, device: Device, rows: &mut Vec<Device>) -> Option<u32> {
         let address = device.pci_bus_id.as_ref().or(device.uuid.as_ref())?;
-        let known = self.known.entry(device.vendor).or_insert_with(|| on_the_bus(&self.sysfs, device.vendor));
-        let index = known.iter().position(|(known, _)| known == address).unwrap_or(known.len());
+        let known = self
+            .known
+            .entry(device.vendor)
+            .or_insert_with(|| on_the_bus(&self.sysfs, device.vendor));
+        let index = known
+            .iter()
+            .position(|(known, _)| known == address)
+            .unwrap_or(known.len());
         if index == known.len() && index < MAX_DEVICES {
             known.push((address.clone(), None));
         }
         let last = &mut known.get_mut(index)?.1;
-        let old = last.clone().unwrap_or_else(|| Device { device: index as u32, ..device.clone() });
+        let old = last.clone().unwrap_or_else(|| Device {
+            device: index as u32,
+            ..device.clone()
+        });
         let merged = Device {
             uuid: old.uuid.or(device.uuid),
             name: old.name.or(device.name),
@@ -40,7 +52,13 @@ impl Devices {
             ..old
         };
         if last.as_ref() != Some(&merged) {
-            rows.push(last.insert(Device { time: device.time, ..merged }).clone());
+            rows.push(
+                last.insert(Device {
+                    time: device.time,
+                    ..merged
+                })
+                .clone(),
+            );
         }
         Some(index as u32)
     }
@@ -58,7 +76,10 @@ fn on_the_bus(sysfs: &std::path::Path, vendor: Vendor) -> Vec<(String, Option<De
         // Display controllers and processing accelerators; not a card's audio function, or a switch.
         starts("vendor", vendor_id) && (starts("class", "0x03") || starts("class", "0x12"))
     };
-    let entries = fs::read_dir(sysfs.join("bus/pci/devices")).into_iter().flatten().flatten();
+    let entries = fs::read_dir(sysfs.join("bus/pci/devices"))
+        .into_iter()
+        .flatten()
+        .flatten();
     let mut found: Vec<_> = entries
         .filter(is_gpu)
         .map(|entry| (entry.file_name().to_string_lossy().into_owned(), None))

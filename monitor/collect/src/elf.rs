@@ -37,15 +37,22 @@ impl<'a, 'f> Elf<'a, 'f> {
         if header.shnum(Le, data)? > 0xffff || header.phnum(Le, data)? > 0xffff {
             return Err(ElfError::TooLarge);
         }
-        let loaded = header.program_headers(Le, data)?.iter().filter(|segment| segment.p_type(Le) == PT_LOAD);
-        Ok(Self { sections: header.sections(Le, data)?, loaded: loaded.take(64).collect() })
+        let loaded = header
+            .program_headers(Le, data)?
+            .iter()
+            .filter(|segment| segment.p_type(Le) == PT_LOAD);
+        Ok(Self {
+            sections: header.sections(Le, data)?,
+            loaded: loaded.take(64).collect(),
+        })
     }
 
     /// Where in the file a symbol's address lies.
     pub(crate) fn file_offset(&self, address: u64) -> Option<u64> {
         self.loaded.iter().find_map(|segment| {
-            let within =
-                address.checked_sub(segment.p_vaddr(Le)).filter(|within| *within < segment.p_filesz(Le))?;
+            let within = address
+                .checked_sub(segment.p_vaddr(Le))
+                .filter(|within| *within < segment.p_filesz(Le))?;
             segment.p_offset(Le).checked_add(within)
         })
     }

@@ -67,7 +67,9 @@ impl Hook {
         // A process that has died meanwhile still has its ring read.
         let _ = handshake::send(
             self.socket.as_fd(),
-            &Welcome { generation: generation.unwrap_or(0) },
+            &Welcome {
+                generation: generation.unwrap_or(0),
+            },
             file.as_ref().map(AsFd::as_fd),
         );
     }
@@ -115,17 +117,31 @@ impl Hook {
     /// What has been lost since the last call.
     pub(crate) fn take_losses(&mut self) -> impl Iterator<Item = Lost> {
         let own = [
-            ("decoder", "record not understood", Some(std::mem::take(&mut self.undecodable))),
-            ("hook", "record half written at the end", Some(std::mem::take(&mut self.torn))),
+            (
+                "decoder",
+                "record not understood",
+                Some(std::mem::take(&mut self.undecodable)),
+            ),
+            (
+                "hook",
+                "record half written at the end",
+                Some(std::mem::take(&mut self.torn)),
+            ),
         ];
         let counted = Loss::ALL.iter().map(|&loss| {
             let ((stage, reason), count) = (loss.describe(), self.ring.take_losses(loss));
             if loss.is_of_work() {
                 self.receipts.take(self.process, count);
             }
-            (stage, reason, (loss != Loss::VendorUnknown || count == 0).then_some(count))
+            (
+                stage,
+                reason,
+                (loss != Loss::VendorUnknown || count == 0).then_some(count),
+            )
         });
-        own.into_iter().chain(counted).filter(|(_, _, count)| *count != Some(0))
+        own.into_iter()
+            .chain(counted)
+            .filter(|(_, _, count)| *count != Some(0))
     }
 }
 

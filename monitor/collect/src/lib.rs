@@ -37,7 +37,10 @@ pub fn now() -> BootTime {
 pub fn unix_offset() -> UnixOffset {
     let sample = |_| {
         let before = now().ns();
-        let wall = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+        let wall = std::time::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_nanos() as i64;
         let after = now().ns();
         (after - before, wall - before.midpoint(after))
     };

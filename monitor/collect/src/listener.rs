@@ -54,25 +54,49 @@ impl Listener {
             rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
             std::fs::set_permissions(path, PermissionsExt::from_mode(0o666))?;
             rustix::net::listen(&socket, 1024)?;
-            Ok(Self { socket, path: path.to_owned(), silent: Vec::new() })
+            Ok(Self {
+                socket,
+                path: path.to_owned(),
+                silent: Vec::new(),
+            })
         };
-        listen().map_err(|cause| ListenError { path: path.to_owned(), cause })
+        listen().map_err(|cause| ListenError {
+            path: path.to_owned(),
+            cause,
+        })
     }
 
     /// The hooks that have said hello since the last call. A peer that is not welcome is hung up on.
-    pub(crate) fn poll(&mut self, now: BootTime, is_welcome: impl Fn(Peer) -> bool) -> Vec<Arrival> {
-        let accept =
-            || rustix::net::accept_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).ok();
+    pub(crate) fn poll(
+        &mut self,
+        now: BootTime,
+        is_welcome: impl Fn(Peer) -> bool,
+    ) -> Vec<Arrival> {
+        let accept = || {
+            rustix::net::accept_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)
+                .ok()
+        };
         let new = std::iter::from_fn(accept)
             .take(MAX_ACCEPTS)
-            .filter_map(|socket| Some((peer(&socket).filter(|peer| is_welcome(*peer))?, socket, now)));
+            .filter_map(|socket| {
+                Some((peer(&socket).filter(|peer| is_welcome(*peer))?, socket, now))
+            });
         let mut arrivals = Vec::new();
         for (peer, socket, since) in std::mem::take(&mut self.silent).into_iter().chain(new) {
             let has_room = || {
-                self.silent.iter().filter(|(other, ..)| other.uid == peer.uid).count() < MAX_SILENT_PER_USER
+                self.silent
+                    .iter()
+                    .filter(|(other, ..)| other.uid == peer.uid)
+                    .count()
+                    < MAX_SILENT_PER_USER
             };
             match handshake::receive(socket.as_fd()) {
-                Ok((hello, ring)) => arrivals.push(Arrival { socket, peer, hello, ring }),
+                Ok((hello, ring)) => arrivals.push(Arrival {
+                    socket,
+                    peer,
+                    hello,
+                    ring,
+                }),
                 Err(error)
                     if error.kind() == io::ErrorKind::WouldBlock
                         && now.since(since) < HELLO_WAIT
@@ -95,7 +119,11 @@ impl Drop for Listener {
 
 /// Through libc, because rustix cannot represent the pid 0 that stands for an invisible process.
 fn peer(socket: &OwnedFd) -> Option<Peer> {
-    let mut credentials = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut credentials = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
     let mut size = size_of::<libc::ucred>() as libc::socklen_t;
     // SAFETY: the pointers are to locals, and `size` is the size of the first.
     let status = unsafe {
@@ -107,5 +135,8 @@ fn peer(socket: &OwnedFd) -> Option<Peer> {
             &raw mut size,
         )
     };
-    (status == 0).then_some(Peer { pid: credentials.pid, uid: credentials.uid })
+    (status == 0).then_some(Peer {
+        pid: credentials.pid,
+        uid: credentials.uid,
+    })
 }

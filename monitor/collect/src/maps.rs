@@ -20,7 +20,10 @@ pub(crate) struct Code {
 
 /// Parsed here as bytes: one path that is not UTF-8 must not hide a process's other libraries.
 pub(crate) fn code_of(pid: i32) -> io::Result<Vec<Code>> {
-    Ok(fs::read(format!("/proc/{pid}/maps"))?.split(|byte| *byte == b'\n').filter_map(Code::parse).collect())
+    Ok(fs::read(format!("/proc/{pid}/maps"))?
+        .split(|byte| *byte == b'\n')
+        .filter_map(Code::parse)
+        .collect())
 }
 
 impl Code {
@@ -29,7 +32,9 @@ impl Code {
         let mut fields = str::from_utf8(head).ok()?.split_ascii_whitespace();
         let hex = |text| u64::from_str_radix(text, 16).ok();
         let (start, end) = fields.next()?.split_once('-')?;
-        fields.next().filter(|permissions| permissions.contains('x'))?;
+        fields
+            .next()
+            .filter(|permissions| permissions.contains('x'))?;
         Some(Self {
             addresses: hex(start)?..hex(end)?,
             offset: hex(fields.next()?)?,
@@ -42,7 +47,10 @@ impl Code {
     pub(crate) fn open(&self, pid: i32) -> io::Result<File> {
         // Without blocking, in case the path has become a FIFO.
         let open = |path: &Path| {
-            File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+            File::options()
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+                .open(path)
         };
         let by_path = |path: &Path| {
             let same = |metadata: fs::Metadata| metadata.is_file() && metadata.ino() == self.inode;
@@ -53,11 +61,18 @@ impl Code {
             }
         };
         // Each way needs less privilege than the one before.
-        let mapped = format!("/proc/{pid}/map_files/{:x}-{:x}", self.addresses.start, self.addresses.end);
+        let mapped = format!(
+            "/proc/{pid}/map_files/{:x}-{:x}",
+            self.addresses.start, self.addresses.end
+        );
         // To open a device may have effects.
         fs::metadata(&mapped)
             .and_then(|found| {
-                if found.is_file() { open(mapped.as_ref()) } else { Err(io::Error::other("it is no file")) }
+                if found.is_file() {
+                    open(mapped.as_ref())
+                } else {
+                    Err(io::Error::other("it is no file"))
+                }
             })
             .or_else(|_| {
                 by_path(
@@ -76,10 +91,22 @@ mod tests {
     #[test]
     fn odd_paths_are_kept_and_data_mappings_are_not() {
         let code =
-            Code::parse(b"7f00-7f10 r-xp 00002000 fe:00 42    /my env/\xff/libcuda.so.1 (deleted)").unwrap();
+            Code::parse(b"7f00-7f10 r-xp 00002000 fe:00 42    /my env/\xff/libcuda.so.1 (deleted)")
+                .unwrap();
         let path = OsStr::from_bytes(b"/my env/\xff/libcuda.so.1").into();
-        assert_eq!(code, Code { addresses: 0x7f00..0x7f10, offset: 0x2000, inode: 42, path });
-        assert_eq!(Code::parse(b"7f00-7f10 r--p 00000000 fe:00 42 /libcuda.so.1"), None);
+        assert_eq!(
+            code,
+            Code {
+                addresses: 0x7f00..0x7f10,
+                offset: 0x2000,
+                inode: 42,
+                path
+            }
+        );
+        assert_eq!(
+            Code::parse(b"7f00-7f10 r--p 00000000 fe:00 42 /libcuda.so.1"),
+            None
+        );
         assert_eq!(Code::parse(b"7f00-7f10 r-xp 00000000 00:00 0 [vdso]"), None);
     }
 }

@@ -12,8 +12,10 @@ pub(crate) fn busy_ns(process: &Path) -> Option<u64> {
     let client = |entry: fs::DirEntry| {
         let info = fs::read_to_string(process.join("fdinfo").join(entry.file_name())).ok()?;
         let number = |is_key: fn(&str) -> bool| {
-            let (_, value) =
-                info.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| is_key(key))?;
+            let (_, value) = info
+                .lines()
+                .filter_map(|line| line.split_once(':'))
+                .find(|(key, _)| is_key(key))?;
             value.split_whitespace().next()?.parse::<u64>().ok()
         };
         Some((
@@ -22,8 +24,12 @@ pub(crate) fn busy_ns(process: &Path) -> Option<u64> {
         ))
     };
     // Descriptors that were duplicated are one client.
-    let clients: BTreeMap<_, _> =
-        fs::read_dir(process.join("fd")).ok()?.flatten().filter(is_npu).filter_map(client).collect();
+    let clients: BTreeMap<_, _> = fs::read_dir(process.join("fd"))
+        .ok()?
+        .flatten()
+        .filter(is_npu)
+        .filter_map(client)
+        .collect();
     clients.into_values().reduce(u64::saturating_add)
 }
 
@@ -44,9 +50,13 @@ mod tests {
             (5, "accel/accel0", 2, "npu-amdxdna"),
             (6, "dri/renderD128", 3, "gfx"),
         ] {
-            std::os::unix::fs::symlink(format!("/dev/{target}"), process.path().join(format!("fd/{fd}")))
-                .unwrap();
-            let info = format!("pos:\t0\ndrm-client-id:\t{client}\ndrm-engine-{engine}:\t{client}00 ns\n");
+            std::os::unix::fs::symlink(
+                format!("/dev/{target}"),
+                process.path().join(format!("fd/{fd}")),
+            )
+            .unwrap();
+            let info =
+                format!("pos:\t0\ndrm-client-id:\t{client}\ndrm-engine-{engine}:\t{client}00 ns\n");
             fs::write(process.path().join(format!("fdinfo/{fd}")), info).unwrap();
         }
         assert_eq!(busy_ns(process.path()), Some(300));

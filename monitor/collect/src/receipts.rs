@@ -29,7 +29,14 @@ impl Receipts {
     }
 
     pub(crate) fn open(&self, process: ProcessId, receipt: Receipt) {
-        self.lock().insert(process, Account { receipt, taken: 0, settled: 0 });
+        self.lock().insert(
+            process,
+            Account {
+                receipt,
+                taken: 0,
+                settled: 0,
+            },
+        );
     }
 
     pub(crate) fn take(&self, process: ProcessId, rows: u64) {

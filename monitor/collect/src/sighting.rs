@@ -23,9 +23,21 @@ pub struct Sighting {
 impl Sighting {
     /// Fails if the process is gone, or may not be looked at.
     pub fn of(pid: i32) -> io::Result<Self> {
-        let (code, environment) = (maps::code_of(pid)?, std::fs::read(format!("/proc/{pid}/environ"))?);
-        let command = identity::describe(pid, crate::now()).ok_or(io::ErrorKind::NotFound)?.0.command;
-        let mut sighting = Self { pid, environment, command, libraries: Vec::new(), hook: None };
+        let (code, environment) = (
+            maps::code_of(pid)?,
+            std::fs::read(format!("/proc/{pid}/environ"))?,
+        );
+        let command = identity::describe(pid, crate::now())
+            .ok_or(io::ErrorKind::NotFound)?
+            .0
+            .command;
+        let mut sighting = Self {
+            pid,
+            environment,
+            command,
+            libraries: Vec::new(),
+            hook: None,
+        };
         for maps::Code { path, .. } in code {
             match Target::of(&path) {
                 Some(Target::Hook) => sighting.hook = Some(path),

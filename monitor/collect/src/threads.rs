@@ -30,14 +30,20 @@ impl Threads {
         if let Some(known) = self.on_host.get(&tid) {
             return *known;
         }
-        if self.listed_at.is_some_and(|then| now.since(then) < RELIST_AFTER) {
+        if self
+            .listed_at
+            .is_some_and(|then| now.since(then) < RELIST_AFTER)
+        {
             return tid;
         }
         if self.on_host.len() >= MAX_THREADS {
             *self = Self::default();
         }
         self.listed_at = Some(now);
-        let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let tasks = std::fs::read_dir(format!("/proc/{pid}/task"))
+            .into_iter()
+            .flatten()
+            .flatten();
         for outer in tasks.filter_map(|task| task.file_name().to_str()?.parse::<u32>().ok()) {
             if !self.seen.contains(&outer)
                 && let Some(inner) = identity::innermost_id(outer as i32)

@@ -41,7 +41,9 @@ impl Busy {
     }
 
     fn merge(&mut self) {
-        let Some(earliest) = self.added.iter().map(|(start, _)| *start).min() else { return };
+        let Some(earliest) = self.added.iter().map(|(start, _)| *start).min() else {
+            return;
+        };
         let untouched = self.intervals.partition_point(|(_, end)| *end < earliest);
         self.added.extend(self.intervals.drain(untouched..));
         self.added.sort_by_key(|(start, _)| *start);
@@ -62,9 +64,18 @@ impl Busy {
     /// The union so far.
     pub fn total(&mut self) -> BusyTotal {
         self.merge();
-        let first = self.folded.as_ref().or(self.intervals.first()).map_or(0, |(start, _)| *start);
+        let first = self
+            .folded
+            .as_ref()
+            .or(self.intervals.first())
+            .map_or(0, |(start, _)| *start);
         BusyTotal {
-            busy_ns: self.folded_ns + self.intervals.iter().map(|(start, end)| end - start).sum::<i64>(),
+            busy_ns: self.folded_ns
+                + self
+                    .intervals
+                    .iter()
+                    .map(|(start, end)| end - start)
+                    .sum::<i64>(),
             span_ns: self.intervals.last().map_or(0, |(_, end)| end - first),
             exact: !self.clipped,
         }
@@ -96,7 +107,14 @@ mod tests {
     fn memory_is_bounded_and_a_very_late_interval_is_admitted_to() {
         let mut busy = Busy::default();
         (0..3_000_000).for_each(|n| busy.add(10 * n, 10 * n + 3));
-        assert_eq!(busy.total(), BusyTotal { busy_ns: 9_000_000, span_ns: 29_999_993, exact: true });
+        assert_eq!(
+            busy.total(),
+            BusyTotal {
+                busy_ns: 9_000_000,
+                span_ns: 29_999_993,
+                exact: true
+            }
+        );
         assert!(busy.intervals.len() <= MAX_INTERVALS);
         busy.add(4, 6);
         assert!(!busy.total().exact);

@@ -49,7 +49,11 @@ impl Governor {
     /// Counts the traps that a call costs, or with the probes off would have.
     #[inline]
     pub fn count(&mut self, is_launch: bool, traps: u64) {
-        *if is_launch { &mut self.launch_traps } else { &mut self.other_traps } += traps;
+        *if is_launch {
+            &mut self.launch_traps
+        } else {
+            &mut self.other_traps
+        } += traps;
     }
 
     /// Whether the launch probes should be on. `sees_launches` says that a hook counts them while they are off.
@@ -62,18 +66,31 @@ impl Governor {
         let budgets = |traps: &mut u64| {
             std::mem::take(traps) as f64 * budget.trap_ns / elapsed.as_nanos() as f64 / budget.share
         };
-        let (launches, others) = (budgets(&mut self.launch_traps), budgets(&mut self.other_traps));
+        let (launches, others) = (
+            budgets(&mut self.launch_traps),
+            budgets(&mut self.other_traps),
+        );
         // Where blocking calls alone use the budget up, taking off a few launches' probes would gain nothing.
         let exceeds = |limit: f64| launches + others > limit && launches > limit / 10.0;
         match self.off {
             None if exceeds(1.0) => {
                 let was_a_trial = now.since(self.on_since) < FIRST_TRIAL;
-                self.trial_after =
-                    if was_a_trial { (self.trial_after * 2).min(LAST_TRIAL) } else { FIRST_TRIAL };
+                self.trial_after = if was_a_trial {
+                    (self.trial_after * 2).min(LAST_TRIAL)
+                } else {
+                    FIRST_TRIAL
+                };
                 self.off = Some(now);
             }
             Some(_) if sees_launches && exceeds(0.5) => self.off = Some(now),
-            Some(since) if now.since(since) >= if sees_launches { CALM } else { self.trial_after } => {
+            Some(since)
+                if now.since(since)
+                    >= if sees_launches {
+                        CALM
+                    } else {
+                        self.trial_after
+                    } =>
+            {
                 (self.off, self.on_since) = (None, now)
             }
             _ => {}
@@ -87,7 +104,10 @@ mod tests {
     use super::*;
 
     /// 10,000 traps a second.
-    const BUDGET: Budget = Budget { share: 0.01, trap_ns: 1000.0 };
+    const BUDGET: Budget = Budget {
+        share: 0.01,
+        trap_ns: 1000.0,
+    };
 
     /// The seconds at which the probes were switched, given each second's launches and other traps.
     fn switches(hooked: bool, seconds: impl IntoIterator<Item = (u64, u64)>) -> Vec<u64> {
@@ -109,8 +129,12 @@ mod tests {
 
     #[test]
     fn the_probes_come_back_after_ten_calm_seconds() {
-        let seconds =
-            [[(50_000, 0)].repeat(3), [(4_000, 0)].repeat(9), vec![(6_000, 0)], [(4_000, 0)].repeat(20)];
+        let seconds = [
+            [(50_000, 0)].repeat(3),
+            [(4_000, 0)].repeat(9),
+            vec![(6_000, 0)],
+            [(4_000, 0)].repeat(20),
+        ];
         assert_eq!(switches(true, seconds.concat()), [1, 23]);
     }
 
@@ -122,6 +146,9 @@ mod tests {
 
     #[test]
     fn without_a_hook_the_trials_grow_rarer() {
-        assert_eq!(switches(false, [(50_000, 0)].repeat(220)), [1, 31, 32, 92, 93, 213, 214]);
+        assert_eq!(
+            switches(false, [(50_000, 0)].repeat(220)),
+            [1, 31, 32, 92, 93, 213, 214]
+        );
     }
 }

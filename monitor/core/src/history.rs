@@ -30,14 +30,19 @@ pub struct History<const SECONDS: usize> {
 impl<const SECONDS: usize> History<SECONDS> {
     /// A history whose first incomplete second is `end`.
     pub fn new(end: i64) -> Self {
-        Self { end, ..Self::default() }
+        Self {
+            end,
+            ..Self::default()
+        }
     }
 
     /// Adds the interval from `start` to `end`, in nanoseconds. What lies well in the future is left out.
     #[inline]
     pub fn add(&mut self, start: i64, end: i64) {
         let oldest = (self.end - SECONDS as i64) * SECOND;
-        self.total_ns = self.total_ns.saturating_add((end.min(oldest) - start).max(0));
+        self.total_ns = self
+            .total_ns
+            .saturating_add((end.min(oldest) - start).max(0));
         let (mut at, end) = (start.max(oldest), end.min((self.end + 10) * SECOND));
         while at < end {
             let base = at - at.rem_euclid(SECOND);
@@ -60,15 +65,20 @@ impl<const SECONDS: usize> History<SECONDS> {
         for (index, second) in self.seconds.range_mut(..end) {
             if std::mem::take(&mut second.changed) {
                 let busy_ns = merge(&mut second.intervals).max(second.busy_ns);
-                self.total_ns =
-                    self.total_ns.saturating_add(busy_ns - std::mem::replace(&mut second.busy_ns, busy_ns));
+                self.total_ns = self
+                    .total_ns
+                    .saturating_add(busy_ns - std::mem::replace(&mut second.busy_ns, busy_ns));
             }
             if *index < end - 1 && second.intervals.capacity() > MAX_KEPT {
-                second.intervals =
-                    if second.intervals.len() > MAX_KEPT { Vec::new() } else { second.intervals.clone() };
+                second.intervals = if second.intervals.len() > MAX_KEPT {
+                    Vec::new()
+                } else {
+                    second.intervals.clone()
+                };
             }
         }
-        self.seconds.retain(|index, _| *index >= end - SECONDS as i64);
+        self.seconds
+            .retain(|index, _| *index >= end - SECONDS as i64);
     }
 
     /// The busy share of each of the last `count` complete seconds, the oldest first, as if all time from
@@ -78,10 +88,18 @@ impl<const SECONDS: usize> History<SECONDS> {
     }
 
     /// The same, of the seconds before the second `end`.
-    pub fn shares_until(&self, end: i64, count: usize, open_since: Option<i64>) -> impl Iterator<Item = f64> {
+    pub fn shares_until(
+        &self,
+        end: i64,
+        count: usize,
+        open_since: Option<i64>,
+    ) -> impl Iterator<Item = f64> {
         (end - count as i64..end).map(move |index| {
-            let open_ns = open_since.map_or(0, |since| (index + 1) * SECOND - since).max(0);
-            (self.seconds.get(&index).map_or(0, |second| second.busy_ns) + open_ns).min(SECOND) as f64
+            let open_ns = open_since
+                .map_or(0, |since| (index + 1) * SECOND - since)
+                .max(0);
+            (self.seconds.get(&index).map_or(0, |second| second.busy_ns) + open_ns).min(SECOND)
+                as f64
                 / SECOND as f64
         })
     }
@@ -101,7 +119,10 @@ fn merge(intervals: &mut Vec<(u32, u32)>) -> i64 {
         }
         overlaps
     });
-    intervals.iter().map(|(from, to)| i64::from(to - from)).sum()
+    intervals
+        .iter()
+        .map(|(from, to)| i64::from(to - from))
+        .sum()
 }
 
 #[cfg(test)]
@@ -134,6 +155,11 @@ mod tests {
         history.add(10 * SECOND, 99 * SECOND + TICK);
         history.advance(100);
         assert_eq!(history.total_ns(), 89 * SECOND + TICK);
-        assert_eq!(history.shares(2, Some(99 * SECOND + 5 * TICK)).collect::<Vec<_>>(), [1.0, 0.6]);
+        assert_eq!(
+            history
+                .shares(2, Some(99 * SECOND + 5 * TICK))
+                .collect::<Vec<_>>(),
+            [1.0, 0.6]
+        );
     }
 }

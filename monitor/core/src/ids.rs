@@ -31,12 +31,18 @@ impl ProcessId {
     /// Derives the key from what a restarted monitor would find again: the boot, the pid and its start time.
     pub fn new(boot_id: &str, pid: i32, start_ticks: u64) -> Self {
         // FNV-1a and a final mix, written out because stored keys must not change with a library's version.
-        let bytes = boot_id.bytes().chain(pid.to_le_bytes()).chain(start_ticks.to_le_bytes());
+        let bytes = boot_id
+            .bytes()
+            .chain(pid.to_le_bytes())
+            .chain(start_ticks.to_le_bytes());
         let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
         });
         let mixed = (hash ^ hash >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        Self { key: (mixed >> 11) as i64, pid }
+        Self {
+            key: (mixed >> 11) as i64,
+            pid,
+        }
     }
 }
 
@@ -46,7 +52,9 @@ impl BootTime {
     /// The moment, unless it is 0 or out of range.
     #[inline]
     pub fn new(ns: u64) -> Option<Self> {
-        NonZeroU64::new(ns).filter(|ns| ns.get() < Self::LIMIT).map(Self)
+        NonZeroU64::new(ns)
+            .filter(|ns| ns.get() < Self::LIMIT)
+            .map(Self)
     }
 
     /// The nearest moment that is in range.
@@ -78,7 +86,11 @@ impl std::ops::Add<Duration> for BootTime {
     type Output = Self;
 
     fn add(self, later: Duration) -> Self {
-        Self::clamped(self.0.get().saturating_add(later.as_nanos().try_into().unwrap_or(u64::MAX)))
+        Self::clamped(
+            self.0
+                .get()
+                .saturating_add(later.as_nanos().try_into().unwrap_or(u64::MAX)),
+        )
     }
 }
 
@@ -91,6 +103,9 @@ mod tests {
         let keys = [("a", 1, 5), ("a", 1, 6), ("a", 2, 5), ("b", 1, 5)]
             .map(|(boot, pid, start)| ProcessId::new(boot, pid, start).key);
         assert!(keys.iter().all(|key| (0..1 << 53).contains(key)));
-        assert_eq!(keys.iter().collect::<std::collections::HashSet<_>>().len(), 4);
+        assert_eq!(
+            keys.iter().collect::<std::collections::HashSet<_>>().len(),
+            4
+        );
     }
 }

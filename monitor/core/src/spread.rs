@@ -30,9 +30,17 @@ impl Spread {
     pub fn add(&mut self, value: i64) {
         self.count += 1;
         self.total = self.total.saturating_add(value);
-        self.extremes =
-            Some(self.extremes.map_or((value, value), |(min, max)| (min.min(value), max.max(value))));
-        *self.counts.entry(if self.is_rounded { rounded(value) } else { value }).or_default() += 1;
+        self.extremes = Some(self.extremes.map_or((value, value), |(min, max)| {
+            (min.min(value), max.max(value))
+        }));
+        *self
+            .counts
+            .entry(if self.is_rounded {
+                rounded(value)
+            } else {
+                value
+            })
+            .or_default() += 1;
         if !self.is_rounded && self.counts.len() > MAX_EXACT {
             self.is_rounded = true;
             for (value, count) in std::mem::take(&mut self.counts) {
@@ -93,7 +101,9 @@ mod tests {
     #[test]
     fn memory_is_bounded() {
         let mut spread = Spread::default();
-        (0..1_000_000).chain([i64::MIN, i64::MAX]).for_each(|value| spread.add(value));
+        (0..1_000_000)
+            .chain([i64::MIN, i64::MAX])
+            .for_each(|value| spread.add(value));
         assert!(spread.counts.len() < 2000);
     }
 }

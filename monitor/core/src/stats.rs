@@ -25,7 +25,9 @@ pub fn bucket(duration_ns: i64) -> usize {
     match duration_ns.max(1).ilog2() {
         ..FIRST_OCTAVE => 0,
         LAST_OCTAVE.. => BUCKETS - 1,
-        octave => 1 + 4 * (octave - FIRST_OCTAVE) as usize + (duration_ns >> (octave - 2) & 3) as usize,
+        octave => {
+            1 + 4 * (octave - FIRST_OCTAVE) as usize + (duration_ns >> (octave - 2) & 3) as usize
+        }
     }
 }
 
@@ -99,7 +101,9 @@ impl Stats {
     pub fn take_closed(&mut self, now_ns: i64) -> Vec<KernelStats> {
         let overfull = self.0.len() > MAX_OPEN;
         self.0
-            .extract_if(|key, _| overfull || key.time_ns.saturating_add(MINUTE_NS + GRACE_NS) <= now_ns)
+            .extract_if(|key, _| {
+                overfull || key.time_ns.saturating_add(MINUTE_NS + GRACE_NS) <= now_ns
+            })
             .collect()
     }
 }

@@ -26,7 +26,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     }
     let mut safe = String::with_capacity(text.len() + 8);
     for c in text.chars() {
-        if steers(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+        if steers(c) {
+            safe.extend(c.escape_default())
+        } else {
+            safe.push(c)
+        }
     }
     Cow::Owned(safe)
 }
@@ -38,6 +42,9 @@ mod tests {
     #[test]
     fn bad_bytes_and_control_codes_are_spelt_out() {
         assert_eq!(from_bytes(b"a\xff\xc3\xa9"), "a\\xffé");
-        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}é"), "a\\u{1b}[2J\\n\\u{9b}\\u{202e}é");
+        assert_eq!(
+            printable("a\x1b[2J\n\u{9b}\u{202e}é"),
+            "a\\u{1b}[2J\\n\\u{9b}\\u{202e}é"
+        );
     }
 }

@@ -16,7 +16,10 @@ impl Lane {
     pub fn of(category: &str) -> Self {
         if category == Category::Collective.as_str() {
             Self::Collective
-        } else if [Category::Copy, Category::Memset].iter().any(|copy| copy.as_str() == category) {
+        } else if [Category::Copy, Category::Memset]
+            .iter()
+            .any(|copy| copy.as_str() == category)
+        {
             Self::Copy
         } else {
             Self::Compute

@@ -17,7 +17,9 @@ fn main() -> PolarsResult<()> {
         let mut frame = ParquetReader::new(File::open(path)?).finish()?;
         frame.rechunk_mut();
         let (out, before) = (tempfile::tempfile()?, cpu_seconds());
-        ParquetWriter::new(out).with_compression(ParquetCompression::Zstd(None)).finish(&mut frame)?;
+        ParquetWriter::new(out)
+            .with_compression(ParquetCompression::Zstd(None))
+            .finish(&mut frame)?;
         seconds += cpu_seconds() - before;
     }
     println!("{seconds}");

@@ -18,31 +18,57 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("usage: synthetic_store DIR ROWS".into());
     };
     let store = Store::open(folder.as_ref(), Some("node1"))?;
-    let mut recorder =
-        Recorder::new(Some(store), &Selection::default(), false, UnixOffset(1_798_156_800_000_000_000))?;
+    let mut recorder = Recorder::new(
+        Some(store),
+        &Selection::default(),
+        false,
+        UnixOffset(1_798_156_800_000_000_000),
+    )?;
     let kernel = |index| {
         format!(
             "void {}_{index}<float, 128>(float const*, float*, int)",
-            if index % 30 == 0 { "ncclDevKernel" } else { "at::native::kernel" }
+            if index % 30 == 0 {
+                "ncclDevKernel"
+            } else {
+                "at::native::kernel"
+            }
         )
     };
-    let kernels: Vec<_> = (0..300).map(|index| Arc::new(Name::of_kernel(kernel(index).as_bytes()))).collect();
-    let ranges: Vec<_> =
-        (0..20).map(|index| Arc::new(Name::of_range(format!("layer {index}").as_bytes()))).collect();
-    let api = api::by_name("cuLaunchKernel").ok_or("no cuLaunchKernel")?.id;
+    let kernels: Vec<_> = (0..300)
+        .map(|index| Arc::new(Name::of_kernel(kernel(index).as_bytes())))
+        .collect();
+    let ranges: Vec<_> = (0..20)
+        .map(|index| Arc::new(Name::of_range(format!("layer {index}").as_bytes())))
+        .collect();
+    let api = api::by_name("cuLaunchKernel")
+        .ok_or("no cuLaunchKernel")?
+        .id;
     let (mut batch, mut now) = (Rows::default(), BootTime::clamped(0));
     for row in 0..rows.parse()? {
         let (rank, step) = (row % RANKS, row / RANKS);
-        let jitter =
-            row.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        let process = ProcessId { key: rank as i64 + 1, pid: rank as i32 + 100 };
+        let jitter = row
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(29)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            >> 32;
+        let process = ProcessId {
+            key: rank as i64 + 1,
+            pid: rank as i32 + 100,
+        };
         let submitted = 1_000_000 + step * 40_000 + jitter % 1000;
         let start = submitted + 6000 + jitter % 3001;
-        let caller =
-            Caller { api, tid: process.pid as u32, start: BootTime::clamped(submitted), stack: None };
+        let caller = Caller {
+            api,
+            tid: process.pid as u32,
+            start: BootTime::clamped(submitted),
+            stack: None,
+        };
         now = BootTime::clamped(start);
         let returned = Some((BootTime::clamped(submitted + 3000 + jitter % 2003), 0));
-        batch.calls.push(Call { returned, ..Call::entered(process, Source::Probe, CallId(step), caller) });
+        batch.calls.push(Call {
+            returned,
+            ..Call::entered(process, Source::Probe, CallId(step), caller)
+        });
         batch.activity.push(Activity {
             process,
             vendor: Vendor::Nvidia,
@@ -55,7 +81,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             vendor_id: None,
             graph_id: None,
             graph_node_id: None,
-            work: Work::Kernel { grid: Some([128, 1, 1]), block: Some([256, 1, 1]) },
+            work: Work::Kernel {
+                grid: Some([128, 1, 1]),
+                block: Some([256, 1, 1]),
+            },
             id: Some(CallId(step)),
             caller: Some(caller),
             range: Some(ranges[step as usize % 300 / 15].clone()),

@@ -46,14 +46,18 @@ pub fn write(store: &Store, traces: &[Taken]) -> Result<(), StoreError> {
     for file in traces.chunk_by(|a, b| Date::of(a.1) == Date::of(b.1)) {
         let mut rows = file.iter().flat_map(|(name, time_ns, trace)| {
             trace.streams.iter().flat_map(move |stream| {
-                let trace =
-                    Arc::new((name.clone(), stream.names.iter().map(|(name, _)| name.clone()).collect()));
+                let trace = Arc::new((
+                    name.clone(),
+                    stream.names.iter().map(|(name, _)| name.clone()).collect(),
+                ));
                 let spans = stream
                     .spans
                     .iter()
                     .map(|span| (span.slot, Some((span.start, span.end, span.is_cut)), None));
-                let counts =
-                    stream.counts.iter().map(|((slot, pc), count)| (*slot, None, Some((*pc, *count))));
+                let counts = stream
+                    .counts
+                    .iter()
+                    .map(|((slot, pc), count)| (*slot, None, Some((*pc, *count))));
                 spans.chain(counts).map(move |(slot, cycles, at)| Row {
                     time_ns: *time_ns,
                     trace: Arc::clone(&trace),
@@ -64,9 +68,13 @@ pub fn write(store: &Store, traces: &[Taken]) -> Result<(), StoreError> {
                 })
             })
         });
-        let groups = std::iter::from_fn(|| Some(rows.by_ref().take(GROUP_ROWS).collect::<Vec<_>>()));
-        let groups = groups.enumerate().take_while(|(index, group)| *index == 0 || !group.is_empty());
-        let frames = groups.map(|(_, group)| columns.frame(&group.iter().collect::<Vec<_>>(), UnixOffset(0)));
+        let groups =
+            std::iter::from_fn(|| Some(rows.by_ref().take(GROUP_ROWS).collect::<Vec<_>>()));
+        let groups = groups
+            .enumerate()
+            .take_while(|(index, group)| *index == 0 || !group.is_empty());
+        let frames = groups
+            .map(|(_, group)| columns.frame(&group.iter().collect::<Vec<_>>(), UnixOffset(0)));
         store.write("aie_events", Date::of(file[0].1), frames, &columns.delta)?;
     }
     Ok(())

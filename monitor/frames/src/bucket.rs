@@ -42,26 +42,49 @@ pub(crate) struct Object {
 impl Bucket {
     /// Whether `text` is meant as the name of one.
     pub fn is_named_by(text: &str) -> bool {
-        text.get(..SCHEME.len()).is_some_and(|start| start.eq_ignore_ascii_case(SCHEME))
+        text.get(..SCHEME.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(SCHEME))
     }
 
     /// Takes `s3://BUCKET/PREFIX`, and the endpoint and credentials from the `AWS_*` variables. It sends nothing yet.
     pub fn open(url: &str) -> Result<Self, BucketError> {
-        let refuse = |cause: String| BucketError { action: "use", url: url.to_owned(), cause };
-        let rest = if Self::is_named_by(url) { &url[SCHEME.len()..] } else { "" };
+        let refuse = |cause: String| BucketError {
+            action: "use",
+            url: url.to_owned(),
+            cause,
+        };
+        let rest = if Self::is_named_by(url) {
+            &url[SCHEME.len()..]
+        } else {
+            ""
+        };
         let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+        if name.is_empty()
+            || !name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
         {
-            return Err(refuse("expected s3://BUCKET/PREFIX; AWS_ENDPOINT_URL names the server".to_owned()));
+            return Err(refuse(
+                "expected s3://BUCKET/PREFIX; AWS_ENDPOINT_URL names the server".to_owned(),
+            ));
         }
         let prefix = Path::parse(prefix).map_err(|error| refuse(error.to_string()))?;
-        let retry =
-            RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
-        let mut builder = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry);
+        let retry = RetryConfig {
+            max_retries: 3,
+            retry_timeout: Duration::from_secs(20),
+            ..RetryConfig::default()
+        };
+        let mut builder = AmazonS3Builder::from_env()
+            .with_bucket_name(name)
+            .with_retry(retry);
         let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
-        if let Some(endpoint) = endpoints.iter().find_map(|key| builder.get_config_value(key)) {
+        if let Some(endpoint) = endpoints
+            .iter()
+            .find_map(|key| builder.get_config_value(key))
+        {
             // The client would panic on its first request.
-            let is_plain = |rest: &str| !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_graphic());
+            let is_plain =
+                |rest: &str| !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_graphic());
             match endpoint.split_once("://") {
                 Some((scheme @ ("http" | "https"), rest)) if is_plain(rest) => {
                     builder = builder.with_allow_http(scheme == "http")
@@ -73,9 +96,13 @@ impl Bucket {
                 }
             }
         }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
         Ok(Self {
-            url: format!("{SCHEME}{name}/{prefix}").trim_end_matches('/').to_owned(),
+            url: format!("{SCHEME}{name}/{prefix}")
+                .trim_end_matches('/')
+                .to_owned(),
             client: builder.build().map_err(|error| refuse(error.to_string()))?,
             runtime: runtime.map_err(|error| refuse(error.to_string()))?,
             prefix,
@@ -89,20 +116,37 @@ impl Bucket {
 
     /// The names of the folders in a folder, which is empty for the prefix itself.
     pub fn folders(&self, folder: &str) -> Result<Vec<String>, BucketError> {
-        Ok(self.list(folder)?.common_prefixes.iter().filter_map(Path::filename).map(str::to_owned).collect())
+        Ok(self
+            .list(folder)?
+            .common_prefixes
+            .iter()
+            .filter_map(Path::filename)
+            .map(str::to_owned)
+            .collect())
     }
 
     pub(crate) fn objects(&self, folder: &str) -> Result<Vec<Object>, BucketError> {
         let object = |found: &object_store::ObjectMeta| {
-            Some(Object { key: format!("{folder}/{}", found.location.filename()?), bytes: found.size })
+            Some(Object {
+                key: format!("{folder}/{}", found.location.filename()?),
+                bytes: found.size,
+            })
         };
-        Ok(self.list(folder)?.objects.iter().filter_map(object).collect())
+        Ok(self
+            .list(folder)?
+            .objects
+            .iter()
+            .filter_map(object)
+            .collect())
     }
 
     /// An object appears whole or not at all, and sending it again changes nothing.
     pub(crate) fn put(&self, key: &str, bytes: Vec<u8>) -> Result<(), BucketError> {
-        let sent = self.runtime.block_on(async { self.client.put(&self.path(key)?, bytes.into()).await });
-        sent.map(drop).map_err(|error| self.failure("write", key, &error))
+        let sent = self
+            .runtime
+            .block_on(async { self.client.put(&self.path(key)?, bytes.into()).await });
+        sent.map(drop)
+            .map_err(|error| self.failure("write", key, &error))
     }
 
     /// Hands over the last `most` bytes of each object, in order.
@@ -113,15 +157,27 @@ impl Bucket {
         mut each: impl FnMut(usize, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let read = async |object: &Object| {
-            let (range, path) = (object.bytes.saturating_sub(most)..object.bytes, self.path(&object.key)?);
-            Ok(if range.is_empty() { None } else { Some(self.client.get_range(&path, range).await?) })
+            let (range, path) = (
+                object.bytes.saturating_sub(most)..object.bytes,
+                self.path(&object.key)?,
+            );
+            Ok(if range.is_empty() {
+                None
+            } else {
+                Some(self.client.get_range(&path, range).await?)
+            })
         };
-        let answers = futures::stream::iter(objects.iter().enumerate()).map(|(index, object)| async move {
-            let bytes = read(object).await.map_err(|error| self.failure("read", &object.key, &error))?;
-            Ok::<_, E>((index, bytes.unwrap_or_default()))
-        });
+        let answers =
+            futures::stream::iter(objects.iter().enumerate()).map(|(index, object)| async move {
+                let bytes = read(object)
+                    .await
+                    .map_err(|error| self.failure("read", &object.key, &error))?;
+                Ok::<_, E>((index, bytes.unwrap_or_default()))
+            });
         self.runtime.block_on(
-            answers.buffered(AT_ONCE).try_for_each(|(index, bytes)| std::future::ready(each(index, &bytes))),
+            answers
+                .buffered(AT_ONCE)
+                .try_for_each(|(index, bytes)| std::future::ready(each(index, &bytes))),
         )
     }
 
@@ -136,21 +192,35 @@ impl Bucket {
     }
 
     fn list(&self, folder: &str) -> Result<ListResult, BucketError> {
-        let listed =
-            self.runtime.block_on(async { self.client.list_with_delimiter(Some(&self.path(folder)?)).await });
+        let listed = self.runtime.block_on(async {
+            self.client
+                .list_with_delimiter(Some(&self.path(folder)?))
+                .await
+        });
         listed.map_err(|error| self.failure("list", folder, &error))
     }
 
     fn path(&self, key: &str) -> object_store::Result<Path> {
-        Ok(self.prefix.parts().chain(Path::parse(key)?.parts()).collect())
+        Ok(self
+            .prefix
+            .parts()
+            .chain(Path::parse(key)?.parts())
+            .collect())
     }
 
     fn failure(&self, action: &'static str, key: &str, error: &object_store::Error) -> BucketError {
-        let chain: Vec<_> = std::iter::successors(Some(error as &dyn Error), |error| (*error).source())
-            .map(ToString::to_string)
-            .collect();
-        let url = format!("{}/{key}", self.url).trim_end_matches('/').to_owned();
-        BucketError { action, url, cause: monitor_core::text::printable(&explain(&chain)).into_owned() }
+        let chain: Vec<_> =
+            std::iter::successors(Some(error as &dyn Error), |error| (*error).source())
+                .map(ToString::to_string)
+                .collect();
+        let url = format!("{}/{key}", self.url)
+            .trim_end_matches('/')
+            .to_owned();
+        BucketError {
+            action,
+            url,
+            cause: monitor_core::text::printable(&explain(&chain)).into_owned(),
+        }
     }
 }
 

@@ -28,7 +28,10 @@ pub(crate) struct Columns<R> {
 
 impl<R: 'static> Columns<R> {
     pub(crate) fn new() -> Self {
-        Self { columns: Vec::new(), delta: Vec::new() }
+        Self {
+            columns: Vec::new(),
+            delta: Vec::new(),
+        }
     }
 
     fn add(mut self, name: &str, builder: Builder<R>) -> Self {
@@ -36,7 +39,11 @@ impl<R: 'static> Columns<R> {
         self
     }
 
-    fn ints(self, name: &str, get: impl Fn(&R, UnixOffset) -> Option<i64> + Send + 'static) -> Self {
+    fn ints(
+        self,
+        name: &str,
+        get: impl Fn(&R, UnixOffset) -> Option<i64> + Send + 'static,
+    ) -> Self {
         let gather = move |rows: &[&R], offset, cells: &mut Cells<_>| {
             cells.extend(rows.iter().map(|row| get(row, offset)))
         };
@@ -48,7 +55,11 @@ impl<R: 'static> Columns<R> {
     }
 
     /// An Int64 column. Unsigned 64-bit values keep their bits.
-    pub(crate) fn int<T: Integer>(self, name: &str, get: impl Fn(&R) -> Option<T> + Send + 'static) -> Self {
+    pub(crate) fn int<T: Integer>(
+        self,
+        name: &str,
+        get: impl Fn(&R) -> Option<T> + Send + 'static,
+    ) -> Self {
         self.ints(name, move |row, _| get(row).map(T::bits))
     }
 
@@ -63,20 +74,40 @@ impl<R: 'static> Columns<R> {
     }
 
     /// Nanoseconds since the Unix epoch.
-    pub(crate) fn time(mut self, name: &str, get: impl Fn(&R) -> Option<BootTime> + Send + 'static) -> Self {
+    pub(crate) fn time(
+        mut self,
+        name: &str,
+        get: impl Fn(&R) -> Option<BootTime> + Send + 'static,
+    ) -> Self {
         self.delta.push(name.into());
-        self.ints(name, move |row, offset| get(row).map(|time| time.unix(offset)))
-    }
-
-    pub(crate) fn float(self, name: &str, get: impl Fn(&R) -> Option<f64> + Send + 'static) -> Self {
-        self.other(name, move |rows| {
-            rows.iter().map(|row| get(row)).collect::<Float64Chunked>().into_series()
+        self.ints(name, move |row, offset| {
+            get(row).map(|time| time.unix(offset))
         })
     }
 
-    pub(crate) fn flag(self, name: &str, get: impl Fn(&R) -> Option<bool> + Send + 'static) -> Self {
+    pub(crate) fn float(
+        self,
+        name: &str,
+        get: impl Fn(&R) -> Option<f64> + Send + 'static,
+    ) -> Self {
         self.other(name, move |rows| {
-            rows.iter().map(|row| get(row)).collect::<BooleanChunked>().into_series()
+            rows.iter()
+                .map(|row| get(row))
+                .collect::<Float64Chunked>()
+                .into_series()
+        })
+    }
+
+    pub(crate) fn flag(
+        self,
+        name: &str,
+        get: impl Fn(&R) -> Option<bool> + Send + 'static,
+    ) -> Self {
+        self.other(name, move |rows| {
+            rows.iter()
+                .map(|row| get(row))
+                .collect::<BooleanChunked>()
+                .into_series()
         })
     }
 
@@ -85,11 +116,16 @@ impl<R: 'static> Columns<R> {
         name: &str,
         get: impl for<'a> Fn(&'a R) -> Option<&'a str> + Send + 'static,
     ) -> Self {
-        let gather = move |rows: &[&R], _, texts: &mut Texts| texts.extend(rows.iter().map(|row| get(row)));
+        let gather =
+            move |rows: &[&R], _, texts: &mut Texts| texts.extend(rows.iter().map(|row| get(row)));
         self.add(name, Builder::Texts(Box::new(gather)))
     }
 
-    pub(crate) fn list(self, name: &str, get: impl for<'a> Fn(&'a R) -> &'a [i64] + Send + 'static) -> Self {
+    pub(crate) fn list(
+        self,
+        name: &str,
+        get: impl for<'a> Fn(&'a R) -> &'a [i64] + Send + 'static,
+    ) -> Self {
         self.other(name, move |rows| {
             let mut list = ListPrimitiveChunkedBuilder::<Int64Type>::new(
                 PlSmallStr::EMPTY,
@@ -110,7 +146,11 @@ impl<R: 'static> Columns<R> {
         let column = |(values, (name, _)): (Values, &(PlSmallStr, _))| {
             Ok(values.into_series()?.with_name(name.clone()).into_column())
         };
-        let columns = self.values(rows, offset).into_iter().zip(&self.columns).map(column);
+        let columns = self
+            .values(rows, offset)
+            .into_iter()
+            .zip(&self.columns)
+            .map(column);
         DataFrame::new(rows.len(), columns.collect::<PolarsResult<_>>()?)
     }
 

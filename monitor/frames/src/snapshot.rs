@@ -81,7 +81,9 @@ pub struct Sample {
 impl Device {
     /// The latest sample of a series.
     pub fn sample(&self, measure: Measure, link: Option<u32>) -> Option<&Sample> {
-        self.samples.iter().find(|sample| sample.metric == measure.about().name && sample.link == link)
+        self.samples
+            .iter()
+            .find(|sample| sample.metric == measure.about().name && sample.link == link)
     }
 
     /// The latest value of a measure that is of the whole device.

@@ -90,14 +90,22 @@ impl Store {
             File::create_new(&probe)?;
             fs::remove_file(probe)
         };
-        prepare().map_err(|cause| StoreError::Io { path: root.to_owned(), cause })?;
+        prepare().map_err(|cause| StoreError::Io {
+            path: root.to_owned(),
+            cause,
+        })?;
         let is_stale = |entry: &fs::DirEntry| {
             entry
                 .metadata()
                 .and_then(|file| file.modified())
                 .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > STALE))
         };
-        for entry in fs::read_dir(&staging).into_iter().flatten().flatten().filter(is_stale) {
+        for entry in fs::read_dir(&staging)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(is_stale)
+        {
             let _ = fs::remove_file(entry.path());
         }
         Ok(store)
@@ -142,7 +150,9 @@ impl Store {
     ) -> Result<(), StoreError> {
         let name = self.unique_name();
         let staging = self.root.join(STAGING);
-        let folder = self.root.join(format!("{table}/date={date}/host={}", self.host));
+        let folder = self
+            .root
+            .join(format!("{table}/date={date}/host={}", self.host));
         let publish = || {
             fs::create_dir_all(&staging)?;
             let mut file = File::create_new(staging.join(&name))?;
@@ -155,7 +165,10 @@ impl Store {
         };
         publish().map_err(|cause| {
             let _ = fs::remove_file(staging.join(&name));
-            StoreError::Io { path: self.root.clone(), cause }
+            StoreError::Io {
+                path: self.root.clone(),
+                cause,
+            }
         })?;
         if let Some(listener) = &self.listener {
             listener.written(table, date, bytes.len() as u64);
@@ -177,7 +190,8 @@ fn move_into(file: &Path, folder: &Path, name: &str) -> io::Result<()> {
     let attempt = || fs::create_dir_all(folder).and_then(|()| fs::rename(file, folder.join(name)));
     for _ in 0..100 {
         match attempt() {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => {}
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => {}
             result => return result,
         }
     }
@@ -186,11 +200,24 @@ fn move_into(file: &Path, folder: &Path, name: &str) -> io::Result<()> {
 
 /// The name as a partition value that needs no escaping, and that no reader takes for a number or a date.
 pub(crate) fn host_label(name: &str) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() || matches!(c, '-' | '.') { c } else { '_' };
+    let plain = |c: char| {
+        if c.is_ascii_alphanumeric() || matches!(c, '-' | '.') {
+            c
+        } else {
+            '_'
+        }
+    };
     let label: String = name.chars().take(100).map(plain).collect();
-    let is_text = label.contains(|c: char| c.is_ascii_alphabetic()) && label.parse::<f64>().is_err();
-    let is_keyword = ["null", "true", "false"].iter().any(|word| label.eq_ignore_ascii_case(word));
-    if is_text && !is_keyword { label } else { format!("host-{label}") }
+    let is_text =
+        label.contains(|c: char| c.is_ascii_alphabetic()) && label.parse::<f64>().is_err();
+    let is_keyword = ["null", "true", "false"]
+        .iter()
+        .any(|word| label.eq_ignore_ascii_case(word));
+    if is_text && !is_keyword {
+        label
+    } else {
+        format!("host-{label}")
+    }
 }
 
 #[cfg(test)]
@@ -200,12 +227,25 @@ mod tests {
     #[test]
     fn a_host_name_is_never_a_number_or_a_path() {
         let labels = ["gpu-7.lan", "123", "1e5", "2026-01-01", "../a=b", ""].map(host_label);
-        assert_eq!(labels, ["gpu-7.lan", "host-123", "host-1e5", "host-2026-01-01", ".._a_b", "host-"]);
+        assert_eq!(
+            labels,
+            [
+                "gpu-7.lan",
+                "host-123",
+                "host-1e5",
+                "host-2026-01-01",
+                ".._a_b",
+                "host-"
+            ]
+        );
     }
 
     #[test]
     fn a_date_turns_at_midnight_utc() {
         let midnight = 1_798_156_800_000_000_000;
-        assert_eq!([midnight - 1, midnight].map(|ns| Date::of(ns).to_string()), ["2026-12-24", "2026-12-25"]);
+        assert_eq!(
+            [midnight - 1, midnight].map(|ns| Date::of(ns).to_string()),
+            ["2026-12-24", "2026-12-25"]
+        );
     }
 }

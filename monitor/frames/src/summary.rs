@@ -96,19 +96,25 @@ impl Tally {
             summary.activity_rows += 1;
             summary.joined_rows += u64::from(row.caller.is_some());
             match row.start.zip(row.end) {
-                Some((start, end)) => {
-                    self.busy.entry((row.vendor, row.device)).or_default().add(start.ns(), end.ns())
-                }
+                Some((start, end)) => self
+                    .busy
+                    .entry((row.vendor, row.device))
+                    .or_default()
+                    .add(start.ns(), end.ns()),
                 None => summary.untimed_rows += 1,
             }
         }
         let keep_earliest = |kept: &mut Option<Call>, call: &Call| {
-            *kept = kept.filter(|kept| kept.caller.start <= call.caller.start).or(Some(*call))
+            *kept = kept
+                .filter(|kept| kept.caller.start <= call.caller.start)
+                .or(Some(*call))
         };
         for call in &rows.calls {
             let total = summary.calls.entry(call.caller.api).or_default();
             total.count += 1;
-            total.total_ns = total.total_ns.saturating_add(call.duration_ns().unwrap_or(0));
+            total.total_ns = total
+                .total_ns
+                .saturating_add(call.duration_ns().unwrap_or(0));
             total.max_ns = total.max_ns.max(call.duration_ns());
             match call.returned {
                 Some((_, 0)) => {}
@@ -122,18 +128,33 @@ impl Tally {
                 None => {}
             }
         }
-        for stall in rows.stalls.iter().filter(|stall| matches!(stall.ending, Some((Outcome::Unresolved, _))))
+        for stall in rows
+            .stalls
+            .iter()
+            .filter(|stall| matches!(stall.ending, Some((Outcome::Unresolved, _))))
         {
-            if summary.stall.as_ref().is_none_or(|known| known.duration_ns() < stall.duration_ns()) {
+            if summary
+                .stall
+                .as_ref()
+                .is_none_or(|known| known.duration_ns() < stall.duration_ns())
+            {
                 summary.stall = Some(stall.clone());
             }
         }
         for loss in &rows.losses {
-            let sum = summary.losses.entry((loss.stage, loss.reason)).or_insert(Some(0));
+            let sum = summary
+                .losses
+                .entry((loss.stage, loss.reason))
+                .or_insert(Some(0));
             *sum = sum.zip(loss.count).map(|(a, b)| a.saturating_add(b));
         }
-        self.processes.extend(rows.processes.iter().map(|row| (row.id, row.clone())));
-        self.devices.extend(rows.devices.iter().map(|row| ((row.vendor, row.device), row.clone())));
+        self.processes
+            .extend(rows.processes.iter().map(|row| (row.id, row.clone())));
+        self.devices.extend(
+            rows.devices
+                .iter()
+                .map(|row| ((row.vendor, row.device), row.clone())),
+        );
     }
 
     pub(crate) fn add_stats(&mut self, rows: &[KernelStats]) {
@@ -141,8 +162,8 @@ impl Tally {
             return;
         }
         let mut add = || {
-            let frame =
-                tables::kernel_stats().frame(&rows.iter().collect::<Vec<_>>(), UnixOffset::default())?;
+            let frame = tables::kernel_stats()
+                .frame(&rows.iter().collect::<Vec<_>>(), UnixOffset::default())?;
             let is_kernel = col("kind").eq(lit("kernel"));
 
             let columns = [
@@ -154,7 +175,8 @@ impl Tally {
                 col("total_ns"),
                 col("max_ns"),
             ];
-            self.work.push(frame.lazy().select(columns).collect()?.lazy());
+            self.work
+                .push(frame.lazy().select(columns).collect()?.lazy());
             self.work_rows += rows.len();
             if self.work_rows >= FOLD_ROWS || self.work.len() >= 64 {
                 (self.work, self.work_rows) = (vec![fold(&self.work)?.lazy()], 0);
@@ -175,7 +197,11 @@ impl Tally {
             let int = |name: &str, row| Ok::<_, PolarsError>(frame.column(name)?.i64()?.get(row));
             for row in 0..frame.height() {
                 self.summary.work.push(WorkTotal {
-                    is_kernel: frame.column("is_kernel")?.bool()?.get(row).unwrap_or_default(),
+                    is_kernel: frame
+                        .column("is_kernel")?
+                        .bool()?
+                        .get(row)
+                        .unwrap_or_default(),
                     name: frame.column("name")?.str()?.get(row).map(str::to_owned),
                     class: frame.column("class")?.str()?.get(row).map(str::to_owned),
                     count: int("count", row)?.unwrap_or(0),
@@ -191,7 +217,9 @@ impl Tally {
         };
         self.summary.devices = self.busy.into_iter().map(describe).collect();
         self.summary.processes = self.processes.into_values().collect();
-        self.summary.processes.sort_by_key(|process| (process.start, process.id.pid));
+        self.summary
+            .processes
+            .sort_by_key(|process| (process.start, process.id.pid));
         Ok(self.summary)
     }
 }
@@ -206,6 +234,9 @@ fn fold(frames: &[LazyFrame]) -> PolarsResult<DataFrame> {
             col("total_ns").sum(),
             col("max_ns").max(),
         ])
-        .sort(["total_ns", "name"], SortMultipleOptions::default().with_order_descending_multi([true, false]))
+        .sort(
+            ["total_ns", "name"],
+            SortMultipleOptions::default().with_order_descending_multi([true, false]),
+        )
         .collect()
 }

@@ -4,8 +4,8 @@ use std::num::NonZeroU64;
 
 use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
 use monitor_core::rows::{
-    Activity, Call, CuptiRow, Device, Direction, Frame, Loss, Memory, Metric, Process, Range, Source, Stack,
-    Stall, Value, Wait, Work,
+    Activity, Call, CuptiRow, Device, Direction, Frame, Loss, Memory, Metric, Process, Range,
+    Source, Stack, Stall, Value, Wait, Work,
 };
 use monitor_core::stats::KernelStats;
 use monitor_wire::api::Vendor;
@@ -59,8 +59,21 @@ pub(crate) struct StackFrame {
 }
 
 impl StackFrame {
-    pub(crate) fn all_of(Stack { time, process, id, frames }: Stack) -> impl Iterator<Item = Self> {
-        frames.into_iter().zip(0..).map(move |(frame, depth)| Self { time, process, stack: id, depth, frame })
+    pub(crate) fn all_of(
+        Stack {
+            time,
+            process,
+            id,
+            frames,
+        }: Stack,
+    ) -> impl Iterator<Item = Self> {
+        frames.into_iter().zip(0..).map(move |(frame, depth)| Self {
+            time,
+            process,
+            stack: id,
+            depth,
+            frame,
+        })
     }
 }
 
@@ -98,12 +111,23 @@ fn with_pid<R: Row>(columns: Columns<R>) -> Columns<R> {
 
 pub(crate) fn activity(added: &[&'static Field]) -> Columns<Activity> {
     let copy = |row: &Activity| match row.work {
-        Work::Copy { direction, src, dst, peer, .. } => (direction, src, dst, peer),
+        Work::Copy {
+            direction,
+            src,
+            dst,
+            peer,
+            ..
+        } => (direction, src, dst, peer),
         Work::Memset { dst, .. } => (None, None, dst, None),
         Work::Kernel { .. } => (None, None, None, None),
     };
-    let geometry =
-        |row: &Activity| if let Work::Kernel { grid, block } = row.work { [grid, block] } else { [None; 2] };
+    let geometry = |row: &Activity| {
+        if let Work::Kernel { grid, block } = row.work {
+            [grid, block]
+        } else {
+            [None; 2]
+        }
+    };
     let mut columns = with_pid(Columns::<Activity>::new())
         .text("vendor", |row| Some(row.vendor.as_str()))
         .int("device", |row| row.device)
@@ -124,8 +148,9 @@ pub(crate) fn activity(added: &[&'static Field]) -> Columns<Activity> {
         .int("peer_device", move |row| copy(row).3);
     for (which, prefix) in ["grid", "block"].into_iter().enumerate() {
         for (axis, letter) in ["x", "y", "z"].into_iter().enumerate() {
-            columns =
-                columns.int(&format!("{prefix}_{letter}"), move |row| Some(geometry(row)[which]?[axis]));
+            columns = columns.int(&format!("{prefix}_{letter}"), move |row| {
+                Some(geometry(row)[which]?[axis])
+            });
         }
     }
     columns = columns
@@ -140,7 +165,9 @@ pub(crate) fn activity(added: &[&'static Field]) -> Columns<Activity> {
         .int("stack_id", |row| row.caller?.stack)
         .text("label", |row| Some(&row.name.as_ref()?.label))
         .text("class", |row| Some(row.name.as_ref()?.class.as_str()));
-    added.iter().fold(columns, |columns, field| with_field(columns, field, |row| &row.extra))
+    added.iter().fold(columns, |columns, field| {
+        with_field(columns, field, |row| &row.extra)
+    })
 }
 
 pub(crate) fn calls() -> Columns<Call> {
@@ -149,8 +176,16 @@ pub(crate) fn calls() -> Columns<Call> {
         .text("vendor", |row| Some(row.vendor().as_str()))
         .int("device", |row| row.device)
         .text("api", |row| Some(&row.caller.api.api().name))
-        .text("category", |row| Some(row.caller.api.api().class.category()))
-        .text("source", |row| Some(if row.source == Source::Probe { "probe" } else { "hook" }))
+        .text("category", |row| {
+            Some(row.caller.api.api().class.category())
+        })
+        .text("source", |row| {
+            Some(if row.source == Source::Probe {
+                "probe"
+            } else {
+                "hook"
+            })
+        })
         .rising("correlation_id", |row| Some(row.id.0))
         .rising("vendor_correlation_id", |row| row.vendor_id)
         .time("start_ns", |row| Some(row.caller.start))
@@ -185,14 +220,24 @@ pub(crate) fn stalls() -> Columns<Stall> {
         .int("device", |row| row.stuck.as_ref()?.device)
         .int("stream", |row| row.stuck.as_ref()?.stream)
         .text("name", |row| Some(&row.stuck.as_ref()?.name.as_ref()?.full))
-        .text("label", |row| Some(&row.stuck.as_ref()?.name.as_ref()?.label))
-        .text("class", |row| Some(row.stuck.as_ref()?.name.as_ref()?.class.as_str()))
+        .text("label", |row| {
+            Some(&row.stuck.as_ref()?.name.as_ref()?.label)
+        })
+        .text("class", |row| {
+            Some(row.stuck.as_ref()?.name.as_ref()?.class.as_str())
+        })
         .int("candidates", |row| Some(row.stuck.as_ref()?.candidates))
         .int("outstanding", |row| Some(row.outstanding))
-        .int("correlation_id", |row| Some(row.stuck.as_ref()?.launch?.0.0))
-        .time("launch_start_ns", |row| Some(row.stuck.as_ref()?.launch?.1.start))
+        .int("correlation_id", |row| {
+            Some(row.stuck.as_ref()?.launch?.0.0)
+        })
+        .time("launch_start_ns", |row| {
+            Some(row.stuck.as_ref()?.launch?.1.start)
+        })
         .int("stack_id", |row| row.stuck.as_ref()?.launch?.1.stack)
-        .text("range", |row| Some(&row.stuck.as_ref()?.range.as_ref()?.full))
+        .text("range", |row| {
+            Some(&row.stuck.as_ref()?.range.as_ref()?.full)
+        })
         .text("api", |row| Some(&row.call?.caller.api.api().name))
         .int("tid", |row| Some(row.call?.caller.tid))
         .time("call_start_ns", |row| Some(row.call?.caller.start))
@@ -306,13 +351,18 @@ pub fn cupti_column_name(field: &Field) -> String {
 /// Every field has its column whatever is selected, so that all files of the table are alike.
 pub(crate) fn cupti(kind: Kind) -> Columns<CuptiRow> {
     let columns = with_pid(Columns::<CuptiRow>::new().time("time_ns", |row| Some(row.time)));
-    kind.fields().iter().filter(|field| field.is_selectable()).fold(columns, |columns, field| {
-        match field.name {
+    kind.fields()
+        .iter()
+        .filter(|field| field.is_selectable())
+        .fold(columns, |columns, field| match field.name {
             "device_id" => columns.int("device", |row| row.device),
-            "cbid" => with_field(columns.text("api", |row| row.api.as_deref()), field, |row| &row.values),
+            "cbid" => with_field(
+                columns.text("api", |row| row.api.as_deref()),
+                field,
+                |row| &row.values,
+            ),
             _ => with_field(columns, field, |row| &row.values),
-        }
-    })
+        })
 }
 
 type Values = [(&'static Field, Value)];
@@ -323,23 +373,42 @@ fn with_field<R: 'static>(
     values: fn(&R) -> &Values,
 ) -> Columns<R> {
     fn find<'a>(values: &'a Values, wanted: &Field) -> Option<&'a Value> {
-        values.iter().find(|(field, _)| field.name == wanted.name).map(|(_, value)| value)
+        values
+            .iter()
+            .find(|(field, _)| field.name == wanted.name)
+            .map(|(_, value)| value)
     }
     let name = &cupti_column_name(field);
     match field.ty {
         // Kinds share the column of a field that they both have.
         _ if columns.has(name) => columns,
         _ if field.is_time() => columns.time(name, move |row| {
-            if let Value::Time(time) = find(values(row), field)? { Some::<BootTime>(*time) } else { None }
+            if let Value::Time(time) = find(values(row), field)? {
+                Some::<BootTime>(*time)
+            } else {
+                None
+            }
         }),
         Type::Signed | Type::Unsigned => columns.int(name, move |row| {
-            if let Value::Integer(value) = find(values(row), field)? { Some(*value) } else { None }
+            if let Value::Integer(value) = find(values(row), field)? {
+                Some(*value)
+            } else {
+                None
+            }
         }),
         Type::Float => columns.float(name, move |row| {
-            if let Value::Float(value) = find(values(row), field)? { Some(*value) } else { None }
+            if let Value::Float(value) = find(values(row), field)? {
+                Some(*value)
+            } else {
+                None
+            }
         }),
         Type::String => columns.text(name, move |row| {
-            if let Value::Text(name) = find(values(row), field)? { Some(&name.full) } else { None }
+            if let Value::Text(name) = find(values(row), field)? {
+                Some(&name.full)
+            } else {
+                None
+            }
         }),
         Type::Union | Type::Pointer => columns,
     }

@@ -41,7 +41,14 @@ impl Collection {
         store: Option<Store>,
         environment: &mut Vec<(&'static str, OsString)>,
     ) -> Result<Self> {
-        let lab = Lab::prepare(run, &Plan { aie: true, ..Plan::default() }, Mode::Off)?;
+        let lab = Lab::prepare(
+            run,
+            &Plan {
+                aie: true,
+                ..Plan::default()
+            },
+            Mode::Off,
+        )?;
         lab.preload(environment);
         let ((stop, stopped), folder) = (channel(), run.path().to_owned());
         let work = move || {
@@ -54,7 +61,13 @@ impl Collection {
                 }
             }
         };
-        Ok(Self { lab, stop, thread: std::thread::Builder::new().name("aie".to_owned()).spawn(work)? })
+        Ok(Self {
+            lab,
+            stop,
+            thread: std::thread::Builder::new()
+                .name("aie".to_owned())
+                .spawn(work)?,
+        })
     }
 
     /// Returns the summary.
@@ -62,7 +75,10 @@ impl Collection {
         drop(self.stop);
         let collected = self.thread.join().unwrap_or_default();
         self.lab.tell_notes();
-        collected.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        collected
+            .warnings
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
         if collected.traces == 0 {
             tracing::warn!(
                 "no NPU trace was found; the design must be built with tracing, and the program must sync its buffer from the device"
@@ -79,36 +95,55 @@ impl Collection {
 
 impl Collected {
     fn take(&mut self, folder: &Path, store: Option<&Store>) {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut paths: Vec<_> =
-            entries.filter(|path| path.extension().is_some_and(|ending| ending == lab::AIE_TRACE)).collect();
+        let entries = fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let mut paths: Vec<_> = entries
+            .filter(|path| {
+                path.extension()
+                    .is_some_and(|ending| ending == lab::AIE_TRACE)
+            })
+            .collect();
         paths.sort();
         let mut traces = Vec::new();
         for path in paths {
-            let mut trace = Trace::decode(&words::from_binary(&fs::read(&path).unwrap_or_default()));
+            let mut trace =
+                Trace::decode(&words::from_binary(&fs::read(&path).unwrap_or_default()));
             let beside = path.with_extension(lab::AIE_DESIGN);
             match fs::read(&beside).map(|bytes| Design::parse(&bytes)) {
                 Ok(Ok(design)) => _ = design.name(&mut trace, None),
-                Ok(Err(error)) => trace
-                    .warnings
-                    .push(format!("slots are numbered, because of the instruction buffer: {error}")),
+                Ok(Err(error)) => trace.warnings.push(format!(
+                    "slots are numbered, because of the instruction buffer: {error}"
+                )),
                 Err(_) => {}
             }
             self.warnings.extend(
-                trace.warnings.iter().take(MAX_WARNINGS.saturating_sub(self.warnings.len())).cloned(),
+                trace
+                    .warnings
+                    .iter()
+                    .take(MAX_WARNINGS.saturating_sub(self.warnings.len()))
+                    .cloned(),
             );
             traces.push((
-                path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+                path.file_stem()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .into_owned(),
                 super::time_of(&path),
                 trace,
             ));
             _ = (fs::remove_file(path), fs::remove_file(beside));
         }
         if let Some((.., last)) = traces.last() {
-            (self.traces, self.last) =
-                (self.traces + traces.len() as u64, last.streams.iter().map(Tile::of).collect());
+            (self.traces, self.last) = (
+                self.traces + traces.len() as u64,
+                last.streams.iter().map(Tile::of).collect(),
+            );
         }
         let failure = store.and_then(|store| monitor_frames::aie::write(store, &traces).err());
-        self.warnings.extend(failure.map(|error| format!("NPU traces are lost: {error}")));
+        self.warnings
+            .extend(failure.map(|error| format!("NPU traces are lost: {error}")));
     }
 }

@@ -49,8 +49,13 @@ enum Format {
 
 fn parse_events(text: &str) -> Result<(Module, Vec<String>), String> {
     let (module, names) = text.split_once('=').unwrap_or(("core", text));
-    let module = Module::ALL.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(module.trim()));
-    let names: Vec<_> = names.split(',').map(|name| name.trim().to_uppercase()).collect();
+    let module = Module::ALL
+        .into_iter()
+        .find(|known| known.as_str().eq_ignore_ascii_case(module.trim()));
+    let names: Vec<_> = names
+        .split(',')
+        .map(|name| name.trim().to_uppercase())
+        .collect();
     module
         .filter(|_| names.len() <= SLOTS)
         .map(|module| (module, names))
@@ -69,17 +74,29 @@ fn read<T, E: std::error::Error + Send + Sync + 'static>(
 
 /// When a file was written, which is all that tells when its trace was taken.
 fn time_of(path: &Path) -> i64 {
-    let written =
-        fs::metadata(path).and_then(|file| file.modified()).unwrap_or_else(|_| std::time::SystemTime::now());
-    written.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_nanos() as i64
+    let written = fs::metadata(path)
+        .and_then(|file| file.modified())
+        .unwrap_or_else(|_| std::time::SystemTime::now());
+    written
+        .duration_since(std::time::UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos() as i64
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let design = arguments.design.as_deref().map(|path| read(path, Design::parse)).transpose()?;
+    let design = arguments
+        .design
+        .as_deref()
+        .map(|path| read(path, Design::parse))
+        .transpose()?;
     let mut trace = Trace::decode(&read(&arguments.trace, words::parse)?);
     let shift = design.map(|design| design.name(&mut trace, arguments.column_shift));
     for (module, names) in &arguments.events {
-        for stream in trace.streams.iter_mut().filter(|stream| stream.source.module == *module) {
+        for stream in trace
+            .streams
+            .iter_mut()
+            .filter(|stream| stream.source.module == *module)
+        {
             stream
                 .names
                 .iter_mut()
@@ -88,7 +105,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
                 .for_each(|(slot, name)| *slot = (name.clone(), None));
         }
     }
-    trace.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    trace
+        .warnings
+        .iter()
+        .for_each(|warning| tracing::warn!("{warning}"));
     ensure!(
         !trace.streams.is_empty(),
         "{} has no stream that can be decoded; was the design built with tracing, and the buffer synced?",
@@ -106,7 +126,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Format::Chrome => render::chrome(&trace),
     };
     if let Some(folder) = &arguments.output {
-        let taken = (arguments.trace.display().to_string(), time_of(&arguments.trace), trace);
+        let taken = (
+            arguments.trace.display().to_string(),
+            time_of(&arguments.trace),
+            trace,
+        );
         monitor_frames::aie::write(&Store::open(folder, None)?, &[taken])?;
     }
     table::print(&text)?;

@@ -11,8 +11,11 @@ use crate::units::{count, counted, percent};
 pub fn summary(tiles: &[Tile]) -> String {
     let mut out = String::new();
     for tile in tiles {
-        let length =
-            if tile.cycles > 0 { counted(tile.cycles, "cycle", "cycles") } else { "no times".to_owned() };
+        let length = if tile.cycles > 0 {
+            counted(tile.cycles, "cycle", "cycles")
+        } else {
+            "no times".to_owned()
+        };
         let _ = writeln!(
             out,
             "{} at column {}, row {}: {length}{}",
@@ -22,7 +25,8 @@ pub fn summary(tiles: &[Tile]) -> String {
             if tile.complete { "" } else { ", incomplete" }
         );
         if let Some(runs) = &tile.invocations {
-            let [first, min, max] = [runs.first_cycles, runs.min_cycles, runs.max_cycles].map(count);
+            let [first, min, max] =
+                [runs.first_cycles, runs.min_cycles, runs.max_cycles].map(count);
             let invocations = counted(runs.count as u64, "kernel invocation", "kernel invocations");
             let _ = writeln!(
                 out,
@@ -34,13 +38,15 @@ pub fn summary(tiles: &[Tile]) -> String {
         for event in &tile.events {
             table.row([
                 event.slot.to_string(),
-                event
-                    .port
-                    .as_ref()
-                    .map_or_else(|| event.event.clone(), |port| format!("{} ({port})", event.event)),
+                event.port.as_ref().map_or_else(
+                    || event.event.clone(),
+                    |port| format!("{} ({port})", event.event),
+                ),
                 count(event.count),
                 event.cycles.map_or_else(|| "-".to_owned(), count),
-                event.share.map_or_else(|| "-".to_owned(), |share| percent(share, 1.0)),
+                event
+                    .share
+                    .map_or_else(|| "-".to_owned(), |share| percent(share, 1.0)),
             ]);
         }
         table.write(&mut out);
@@ -52,9 +58,19 @@ pub fn summary(tiles: &[Tile]) -> String {
 pub fn chrome(trace: &Trace) -> String {
     let (mut heads, mut body) = (String::new(), String::new());
     for (pid, stream) in trace.streams.iter().enumerate() {
-        let (source, names) =
-            (stream.source, stream.names.each_ref().map(|(name, _)| crate::top::to_json(name, false)));
-        let tile = format!("{}_trace for tile{},{}", source.module.as_str(), source.row, source.column);
+        let (source, names) = (
+            stream.source,
+            stream
+                .names
+                .each_ref()
+                .map(|(name, _)| crate::top::to_json(name, false)),
+        );
+        let tile = format!(
+            "{}_trace for tile{},{}",
+            source.module.as_str(),
+            source.row,
+            source.column
+        );
         let _ = writeln!(
             heads,
             r#"{{"name": "process_name", "ph": "M", "pid": {pid}, "args": {{"name": "{tile}"}}}},"#
@@ -69,7 +85,10 @@ pub fn chrome(trace: &Trace) -> String {
             .spans
             .iter()
             .flat_map(|span| {
-                [(span.start, true, span.slot, false), (span.end, false, span.slot, span.is_cut)]
+                [
+                    (span.start, true, span.slot, false),
+                    (span.end, false, span.slot, span.is_cut),
+                ]
             })
             .collect();
         edges.sort_unstable();

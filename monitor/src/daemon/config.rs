@@ -12,9 +12,15 @@ pub fn with_file(mut words: Vec<OsString>, file: &Path) -> Result<Vec<OsString>>
     let text = std::fs::read_to_string(file)
         .with_context(|| format!("cannot read {} as UTF-8 text", file.display()))?;
     let flags = flags(&text).with_context(|| format!("in {}", file.display()))?;
-    let after_command =
-        words.iter().skip(1).position(|word| word == "daemon").map_or(words.len(), |position| position + 2);
-    words.splice(after_command..after_command, flags.into_iter().map(OsString::from));
+    let after_command = words
+        .iter()
+        .skip(1)
+        .position(|word| word == "daemon")
+        .map_or(words.len(), |position| position + 2);
+    words.splice(
+        after_command..after_command,
+        flags.into_iter().map(OsString::from),
+    );
     Ok(words)
 }
 
@@ -29,9 +35,9 @@ fn flags(text: &str) -> Result<Vec<String>> {
     for (key, value) in text.trim_start_matches('\u{feff}').parse::<toml::Table>()? {
         let name = key.replace('_', "-");
         let Some((_, flag)) = names().find(|(known, _)| *known == name) else {
-            let nearest = names()
-                .map(|(known, _)| known)
-                .max_by(|a, b| strsim::jaro_winkler(a, &name).total_cmp(&strsim::jaro_winkler(b, &name)));
+            let nearest = names().map(|(known, _)| known).max_by(|a, b| {
+                strsim::jaro_winkler(a, &name).total_cmp(&strsim::jaro_winkler(b, &name))
+            });
             bail!(
                 "unknown key {key:?}; the nearest is {:?}, and `monitor daemon --help` lists them all",
                 nearest.unwrap_or_default()
@@ -41,7 +47,8 @@ fn flags(text: &str) -> Result<Vec<String>> {
             bail!("the key {name:?} is given twice");
         }
         flags.extend(
-            as_flag(&command, flag, &name, &value).with_context(|| format!("bad value for {key:?}"))?,
+            as_flag(&command, flag, &name, &value)
+                .with_context(|| format!("bad value for {key:?}"))?,
         );
         seen.push(name);
     }
@@ -56,7 +63,14 @@ fn as_flag(command: &Command, flag: &Arg, name: &str, value: &Value) -> Result<O
         (Value::Integer(number), true) => format!("--{name}={number}"),
         (Value::Float(number), true) => format!("--{name}={number}"),
         (Value::Array(items), true) if name == "metrics" && items.iter().all(Value::is_str) => {
-            format!("--{name}={}", items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(","))
+            format!(
+                "--{name}={}",
+                items
+                    .iter()
+                    .filter_map(Value::as_str)
+                    .collect::<Vec<_>>()
+                    .join(",")
+            )
         }
         _ => bail!("expected text in quotes, or a number"),
     };
@@ -64,7 +78,8 @@ fn as_flag(command: &Command, flag: &Arg, name: &str, value: &Value) -> Result<O
     if let Err(error) = command.clone().try_get_matches_from(["daemon", &word]) {
         bail!(
             "{}",
-            std::error::Error::source(&error).map_or_else(|| error.kind().to_string(), ToString::to_string)
+            std::error::Error::source(&error)
+                .map_or_else(|| error.kind().to_string(), ToString::to_string)
         );
     }
     Ok(Some(word))
@@ -77,16 +92,28 @@ mod tests {
     #[test]
     fn keys_become_flags_in_either_spelling() {
         let text = "\u{feff}# settings\r\nmax_disk = '2GiB'\r\ncall-times = true\r\nno_probes = false\r\nlisten = 9000\r\n";
-        assert_eq!(flags(text).unwrap(), ["--call-times", "--listen=9000", "--max-disk=2GiB"]);
+        assert_eq!(
+            flags(text).unwrap(),
+            ["--call-times", "--listen=9000", "--max-disk=2GiB"]
+        );
     }
 
     #[test]
     fn a_mistake_names_its_key() {
         for (text, complaint) in [
-            ("retian = '1d'", "unknown key \"retian\"; the nearest is \"retain\""),
+            (
+                "retian = '1d'",
+                "unknown key \"retian\"; the nearest is \"retain\"",
+            ),
             ("[store]\nretain = '1d'", "unknown key \"store\""),
-            ("max_disk = 20", "bad value for \"max_disk\": expected at least 1MiB"),
-            ("call_times = 'yes'", "bad value for \"call_times\": expected true or false"),
+            (
+                "max_disk = 20",
+                "bad value for \"max_disk\": expected at least 1MiB",
+            ),
+            (
+                "call_times = 'yes'",
+                "bad value for \"call_times\": expected true or false",
+            ),
             ("max_disk = '1G'\nmax-disk = '2G'", "given twice"),
             ("retain = 7d", "line 1"),
         ] {

@@ -43,14 +43,21 @@ impl Embedded {
         let (ready, is_ready) = std::sync::mpsc::channel();
         let set_up = move || {
             let defaults = Defaults::try_parse_from(["monitor"])?;
-            let watcher = Watcher::start(claim, None, &defaults.store, &defaults.probes, &defaults.budget)?;
+            let watcher = Watcher::start(
+                claim,
+                None,
+                &defaults.store,
+                &defaults.probes,
+                &defaults.budget,
+            )?;
             if let Some(reason) = watcher.probe_failure().filter(|_| needs_probes) {
                 bail!("{reason}");
             }
             Ok((Server::bind(watcher, None)?, super::event_loop()?))
         };
-        let thread =
-            std::thread::Builder::new().name("collector".to_owned()).spawn(move || match set_up() {
+        let thread = std::thread::Builder::new()
+            .name("collector".to_owned())
+            .spawn(move || match set_up() {
                 Err(error) => drop(ready.send(Err(error))),
                 Ok((server, runtime)) => {
                     let _ = ready.send(Ok(()));
@@ -58,7 +65,11 @@ impl Embedded {
                 }
             })?;
         is_ready.recv().context("the collector failed to start")??;
-        Ok(Self { socket, running: Some((stop, thread)), _folder: folder })
+        Ok(Self {
+            socket,
+            running: Some((stop, thread)),
+            _folder: folder,
+        })
     }
 
     pub fn socket(&self) -> &Path {

@@ -19,7 +19,10 @@ pub(super) struct Heap {
 impl Heap {
     pub(super) fn new() -> Self {
         keep_blocks_of(KEPT_AT_REST);
-        Self { trimmed: Instant::now(), has_had_load: false }
+        Self {
+            trimmed: Instant::now(),
+            has_had_load: false,
+        }
     }
 
     pub(super) fn tick(&mut self, rows: usize) {

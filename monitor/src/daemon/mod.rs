@@ -67,7 +67,11 @@ pub struct Arguments {
 struct Listen(Option<SocketAddr>);
 
 fn parse_listen(text: &str) -> Result<Listen, String> {
-    let port = text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse::<u16>();
+    let port = text
+        .strip_prefix("localhost")
+        .unwrap_or(text)
+        .trim_start_matches(':')
+        .parse::<u16>();
     match (text, port) {
         ("off" | "none", _) => Ok(Listen(None)),
         (_, Ok(port)) => Ok(Listen(Some(([127, 0, 0, 1], port).into()))),
@@ -86,21 +90,35 @@ fn parse_disk(text: &str) -> Result<u64, String> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let retain_stats = arguments.retain_stats.unwrap_or(arguments.retain.max(Duration::from_hours(90 * 24)));
-    let limits = Limits { max_disk: arguments.max_disk, retain: arguments.retain, retain_stats };
+    let retain_stats = arguments
+        .retain_stats
+        .unwrap_or(arguments.retain.max(Duration::from_hours(90 * 24)));
+    let limits = Limits {
+        max_disk: arguments.max_disk,
+        retain: arguments.retain,
+        retain_stats,
+    };
     ensure!(
         arguments.ship.is_none() || arguments.store.output.is_some(),
         "--ship needs -o DIR, where files wait for the bucket"
     );
     ensure!(
-        arguments.ship.is_none() || arguments.ship_interval <= limits.retain.min(limits.retain_stats) / 2,
+        arguments.ship.is_none()
+            || arguments.ship_interval <= limits.retain.min(limits.retain_stats) / 2,
         "files would be deleted before they are shipped; make --ship-interval half of --retain and --retain-stats at most"
     );
-    let destination =
-        arguments.ship.as_deref().map(Bucket::open).transpose()?.zip(Some(arguments.ship_interval));
+    let destination = arguments
+        .ship
+        .as_deref()
+        .map(Bucket::open)
+        .transpose()?
+        .zip(Some(arguments.ship_interval));
     let claim = Claim::take(&arguments.socket.socket)?;
     let mut store = arguments.store.open()?;
-    let keeper = store.as_mut().map(|store| Keeper::start(store, limits, destination)).transpose()?;
+    let keeper = store
+        .as_mut()
+        .map(|store| Keeper::start(store, limits, destination))
+        .transpose()?;
     let bind = |address| {
         TcpListener::bind(address).with_context(|| {
             format!("cannot listen on {address}; choose another with --listen, or `--listen off`")
@@ -112,7 +130,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         tracing::warn!("{error:#}");
     }
 
-    let mut watcher = Watcher::start(claim, store, &arguments.store, &arguments.probes, &arguments.budget)?;
+    let mut watcher = Watcher::start(
+        claim,
+        store,
+        &arguments.store,
+        &arguments.probes,
+        &arguments.budget,
+    )?;
     if keeper.as_ref().is_some_and(Keeper::follows_a_crash) {
         watcher.admit_crash();
     }
@@ -125,8 +149,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let runtime = event_loop()?;
     let stop = runtime.block_on(async { stop_signal() })?;
     let server = server::Server::bind(watcher, http)?;
-    let metrics = address.map(|address| format!("; metrics at http://{address}/metrics")).unwrap_or_default();
-    tracing::info!("watching, on {}{metrics}", arguments.socket.socket.display());
+    let metrics = address
+        .map(|address| format!("; metrics at http://{address}/metrics"))
+        .unwrap_or_default();
+    tracing::info!(
+        "watching, on {}{metrics}",
+        arguments.socket.socket.display()
+    );
     server.serve(&runtime, stop)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -144,8 +173,11 @@ pub fn event_loop() -> Result<tokio::runtime::Runtime> {
 pub fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
     // With a handler, a file that is too large is an error of the write and no longer fatal.
     drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
-    let (mut terminate, mut interrupt, mut hangup) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
+    let (mut terminate, mut interrupt, mut hangup) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::hangup())?,
+    );
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

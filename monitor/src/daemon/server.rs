@@ -43,8 +43,13 @@ impl Server {
             std::io::Result::Ok(control)
         };
         let control = bind().with_context(|| format!("cannot listen on {}", path.display()))?;
-        http.iter().try_for_each(|http| http.set_nonblocking(true))?;
-        Ok(Self { watcher, control, http })
+        http.iter()
+            .try_for_each(|http| http.set_nonblocking(true))?;
+        Ok(Self {
+            watcher,
+            control,
+            http,
+        })
     }
 
     /// Runs until `stop` resolves, then writes the last rows.
@@ -52,7 +57,10 @@ impl Server {
         let watcher = Rc::new(RefCell::new(self.watcher));
         let tasks = LocalSet::new();
         tasks.block_on(runtime, async {
-            spawn_local(serve_control(UnixListener::from_std(self.control)?, watcher.clone()));
+            spawn_local(serve_control(
+                UnixListener::from_std(self.control)?,
+                watcher.clone(),
+            ));
             if let Some(http) = self.http {
                 spawn_local(serve_http(TcpListener::from_std(http)?, watcher.clone()));
             }
@@ -110,7 +118,9 @@ fn spawn_exchange(place: Rc<()>, exchange: impl Future<Output = std::io::Result<
 
 async fn exchange(mut stream: UnixStream, uid: u32, watcher: Shared) -> std::io::Result<()> {
     let mut line = Vec::new();
-    BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).read_until(b'\n', &mut line).await?;
+    BufReader::new((&mut stream).take(MAX_REQUEST_BYTES))
+        .read_until(b'\n', &mut line)
+        .await?;
     let request = serde_json::from_slice(&line).map_err(|error| {
         format!("the daemon does not know this request ({error}); it may be older than the command")
     });

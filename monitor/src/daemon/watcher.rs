@@ -53,15 +53,22 @@ impl Watcher {
         budget.apply(&mut collector)?;
         let writer = Writer::start(store, &Selection::default(), false, collector.receipts())?;
         Ok(Self {
-            pipeline: Pipeline::new(collector, writer, Some(Live::new(flags.stall_after, now())), flags),
+            pipeline: Pipeline::new(
+                collector,
+                writer,
+                Some(Live::new(flags.stall_after, now())),
+                flags,
+            ),
             claim,
             kernel_metrics: 0,
             outbox: None,
             heap: Heap::new(),
-            host: flags
-                .host
-                .clone()
-                .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
+            host: flags.host.clone().unwrap_or_else(|| {
+                rustix::system::uname()
+                    .nodename()
+                    .to_string_lossy()
+                    .into_owned()
+            }),
             cpu: [(Instant::now(), usage::cpu_time()); 2],
         })
     }
@@ -71,7 +78,11 @@ impl Watcher {
     }
 
     pub(super) fn admit_crash(&mut self) {
-        self.pipeline.collector.admit_loss("monitor", "the last daemon ended without a flush", None);
+        self.pipeline.collector.admit_loss(
+            "monitor",
+            "the last daemon ended without a flush",
+            None,
+        );
     }
 
     pub(super) fn tick(&mut self) -> Duration {
@@ -94,7 +105,11 @@ impl Watcher {
         if !self.pipeline.writer_is_alive() {
             return Err("the thread that writes the store has failed");
         }
-        Ok(if self.pipeline.collector.is_paused() { "paused" } else { "ok" })
+        Ok(if self.pipeline.collector.is_paused() {
+            "paused"
+        } else {
+            "ok"
+        })
     }
 
     /// Answers user `uid`. Root and the daemon's own user see all processes, and may pause it.
@@ -118,11 +133,20 @@ impl Watcher {
     }
 
     pub(super) fn draft(&mut self, detail: Detail, only_user: Option<u32>) -> Draft {
-        let Pipeline { collector, live, .. } = &mut self.pipeline;
+        let Pipeline {
+            collector, live, ..
+        } = &mut self.pipeline;
         let present = collector.presences();
-        let Some(live) = live else { return Draft { snapshot: Snapshot::default(), recent: Vec::new() } };
+        let Some(live) = live else {
+            return Draft {
+                snapshot: Snapshot::default(),
+                recent: Vec::new(),
+            };
+        };
         let mut snapshot = live.snapshot(&present, now(), unix_offset());
-        snapshot.processes.retain(|process| only_user.is_none_or(|uid| process.uid == uid));
+        snapshot
+            .processes
+            .retain(|process| only_user.is_none_or(|uid| process.uid == uid));
         snapshot.hidden_processes = present.len() - snapshot.processes.len();
         snapshot.host.clone_from(&self.host);
         snapshot.paused = collector.is_paused();
@@ -136,10 +160,16 @@ impl Watcher {
         snapshot.health.shipping = self.outbox.as_deref().map(Outbox::status);
 
         let recent = |process: &monitor_frames::snapshot::Process| {
-            let id = monitor_core::ids::ProcessId { key: process.process, pid: process.pid };
+            let id = monitor_core::ids::ProcessId {
+                key: process.process,
+                pid: process.pid,
+            };
             (detail == Detail::All || detail == Detail::Of(process.pid)).then(|| live.recent(id))
         };
-        Draft { recent: snapshot.processes.iter().map(recent).collect(), snapshot }
+        Draft {
+            recent: snapshot.processes.iter().map(recent).collect(),
+            snapshot,
+        }
     }
 
     /// Writes the last rows, and only then gives up the socket.
@@ -151,17 +181,24 @@ impl Watcher {
 
 impl Draft {
     pub(super) async fn complete(self) -> Result<Snapshot, String> {
-        let Self { mut snapshot, recent } = self;
+        let Self {
+            mut snapshot,
+            recent,
+        } = self;
         if recent.iter().all(Option::is_none) {
             return Ok(snapshot);
         }
         let sum = move || {
             for (process, recent) in snapshot.processes.iter_mut().zip(recent) {
-                process.detail =
-                    recent.map(|recent| recent.summarise()).transpose().map_err(|error| error.to_string())?;
+                process.detail = recent
+                    .map(|recent| recent.summarise())
+                    .transpose()
+                    .map_err(|error| error.to_string())?;
             }
             Ok(snapshot)
         };
-        tokio::task::spawn_blocking(sum).await.map_err(|error| error.to_string())?
+        tokio::task::spawn_blocking(sum)
+            .await
+            .map_err(|error| error.to_string())?
     }
 }

@@ -53,8 +53,8 @@ const VENDORS: [Vendor; 2] = [
 ];
 
 pub(super) fn check(launch: bool, findings: &mut Findings) -> Result<()> {
-    let folder =
-        RunFolder::create().inspect_err(|error| findings.quote("hook", Status::Fail, &error.to_string(), ""));
+    let folder = RunFolder::create()
+        .inspect_err(|error| findings.quote("hook", Status::Fail, &error.to_string(), ""));
     let mut has_gpu = false;
     for vendor in &VENDORS {
         if vendor.has_devices(findings)? {
@@ -77,7 +77,10 @@ pub(super) fn check(launch: bool, findings: &mut Findings) -> Result<()> {
 impl Vendor {
     /// Tries the driver alone, so that its faults are not taken for the monitor's.
     fn has_devices(&self, findings: &mut Findings) -> Result<bool> {
-        let (name, remedy) = (self.names[0], format!("see whether `{}` works for this user", self.tool));
+        let (name, remedy) = (
+            self.names[0],
+            format!("see whether `{}` works for this user", self.tool),
+        );
         let mut alone = Command::new(own_program()?);
         match attend(alone.args(self.patient(false)).env(env::HOOK, "off"))? {
             Err(failure) => {
@@ -104,27 +107,39 @@ impl Vendor {
     }
 
     fn patient(&self, launch: bool) -> Vec<&'static str> {
-        ["doctor", "--patient", self.argument].into_iter().chain((!launch).then_some("--no-launch")).collect()
+        ["doctor", "--patient", self.argument]
+            .into_iter()
+            .chain((!launch).then_some("--no-launch"))
+            .collect()
     }
 
     /// Runs the patient under `monitor run`, and reads the store that comes of it.
     fn trace(&self, launch: bool, store: &Path, findings: &mut Findings) -> Result<()> {
         let mut watched = Command::new(own_program()?);
-        watched.args(["run", "--quiet", "--metrics", "none", "-o"]).arg(store).arg("--").arg(own_program()?);
+        watched
+            .args(["run", "--quiet", "--metrics", "none", "-o"])
+            .arg(store)
+            .arg("--")
+            .arg(own_program()?);
         let outcome = match attend(watched.args(self.patient(launch)))? {
             Ok(outcome) => outcome,
             Err(failure) => {
                 let remedy = "keep the hook out with --no-hook, and report this";
-                findings.fail("self-test", format!("under the monitor, the program {failure}"), remedy);
+                findings.fail(
+                    "self-test",
+                    format!("under the monitor, the program {failure}"),
+                    remedy,
+                );
                 return Ok(());
             }
         };
         let bar = Bar::new();
         let reader = Reader::open(&[store.to_owned()], &Filter::default(), &bar)?;
-        let latest =
-            "select coverage, coverage_reason, library_version from processes order by time_ns desc limit 1";
+        let latest = "select coverage, coverage_reason, library_version from processes order by time_ns desc limit 1";
         let (coverage, reason) = match &first_row(&reader, latest)?[..] {
-            [Value::Text(coverage), _, Value::Text(library)] if coverage == "full" || coverage == "hook" => {
+            [Value::Text(coverage), _, Value::Text(library)]
+                if coverage == "full" || coverage == "hook" =>
+            {
                 findings.ok(self.names[1], format!("the hook traces with {library}"));
                 (coverage.clone(), None)
             }
@@ -150,13 +165,22 @@ impl Vendor {
 
     fn judge(&self, reader: &Reader<'_>, coverage: &str, findings: &mut Findings) -> Result<()> {
         let (what, ours) = match self.runtime {
-            Runtime::Cuda => ("kernels", format!("name = '{KERNEL}' and grid_x = {BLOCKS}")),
+            Runtime::Cuda => (
+                "kernels",
+                format!("name = '{KERNEL}' and grid_x = {BLOCKS}"),
+            ),
             Runtime::Hip => ("memsets", "category = 'memset'".to_owned()),
         };
         let sql = format!(
             "select count(*) as seen, count(duration_ns) as timed, count(api) as joined from activity where {ours}"
         );
-        let count = |value: &Value| if let Value::Integer(count) = value { *count as usize } else { 0 };
+        let count = |value: &Value| {
+            if let Value::Integer(count) = value {
+                *count as usize
+            } else {
+                0
+            }
+        };
         match first_row(reader, &sql)?.iter().map(count).collect::<Vec<_>>()[..] {
             [LAUNCHES, LAUNCHES, LAUNCHES] => findings.ok(
                 "self-test",
@@ -189,9 +213,17 @@ fn first_row(reader: &Reader<'_>, sql: &str) -> Result<Vec<Value>> {
 /// What the patient says, or what became of it.
 fn attend(command: &mut Command) -> Result<Result<Outcome, String>> {
     let mut output = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
-    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).process_group(0);
-    let (mut child, started) =
-        (command.spawn().context("cannot start the monitor's own program")?, Instant::now());
+    command
+        .stdin(Stdio::null())
+        .stdout(output.try_clone()?)
+        .stderr(output.try_clone()?)
+        .process_group(0);
+    let (mut child, started) = (
+        command
+            .spawn()
+            .context("cannot start the monitor's own program")?,
+        Instant::now(),
+    );
     let status = loop {
         match child.try_wait()? {
             Some(status) => break status,
@@ -204,10 +236,23 @@ fn attend(command: &mut Command) -> Result<Result<Outcome, String>> {
         }
     };
     let mut printed = Vec::new();
-    output.rewind().and_then(|()| output.read_to_end(&mut printed))?;
+    output
+        .rewind()
+        .and_then(|()| output.read_to_end(&mut printed))?;
     let printed = String::from_utf8_lossy(&printed);
-    let outcome =
-        printed.lines().rev().find_map(|line| serde_json::from_str(line).ok()).filter(|_| status.success());
-    let last_words = printed.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("it printed nothing");
-    Ok(outcome.ok_or_else(|| format!("ended with {status}: {}", crate::table::elide(last_words, 200))))
+    let outcome = printed
+        .lines()
+        .rev()
+        .find_map(|line| serde_json::from_str(line).ok())
+        .filter(|_| status.success());
+    let last_words = printed
+        .lines()
+        .rfind(|line| !line.trim().is_empty())
+        .unwrap_or("it printed nothing");
+    Ok(outcome.ok_or_else(|| {
+        format!(
+            "ended with {status}: {}",
+            crate::table::elide(last_words, 200)
+        )
+    }))
 }

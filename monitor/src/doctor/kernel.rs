@@ -12,7 +12,11 @@ const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 /// The capabilities that watching other users' jobs takes, besides those of the probes, and what is missed without each.
 const REACH: [(CapabilitySet, &str, &str); 3] = [
-    (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE", "libraries in containers"),
+    (
+        CapabilitySet::SYS_PTRACE,
+        "CAP_SYS_PTRACE",
+        "libraries in containers",
+    ),
     (
         CapabilitySet::DAC_READ_SEARCH,
         "CAP_DAC_READ_SEARCH",
@@ -26,7 +30,10 @@ const REACH: [(CapabilitySet, &str, &str); 3] = [
 ];
 
 pub(super) fn check(findings: &mut Findings) {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let release = rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned();
     match Trial::run() {
         Ok(trial) => describe(&trial, &release, findings),
         Err(ProbeError::Privilege) => findings.warn(
@@ -45,12 +52,20 @@ pub(super) fn check(findings: &mut Findings) {
 
 fn describe(trial: &Trial, release: &str, findings: &mut Findings) {
     if trial.seen == trial.calls {
-        findings
-            .ok("probes", format!("Linux {release} ran the probes, at {:.1} µs a call", trial.trap_ns / 1e3));
+        findings.ok(
+            "probes",
+            format!(
+                "Linux {release} ran the probes, at {:.1} µs a call",
+                trial.trap_ns / 1e3
+            ),
+        );
     } else {
         findings.fail(
             "probes",
-            format!("Linux {release} attached a probe, which saw {} of {} calls", trial.seen, trial.calls),
+            format!(
+                "Linux {release} attached a probe, which saw {} of {} calls",
+                trial.seen, trial.calls
+            ),
             "try `--links perf`; sandboxes such as gVisor have no uprobes, and need --no-probes",
         );
     }
@@ -72,7 +87,10 @@ fn describe(trial: &Trial, release: &str, findings: &mut Findings) {
             "update the kernel: this is a fault of some releases from 6.11",
         );
     }
-    match (&trial.no_perf_records, std::fs::metadata("/proc/self/ns/pid").map(|file| file.ino())) {
+    match (
+        &trial.no_perf_records,
+        std::fs::metadata("/proc/self/ns/pid").map(|file| file.ino()),
+    ) {
         (_, Ok(inode)) if inode != HOSTS_PID_NAMESPACE => findings.warn(
             "discovery",
             "this is a pid namespace of its own, so a daemon here sees no job outside it",
@@ -83,16 +101,23 @@ fn describe(trial: &Trial, release: &str, findings: &mut Findings) {
             format!("no perf records ({error}), so /proc is searched, which costs more CPU"),
             "allow perf_event_open: CAP_PERFMON, and kernel.perf_event_paranoid at 2 or less",
         ),
-        _ => findings.ok("discovery", "the kernel reports each library that is mapped"),
+        _ => findings.ok(
+            "discovery",
+            "the kernel reports each library that is mapped",
+        ),
     }
-    let held = rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let held =
+        rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     let (names, missed): (Vec<_>, Vec<_>) = REACH
         .iter()
         .filter(|(needed, ..)| !held.contains(*needed))
         .map(|(_, name, missed)| (*name, *missed))
         .unzip();
     if names.is_empty() {
-        findings.ok("privileges", "enough for the jobs of all users and containers");
+        findings.ok(
+            "privileges",
+            "enough for the jobs of all users and containers",
+        );
     } else {
         findings.warn(
             "privileges",

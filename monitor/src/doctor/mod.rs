@@ -68,11 +68,21 @@ struct Findings {
 
 impl Findings {
     fn ok(&mut self, name: &'static str, text: impl Into<String>) {
-        self.checks.push(Check { name, status: Status::Ok, text: text.into(), remedy: None });
+        self.checks.push(Check {
+            name,
+            status: Status::Ok,
+            text: text.into(),
+            remedy: None,
+        });
     }
 
     fn skip(&mut self, name: &'static str, text: impl Into<String>) {
-        self.checks.push(Check { name, status: Status::Skip, text: text.into(), remedy: None });
+        self.checks.push(Check {
+            name,
+            status: Status::Skip,
+            text: text.into(),
+            remedy: None,
+        });
     }
 
     fn warn(&mut self, name: &'static str, text: impl Into<String>, remedy: impl Into<String>) {
@@ -96,21 +106,43 @@ impl Findings {
     /// Takes one of the monitor's own messages, which end in their remedy: `what failed; what to do`.
     fn quote(&mut self, name: &'static str, status: Status, message: &str, otherwise: &str) {
         let (text, remedy) = message.rsplit_once("; ").unwrap_or((message, otherwise));
-        self.checks.push(Check { name, status, text: text.to_owned(), remedy: Some(remedy.to_owned()) });
+        self.checks.push(Check {
+            name,
+            status,
+            text: text.to_owned(),
+            remedy: Some(remedy.to_owned()),
+        });
     }
 
     fn count(&self, status: Status) -> usize {
-        self.checks.iter().filter(|check| check.status == status).count()
+        self.checks
+            .iter()
+            .filter(|check| check.status == status)
+            .count()
     }
 
     fn text(&self) -> String {
-        let (mut out, width) =
-            (String::new(), self.checks.iter().map(|check| check.name.len()).max().unwrap_or(0));
-        for Check { name, status, text, remedy } in &self.checks {
+        let (mut out, width) = (
+            String::new(),
+            self.checks
+                .iter()
+                .map(|check| check.name.len())
+                .max()
+                .unwrap_or(0),
+        );
+        for Check {
+            name,
+            status,
+            text,
+            remedy,
+        } in &self.checks
+        {
             let word = ["ok", "-", "WARN", "FAIL"][*status as usize];
             let _ = writeln!(out, "{word:<4}  {name:<width$}  {}", printable(text));
             out.extend(
-                remedy.iter().map(|remedy| format!("{:width$}        To mend: {}\n", "", printable(remedy))),
+                remedy
+                    .iter()
+                    .map(|remedy| format!("{:width$}        To mend: {}\n", "", printable(remedy))),
             );
         }
         let _ = match (self.count(Status::Fail), self.count(Status::Warn)) {
@@ -138,7 +170,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         gpu::check(!arguments.no_launch, &mut findings)?;
         host::check_daemon(&arguments.socket.socket, &mut findings);
         host::check_disk(arguments.output.as_deref(), &mut findings);
-        arguments.ship.iter().for_each(|url| host::check_bucket(url, &mut findings));
+        arguments
+            .ship
+            .iter()
+            .for_each(|url| host::check_bucket(url, &mut findings));
     }
     crate::table::print(&if arguments.json {
         crate::top::to_json(&findings, true) + "\n"

@@ -30,12 +30,21 @@ pub(super) fn explain(pid: i32, socket: &Path, findings: &mut Findings) -> Resul
         );
         return Ok(());
     }
-    let names: Vec<_> = process.libraries.iter().map(|(_, path)| path.display().to_string()).collect();
+    let names: Vec<_> = process
+        .libraries
+        .iter()
+        .map(|(_, path)| path.display().to_string())
+        .collect();
     findings.ok("libraries", names.join(", "));
 
     // The driver is the surer sign: a framework may map the runtime of a GPU that the host lacks.
-    let gpus =
-        || process.libraries.iter().map(|(library, _)| *library).filter(|library| *library != Library::Xrt);
+    let gpus = || {
+        process
+            .libraries
+            .iter()
+            .map(|(library, _)| *library)
+            .filter(|library| *library != Library::Xrt)
+    };
     match gpus().max_by_key(|library| library.is_driver()) {
         None => findings.skip("hook", "an NPU's runs need none"),
         Some(_) if process.hides_variables() => check_mapped_hook(&process, findings),
@@ -66,14 +75,21 @@ fn check_mapped_hook(process: &Sighting, findings: &mut Findings) {
 }
 
 fn has_hook(process: &Sighting, vendor: Vendor, findings: &mut Findings) -> bool {
-    let (variable, flag) =
-        if vendor == Vendor::Amd { (injection::HSA, " --amd") } else { (injection::CUDA, "") };
+    let (variable, flag) = if vendor == Vendor::Amd {
+        (injection::HSA, " --amd")
+    } else {
+        (injection::CUDA, "")
+    };
     let restart = format!("restart it after `eval \"$(monitor env{flag})\"`");
     let value = process.variable(variable).unwrap_or_default();
-    let named = value.split([' ', ':']).find(|path| path.contains(HOOK_FILE_STEM)).map(Path::new);
+    let named = value
+        .split([' ', ':'])
+        .find(|path| path.contains(HOOK_FILE_STEM))
+        .map(Path::new);
     // NVTX loads the same file, which shows nothing of the driver.
     let is_in_use = |loaded: &&PathBuf| {
-        vendor == Vendor::Amd || named.is_some_and(|path| path == *loaded || process.path_to(path).exists())
+        vendor == Vendor::Amd
+            || named.is_some_and(|path| path == *loaded || process.path_to(path).exists())
     };
     match (process.hook.as_ref().filter(is_in_use), named) {
         _ if process.variable(env::HOOK).is_some_and(|value| value.eq_ignore_ascii_case("off")) => {
@@ -143,9 +159,11 @@ fn reports_to(process: &Sighting, socket: &Path, findings: &mut Findings) -> boo
 fn quote_daemon(pid: i32, snapshot: &Snapshot, findings: &mut Findings) {
     let Some(process) = snapshot.processes.iter().find(|process| process.pid == pid) else {
         return match &snapshot.health.probe_failure {
-            _ if snapshot.paused => {
-                findings.fail("coverage", "none: the daemon is paused", "`sudo monitor resume`")
-            }
+            _ if snapshot.paused => findings.fail(
+                "coverage",
+                "none: the daemon is paused",
+                "`sudo monitor resume`",
+            ),
             Some(reason) => findings.quote(
                 "coverage",
                 Status::Fail,
@@ -174,7 +192,12 @@ fn quote_daemon(pid: i32, snapshot: &Snapshot, findings: &mut Findings) {
             } else {
                 Status::Fail
             };
-            findings.quote("coverage", status, &format!("{text}, because {reason}"), "mend that cause")
+            findings.quote(
+                "coverage",
+                status,
+                &format!("{text}, because {reason}"),
+                "mend that cause",
+            )
         }
     }
 }

@@ -10,20 +10,39 @@ use crate::units::{duration, percent};
 /// One line for each path: its frames, and its nanoseconds.
 pub fn folded(flames: &Flames) -> String {
     let line = |(path, time): (&Vec<std::sync::Arc<str>>, &i64)| {
-        format!("{} {time}\n", path.iter().map(|name| frame(name)).collect::<Vec<_>>().join(";"))
+        format!(
+            "{} {time}\n",
+            path.iter()
+                .map(|name| frame(name))
+                .collect::<Vec<_>>()
+                .join(";")
+        )
     };
-    flames.paths.iter().filter(|(_, time)| **time > 0).map(line).collect()
+    flames
+        .paths
+        .iter()
+        .filter(|(_, time)| **time > 0)
+        .map(line)
+        .collect()
 }
 
 /// A name in which nothing is the format's syntax: a separator, a comment, a second count or a colour.
 fn frame(name: &str) -> String {
-    let mut text = printable(name.trim()).replace(';', ":").replace("_[", "_ [").replace("# ", "#\u{a0}");
-    if let Some(at) =
-        text.rfind(' ').filter(|at| text[at + 1..].starts_with(|c: char| c.is_ascii_digit() || c == '.'))
+    let mut text = printable(name.trim())
+        .replace(';', ":")
+        .replace("_[", "_ [")
+        .replace("# ", "#\u{a0}");
+    if let Some(at) = text
+        .rfind(' ')
+        .filter(|at| text[at + 1..].starts_with(|c: char| c.is_ascii_digit() || c == '.'))
     {
         text.replace_range(at..=at, "_");
     }
-    if text.is_empty() { "(unnamed)".to_owned() } else { text }
+    if text.is_empty() {
+        "(unnamed)".to_owned()
+    } else {
+        text
+    }
 }
 
 pub fn svg(flames: &Flames) -> Result<Vec<u8>> {
@@ -40,7 +59,10 @@ pub fn svg(flames: &Flames) -> Result<Vec<u8>> {
 }
 
 pub fn summary(flames: &Flames) -> String {
-    let total = flames.paths.values().fold(0_i64, |total, time| total.saturating_add(*time));
+    let total = flames
+        .paths
+        .values()
+        .fold(0_i64, |total, time| total.saturating_add(*time));
     let share = |part: i64| percent(part as f64, total as f64);
     let stacks = match (flames.with_stack_ns, flames.cut_short_ns) {
         (0, _) => "without host stacks, which need --stacks when recording".to_owned(),

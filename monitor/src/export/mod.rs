@@ -45,7 +45,11 @@ enum Format {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (filter, bar, path) = (arguments.filter.filter()?, Bar::new().catching_signals(), &arguments.output);
+    let (filter, bar, path) = (
+        arguments.filter.filter()?,
+        Bar::new().catching_signals(),
+        &arguments.output,
+    );
     let reader = Reader::open(&arguments.stores, &filter, &bar)?;
     if reader.selects_no_process() {
         bail!("{}", nothing_in(&reader, &filter, "process")?);
@@ -55,7 +59,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             let draft = Draft::folder(path)?;
             let mut counts = export::to_parquet(&reader, draft.path())?;
             counts.retain(|_, rows| *rows > 0);
-            if counts.keys().all(|table| ["processes", "devices", "stacks"].contains(&table.as_str())) {
+            if counts
+                .keys()
+                .all(|table| ["processes", "devices", "stacks"].contains(&table.as_str()))
+            {
                 bail!("{}", nothing_in(&reader, &filter, "row")?);
             }
             draft.finish()?;
@@ -70,7 +77,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             if flames.paths.values().all(|time| *time == 0) {
                 bail!("{}", nothing_in(&reader, &filter, "timed device work")?);
             }
-            let is_text = path.extension().is_some_and(|ending| ending == "folded" || ending == "txt");
+            let is_text = path
+                .extension()
+                .is_some_and(|ending| ending == "folded" || ending == "txt");
             draft.finish(&if is_text {
                 flamegraph::folded(&flames).into()
             } else {
@@ -85,7 +94,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
                 _ => export::to_rocpd(&reader, draft.draft().path())?,
             };
             if rows.calls + rows.work + rows.ranges + rows.samples + rows.tile_spans == 0 {
-                bail!("{}", nothing_in(&reader, &filter, "call, timed work, range or sample")?);
+                bail!(
+                    "{}",
+                    nothing_in(&reader, &filter, "call, timed work, range or sample")?
+                );
             }
             draft.finish(&[])?;
             timeline_summary(rows)
@@ -103,19 +115,23 @@ fn timeline_summary(rows: Exported) -> String {
         counted(rows.samples, "sample", "samples"),
     ];
     let mut text = parts.join(", ");
-    text.extend(
-        (rows.tile_spans > 0)
-            .then(|| format!(", {}", counted(rows.tile_spans, "span on an NPU tile", "spans on NPU tiles"))),
-    );
+    text.extend((rows.tile_spans > 0).then(|| {
+        format!(
+            ", {}",
+            counted(rows.tile_spans, "span on an NPU tile", "spans on NPU tiles")
+        )
+    }));
     text.extend((rows.calls_without_end > 0).then(|| {
         format!(
             ". Calls without an end time are instants ({}); record with --call-times to get their ends",
             count(rows.calls_without_end)
         )
     }));
-    text.extend(
-        (rows.untimed_work > 0)
-            .then(|| format!(". Work without times is left out ({})", count(rows.untimed_work))),
-    );
+    text.extend((rows.untimed_work > 0).then(|| {
+        format!(
+            ". Work without times is left out ({})",
+            count(rows.untimed_work)
+        )
+    }));
     text
 }

@@ -57,11 +57,21 @@ struct Answer {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let sides = [Manifest::read(&arguments.reference)?, Manifest::read(&arguments.new)?];
-    for (side, name) in sides.iter().zip(["REF", "NEW"]).filter(|(side, _)| side.exit_code != Some(0)) {
+    let sides = [
+        Manifest::read(&arguments.reference)?,
+        Manifest::read(&arguments.new)?,
+    ];
+    for (side, name) in sides
+        .iter()
+        .zip(["REF", "NEW"])
+        .filter(|(side, _)| side.exit_code != Some(0))
+    {
         tracing::warn!("the command of {name} {}", ending(side));
     }
-    let mut answer = Answer { run_ns: sides.each_ref().map(|side| side.run_ns), ..Answer::default() };
+    let mut answer = Answer {
+        run_ns: sides.each_ref().map(|side| side.run_ns),
+        ..Answer::default()
+    };
     let counts = sides.each_ref().map(|side| side.dispatches.len());
     answer.expect_same("the number of dispatches", counts);
     for (old, new) in sides[0].dispatches.iter().zip(&sides[1].dispatches) {
@@ -71,30 +81,51 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         !answer.mismatches.is_empty() || answer.arrays.iter().any(|array| array.length > 0),
         "there is nothing to compare: the kernel has no pointer that is not const. Pointers in a struct are not followed"
     );
-    answer.equal =
-        answer.mismatches.is_empty() && answer.arrays.iter().all(|array| array.differences.different == 0);
+    answer.equal = answer.mismatches.is_empty()
+        && answer
+            .arrays
+            .iter()
+            .all(|array| array.differences.different == 0);
     answer.kernel_ns = sides.each_ref().map(|side| {
-        side.dispatches.iter().try_fold(0_u64, |sum, dispatch| sum.checked_add(dispatch.kernel_ns?))
+        side.dispatches
+            .iter()
+            .try_fold(0_u64, |sum, dispatch| sum.checked_add(dispatch.kernel_ns?))
     });
-    let times =
-        answer.kernel_ns[0].zip(answer.kernel_ns[1]).filter(|(_, new)| *new > 0 && counts[0] == counts[1]);
+    let times = answer.kernel_ns[0]
+        .zip(answer.kernel_ns[1])
+        .filter(|(_, new)| *new > 0 && counts[0] == counts[1]);
     answer.speed_up = times.map(|(old, new)| old as f64 / new as f64);
-    table::print(&if arguments.json { crate::top::to_json(&answer, true) + "\n" } else { answer.text() })?;
+    table::print(&if arguments.json {
+        crate::top::to_json(&answer, true) + "\n"
+    } else {
+        answer.text()
+    })?;
     Ok(ExitCode::from(u8::from(!answer.equal)))
 }
 
 impl Answer {
-    fn expect_same<T: PartialEq + std::fmt::Display>(&mut self, what: &str, [old, new]: [T; 2]) -> bool {
-        self.mismatches.extend((old != new).then(|| format!("{what} is {old} in REF and {new} in NEW")));
+    fn expect_same<T: PartialEq + std::fmt::Display>(
+        &mut self,
+        what: &str,
+        [old, new]: [T; 2],
+    ) -> bool {
+        self.mismatches
+            .extend((old != new).then(|| format!("{what} is {old} in REF and {new} in NEW")));
         old == new
     }
 
     /// Outputs are paired in order, so a variant may take other scalars and inputs.
     fn compare(&mut self, pair: [&Dispatch; 2], arguments: &Arguments) -> Result<()> {
         let (dispatch, [olds, news]) = (pair[0].number, pair.map(Dispatch::outputs));
-        self.expect_same(&format!("dispatch {dispatch}: the number of outputs"), [olds.len(), news.len()]);
+        self.expect_same(
+            &format!("dispatch {dispatch}: the number of outputs"),
+            [olds.len(), news.len()],
+        );
         let is_struct = |argument: &Argument| {
-            argument.value.as_str().is_some_and(|text| text.len() >= 16 && !text.starts_with("0x"))
+            argument
+                .value
+                .as_str()
+                .is_some_and(|text| text.len() >= 16 && !text.starts_with("0x"))
         };
         self.caveats.extend(
             pair[0]
@@ -104,14 +135,20 @@ impl Answer {
                 .map(|index| format!("argument {index} may hold pointers, which are not followed")),
         );
         for ((argument, old), (_, new)) in olds.into_iter().zip(news) {
-            let (place, dtype) = (format!("dispatch {dispatch}, argument {argument}"), old.dtype);
+            let (place, dtype) = (
+                format!("dispatch {dispatch}, argument {argument}"),
+                old.dtype,
+            );
             let (Some(before), Some(after)) = (&old.array, &new.array) else {
                 bail!(
                     "{place} is an output whose buffer could not be captured; declare it const in --args to leave it out"
                 );
             };
             let doubts = [
-                (before.is_cut || after.is_cut, "is compared only as far as it was captured"),
+                (
+                    before.is_cut || after.is_cut,
+                    "is compared only as far as it was captured",
+                ),
                 (
                     before.ends_at_next,
                     "is taken to end where another begins; if the two are interleaved, give its length with --args",
@@ -124,13 +161,17 @@ impl Answer {
                     .map(|(_, text)| format!("argument {argument} {text}")),
             );
             if self.expect_same(&format!("{place}: the type"), [dtype, new.dtype])
-                && self.expect_same(&format!("{place}: the length"), [before.length, after.length])
+                && self.expect_same(
+                    &format!("{place}: the length"),
+                    [before.length, after.length],
+                )
             {
                 let files = [
                     before.open_after(&arguments.reference, dtype)?,
                     after.open_after(&arguments.new, dtype)?,
                 ];
-                let differences = Differences::of(files, dtype, before.length, arguments.tolerance)?;
+                let differences =
+                    Differences::of(files, dtype, before.length, arguments.tolerance)?;
                 self.arrays.push(Compared {
                     dispatch,
                     argument,
@@ -145,9 +186,22 @@ impl Answer {
     }
 
     fn text(&self) -> String {
-        let mut out: String = self.mismatches.iter().flat_map(|mismatch| [mismatch, "\n"]).collect();
-        for Compared { dispatch, argument, dtype, length, differences: found, .. } in
-            self.arrays.iter().filter(|array| array.differences.different > 0)
+        let mut out: String = self
+            .mismatches
+            .iter()
+            .flat_map(|mismatch| [mismatch, "\n"])
+            .collect();
+        for Compared {
+            dispatch,
+            argument,
+            dtype,
+            length,
+            differences: found,
+            ..
+        } in self
+            .arrays
+            .iter()
+            .filter(|array| array.differences.different > 0)
         {
             let _ = write!(
                 out,
@@ -177,14 +231,23 @@ impl Answer {
             }));
             out.push('\n');
         }
-        let agreeing = self.arrays.iter().filter(|array| array.differences.different == 0).count();
+        let agreeing = self
+            .arrays
+            .iter()
+            .filter(|array| array.differences.different == 0)
+            .count();
         let _ = write!(
             out,
             "{}: {agreeing} of {} agree",
             if self.equal { "EQUAL" } else { "DIFFERENT" },
             counted(self.arrays.len() as u64, "array", "arrays")
         );
-        out.extend(self.caveats.iter().map(|caveat| format!(".\nNote: {caveat}")).chain([".\n".to_owned()]));
+        out.extend(
+            self.caveats
+                .iter()
+                .map(|caveat| format!(".\nNote: {caveat}"))
+                .chain([".\n".to_owned()]),
+        );
         if let ([Some(old), Some(new)], Some(speed_up)) = (self.kernel_ns, self.speed_up) {
             let _ = writeln!(
                 out,

@@ -58,7 +58,10 @@ impl Differences {
         tolerance: Tolerance,
     ) -> io::Result<Self> {
         let (stored, mut all, mut sum) = (dtype.stored(), Self::default(), 0.0);
-        let (size, mut pieces) = (stored.bytes() as u64, [(); 2].map(|()| vec![0; PIECE_BYTES as usize]));
+        let (size, mut pieces) = (
+            stored.bytes() as u64,
+            [(); 2].map(|()| vec![0; PIECE_BYTES as usize]),
+        );
         for start in (0..length).step_by((PIECE_BYTES / size) as usize) {
             for (array, piece) in arrays.iter_mut().zip(&mut pieces) {
                 piece.truncate(((length - start) * size) as usize);
@@ -67,14 +70,20 @@ impl Differences {
             if (!dtype.is_float() || tolerance.equal_nan) && pieces[0] == pieces[1] {
                 continue;
             }
-            let [old, new] = pieces
-                .each_ref()
-                .map(|piece| piece.chunks_exact(size as usize).map(|bytes| stored.decode(bytes)));
+            let [old, new] = pieces.each_ref().map(|piece| {
+                piece
+                    .chunks_exact(size as usize)
+                    .map(|bytes| stored.decode(bytes))
+            });
             for (pair, index) in old.zip(new).zip(start..) {
-                let Some(distance) = all.judge(pair, tolerance) else { continue };
+                let Some(distance) = all.judge(pair, tolerance) else {
+                    continue;
+                };
                 if let Some(distance) = distance {
-                    (sum, all.max_difference) =
-                        (sum + distance, Some(all.max_difference.map_or(distance, |max| max.max(distance))));
+                    (sum, all.max_difference) = (
+                        sum + distance,
+                        Some(all.max_difference.map_or(distance, |max| max.max(distance))),
+                    );
                 }
                 all.different += 1;
                 if all.first.len() < EXAMPLES {
@@ -86,8 +95,9 @@ impl Differences {
                 }
             }
         }
-        all.mean_difference =
-            all.max_difference.map(|_| sum / (all.different - all.nan - all.infinite) as f64);
+        all.mean_difference = all
+            .max_difference
+            .map(|_| sum / (all.different - all.nan - all.infinite) as f64);
         Ok(all)
     }
 
@@ -97,7 +107,11 @@ impl Differences {
     fn judge(
         &mut self,
         pair: (Number, Number),
-        Tolerance { atol, rtol, equal_nan }: Tolerance,
+        Tolerance {
+            atol,
+            rtol,
+            equal_nan,
+        }: Tolerance,
     ) -> Option<Option<f64>> {
         let (counter, agree) = match pair {
             (Number::Integer(old), Number::Integer(new)) => {

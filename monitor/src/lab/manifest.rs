@@ -58,25 +58,42 @@ impl Manifest {
     /// Reads a snapshot's manifest, and checks that all its arrays are whole.
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
-        let text = std::fs::read(&path)
-            .with_context(|| format!("{} is not a snapshot: cannot read its {FILE}", folder.display()))?;
+        let text = std::fs::read(&path).with_context(|| {
+            format!(
+                "{} is not a snapshot: cannot read its {FILE}",
+                folder.display()
+            )
+        })?;
         let damaged = || format!("the snapshot is damaged: {}", path.display());
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
         let json: Value = serde_json::from_slice(text).with_context(damaged)?;
-        let version = json["version"].as_u64().context("it has no version").with_context(damaged)?;
+        let version = json["version"]
+            .as_u64()
+            .context("it has no version")
+            .with_context(damaged)?;
         ensure!(
             version <= VERSION,
             "{} is of version {version}, and this monitor reads up to {VERSION}; use a newer monitor",
             path.display()
         );
         let manifest: Self = serde_json::from_value(json).with_context(damaged)?;
-        for argument in manifest.dispatches.iter().flat_map(|dispatch| &dispatch.arguments) {
-            for (array, file) in argument
-                .array
-                .iter()
-                .flat_map(|array| array.before.iter().chain([&array.after]).map(move |file| (array, file)))
-            {
-                ensure!(!file.contains('/'), "{}: {file:?} is not a file of its own", damaged());
+        for argument in manifest
+            .dispatches
+            .iter()
+            .flat_map(|dispatch| &dispatch.arguments)
+        {
+            for (array, file) in argument.array.iter().flat_map(|array| {
+                array
+                    .before
+                    .iter()
+                    .chain([&array.after])
+                    .map(move |file| (array, file))
+            }) {
+                ensure!(
+                    !file.contains('/'),
+                    "{}: {file:?} is not a file of its own",
+                    damaged()
+                );
                 npy::open(&folder.join(file), argument.dtype, array.length)?;
             }
         }
@@ -87,7 +104,11 @@ impl Manifest {
 impl Dispatch {
     /// The arguments that the kernel may write, each with its position.
     pub fn outputs(&self) -> Vec<(usize, &Argument)> {
-        self.arguments.iter().enumerate().filter(|(_, argument)| argument.is_output).collect()
+        self.arguments
+            .iter()
+            .enumerate()
+            .filter(|(_, argument)| argument.is_output)
+            .collect()
     }
 }
 

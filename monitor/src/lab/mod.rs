@@ -43,7 +43,11 @@ impl Lab {
         };
         let switch = prepare().with_context(|| format!("cannot write to {}", folder.display()))?;
         switch.set(mode);
-        Ok(Self { folder, library, switch })
+        Ok(Self {
+            folder,
+            library,
+            switch,
+        })
     }
 
     /// The variables that put the library where the hook would be. It has nothing for NVTX.
@@ -56,21 +60,29 @@ impl Lab {
 
     /// Adds the library to what the job preloads, and leaves the hook where it is.
     pub fn preload(&self, environment: &mut Vec<(&'static str, OsString)>) {
-        let ours =
-            environment.iter().rfind(|(name, _)| *name == injection::PRELOAD).map(|(_, list)| list.clone());
+        let ours = environment
+            .iter()
+            .rfind(|(name, _)| *name == injection::PRELOAD)
+            .map(|(_, list)| list.clone());
         let list = ours
             .or_else(|| std::env::var_os(injection::PRELOAD))
             .into_iter()
             .chain([self.library.clone().into()]);
         environment.extend([
-            (injection::PRELOAD, list.collect::<Vec<_>>().join(" ".as_ref())),
+            (
+                injection::PRELOAD,
+                list.collect::<Vec<_>>().join(" ".as_ref()),
+            ),
             (env::LAB, self.folder.clone().into()),
         ]);
     }
 
     /// The lines that the library has put into one of its files.
     fn lines(&self, file: &str) -> Vec<String> {
-        from_bytes(&fs::read(self.folder.join(file)).unwrap_or_default()).lines().map(str::to_owned).collect()
+        from_bytes(&fs::read(self.folder.join(file)).unwrap_or_default())
+            .lines()
+            .map(str::to_owned)
+            .collect()
     }
 
     /// Passes on what the library has had to say, and returns whether there was anything.

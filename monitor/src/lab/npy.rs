@@ -72,7 +72,10 @@ impl Dtype {
     /// `bytes` must be one element.
     #[inline]
     pub fn decode(self, bytes: &[u8]) -> Number {
-        let bits = bytes.iter().rev().fold(0_u64, |bits, byte| bits << 8 | u64::from(*byte));
+        let bits = bytes
+            .iter()
+            .rev()
+            .fold(0_u64, |bits, byte| bits << 8 | u64::from(*byte));
         let unused = 64 - 8 * bytes.len();
         match self {
             Self::F64 => Number::Float(f64::from_bits(bits)),
@@ -89,7 +92,9 @@ impl Dtype {
     /// As a number with the digits of its own type, or as text where JSON has none.
     pub fn to_json(self, number: Number) -> serde_json::Value {
         match number {
-            Number::Integer(value) => i64::try_from(value).map_or((value as u64).into(), Into::into),
+            Number::Integer(value) => {
+                i64::try_from(value).map_or((value as u64).into(), Into::into)
+            }
             Number::Float(value) if !value.is_finite() => value.to_string().into(),
             Number::Float(value) if self == Self::F64 => value.into(),
             Number::Float(value) => (value as f32).to_string().parse().unwrap_or(value).into(),
@@ -100,9 +105,14 @@ impl Dtype {
     fn header(self, length: u64) -> Vec<u8> {
         let (letter, bytes) = self.stored().form();
         let order = if bytes == 1 { '|' } else { '<' };
-        let text =
-            format!("{{'descr': '{order}{letter}{bytes}', 'fortran_order': False, 'shape': ({length},), }}");
-        [b"\x93NUMPY\x01\x00\x76\x00", format!("{text:117}\n").as_bytes()].concat()
+        let text = format!(
+            "{{'descr': '{order}{letter}{bytes}', 'fortran_order': False, 'shape': ({length},), }}"
+        );
+        [
+            b"\x93NUMPY\x01\x00\x76\x00",
+            format!("{text:117}\n").as_bytes(),
+        ]
+        .concat()
     }
 }
 
@@ -113,8 +123,11 @@ pub fn finish(path: &Path, dtype: Dtype, length: u64) -> std::io::Result<()> {
     if dtype == Dtype::Bf16 {
         file.seek(SeekFrom::Start(HEADER_BYTES))?;
         std::fs::remove_file(path)?;
-        let (mut narrow, mut wide, mut element) =
-            (BufReader::new(file), BufWriter::new(File::create(path)?), [0; 4]);
+        let (mut narrow, mut wide, mut element) = (
+            BufReader::new(file),
+            BufWriter::new(File::create(path)?),
+            [0; 4],
+        );
         wide.seek(SeekFrom::Start(HEADER_BYTES))?;
         for _ in 0..length {
             narrow.read_exact(&mut element[2..])?;
@@ -130,7 +143,9 @@ pub fn open(path: &Path, dtype: Dtype, length: u64) -> Result<File> {
     let mut file = File::open(path)
         .with_context(|| format!("the snapshot is damaged: cannot open {}", path.display()))?;
     let (mut header, found) = ([0; HEADER_BYTES as usize], file.metadata()?.len());
-    let expected = length.saturating_mul(dtype.stored().bytes() as u64).saturating_add(HEADER_BYTES);
+    let expected = length
+        .saturating_mul(dtype.stored().bytes() as u64)
+        .saturating_add(HEADER_BYTES);
     ensure!(
         found == expected,
         "the snapshot is damaged: {} has {found} bytes, and should have {expected}",

@@ -69,15 +69,25 @@ impl Flags {
         amd: Amd,
         environment: &mut Vec<(&'static str, OsString)>,
     ) -> Result<Option<Serializer>> {
-        let Some(position) = self.serialize else { return Ok(None) };
+        let Some(position) = self.serialize else {
+            return Ok(None);
+        };
         let patience = self.serialize_timeout;
         let lab = Lab::prepare(
             folder,
-            &Plan { patience, hook: Some(folder.hook()), ..Plan::default() },
+            &Plan {
+                patience,
+                hook: Some(folder.hook()),
+                ..Plan::default()
+            },
             position.into(),
         )?;
         environment.extend(lab.variables(amd));
-        Ok(Some(Serializer { lab, patience, marked: None }))
+        Ok(Some(Serializer {
+            lab,
+            patience,
+            marked: None,
+        }))
     }
 }
 
@@ -92,7 +102,11 @@ impl Serializer {
                 units::duration(self.patience.as_nanos() as i64)
             );
         }
-        if has_changed || self.marked.is_some_and(|(_, then)| then.elapsed() >= MARK_PERIOD) {
+        if has_changed
+            || self
+                .marked
+                .is_some_and(|(_, then)| then.elapsed() >= MARK_PERIOD)
+        {
             collector.mark_serialized(mode == Mode::On);
             self.marked = Some((mode, Instant::now()));
         }
@@ -116,7 +130,8 @@ pub fn switch(arguments: &Arguments) -> Result<ExitCode> {
                 .map(|path| OsStr::from_bytes(path).into())
         }
     };
-    let folder = folder.context("give the pid of a process that `monitor run --serialize` has started")?;
+    let folder =
+        folder.context("give the pid of a process that `monitor run --serialize` has started")?;
     Switch::open(&folder)
         .context("cannot reach the run; it has ended, or is another user's")?
         .set(arguments.state.into());

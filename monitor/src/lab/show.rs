@@ -11,7 +11,9 @@ use crate::units::duration;
 
 /// Without the quotes of text.
 pub fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 pub fn ending(manifest: &Manifest) -> String {
@@ -30,8 +32,18 @@ fn row(index: usize, argument: &Argument) -> [String; 6] {
     };
     let (shape, content) = match &argument.array {
         Some(array) => (
-            format!("({},){}", array.length, if array.is_cut { " cut" } else { "" }),
-            array.before.iter().chain([&array.after]).cloned().collect::<Vec<_>>().join(", "),
+            format!(
+                "({},){}",
+                array.length,
+                if array.is_cut { " cut" } else { "" }
+            ),
+            array
+                .before
+                .iter()
+                .chain([&array.after])
+                .cloned()
+                .collect::<Vec<_>>()
+                .join(", "),
         ),
         None => (String::new(), elide(&plain(&argument.value), 40)),
     };
@@ -54,11 +66,33 @@ pub fn text(manifest: &Manifest) -> String {
         duration(manifest.run_ns as i64)
     );
     for dispatch in &manifest.dispatches {
-        let time = dispatch.kernel_ns.map_or_else(|| "time unknown".to_owned(), |ns| duration(ns as i64));
-        let _ = writeln!(out, "Dispatch {}: {}", dispatch.number, printable(&elide(&dispatch.kernel, 200)));
-        let _ = writeln!(out, "grid {:?}, block {:?}, {time}", dispatch.grid, dispatch.block);
-        let mut table = Table::new(&["Arg>", "Declared", "Role", "Type", "Shape>", "Value or files"]);
-        dispatch.arguments.iter().enumerate().for_each(|(index, argument)| table.row(row(index, argument)));
+        let time = dispatch
+            .kernel_ns
+            .map_or_else(|| "time unknown".to_owned(), |ns| duration(ns as i64));
+        let _ = writeln!(
+            out,
+            "Dispatch {}: {}",
+            dispatch.number,
+            printable(&elide(&dispatch.kernel, 200))
+        );
+        let _ = writeln!(
+            out,
+            "grid {:?}, block {:?}, {time}",
+            dispatch.grid, dispatch.block
+        );
+        let mut table = Table::new(&[
+            "Arg>",
+            "Declared",
+            "Role",
+            "Type",
+            "Shape>",
+            "Value or files",
+        ]);
+        dispatch
+            .arguments
+            .iter()
+            .enumerate()
+            .for_each(|(index, argument)| table.row(row(index, argument)));
         table.write(&mut out);
     }
     out.trim_end().to_owned() + "\n"

@@ -19,7 +19,10 @@ pub struct Parameter {
 const NAMES: [(Dtype, &str); 12] = [
     (Dtype::F64, "double f64 float64"),
     (Dtype::F32, "float f32 fp32 float32"),
-    (Dtype::F16, "half f16 fp16 float16 __half _Float16 __fp16 Half half_t float16_t"),
+    (
+        Dtype::F16,
+        "half f16 fp16 float16 __half _Float16 __fp16 Half half_t float16_t",
+    ),
     (
         Dtype::Bf16,
         "bf16 bfloat16 __bf16 BFloat16 bfloat16_t __nv_bfloat16 nv_bfloat16 hip_bfloat16 __hip_bfloat16",
@@ -33,8 +36,15 @@ const NAMES: [(Dtype, &str); 12] = [
     (Dtype::U32, "uint u32 uint32 uint32_t"),
     (Dtype::U64, "ulong u64 uint64 uint64_t size_t"),
 ];
-const QUALIFIERS: [&str; 7] =
-    ["const", "volatile", "restrict", "__restrict", "__restrict__", "struct", "signed"];
+const QUALIFIERS: [&str; 7] = [
+    "const",
+    "volatile",
+    "restrict",
+    "__restrict",
+    "__restrict__",
+    "struct",
+    "signed",
+];
 
 /// The pieces between those commas that are in no brackets.
 fn split(list: &str) -> Vec<&str> {
@@ -65,9 +75,15 @@ pub fn of_kernel(name: &str) -> Option<Vec<Parameter>> {
 
 /// The value of `--args`, which may be a whole declaration.
 pub fn parse(text: &str) -> Result<Vec<Parameter>, String> {
-    let all: Vec<_> = split(list_of(text).unwrap_or(text)).into_iter().map(parameter).collect();
+    let all: Vec<_> = split(list_of(text).unwrap_or(text))
+        .into_iter()
+        .map(parameter)
+        .collect();
     for parameter in &all {
-        let is_opaque = parameter.text.split([' ', '*']).any(|word| ["struct", "void"].contains(&word));
+        let is_opaque = parameter
+            .text
+            .split([' ', '*'])
+            .any(|word| ["struct", "void"].contains(&word));
         if parameter.dtype.is_none() && !is_opaque {
             return Err(format!(
                 "{:?} is not of a known type; use one such as float, bf16 or uint8_t, or else struct or void*",
@@ -101,7 +117,10 @@ pub fn parse(text: &str) -> Result<Vec<Parameter>, String> {
 fn named(word: &str, is_pointer: bool) -> Option<Dtype> {
     let word = word.rsplit("::").next()?;
     let find = |word| {
-        NAMES.iter().find(|(_, names)| names.split(' ').any(|name| name == word)).map(|(dtype, _)| *dtype)
+        NAMES
+            .iter()
+            .find(|(_, names)| names.split(' ').any(|name| name == word))
+            .map(|(dtype, _)| *dtype)
     };
     find(word).or_else(|| find(word.strip_suffix(['2', '3', '4']).filter(|_| is_pointer)?))
 }
@@ -121,7 +140,10 @@ fn parameter(text: &str) -> Parameter {
     let (outer, element) = match head.split_once('<').zip(head.rsplit_once('>')) {
         Some(((before, inside), (_, after))) => (
             format!("{before} {after}"),
-            inside.split(',').next().filter(|_| before.ends_with("HIP_vector_type")),
+            inside
+                .split(',')
+                .next()
+                .filter(|_| before.ends_with("HIP_vector_type")),
         ),
         None => (head.to_owned(), None),
     };
@@ -138,19 +160,37 @@ fn parameter(text: &str) -> Parameter {
         .filter(|word| !word.is_empty() && !QUALIFIERS.contains(word))
         .collect();
     let is_keyword = |word: &&&str| ["unsigned", "char", "short", "int", "long"].contains(*word);
-    let (kind, rest) = words.split_at(words.iter().take_while(is_keyword).count().max(1).min(words.len()));
+    let (kind, rest) = words.split_at(
+        words
+            .iter()
+            .take_while(is_keyword)
+            .count()
+            .max(1)
+            .min(words.len()),
+    );
     let dtype = if stars > 1 {
         Some(Dtype::U64)
     } else if let Some(element) = element {
         parameter(element).dtype.filter(|_| is_pointer)
     } else if kind.contains(&"unsigned") {
-        let sizes = [("char", Dtype::U8), ("short", Dtype::U16), ("long", Dtype::U64)];
-        Some(sizes.into_iter().find(|(word, _)| kind.contains(word)).map_or(Dtype::U32, |(_, dtype)| dtype))
+        let sizes = [
+            ("char", Dtype::U8),
+            ("short", Dtype::U16),
+            ("long", Dtype::U64),
+        ];
+        Some(
+            sizes
+                .into_iter()
+                .find(|(word, _)| kind.contains(word))
+                .map_or(Dtype::U32, |(_, dtype)| dtype),
+        )
     } else {
         kind.first().and_then(|word| named(word, is_pointer))
     };
     // A length counts vectors.
-    let is_vector = kind.first().is_some_and(|word| named(word, true) != named(word, false));
+    let is_vector = kind
+        .first()
+        .is_some_and(|word| named(word, true) != named(word, false));
     let lanes = head
         .rsplit_once(',')
         .map(|(_, lanes)| lanes)
@@ -177,7 +217,9 @@ mod tests {
         let one = |parameter: &Parameter| {
             let marks = [(parameter.is_pointer, "*"), (parameter.is_const, "c")]
                 .map(|(is_set, mark)| if is_set { mark } else { "" });
-            let dtype = parameter.dtype.map_or_else(|| "?".to_owned(), |dtype| dtype.to_string());
+            let dtype = parameter
+                .dtype
+                .map_or_else(|| "?".to_owned(), |dtype| dtype.to_string());
             format!("{dtype}{}{}", marks.concat(), parameter.length.join("x"))
         };
         parameters.iter().map(one).collect::<Vec<_>>().join(" ")
@@ -187,21 +229,38 @@ mod tests {
     fn demangled_signatures_give_types_and_outputs() {
         let name = "void at::k<f(int)::{lambda()#1}, 4>(c10::BFloat16*, __half const*, unsigned long long, std::array<char const*, 3ul>, \
                     HIP_vector_type<unsigned int, 4u> const*, float4*, float4, signed char*, float const* const*, void*)";
-        assert_eq!(listing(&of_kernel(name).unwrap()), "bf16* f16*c u64 ? u32*c f32* ? i8* u64*c ?*");
-        assert_eq!((of_kernel("plain_c"), of_kernel("f()")), (None, Some(vec![])));
+        assert_eq!(
+            listing(&of_kernel(name).unwrap()),
+            "bf16* f16*c u64 ? u32*c f32* ? i8* u64*c ?*"
+        );
+        assert_eq!(
+            (of_kernel("plain_c"), of_kernel("f()")),
+            (None, Some(vec![]))
+        );
     }
 
     #[test]
     fn lists_are_read_as_people_type_them() {
         assert_eq!(listing(&parse("float*,float,int").unwrap()), "f32* f32 i32");
         let declaration = "__global__ void f(float *const __restrict__ out, const bf16 in[rows][8],\n\tunsigned rows, struct S s);";
-        assert_eq!(listing(&parse(declaration).unwrap()), "f32* bf16*crowsx8 u32 ?");
+        assert_eq!(
+            listing(&parse(declaration).unwrap()),
+            "f32* bf16*crowsx8 u32 ?"
+        );
         assert_eq!(
             listing(&parse("float4 a[5], HIP_vector_type<int, 2u> b[3], f32 c[7]").unwrap()),
             "f32*5x4 i32*3x2 f32*7"
         );
         assert!(parse("float* y[4]").is_err() && parse("struct S y[4]").is_err());
-        assert!(parse("flaot*").unwrap_err().contains("\"flaot*\" is not of a known type"));
-        assert!(parse("float x[n], float n").unwrap_err().contains("the length \"n\""));
+        assert!(
+            parse("flaot*")
+                .unwrap_err()
+                .contains("\"flaot*\" is not of a known type")
+        );
+        assert!(
+            parse("float x[n], float n")
+                .unwrap_err()
+                .contains("the length \"n\"")
+        );
     }
 }

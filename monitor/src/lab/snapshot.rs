@@ -67,7 +67,11 @@ enum Show {
 }
 
 fn parse_range(text: &str) -> Result<RangeInclusive<u64>, String> {
-    let text = if text.eq_ignore_ascii_case("all") { "1-" } else { text.trim() };
+    let text = if text.eq_ignore_ascii_case("all") {
+        "1-"
+    } else {
+        text.trim()
+    };
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let ends = first.trim().parse().ok().zip(if last.is_empty() {
         Some(u64::MAX)
@@ -85,10 +89,16 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let launcher = Launcher::before_any_thread(inherited)?;
-    let (kernel, output) =
-        arguments.kernel.clone().zip(arguments.output.as_deref()).context("--kernel and -o are needed")?;
-    let (draft, folder, runtime) =
-        (Draft::folder(output)?, RunFolder::create()?, crate::daemon::event_loop()?);
+    let (kernel, output) = arguments
+        .kernel
+        .clone()
+        .zip(arguments.output.as_deref())
+        .context("--kernel and -o are needed")?;
+    let (draft, folder, runtime) = (
+        Draft::folder(output)?,
+        RunFolder::create()?,
+        crate::daemon::event_loop()?,
+    );
     let started = Instant::now();
     let wanted = Wanted {
         kernel,
@@ -100,18 +110,33 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
             .timeout
             .map(|limit| monitor_wire::now_ns().saturating_add(limit.as_nanos() as u64)),
     };
-    let plan = Plan { patience: Duration::from_mins(1), wanted: Some(wanted), ..Plan::default() };
+    let plan = Plan {
+        patience: Duration::from_mins(1),
+        wanted: Some(wanted),
+        ..Plan::default()
+    };
     let lab = Lab::prepare(&folder, &plan, Mode::On)?;
-    injection::other_cuda_tool().iter().for_each(|reason| tracing::warn!("{}", printable(reason)));
+    injection::other_cuda_tool()
+        .iter()
+        .for_each(|reason| tracing::warn!("{}", printable(reason)));
     let child = launcher
-        .spawn(&arguments.command, lab.variables(Amd::for_host(false)).collect())
+        .spawn(
+            &arguments.command,
+            lab.variables(Amd::for_host(false)).collect(),
+        )
         .map_err(|failure| anyhow!(failure.message))?;
-    let status = runtime.block_on(wait(child, arguments.timeout)).context("cannot wait for the command")?;
+    let status = runtime
+        .block_on(wait(child, arguments.timeout))
+        .context("cannot wait for the command")?;
     let elapsed = started.elapsed();
 
     let mut manifest = Manifest {
         version: manifest::VERSION,
-        command: arguments.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        command: arguments
+            .command
+            .iter()
+            .map(|word| word.to_string_lossy().into_owned())
+            .collect(),
         directory: std::env::current_dir()?.to_string_lossy().into_owned(),
         exit_code: status.code(),
         signal: status.signal(),
@@ -140,14 +165,25 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
         );
     }
     manifest.dispatches.sort_by_key(|dispatch| dispatch.number);
-    std::fs::write(draft.path().join(manifest::FILE), crate::top::to_json(&manifest, true) + "\n")?;
+    std::fs::write(
+        draft.path().join(manifest::FILE),
+        crate::top::to_json(&manifest, true) + "\n",
+    )?;
     draft.finish()?;
 
-    let is_captured = |number: &u64| manifest.dispatches.iter().any(|dispatch| dispatch.number == *number);
-    let last_numbers = arguments
-        .dispatch
-        .iter()
-        .map(|range| if *range.end() == u64::MAX { range.start() } else { range.end() });
+    let is_captured = |number: &u64| {
+        manifest
+            .dispatches
+            .iter()
+            .any(|dispatch| dispatch.number == *number)
+    };
+    let last_numbers = arguments.dispatch.iter().map(|range| {
+        if *range.end() == u64::MAX {
+            range.start()
+        } else {
+            range.end()
+        }
+    });
     faults.extend(
         last_numbers
             .filter(|number| !is_captured(number))
@@ -156,7 +192,11 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
     faults.extend((!status.success()).then(|| format!("the command {}", show::ending(&manifest))));
     eprint!("{}", show::text(&manifest));
     advise(&manifest);
-    faults.iter().collect::<BTreeSet<_>>().into_iter().for_each(|fault| tracing::warn!("{fault}"));
+    faults
+        .iter()
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .for_each(|fault| tracing::warn!("{fault}"));
     tracing::info!("wrote {}", output.display());
     Ok(ExitCode::from(u8::from(!faults.is_empty())))
 }
@@ -169,19 +209,31 @@ async fn wait(mut child: Child, limit: Option<Duration>) -> std::io::Result<Exit
 }
 
 fn advise(manifest: &Manifest) {
-    let arguments = || manifest.dispatches.iter().flat_map(|dispatch| &dispatch.arguments);
+    let arguments = || {
+        manifest
+            .dispatches
+            .iter()
+            .flat_map(|dispatch| &dispatch.arguments)
+    };
     if arguments().any(|argument| argument.declared.is_none()) {
         tracing::warn!(
             "the kernel's types are unknown, so its buffers are bytes and all count as outputs; --args gives them"
         );
     }
-    if arguments().filter_map(|argument| argument.array.as_ref()).any(|array| array.is_cut) {
+    if arguments()
+        .filter_map(|argument| argument.array.as_ref())
+        .any(|array| array.is_cut)
+    {
         tracing::warn!("some buffers were cut; --max-size sets the limit");
     }
 }
 
 fn why_nothing(lab: &Lab, has_notes: bool) -> String {
-    let names: BTreeSet<_> = lab.lines(lab::SEEN).iter().map(|symbol| demangled(symbol.as_bytes())).collect();
+    let names: BTreeSet<_> = lab
+        .lines(lab::SEEN)
+        .iter()
+        .map(|symbol| demangled(symbol.as_bytes()))
+        .collect();
     if names.is_empty() {
         return if has_notes {
             "See the warning above"
@@ -192,7 +244,9 @@ fn why_nothing(lab: &Lab, has_notes: bool) -> String {
     }
     let reason = match (lab.folder.join(lab::CAPTURED).exists(), has_notes) {
         (_, true) => "See the warning above",
-        (true, _) => "The kernel was launched, but no dispatch of the number in --dispatch finished",
+        (true, _) => {
+            "The kernel was launched, but no dispatch of the number in --dispatch finished"
+        }
         _ => "No kernel matches --kernel",
     };
     let mut text = format!("{reason}. It launched:");
@@ -200,7 +254,8 @@ fn why_nothing(lab: &Lab, has_notes: bool) -> String {
         text.extend(["\n  ", &printable(&table::elide(name, 200))]);
     }
     text.extend(
-        (names.len() > KERNELS_LISTED).then(|| format!("\n  and {} more", names.len() - KERNELS_LISTED)),
+        (names.len() > KERNELS_LISTED)
+            .then(|| format!("\n  and {} more", names.len() - KERNELS_LISTED)),
     );
     text
 }

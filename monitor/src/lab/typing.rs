@@ -12,7 +12,12 @@ use super::signature::{self, Parameter};
 
 /// Why the parameters cannot be those of the dispatch.
 fn misfit(parameters: &[Parameter], captured: &Captured) -> Option<String> {
-    let sizes = || captured.arguments.iter().map(|argument| argument.bytes.len());
+    let sizes = || {
+        captured
+            .arguments
+            .iter()
+            .map(|argument| argument.bytes.len())
+    };
     let fits = |(parameter, size): (&Parameter, usize)| {
         if parameter.is_pointer {
             size == 8
@@ -21,7 +26,11 @@ fn misfit(parameters: &[Parameter], captured: &Captured) -> Option<String> {
         }
     };
     (parameters.len() != sizes().len() || !parameters.iter().zip(sizes()).all(fits)).then(|| {
-        format!("the kernel takes {} arguments, of {:?} bytes", sizes().len(), sizes().collect::<Vec<_>>())
+        format!(
+            "the kernel takes {} arguments, of {:?} bytes",
+            sizes().len(),
+            sizes().collect::<Vec<_>>()
+        )
     })
 }
 
@@ -36,13 +45,21 @@ fn hex(bytes: &[u8]) -> String {
 fn declared_length(parameter: &Parameter, all: &[Parameter], captured: &Captured) -> Option<u64> {
     let factor = |word: &String| {
         word.parse().ok().or_else(|| {
-            let (other, argument) =
-                all.iter().zip(&captured.arguments).find(|(other, _)| other.name.as_ref() == Some(word))?;
-            let Number::Integer(count) = other.dtype?.decode(&argument.bytes) else { return None };
+            let (other, argument) = all
+                .iter()
+                .zip(&captured.arguments)
+                .find(|(other, _)| other.name.as_ref() == Some(word))?;
+            let Number::Integer(count) = other.dtype?.decode(&argument.bytes) else {
+                return None;
+            };
             Some(count.max(0) as u64)
         })
     };
-    parameter.length.iter().filter_map(factor).reduce(u64::saturating_mul)
+    parameter
+        .length
+        .iter()
+        .filter_map(factor)
+        .reduce(u64::saturating_mul)
 }
 
 /// Finishes a dispatch's files. What could not be done as asked goes to `faults`; its bytes are kept all the same.
@@ -53,7 +70,9 @@ pub fn dispatch(
     faults: &mut Vec<String>,
 ) -> Result<Dispatch> {
     let kernel = demangled(captured.symbol.as_bytes());
-    let mut parameters = given.map(<[_]>::to_vec).or_else(|| signature::of_kernel(&kernel));
+    let mut parameters = given
+        .map(<[_]>::to_vec)
+        .or_else(|| signature::of_kernel(&kernel));
     // Triton adds pointers to scratch memory, which are null unless it needs any.
     if let Some(all) = &mut parameters {
         let added = captured
@@ -65,13 +84,20 @@ pub fn dispatch(
             .count();
         all.extend((0..added).flat_map(|_| signature::parse("const void*").unwrap_or_default()));
     }
-    if let Some(misfit) = parameters.as_ref().and_then(|parameters| misfit(parameters, &captured)) {
-        faults.extend(given.map(|_| format!("--args does not fit: {misfit}. The buffers are kept as bytes")));
+    if let Some(misfit) = parameters
+        .as_ref()
+        .and_then(|parameters| misfit(parameters, &captured))
+    {
+        faults.extend(
+            given.map(|_| format!("--args does not fit: {misfit}. The buffers are kept as bytes")),
+        );
         parameters = None;
     }
     let parameter = |index: usize| parameters.as_ref().map(|all| &all[index]);
     let is_pointer = |index: usize| {
-        parameter(index).map_or(captured.arguments[index].room.is_some(), |parameter| parameter.is_pointer)
+        parameter(index).map_or(captured.arguments[index].room.is_some(), |parameter| {
+            parameter.is_pointer
+        })
     };
     let starts: Vec<_> = (0..captured.arguments.len())
         .filter(|index| is_pointer(*index))
@@ -87,7 +113,11 @@ pub fn dispatch(
         let [before, after] =
             ["before", "after"].map(|moment| lab::buffer_file(captured.number, index, moment));
         let (dtype, before) = (known.unwrap_or(Dtype::U8), wanted.before.then_some(before));
-        let files: Vec<_> = before.iter().chain([&after]).map(|file| wanted.folder.join(file)).collect();
+        let files: Vec<_> = before
+            .iter()
+            .chain([&after])
+            .map(|file| wanted.folder.join(file))
+            .collect();
         let is_indirect = parameter(index).is_some_and(|parameter| parameter.is_indirect);
         let array = address.zip(raw.room).filter(|_| !is_indirect).map(|(address, room)| {
             // A framework's pool is one allocation, so a buffer is taken to end where the next argument's begins.
@@ -110,9 +140,10 @@ pub fn dispatch(
         });
         for path in files.iter().filter(|_| raw.room.is_some()) {
             // A number may look like an address.
-            let done = array
-                .as_ref()
-                .map_or_else(|| std::fs::remove_file(path), |array| npy::finish(path, dtype, array.length));
+            let done = array.as_ref().map_or_else(
+                || std::fs::remove_file(path),
+                |array| npy::finish(path, dtype, array.length),
+            );
             done.with_context(|| format!("cannot write {}", path.display()))?;
         }
         if address.is_some_and(|address| address != 0) && array.is_none() {
@@ -135,6 +166,21 @@ pub fn dispatch(
             array,
         });
     }
-    let Captured { number, symbol, grid, block, kernel_ns, .. } = captured;
-    Ok(Dispatch { number, kernel, symbol, grid, block, kernel_ns, arguments })
+    let Captured {
+        number,
+        symbol,
+        grid,
+        block,
+        kernel_ns,
+        ..
+    } = captured;
+    Ok(Dispatch {
+        number,
+        kernel,
+        symbol,
+        grid,
+        block,
+        kernel_ns,
+        arguments,
+    })
 }

@@ -38,13 +38,22 @@ const RULES: [(&str, Rule); 13] = [
 ];
 
 pub fn of(report: &Report) -> Vec<Finding> {
-    let finding = |(kind, rule): (_, Rule)| Some(Finding { kind, text: rule(report)? });
+    let finding = |(kind, rule): (_, Rule)| {
+        Some(Finding {
+            kind,
+            text: rule(report)?,
+        })
+    };
     RULES.into_iter().filter_map(finding).collect()
 }
 
 pub fn and_others(all: usize, one: &str, many: &str) -> String {
     if all > 1 {
-        format!(" There {} {}.", if all == 2 { "is" } else { "are" }, counted(all as u64 - 1, one, many))
+        format!(
+            " There {} {}.",
+            if all == 2 { "is" } else { "are" },
+            counted(all as u64 - 1, one, many)
+        )
     } else {
         String::new()
     }
@@ -67,10 +76,18 @@ fn failed_call(report: &Report) -> Option<String> {
 }
 
 fn killed(report: &Report) -> Option<String> {
-    let used_a_gpu = report.processes.iter().filter(|each| each.totals.launches + each.totals.activity > 0);
+    let used_a_gpu = report
+        .processes
+        .iter()
+        .filter(|each| each.totals.launches + each.totals.activity > 0);
     let failed: Vec<_> = used_a_gpu
         .map(|each| &each.process)
-        .filter(|process| process.signal.or(process.exit_code).is_some_and(|status| status != 0))
+        .filter(|process| {
+            process
+                .signal
+                .or(process.exit_code)
+                .is_some_and(|status| status != 0)
+        })
         .collect();
     let first = failed.iter().min_by_key(|process| process.end_ns)?;
     Some(format!(
@@ -93,17 +110,29 @@ fn straggler(report: &Report) -> Option<String> {
     Some(format!(
         "Straggler: rank {}{} on {} computed for {} to the other ranks' median of {}{}.",
         rank.rank,
-        rank.job.as_deref().map(|job| format!(" of job {}", name(job))).unwrap_or_default(),
+        rank.job
+            .as_deref()
+            .map(|job| format!(" of job {}", name(job)))
+            .unwrap_or_default(),
         rank.host,
         duration(rank.totals.compute_ns),
         usual(|totals| totals.compute_ns)?,
-        if rank.totals.collectives > 0 { &waiting } else { "" },
+        if rank.totals.collectives > 0 {
+            &waiting
+        } else {
+            ""
+        },
     ))
 }
 
 fn throttled(report: &Report) -> Option<String> {
-    let slowed = report.telemetry.iter().filter_map(|series| Some((series, series.slowed_down?)));
-    let slowed: Vec<_> = slowed.filter(|(series, slowed)| *slowed > series.samples / 100).collect();
+    let slowed = report
+        .telemetry
+        .iter()
+        .filter_map(|series| Some((series, series.slowed_down?)));
+    let slowed: Vec<_> = slowed
+        .filter(|(series, slowed)| *slowed > series.samples / 100)
+        .collect();
     let (series, samples) = slowed.iter().max_by_key(|(_, slowed)| *slowed)?;
     Some(format!(
         "Throttled: {} was slowed down by heat or by its hardware in {} of {}.{}",
@@ -133,7 +162,10 @@ fn sync_stall(report: &Report) -> Option<String> {
         ));
     }
     // A long sync is nothing if the device was at its usual work, as at the end of a step that is queued ahead.
-    let sync = report.longest_sync.as_ref().filter(|sync| is_long(sync.duration_ns))?;
+    let sync = report
+        .longest_sync
+        .as_ref()
+        .filter(|sync| is_long(sync.duration_ns))?;
     let slowest = sync.duration_ns;
     report.kernels.iter().filter(|kernel| kernel.durations.count >= 5).find_map(|kernel| {
         let (median, longest) = kernel.durations.p50_ns.zip(kernel.durations.max_ns)?;
@@ -171,15 +203,25 @@ fn leak(report: &Report) -> Option<String> {
 
 fn pageable_copies(report: &Report) -> Option<String> {
     let sum = |memory| {
-        let copies = report.copies.iter().filter(|copies| copies.host_memory == Some(memory));
+        let copies = report
+            .copies
+            .iter()
+            .filter(|copies| copies.host_memory == Some(memory));
         copies.fold((0, 0.0, 0), |sum, copies| {
-            (sum.0 + copies.count, sum.1 + copies.bytes as f64, sum.2 + copies.total_ns)
+            (
+                sum.0 + copies.count,
+                sum.1 + copies.bytes as f64,
+                sum.2 + copies.total_ns,
+            )
         })
     };
     let ((copies, moved, time), pinned) = (sum("pageable"), sum("pinned"));
     let busy: i64 = report.devices.iter().map(|device| device.busy_ns).sum();
     // Weights are loaded once, at the start.
-    let pageable = report.copies.iter().filter(|copies| copies.host_memory == Some("pageable"));
+    let pageable = report
+        .copies
+        .iter()
+        .filter(|copies| copies.host_memory == Some("pageable"));
     let later: i64 = pageable.map(|copies| copies.after_first_quarter_ns).sum();
     (moved >= 1e6 && later > busy / 100).then(|| {
         format!(
@@ -209,7 +251,9 @@ fn most_starved(report: &Report) -> Option<(String, i64, i64)> {
 fn frequent_syncs(report: &Report) -> Option<String> {
     let (device, idle, all) = most_starved(report)?;
     let each = report.processes.iter().find(|each| {
-        each.totals.syncs >= 100 && each.totals.activity <= 2 * each.totals.syncs && each.totals.activity > 0
+        each.totals.syncs >= 100
+            && each.totals.activity <= 2 * each.totals.syncs
+            && each.totals.activity > 0
     })?;
     Some(format!(
         "Frequent syncs: {} waited for the device {} times for {} pieces of work, and {device} was idle for {} of the time.",
@@ -222,7 +266,10 @@ fn frequent_syncs(report: &Report) -> Option<String> {
 
 fn idle(report: &Report) -> Option<String> {
     let (device, idle, all) = most_starved(report).filter(|_| frequent_syncs(report).is_none())?;
-    let longest = report.gaps.iter().find(|gap| !gap.start_up && device_label(report, &gap.device) == device);
+    let longest = report
+        .gaps
+        .iter()
+        .find(|gap| !gap.start_up && device_label(report, &gap.device) == device);
     Some(format!(
         "Idle: {device} had no work for {}, {} of the time that it was in use after start-up.{}",
         duration(idle),
@@ -252,13 +299,20 @@ fn no_device_times(report: &Report) -> Option<String> {
         "No device times: {} made {} whose work is not in this report, because {}.{}",
         process_label(report, first.process.process),
         counted(first.totals.launches, "launch", "launches"),
-        first.process.coverage_reason.as_deref().unwrap_or("it has no hook"),
+        first
+            .process
+            .coverage_reason
+            .as_deref()
+            .unwrap_or("it has no hook"),
         and_others(blind.len(), "more such process", "more such processes"),
     ))
 }
 
 fn incomplete(report: &Report) -> Option<String> {
-    let lost = report.losses.iter().fold(0_u64, |sum, loss| sum.saturating_add_signed(loss.count));
+    let lost = report
+        .losses
+        .iter()
+        .fold(0_u64, |sum, loss| sum.saturating_add_signed(loss.count));
     let parts = [
         (lost, "record was lost", "records were lost"),
         (
@@ -266,12 +320,21 @@ fn incomplete(report: &Report) -> Option<String> {
             "loss is of unknown size",
             "losses are of unknown size",
         ),
-        (report.skipped_files.len() as u64, "file was skipped", "files were skipped"),
+        (
+            report.skipped_files.len() as u64,
+            "file was skipped",
+            "files were skipped",
+        ),
     ];
     let parts: Vec<_> = parts
         .into_iter()
         .filter(|(count, ..)| *count > 0)
         .map(|(count, one, many)| counted(count, one, many))
         .collect();
-    (!parts.is_empty()).then(|| format!("Incomplete: {}, so totals may be too low.", parts.join(", ")))
+    (!parts.is_empty()).then(|| {
+        format!(
+            "Incomplete: {}, so totals may be too low.",
+            parts.join(", ")
+        )
+    })
 }

@@ -13,7 +13,11 @@ use crate::units::{counted, duration};
 const START_UP_SKEW: i64 = 60 * SECOND;
 
 pub fn finding(report: &Report) -> Option<String> {
-    let stalls: Vec<_> = report.stalls.iter().filter(|stall| !is_start_up(report, stall)).collect();
+    let stalls: Vec<_> = report
+        .stalls
+        .iter()
+        .filter(|stall| !is_start_up(report, stall))
+        .collect();
     match (stalls.first(), open_wait(report)) {
         (Some(stall), wait) if !stall.has_recovered() || wait.is_none() => {
             Some(describe(report, stall) + &and_others(stalls.len(), "more stall", "more stalls"))
@@ -37,7 +41,11 @@ fn describe(report: &Report, stall: &Stall) -> String {
         moment::show(stall.start_ns)
     );
     if let Some(kernel) = &stall.kernel {
-        let doubt = if stall.candidates > Some(1) { "most likely " } else { "" };
+        let doubt = if stall.candidates > Some(1) {
+            "most likely "
+        } else {
+            ""
+        };
         let _ = write!(text, ", {doubt}stuck in {}", name(kernel));
     }
     if stall.device.device.is_some() {
@@ -47,13 +55,22 @@ fn describe(report: &Report, stall: &Stall) -> String {
         let _ = write!(text, ", launched in range {}", name(range));
     }
     let _ = match stall.api.as_ref().zip(stall.call_start_ns) {
-        Some((api, start_ns)) => write!(text, ". It had entered {api} at {}.", moment::show(start_ns)),
+        Some((api, start_ns)) => write!(
+            text,
+            ". It had entered {api} at {}.",
+            moment::show(start_ns)
+        ),
         None => {
-            write!(text, ". It had {} outstanding.", counted(stall.outstanding as u64, "launch", "launches"))
+            write!(
+                text,
+                ". It had {} outstanding.",
+                counted(stall.outstanding as u64, "launch", "launches")
+            )
         }
     };
-    let ended =
-        report.process(stall.process).filter(|process| process.signal.or(process.exit_code).is_some());
+    let ended = report
+        .process(stall.process)
+        .filter(|process| process.signal.or(process.exit_code).is_some());
     let _ = match ended {
         _ if stall.has_recovered() => write!(text, " The work then went on."),
         Some(process) => write!(text, " It then ended with {}.", sections::ending(process)),
@@ -66,14 +83,21 @@ fn describe(report: &Report, stall: &Stall) -> String {
 fn open_wait(report: &Report) -> Option<String> {
     let is_hang = |wait: &&Wait| match wait.returned {
         // A deep queue that moved until the end of the window was no hang.
-        _ if wait.work_ended_ns.is_some_and(|end| end > wait.start_ns + wait.open_ns - SECOND) => false,
+        _ if wait
+            .work_ended_ns
+            .is_some_and(|end| end > wait.start_ns + wait.open_ns - SECOND) =>
+        {
+            false
+        }
         Some(returned) => !returned && wait.open_ns >= 2 * SECOND,
         None => wait.open_ns >= 60 * SECOND,
     };
     let open: Vec<_> = report.waits.iter().filter(is_hang).collect();
     let wait = open.first()?;
-    let last_work =
-        wait.last_work.as_deref().map(|work| format!(" Its last finished work was {}.", name(work)));
+    let last_work = wait
+        .last_work
+        .as_deref()
+        .map(|work| format!(" Its last finished work was {}.", name(work)));
     Some(format!(
         "Hang: {} entered {} at {} and was still in it {} later.{}{}",
         process_label(report, wait.process),

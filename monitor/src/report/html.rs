@@ -40,7 +40,11 @@ pub fn render(Answer { findings, report }: &Answer, top: usize) -> String {
             _ => {}
         }
         section.table.write_html(&mut out);
-        out.extend(section.note.map(|note| format!("<p class=note>{}</p>\n", markup(&note))));
+        out.extend(
+            section
+                .note
+                .map(|note| format!("<p class=note>{}</p>\n", markup(&note))),
+        );
     }
     out + "</html>\n"
 }

@@ -52,9 +52,16 @@ struct Answer {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (filter, bar, top) =
-        (arguments.filter.filter()?, Bar::new().catching_signals(), arguments.top as usize);
-    let page = arguments.html.as_deref().map(|path| Draft::file(path, true)).transpose()?;
+    let (filter, bar, top) = (
+        arguments.filter.filter()?,
+        Bar::new().catching_signals(),
+        arguments.top as usize,
+    );
+    let page = arguments
+        .html
+        .as_deref()
+        .map(|path| Draft::file(path, true))
+        .transpose()?;
     let reader = Reader::open(&arguments.stores, &filter, &bar)?;
     // The findings must not depend on how much is listed.
     let mut report = Report::of(&reader, top.max(findings::LOOKED_AT))?;
@@ -70,7 +77,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     report.calls.truncate(top);
     if report.is_empty() {
         let text = nothing_in(&reader, &filter, "call, device work or sample")?;
-        findings.insert(0, Finding { kind: "empty_window", text: format!("T{}.", &text[1..]) });
+        findings.insert(
+            0,
+            Finding {
+                kind: "empty_window",
+                text: format!("T{}.", &text[1..]),
+            },
+        );
     }
     let answer = Answer { findings, report };
     if let Some(page) = page {
@@ -85,8 +98,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn text(Answer { findings, report }: &Answer, top: usize) -> String {
-    let mut out = headline(report).map(|line| line + "\n\n").unwrap_or_default();
-    out.push_str(if findings.is_empty() { "No findings.\n" } else { "Findings\n" });
+    let mut out = headline(report)
+        .map(|line| line + "\n\n")
+        .unwrap_or_default();
+    out.push_str(if findings.is_empty() {
+        "No findings.\n"
+    } else {
+        "Findings\n"
+    });
     for finding in findings {
         let _ = writeln!(out, "- {}", printable(&finding.text));
     }
@@ -96,7 +115,10 @@ fn text(Answer { findings, report }: &Answer, top: usize) -> String {
             out,
             "{}{}",
             section.title,
-            section.note.map(|note| format!(" ({note})")).unwrap_or_default()
+            section
+                .note
+                .map(|note| format!(" ({note})"))
+                .unwrap_or_default()
         );
         section.table.write(&mut out);
     }
@@ -123,12 +145,24 @@ fn headline(report: &Report) -> Option<String> {
 
 /// `rank 3 (pid 812)`, with the host if there are several.
 fn process_label(report: &Report, key: i64) -> String {
-    let Some((process, pid)) = report.process(key).and_then(|process| Some((process, process.pid?))) else {
+    let Some((process, pid)) = report
+        .process(key)
+        .and_then(|process| Some((process, process.pid?)))
+    else {
         return format!("process {key}");
     };
-    let has_others = report.processes.iter().any(|other| other.process.host != process.host);
-    let pid = if has_others { format!("pid {pid} on {}", process.host) } else { format!("pid {pid}") };
-    process.rank.map_or(pid.clone(), |rank| format!("rank {rank} ({pid})"))
+    let has_others = report
+        .processes
+        .iter()
+        .any(|other| other.process.host != process.host);
+    let pid = if has_others {
+        format!("pid {pid} on {}", process.host)
+    } else {
+        format!("pid {pid}")
+    };
+    process
+        .rank
+        .map_or(pid.clone(), |rank| format!("rank {rank} ({pid})"))
 }
 
 /// `GPU 0`, with the host and the vendor if there are several.
@@ -140,10 +174,19 @@ fn device_label(report: &Report, id: &DeviceId) -> String {
             .map(|other| &other.id)
             .chain(report.telemetry.iter().map(|series| &series.device))
     };
-    let vendor = id.vendor.as_deref().filter(|_| others().any(|other| other.vendor != id.vendor));
+    let vendor = id
+        .vendor
+        .as_deref()
+        .filter(|_| others().any(|other| other.vendor != id.vendor));
     let host = Some(id.host.as_str()).filter(|_| others().any(|other| other.host != id.host));
-    let index = id.device.map_or_else(|| "GPU ?".to_owned(), |index| format!("GPU {index}"));
-    host.into_iter().chain(vendor).chain([index.as_str()]).collect::<Vec<_>>().join(" ")
+    let index = id
+        .device
+        .map_or_else(|| "GPU ?".to_owned(), |index| format!("GPU {index}"));
+    host.into_iter()
+        .chain(vendor)
+        .chain([index.as_str()])
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn name(text: &str) -> String {

@@ -14,12 +14,22 @@ const LANES: [&str; 3] = ["compute", "collective", "copy"];
 const MAX_ROWS: usize = 64;
 
 /// Rows of a label and an SVG, over an axis with two ends and the key between them.
-fn plot(out: &mut String, rows: impl Iterator<Item = (String, String)>, [left, right]: [String; 2]) {
+fn plot(
+    out: &mut String,
+    rows: impl Iterator<Item = (String, String)>,
+    [left, right]: [String; 2],
+) {
     out.push_str("<div class=plot>\n");
     for (label, svg) in rows.take(MAX_ROWS) {
-        let _ = writeln!(out, r#"<div class=label title="{0}">{0}</div>{svg}"#, markup(&label));
+        let _ = writeln!(
+            out,
+            r#"<div class=label title="{0}">{0}</div>{svg}"#,
+            markup(&label)
+        );
     }
-    let key = LANES.map(|lane| format!(r#"<span class="key {lane}">{lane}</span>"#)).concat();
+    let key = LANES
+        .map(|lane| format!(r#"<span class="key {lane}">{lane}</span>"#))
+        .concat();
     let _ = writeln!(
         out,
         "<div></div><div class=axis><span>{left}</span><span>{key}</span><span>{right}</span></div>\n</div>"
@@ -29,12 +39,22 @@ fn plot(out: &mut String, rows: impl Iterator<Item = (String, String)>, [left, r
 /// The busy share of each step, from none at the bottom to all at the top.
 pub fn timelines(report: &Report, out: &mut String) {
     let (start, length) = (report.timeline_start_ns, report.timeline_step_ns);
-    let steps = report.devices.iter().map(|device| device.timeline.len()).max().unwrap_or(0);
+    let steps = report
+        .devices
+        .iter()
+        .map(|device| device.timeline.len())
+        .max()
+        .unwrap_or(0);
     let row = |device: &Device| {
         let mut svg = format!(
             r#"<svg class=timeline viewBox="0 0 {steps} 100" preserveAspectRatio=none role=img aria-label="Busy share over time">"#
         );
-        for (step, lanes) in device.timeline.iter().enumerate().filter(|(_, lanes)| **lanes != [0; 3]) {
+        for (step, lanes) in device
+            .timeline
+            .iter()
+            .enumerate()
+            .filter(|(_, lanes)| **lanes != [0; 3])
+        {
             let (busy, mut top) = (lanes.iter().sum::<i64>(), 100.0);
             let whole = length.max(busy) as f64;
             let _ = write!(
@@ -46,21 +66,37 @@ pub fn timelines(report: &Report, out: &mut String) {
             for (lane, time) in LANES.iter().zip(lanes).filter(|(_, time)| **time > 0) {
                 let height = 100.0 * *time as f64 / whole;
                 top -= height;
-                let _ =
-                    write!(svg, r#"<rect class={lane} x={step} y={top:.1} width=1 height="{height:.1}"/>"#);
+                let _ = write!(
+                    svg,
+                    r#"<rect class={lane} x={step} y={top:.1} width=1 height="{height:.1}"/>"#
+                );
             }
             svg.push_str("</g>");
         }
-        (format!("{} busy", device_label(report, &device.id)), svg + "</svg>")
+        (
+            format!("{} busy", device_label(report, &device.id)),
+            svg + "</svg>",
+        )
     };
-    plot(out, report.devices.iter().map(row), [start, start + steps as i64 * length].map(moment::show));
+    plot(
+        out,
+        report.devices.iter().map(row),
+        [start, start + steps as i64 * length].map(moment::show),
+    );
 }
 
 fn bars(out: &mut String, rows: Vec<(String, [i64; 3])>) {
-    let longest = rows.iter().map(|(_, lanes)| lanes.iter().sum::<i64>()).max().unwrap_or(0).max(1);
+    let longest = rows
+        .iter()
+        .map(|(_, lanes)| lanes.iter().sum::<i64>())
+        .max()
+        .unwrap_or(0)
+        .max(1);
     let row = |(label, lanes): (String, [i64; 3])| {
-        let (mut svg, mut left) =
-            (r#"<svg viewBox="0 0 1000 1" preserveAspectRatio=none role=img>"#.to_owned(), 0.0);
+        let (mut svg, mut left) = (
+            r#"<svg viewBox="0 0 1000 1" preserveAspectRatio=none role=img>"#.to_owned(),
+            0.0,
+        );
         for (lane, time) in LANES.iter().zip(lanes).filter(|(_, time)| *time > 0) {
             let width = 1000.0 * time as f64 / longest as f64;
             let _ = write!(
@@ -72,7 +108,11 @@ fn bars(out: &mut String, rows: Vec<(String, [i64; 3])>) {
         }
         (label, svg + "</svg>")
     };
-    plot(out, rows.into_iter().map(row), ["0".to_owned(), duration(longest)]);
+    plot(
+        out,
+        rows.into_iter().map(row),
+        ["0".to_owned(), duration(longest)],
+    );
 }
 
 pub fn kernels(report: &Report, out: &mut String) {
@@ -85,11 +125,30 @@ pub fn kernels(report: &Report, out: &mut String) {
 }
 
 pub fn ranks(report: &Report, out: &mut String) {
-    let has_jobs = report.ranks.windows(2).any(|pair| pair[0].job != pair[1].job);
+    let has_jobs = report
+        .ranks
+        .windows(2)
+        .any(|pair| pair[0].job != pair[1].job);
     let bar = |rank: &Rank| {
-        let job = rank.job.as_deref().filter(|_| has_jobs).map(|job| format!("{job} ")).unwrap_or_default();
-        let label = format!("{job}rank {}{}", rank.rank, if rank.straggler { " (straggler)" } else { "" });
-        (label, [rank.totals.compute_ns, rank.totals.collective_ns, rank.totals.copy_ns])
+        let job = rank
+            .job
+            .as_deref()
+            .filter(|_| has_jobs)
+            .map(|job| format!("{job} "))
+            .unwrap_or_default();
+        let label = format!(
+            "{job}rank {}{}",
+            rank.rank,
+            if rank.straggler { " (straggler)" } else { "" }
+        );
+        (
+            label,
+            [
+                rank.totals.compute_ns,
+                rank.totals.collective_ns,
+                rank.totals.copy_ns,
+            ],
+        )
     };
     bars(out, report.ranks.iter().map(bar).collect());
 }

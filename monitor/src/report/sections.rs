@@ -30,7 +30,11 @@ pub fn section<T, const N: usize>(
     cells: impl Fn(T) -> [String; N],
 ) -> Option<Section> {
     let (mut table, mut rows) = (Table::new(&headings), rows.into_iter());
-    let listed = rows.by_ref().take(most).map(|row| table.row(cells(row))).count();
+    let listed = rows
+        .by_ref()
+        .take(most)
+        .map(|row| table.row(cells(row)))
+        .count();
     let note = Some(rows.count())
         .filter(|rest| *rest > 0)
         .map(|rest| format!("{} more with --top or --json", count(rest as u64)));
@@ -62,7 +66,9 @@ pub fn cause(gap: &Gap) -> String {
         Cause::ModuleLoad => "module load",
         Cause::Unknown => "unknown",
     };
-    gap.api.as_ref().map_or_else(|| cause.to_owned(), |api| format!("{cause} ({api})"))
+    gap.api
+        .as_ref()
+        .map_or_else(|| cause.to_owned(), |api| format!("{cause} ({api})"))
 }
 
 pub fn ending(process: &Process) -> String {
@@ -88,18 +94,38 @@ pub fn of(report: &Report, top: usize, width: usize) -> impl Iterator<Item = Sec
 }
 
 fn stalls(report: &Report, top: usize, width: usize) -> Option<Section> {
-    let headings = ["Process", "Device", "From", "For>", "Then", "Waited in", "Stuck kernel"];
+    let headings = [
+        "Process",
+        "Device",
+        "From",
+        "For>",
+        "Then",
+        "Waited in",
+        "Stuck kernel",
+    ];
     section("Stalls", headings, &report.stalls, top, |stall| {
         let kernel = stall.kernel.as_deref().map(|label| match stall.candidates {
-            Some(candidates @ 2..) => format!("{} (likeliest of {candidates})", elide(label, width)),
+            Some(candidates @ 2..) => {
+                format!("{} (likeliest of {candidates})", elide(label, width))
+            }
             _ => elide(label, width),
         });
         [
             process_label(report, stall.process),
-            or_dash(stall.device.device.map(|_| device_label(report, &stall.device))),
+            or_dash(
+                stall
+                    .device
+                    .device
+                    .map(|_| device_label(report, &stall.device)),
+            ),
             moment::show(stall.start_ns),
             duration(stall.duration_ns),
-            if stall.has_recovered() { "went on" } else { "not seen to go on" }.to_owned(),
+            if stall.has_recovered() {
+                "went on"
+            } else {
+                "not seen to go on"
+            }
+            .to_owned(),
             or_dash(stall.api.clone()),
             or_dash(kernel),
         ]
@@ -116,17 +142,23 @@ fn start_up(report: &Report, top: usize) -> Option<Section> {
         "Allocating>",
         "Pieces of work>",
     ];
-    section("Start-up, which the idle gaps leave out", headings, &report.start_up, top, |start_up| {
-        [
-            process_label(report, start_up.process),
-            duration(start_up.end_ns.saturating_sub(start_up.start_ns)),
-            duration(start_up.first_work_ns.saturating_sub(start_up.start_ns)),
-            duration(start_up.idle_ns),
-            duration(start_up.module_load_ns),
-            duration(start_up.allocation_ns),
-            count(start_up.activity),
-        ]
-    })
+    section(
+        "Start-up, which the idle gaps leave out",
+        headings,
+        &report.start_up,
+        top,
+        |start_up| {
+            [
+                process_label(report, start_up.process),
+                duration(start_up.end_ns.saturating_sub(start_up.start_ns)),
+                duration(start_up.first_work_ns.saturating_sub(start_up.start_ns)),
+                duration(start_up.idle_ns),
+                duration(start_up.module_load_ns),
+                duration(start_up.allocation_ns),
+                count(start_up.activity),
+            ]
+        },
+    )
 }
 
 fn device_time(report: &Report, top: usize, width: usize) -> [Option<Section>; 3] {
@@ -134,13 +166,26 @@ fn device_time(report: &Report, top: usize, width: usize) -> [Option<Section>; 3
         if time == 0 {
             "-".to_owned()
         } else {
-            format!("{} ({} under compute)", duration(time), share(overlap, time))
+            format!(
+                "{} ({} under compute)",
+                duration(time),
+                share(overlap, time)
+            )
         }
     };
     [
         section(
             DEVICES,
-            ["Device", "Name", "Busy>", ">", "Idle>", "Compute>", "Collectives>", "Copies>"],
+            [
+                "Device",
+                "Name",
+                "Busy>",
+                ">",
+                "Idle>",
+                "Compute>",
+                "Collectives>",
+                "Copies>",
+            ],
             &report.devices,
             top.max(FLEET_ROWS),
             |device| {
@@ -158,11 +203,19 @@ fn device_time(report: &Report, top: usize, width: usize) -> [Option<Section>; 3
         ),
         section(
             KERNELS,
-            ["Total>", "Share>", "Count>", "p50>", "p99>", "Max>", "Class", "Kernel"],
+            [
+                "Total>", "Share>", "Count>", "p50>", "p99>", "Max>", "Class", "Kernel",
+            ],
             &report.kernels,
             top,
             |kernel| {
-                let Durations { count: launches, total_ns, p50_ns, p99_ns, max_ns } = kernel.durations;
+                let Durations {
+                    count: launches,
+                    total_ns,
+                    p50_ns,
+                    p99_ns,
+                    max_ns,
+                } = kernel.durations;
                 [
                     duration(total_ns),
                     share(total_ns, report.kernel_ns),
@@ -177,11 +230,25 @@ fn device_time(report: &Report, top: usize, width: usize) -> [Option<Section>; 3
         ),
         section(
             "Top ranges",
-            ["Device time>", "Work>", "Instances>", "Host time>", "p50>", "p99>", "Range"],
+            [
+                "Device time>",
+                "Work>",
+                "Instances>",
+                "Host time>",
+                "p50>",
+                "p99>",
+                "Range",
+            ],
             &report.ranges,
             top,
             |range| {
-                let Durations { count: instances, total_ns, p50_ns, p99_ns, .. } = range.instances;
+                let Durations {
+                    count: instances,
+                    total_ns,
+                    p50_ns,
+                    p99_ns,
+                    ..
+                } = range.instances;
                 [
                     duration(range.work.total_ns),
                     count(range.work.count),
@@ -212,7 +279,11 @@ fn bottlenecks(report: &Report, top: usize, width: usize) -> [Option<Section>; 4
         ]
     };
     let gaps: Vec<_> = report.gaps.iter().filter(|gap| !gap.start_up).collect();
-    let sides = cut_labels(gaps.iter().flat_map(|gap| [gap.previous.as_str(), &gap.next]), width / 2);
+    let sides = cut_labels(
+        gaps.iter()
+            .flat_map(|gap| [gap.previous.as_str(), &gap.next]),
+        width / 2,
+    );
     let delays = [
         ("From call to start", &report.launch_delay),
         ("  of it, queued behind earlier work", &report.queue_delay),
@@ -244,7 +315,14 @@ fn bottlenecks(report: &Report, top: usize, width: usize) -> [Option<Section>; 4
         ),
         section(
             "Copies",
-            ["Direction", "Host memory", "Count>", "Bytes>", "Time>", "Rate>"],
+            [
+                "Direction",
+                "Host memory",
+                "Count>",
+                "Bytes>",
+                "Time>",
+                "Rate>",
+            ],
             &report.copies,
             usize::MAX,
             |copies| {
@@ -261,11 +339,27 @@ fn bottlenecks(report: &Report, top: usize, width: usize) -> [Option<Section>; 4
         ),
         section(
             RANKS,
-            ["Job", "Rank>", "Host", "Compute>", "Collectives>", "Count>", "In sync>", ""],
+            [
+                "Job",
+                "Rank>",
+                "Host",
+                "Compute>",
+                "Collectives>",
+                "Count>",
+                "In sync>",
+                "",
+            ],
             ranks,
             top.max(FLEET_ROWS),
             |rank| {
-                let (totals, mark) = (rank.totals, if rank.straggler { "likely straggler" } else { "" });
+                let (totals, mark) = (
+                    rank.totals,
+                    if rank.straggler {
+                        "likely straggler"
+                    } else {
+                        ""
+                    },
+                );
                 let job = elide(&or_dash(rank.job.clone()), width);
                 [
                     job,
@@ -290,7 +384,13 @@ fn host_time(report: &Report, top: usize) -> [Option<Section>; 3] {
             &report.calls,
             top,
             |api| {
-                let Durations { total_ns, p50_ns, p99_ns, max_ns, .. } = api.durations;
+                let Durations {
+                    total_ns,
+                    p50_ns,
+                    p99_ns,
+                    max_ns,
+                    ..
+                } = api.durations;
                 [
                     time(max_ns.and(Some(total_ns))),
                     count(api.calls),
@@ -303,13 +403,25 @@ fn host_time(report: &Report, top: usize) -> [Option<Section>; 3] {
         ),
         section(
             "Never freed; a framework's pool counts as allocated",
-            ["Process", "Memory", "Bytes>", "Count>", "Bytes by quarter of its time"],
+            [
+                "Process",
+                "Memory",
+                "Bytes>",
+                "Count>",
+                "Bytes by quarter of its time",
+            ],
             &report.allocations,
             top,
             |unfreed| {
-                let size =
-                    format!("{}{}", if unfreed.complete { "" } else { "over " }, bytes(unfreed.bytes as f64));
-                let quarters = unfreed.bytes_by_quarter.map(|quarter| bytes(quarter as f64)).join(", ");
+                let size = format!(
+                    "{}{}",
+                    if unfreed.complete { "" } else { "over " },
+                    bytes(unfreed.bytes as f64)
+                );
+                let quarters = unfreed
+                    .bytes_by_quarter
+                    .map(|quarter| bytes(quarter as f64))
+                    .join(", ");
                 [
                     process_label(report, unfreed.process),
                     unfreed.memory.to_owned(),
@@ -339,7 +451,9 @@ fn host_time(report: &Report, top: usize) -> [Option<Section>; 3] {
 fn state(report: &Report, top: usize, width: usize) -> [Option<Section>; 5] {
     let mut reasons = std::collections::BTreeMap::<_, u64>::new();
     for each in &report.processes {
-        *reasons.entry((&each.process.coverage, &each.process.coverage_reason)).or_default() += 1;
+        *reasons
+            .entry((&each.process.coverage, &each.process.coverage_reason))
+            .or_default() += 1;
     }
     let rows = &report.rows;
     let flaws = [
@@ -361,12 +475,20 @@ fn state(report: &Report, top: usize, width: usize) -> [Option<Section>; 5] {
             size.into_iter().flatten().collect::<Vec<_>>().join(" + "),
         ]
     });
-    let skipped = report
-        .skipped_files
-        .iter()
-        .map(|file| ["reader".to_owned(), format!("{}: {}", file.path, file.reason), "unknown".to_owned()]);
-    let complete = ["-".to_owned(), "nothing was lost".to_owned(), "0".to_owned()];
-    let is_complete = !report.is_empty() && report.losses.is_empty() && report.skipped_files.is_empty();
+    let skipped = report.skipped_files.iter().map(|file| {
+        [
+            "reader".to_owned(),
+            format!("{}: {}", file.path, file.reason),
+            "unknown".to_owned(),
+        ]
+    });
+    let complete = [
+        "-".to_owned(),
+        "nothing was lost".to_owned(),
+        "0".to_owned(),
+    ];
+    let is_complete =
+        !report.is_empty() && report.losses.is_empty() && report.skipped_files.is_empty();
     [
         section(
             "Long waits",
@@ -392,7 +514,15 @@ fn state(report: &Report, top: usize, width: usize) -> [Option<Section>; 5] {
         ),
         section(
             "Processes",
-            ["Process", "Coverage", "Launches>", "Compute>", "In sync>", "End", "Command"],
+            [
+                "Process",
+                "Coverage",
+                "Launches>",
+                "Compute>",
+                "In sync>",
+                "End",
+                "Command",
+            ],
             &report.processes,
             top,
             |each| {
@@ -415,10 +545,20 @@ fn state(report: &Report, top: usize, width: usize) -> [Option<Section>; 5] {
             reasons,
             top,
             |((level, reason), processes)| {
-                [count(processes), or_dash(level.clone()), or_dash(reason.clone())]
+                [
+                    count(processes),
+                    or_dash(level.clone()),
+                    or_dash(reason.clone()),
+                ]
             },
         ),
-        section("Stored with nulls", ["Stage", "What", "Rows>"], flaws, 2, |row| row),
+        section(
+            "Stored with nulls",
+            ["Stage", "What", "Rows>"],
+            flaws,
+            2,
+            |row| row,
+        ),
         section(
             "Losses",
             ["Stage", "Reason", "Records>"],

@@ -8,20 +8,36 @@ use super::sections::{FLEET_ROWS, Section, or_dash, section};
 use crate::units::{bytes, count};
 
 fn find(all: &[Series], measure: Measure, link: Option<i64>) -> Option<&Series> {
-    all.iter().find(|series| series.metric == measure.about().name && series.link == link)
+    all.iter()
+        .find(|series| series.metric == measure.about().name && series.link == link)
 }
 
 pub fn sections(report: &Report, top: usize) -> [Option<Section>; 3] {
     let devices = || report.telemetry.chunk_by(|a, b| a.device == b.device);
     let links = devices().flat_map(|all| {
         LINKS.into_iter().flat_map(move |(name, measures)| {
-            let links = all.iter().filter(move |series| series.metric == measures[0].about().name);
-            links.map(move |first| (name, first, measures.map(|measure| find(all, measure, first.link))))
+            let links = all
+                .iter()
+                .filter(move |series| series.metric == measures[0].about().name);
+            links.map(move |first| {
+                (
+                    name,
+                    first,
+                    measures.map(|measure| find(all, measure, first.link)),
+                )
+            })
         })
     });
     let has_moved = |series: &&Series| series.total > Some(0.0);
-    let headings =
-        ["Device", "Utilisation>", "Hottest>", "Mean power>", "Peak>", "Lowest clock>", "Most memory>"];
+    let headings = [
+        "Device",
+        "Utilisation>",
+        "Hottest>",
+        "Mean power>",
+        "Peak>",
+        "Lowest clock>",
+        "Most memory>",
+    ];
     [
         section(
             "NPU tiles",
@@ -40,8 +56,9 @@ pub fn sections(report: &Report, top: usize) -> [Option<Section>; 3] {
             },
         ),
         section("Sensors", headings, devices(), top.max(FLEET_ROWS), |all| {
-            let cell =
-                |measure, show: &dyn Fn(&Series) -> String| or_dash(find(all, measure, None).map(show));
+            let cell = |measure, show: &dyn Fn(&Series) -> String| {
+                or_dash(find(all, measure, None).map(show))
+            };
             let sensors = [Measure::Temperature, Measure::HotspotTemperature];
             let hottest = sensors
                 .into_iter()
@@ -49,7 +66,9 @@ pub fn sections(report: &Report, top: usize) -> [Option<Section>; 3] {
                 .reduce(f64::max);
             [
                 device_label(report, &all[0].device),
-                cell(Measure::Utilization, &|series| format!("{:.0}%", series.mean)),
+                cell(Measure::Utilization, &|series| {
+                    format!("{:.0}%", series.mean)
+                }),
                 or_dash(hottest.map(|degrees| format!("{degrees:.0}°C"))),
                 cell(Measure::Power, &|series| format!("{:.0} W", series.mean)),
                 cell(Measure::Power, &|series| format!("{:.0} W", series.max)),
@@ -63,8 +82,9 @@ pub fn sections(report: &Report, top: usize) -> [Option<Section>; 3] {
             links.filter(|(.., both)| both.iter().flatten().any(has_moved)),
             top.max(FLEET_ROWS),
             |(name, first, [read, write])| {
-                let total =
-                    |series: Option<&Series>| or_dash(series.and_then(|series| series.total).map(bytes));
+                let total = |series: Option<&Series>| {
+                    or_dash(series.and_then(|series| series.total).map(bytes))
+                };
                 let peak = |series: Option<&Series>| {
                     or_dash(
                         series

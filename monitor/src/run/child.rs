@@ -55,8 +55,12 @@ pub struct Child {
 impl Launcher {
     /// Takes over the signals. There must be only one thread.
     pub fn before_any_thread(inherited: Inherited) -> Result<Self> {
-        let set =
-            signal_set(SIGNALS.into_iter().chain([libc::SIGCHLD]).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()));
+        let set = signal_set(
+            SIGNALS
+                .into_iter()
+                .chain([libc::SIGCHLD])
+                .chain(libc::SIGRTMIN()..=libc::SIGRTMAX()),
+        );
         let mut mask = signal_set([]);
         // SAFETY: the sets are initialised, and a descriptor that comes back is new and ours.
         unsafe {
@@ -65,7 +69,13 @@ impl Launcher {
             let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             match libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
                 -1 => Err(io::Error::last_os_error()).context("cannot take over signals"),
-                fd => Ok(Self { signals: OwnedFd::from_raw_fd(fd), taken: set, mask, on_child, inherited }),
+                fd => Ok(Self {
+                    signals: OwnedFd::from_raw_fd(fd),
+                    taken: set,
+                    mask,
+                    on_child,
+                    inherited,
+                }),
             }
         }
     }
@@ -80,7 +90,11 @@ impl Launcher {
             .args(&words[1..])
             .envs(environment)
             .env_remove(POLARS_THREADS)
-            .envs(self.inherited.polars_threads.map(|value| (POLARS_THREADS, value)));
+            .envs(
+                self.inherited
+                    .polars_threads
+                    .map(|value| (POLARS_THREADS, value)),
+            );
         let (mask, on_child, open_files) = (self.mask, self.on_child, self.inherited.open_files);
         // SAFETY: the closure makes only system calls that are async-signal-safe, on its own copies.
         unsafe {
@@ -111,7 +125,9 @@ impl Child {
         loop {
             let mut info = [0; size_of::<libc::signalfd_siginfo>()];
             signals
-                .async_io(tokio::io::Interest::READABLE, |signals| Ok(rustix::io::read(signals, &mut info)?))
+                .async_io(tokio::io::Interest::READABLE, |signals| {
+                    Ok(rustix::io::read(signals, &mut info)?)
+                })
                 .await?;
             let member = |offset: usize| c_int::from_ne_bytes(info[offset..].as_chunks().0[0]);
             let signal = member(std::mem::offset_of!(libc::signalfd_siginfo, ssi_signo));
@@ -119,14 +135,17 @@ impl Child {
                 let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
                 if let Some(end) = rustix::process::waitid(WaitId::Pid(pid), options)? {
                     return Ok(ExitStatus::from_raw(
-                        end.terminating_signal().unwrap_or(end.exit_status().unwrap_or(0) << 8),
+                        end.terminating_signal()
+                            .unwrap_or(end.exit_status().unwrap_or(0) << 8),
                     ));
                 }
                 continue;
             }
             let is_our_own_limit = [libc::SIGXCPU, libc::SIGXFSZ].contains(&signal)
-                && [0, std::process::id() as c_int]
-                    .contains(&member(std::mem::offset_of!(libc::signalfd_siginfo, ssi_pid)));
+                && [0, std::process::id() as c_int].contains(&member(std::mem::offset_of!(
+                    libc::signalfd_siginfo,
+                    ssi_pid
+                )));
             let went_to_group = witness.map(|witness| witness.also_got(signal));
             // An answer that is late would be taken for the next one.
             witness = witness.filter(|_| matches!(went_to_group, Some(Ok(_))));
@@ -147,7 +166,9 @@ impl Child {
     /// Reaps the command and ends as it did: with its code, or by its signal.
     pub fn exit_alike(mut self, status: ExitStatus) -> ExitCode {
         let _ = self.process.wait();
-        let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(1) as u8) };
+        let Some(signal) = status.signal() else {
+            return ExitCode::from(status.code().unwrap_or(1) as u8);
+        };
         // Our core must not take the place of the command's.
         let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
         unblock(&signal_set([signal]));

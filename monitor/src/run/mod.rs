@@ -78,8 +78,11 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
         .transpose()?;
     environment.push((env::SOCKET, folder.socket().into()));
     let no_hook = kept_out.unwrap_or_else(injection::why_absent);
-    let mut options =
-        arguments.probes.collector(Scope::Descendants(folder.socket()), Some(folder.socket()), no_hook);
+    let mut options = arguments.probes.collector(
+        Scope::Descendants(folder.socket()),
+        Some(folder.socket()),
+        no_hook,
+    );
     // The summary has no use for samples.
     options.sampling.take_if(|_| store.is_none());
     let collector = Collector::new(options)?;
@@ -108,14 +111,22 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
         probe_failure,
         is_serialized: serializer.is_some(),
     };
-    serializer.into_iter().for_each(|serializer| serializer.finish(&mut pipeline.collector));
+    serializer
+        .into_iter()
+        .for_each(|serializer| serializer.finish(&mut pipeline.collector));
 
     // From here on, nothing may take the place of the command's status.
-    let totals = if is_sound { pipeline.finish() } else { pipeline.abandon() };
+    let totals = if is_sound {
+        pipeline.finish()
+    } else {
+        pipeline.abandon()
+    };
     if let Err(error) = totals.and_then(|totals| report.write(&run, &totals)) {
         tracing::error!("{error:#}");
     }
-    let tiles = traces.map(Collection::finish).filter(|_| !arguments.summary.quiet);
+    let tiles = traces
+        .map(Collection::finish)
+        .filter(|_| !arguments.summary.quiet);
     let _ = std::io::Write::write_all(&mut std::io::stderr(), tiles.unwrap_or_default().as_bytes());
     drop(folder);
     Ok(child.exit_alike(status))
@@ -137,7 +148,9 @@ async fn watch(
 ) -> std::io::Result<(ExitStatus, bool)> {
     let mut exited = std::pin::pin!(child.wait());
     while let Ok(pause) = catch_unwind(AssertUnwindSafe(|| pipeline.tick())) {
-        serializer.iter_mut().for_each(|serializer| serializer.tick(&mut pipeline.collector));
+        serializer
+            .iter_mut()
+            .for_each(|serializer| serializer.tick(&mut pipeline.collector));
         if let Ok(status) = tokio::time::timeout(pause, &mut exited).await {
             return Ok((status?, true));
         }

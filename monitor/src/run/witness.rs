@@ -17,7 +17,10 @@ use super::child::signal_set;
 /// A name of its own, so that `pkill monitor` does not pass for a signal to the group.
 pub const NAME: &str = "signal-witness";
 /// A service manager signals the processes of a unit one after another.
-const WAIT: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const WAIT: libc::timespec = libc::timespec {
+    tv_sec: 0,
+    tv_nsec: 20_000_000,
+};
 
 /// The monitor's end. The witness exits when it is closed.
 pub struct Witness(UnixStream);

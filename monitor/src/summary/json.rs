@@ -13,7 +13,12 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
             let bytes = (!is_kernel).then_some(work.bytes);
             json!({"name": work.name, "class": work.class, "count": work.count, "bytes": bytes, "total_ns": work.total_ns, "max_ns": work.max_ns})
         };
-        totals.work.iter().filter(|work| work.is_kernel == is_kernel).map(describe).collect()
+        totals
+            .work
+            .iter()
+            .filter(|work| work.is_kernel == is_kernel)
+            .map(describe)
+            .collect()
     };
     let processes = totals.processes.iter().map(|process| {
         json!({
@@ -47,7 +52,11 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
         .losses
         .iter()
         .map(|((stage, reason), count)| json!({"stage": stage, "reason": reason, "count": count}));
-    let status = if let End::Command(status) = run.end { Some(status) } else { None };
+    let status = if let End::Command(status) = run.end {
+        Some(status)
+    } else {
+        None
+    };
     json!({
         "exit_code": status.and_then(|status| status.code()),
         "signal": status.and_then(|status| status.signal()),

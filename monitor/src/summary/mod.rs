@@ -49,10 +49,16 @@ impl SummaryFlags {
     pub fn open(&self) -> Result<Report> {
         let create = |path: &Path| {
             File::create(path).with_context(|| {
-                format!("give --summary-json a file that you may write to, not {}", path.display())
+                format!(
+                    "give --summary-json a file that you may write to, not {}",
+                    path.display()
+                )
             })
         };
-        Ok(Report { quiet: self.quiet, json: self.summary_json.as_deref().map(create).transpose()? })
+        Ok(Report {
+            quiet: self.quiet,
+            json: self.summary_json.as_deref().map(create).transpose()?,
+        })
     }
 }
 
@@ -61,8 +67,15 @@ impl Report {
         if !self.quiet {
             let _ = std::io::stderr().write_all(text::render(run, totals).as_bytes());
         }
-        let write =
-            |mut file: File| writeln!(file, "{}", crate::top::to_json(&json::render(run, totals), true));
-        self.json.map_or(Ok(()), write).context("cannot write the JSON summary")
+        let write = |mut file: File| {
+            writeln!(
+                file,
+                "{}",
+                crate::top::to_json(&json::render(run, totals), true)
+            )
+        };
+        self.json
+            .map_or(Ok(()), write)
+            .context("cannot write the JSON summary")
     }
 }

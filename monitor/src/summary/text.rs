@@ -23,15 +23,20 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> String {
         End::Recorded(pid) => format!("recorded process {pid} for"),
         End::Command(status) => match status.code() {
             Some(code) => format!("the command exited with status {code} after"),
-            None => format!("the command was ended by signal {} after", status.signal().unwrap_or(0)),
+            None => format!(
+                "the command was ended by signal {} after",
+                status.signal().unwrap_or(0)
+            ),
         },
     };
     let mut out = format!("monitor: {end} {}", duration(run.elapsed.as_nanos() as i64));
     if totals.processes.is_empty() {
         out += "; no process was seen to use a GPU\n";
         if let Some(reason) = &run.probe_failure {
-            let _ =
-                writeln!(out, "monitor: only a process that loads the hook could have been seen: {reason}");
+            let _ = writeln!(
+                out,
+                "monitor: only a process that loads the hook could have been seen: {reason}"
+            );
         }
         return out;
     }
@@ -42,11 +47,9 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> String {
     transfers(totals, &mut out);
     waits(totals, &mut out);
     health(totals, &mut out);
-    out.extend(
-        run.is_serialized.then_some(
-            "Serialised kernels ran one at a time, so gaps and overlaps are not the program's own\n",
-        ),
-    );
+    out.extend(run.is_serialized.then_some(
+        "Serialised kernels ran one at a time, so gaps and overlaps are not the program's own\n",
+    ));
     let _ = match run.output {
         Some(folder) => writeln!(out, "Tables     {}", printable(&folder.to_string_lossy())),
         None => writeln!(out, "Tables     not kept; -o DIR writes them as Parquet"),
@@ -55,7 +58,10 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> String {
 }
 
 fn processes(totals: &Summary, out: &mut String) {
-    let has_ranks = totals.processes.iter().any(|process| process.rank.is_some());
+    let has_ranks = totals
+        .processes
+        .iter()
+        .any(|process| process.rank.is_some());
     let is_shown = |column: usize| column != 1 || has_ranks;
     let headings = ["Pid>", "Rank>", "Coverage", "Traced by", "Command"];
     let mut table = Table::new(&shown(headings, is_shown));
@@ -75,7 +81,16 @@ fn processes(totals: &Summary, out: &mut String) {
             .filter(|process| process.coverage != Coverage::Full)
             .count();
         let more = format!("and {more} more, {short} of them without full coverage");
-        table.row(shown([String::new(), String::new(), String::new(), String::new(), more], is_shown));
+        table.row(shown(
+            [
+                String::new(),
+                String::new(),
+                String::new(),
+                String::new(),
+                more,
+            ],
+            is_shown,
+        ));
     }
     table.write(out);
     let reasons: std::collections::BTreeSet<_> = totals
@@ -84,7 +99,12 @@ fn processes(totals: &Summary, out: &mut String) {
         .filter_map(|process| Some((process.coverage, process.coverage_reason.as_deref()?)))
         .collect();
     for (coverage, reason) in reasons.iter().take(MAX_PROCESSES) {
-        let _ = writeln!(out, "Coverage is `{}`: {}", coverage.as_str(), printable(reason));
+        let _ = writeln!(
+            out,
+            "Coverage is `{}`: {}",
+            coverage.as_str(),
+            printable(reason)
+        );
     }
     if !reasons.is_empty() {
         out.push('\n');
@@ -92,7 +112,11 @@ fn processes(totals: &Summary, out: &mut String) {
 }
 
 fn shown<T, const N: usize>(cells: [T; N], is_shown: impl Fn(usize) -> bool) -> Vec<T> {
-    cells.into_iter().enumerate().filter_map(|(column, cell)| is_shown(column).then_some(cell)).collect()
+    cells
+        .into_iter()
+        .enumerate()
+        .filter_map(|(column, cell)| is_shown(column).then_some(cell))
+        .collect()
 }
 
 fn devices(totals: &Summary, out: &mut String) {
@@ -101,8 +125,17 @@ fn devices(totals: &Summary, out: &mut String) {
         let (busy, device) = (total.busy, total.device.as_ref());
         table.row([
             device.map_or("?".to_owned(), |device| device.device.to_string()),
-            elide(device.and_then(|device| device.name.as_deref()).unwrap_or("unknown"), 32),
-            format!("{}{}", if busy.exact { "" } else { "≥ " }, duration(busy.busy_ns)),
+            elide(
+                device
+                    .and_then(|device| device.name.as_deref())
+                    .unwrap_or("unknown"),
+                32,
+            ),
+            format!(
+                "{}{}",
+                if busy.exact { "" } else { "≥ " },
+                duration(busy.busy_ns)
+            ),
             percent(busy.busy_ns as f64, busy.span_ns as f64),
             duration(busy.span_ns),
         ]);
@@ -119,7 +152,10 @@ fn kernels(totals: &Summary, out: &mut String) {
     let all_ns = kernels.iter().map(|work| work.total_ns as f64).sum();
     let mut table = Table::new(&["Kernel", "Count>", "Total>", "Share>", "Longest>", "Class"]);
     let mut row = |name, class: Option<&str>, group: &[&WorkTotal]| {
-        let total_ns = group.iter().map(|work| work.total_ns).fold(0, i64::saturating_add);
+        let total_ns = group
+            .iter()
+            .map(|work| work.total_ns)
+            .fold(0, i64::saturating_add);
         let longest = group.iter().filter_map(|work| work.max_ns).max();
         let launches = group.iter().map(|work| work.count as u64).sum();
         table.row([
@@ -181,12 +217,27 @@ fn waits(totals: &Summary, out: &mut String) {
 
 fn health(totals: &Summary, out: &mut String) {
     let calls = |wanted: fn(Class) -> bool| {
-        totals.calls.iter().filter(|(api, _)| wanted(api.api().class)).map(|(_, total)| total.count).sum()
+        totals
+            .calls
+            .iter()
+            .filter(|(api, _)| wanted(api.api().class))
+            .map(|(_, total)| total.count)
+            .sum()
     };
     let (all, launches) = (calls(|_| true), calls(Class::is_launch));
-    let _ = writeln!(out, "Calls      {}, of which {} launches", count(all), count(launches));
+    let _ = writeln!(
+        out,
+        "Calls      {}, of which {} launches",
+        count(all),
+        count(launches)
+    );
     let caller = |call: &Call| {
-        format!("{} in pid {}, thread {}", call.caller.api.api().name, call.process.pid, call.caller.tid)
+        format!(
+            "{} in pid {}, thread {}",
+            call.caller.api.api().name,
+            call.process.pid,
+            call.caller.tid
+        )
     };
     if let Some(call) = &totals.first_failure {
         let failed = count(totals.calls.values().map(|total| total.failed).sum());
@@ -201,9 +252,16 @@ fn health(totals: &Summary, out: &mut String) {
         let _ = writeln!(out, "No return  {}", caller(call));
     }
     if let Some(stall) = &totals.stall {
-        let name = stall.stuck.as_ref().and_then(|stuck| Some((stuck.name.as_ref()?, stuck.candidates)));
+        let name = stall
+            .stuck
+            .as_ref()
+            .and_then(|stuck| Some((stuck.name.as_ref()?, stuck.candidates)));
         let kernel = name.map_or(String::new(), |(name, candidates)| {
-            format!(", {}stuck in {}", if candidates > 1 { "likely " } else { "" }, printable(&name.label))
+            format!(
+                ", {}stuck in {}",
+                if candidates > 1 { "likely " } else { "" },
+                printable(&name.label)
+            )
         });
         let _ = writeln!(
             out,
@@ -239,12 +297,15 @@ fn health(totals: &Summary, out: &mut String) {
             lost.map_or("an unknown number".to_owned(), count)
         );
     }
-    if totals
-        .processes
-        .iter()
-        .any(|process| process.library_version.as_ref().is_some_and(|library| library.starts_with("CUPTI")))
-    {
-        out.push_str("Profilers  CUPTI serves one at a time; for torch.profiler or Nsight, add --no-hook\n");
+    if totals.processes.iter().any(|process| {
+        process
+            .library_version
+            .as_ref()
+            .is_some_and(|library| library.starts_with("CUPTI"))
+    }) {
+        out.push_str(
+            "Profilers  CUPTI serves one at a time; for torch.profiler or Nsight, add --no-hook\n",
+        );
     }
 }
 

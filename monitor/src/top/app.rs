@@ -55,7 +55,15 @@ pub struct App {
 
 impl App {
     pub fn new(own: bool, pid: Option<i32>) -> Self {
-        Self { own, opened: pid.map(|pid| Opened { pid, last: None, gone: false }), ..Self::default() }
+        Self {
+            own,
+            opened: pid.map(|pid| Opened {
+                pid,
+                last: None,
+                gone: false,
+            }),
+            ..Self::default()
+        }
     }
 
     pub fn listed(&self) -> Vec<&Process> {
@@ -78,8 +86,15 @@ impl App {
             return self.show(snapshot);
         }
         // A process that is opened in a frozen view still needs its detail, once.
-        if let Some(Opened { last: Some(last @ Process { detail: None, .. }), .. }) = &mut self.opened {
-            let now = snapshot.processes.iter().find(|process| process.process == last.process);
+        if let Some(Opened {
+            last: Some(last @ Process { detail: None, .. }),
+            ..
+        }) = &mut self.opened
+        {
+            let now = snapshot
+                .processes
+                .iter()
+                .find(|process| process.process == last.process);
             last.detail = now.and_then(|process| process.detail.clone());
         }
         self.held = Some(snapshot);
@@ -87,7 +102,10 @@ impl App {
 
     fn show(&mut self, snapshot: Snapshot) {
         if let Some(opened) = &mut self.opened {
-            let now = snapshot.processes.iter().find(|process| process.pid == opened.pid);
+            let now = snapshot
+                .processes
+                .iter()
+                .find(|process| process.pid == opened.pid);
             opened.gone = now.is_none();
             opened.last = now.cloned().or(opened.last.take());
         }
@@ -97,7 +115,9 @@ impl App {
 
     /// Finds the selected process again. Its key may change when the daemon restarts, but not its pid.
     fn follow(&mut self) {
-        let Some((key, pid)) = self.followed else { return };
+        let Some((key, pid)) = self.followed else {
+            return;
+        };
         let listed = self.listed();
         let by_key = listed.iter().position(|process| process.process == key);
         let row = by_key.or_else(|| listed.iter().position(|process| process.pid == pid));
@@ -107,7 +127,10 @@ impl App {
     fn select(&mut self, row: usize) {
         let listed = self.listed();
         let row = row.min(listed.len().saturating_sub(1));
-        self.followed = listed.get(row).map(|process| (process.process, process.pid)).or(self.followed);
+        self.followed = listed
+            .get(row)
+            .map(|process| (process.process, process.pid))
+            .or(self.followed);
         self.selected = row;
     }
 
@@ -122,7 +145,9 @@ impl App {
             (_, KeyCode::Char(_)) if control => {}
             (Mode::Filter, KeyCode::Char(c)) => self.filter.push(c),
             (Mode::Filter, KeyCode::Backspace) => drop(self.filter.pop()),
-            (Mode::Filter, KeyCode::Esc) => (self.mode, self.filter) = (Mode::Browse, String::new()),
+            (Mode::Filter, KeyCode::Esc) => {
+                (self.mode, self.filter) = (Mode::Browse, String::new())
+            }
             (Mode::Filter, KeyCode::Enter)
             | (Mode::Help, KeyCode::Esc | KeyCode::Enter | KeyCode::Char('?'))
             | (Mode::Links, KeyCode::Esc | KeyCode::Char('l')) => {
@@ -135,7 +160,9 @@ impl App {
             (_, KeyCode::PageDown) => self.step(page),
             (_, KeyCode::Home | KeyCode::Char('g')) => self.step(isize::MIN),
             (_, KeyCode::End | KeyCode::Char('G')) => self.step(isize::MAX),
-            (Mode::Browse, code) | (Mode::Links, code @ KeyCode::Char(' ' | 'p' | '?')) => self.browse(code),
+            (Mode::Browse, code) | (Mode::Links, code @ KeyCode::Char(' ' | 'p' | '?')) => {
+                self.browse(code)
+            }
             _ => {}
         }
         self.follow();
@@ -157,8 +184,11 @@ impl App {
             KeyCode::Enter | KeyCode::Right => {
                 self.select(self.selected);
                 let process = self.listed().get(self.selected).copied().cloned();
-                self.opened =
-                    process.map(|process| Opened { pid: process.pid, last: Some(process), gone: false });
+                self.opened = process.map(|process| Opened {
+                    pid: process.pid,
+                    last: Some(process),
+                    gone: false,
+                });
                 self.detail_scroll = 0;
             }
             KeyCode::Esc => self.filter.clear(),

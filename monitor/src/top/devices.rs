@@ -5,7 +5,9 @@ use monitor_frames::snapshot::{Busy, Device, HISTORY_SECONDS};
 use ratatui::style::{Color, Style};
 
 use super::grid::{self, Column, Fit};
-use super::text::{ALARM, FAINT, Line, PLAIN, UNKNOWN, clip, is_unknown, known, line, share, span, wrap};
+use super::text::{
+    ALARM, FAINT, Line, PLAIN, UNKNOWN, clip, is_unknown, known, line, share, span, wrap,
+};
 use crate::table::elide;
 use crate::units::bytes;
 
@@ -20,18 +22,37 @@ type Sensor = (&'static str, u8, fn(&Device) -> Option<Line>);
 
 const SENSORS: [Sensor; 5] = [
     ("Util", 1, |device| {
-        let is_slowed =
-            device.value(Measure::ThrottleReasons).is_some_and(|reasons| reasons as u64 & SLOWED_DOWN != 0);
+        let is_slowed = device
+            .value(Measure::ThrottleReasons)
+            .is_some_and(|reasons| reasons as u64 & SLOWED_DOWN != 0);
         let text = format!("{:.0}%", device.value(Measure::Utilization)?);
-        Some(if is_slowed { line(format!("SLOW {text}"), ALARM) } else { line(text, PLAIN) })
+        Some(if is_slowed {
+            line(format!("SLOW {text}"), ALARM)
+        } else {
+            line(text, PLAIN)
+        })
     }),
-    ("Used", 2, |device| Some(line(bytes(device.value(Measure::MemoryUsed)?), PLAIN))),
+    ("Used", 2, |device| {
+        Some(line(bytes(device.value(Measure::MemoryUsed)?), PLAIN))
+    }),
     ("Temp", 3, |device| {
-        let degrees = device.value(Measure::Temperature).or(device.value(Measure::HotspotTemperature))?;
+        let degrees = device
+            .value(Measure::Temperature)
+            .or(device.value(Measure::HotspotTemperature))?;
         Some(line(format!("{degrees:.0}°C"), PLAIN))
     }),
-    ("Power", 4, |device| Some(line(format!("{:.0} W", device.value(Measure::Power)?), PLAIN))),
-    ("Clock", 8, |device| Some(line(format!("{:.0} MHz", device.value(Measure::Clock)?), PLAIN))),
+    ("Power", 4, |device| {
+        Some(line(
+            format!("{:.0} W", device.value(Measure::Power)?),
+            PLAIN,
+        ))
+    }),
+    ("Clock", 8, |device| {
+        Some(line(
+            format!("{:.0} MHz", device.value(Measure::Clock)?),
+            PLAIN,
+        ))
+    }),
 ];
 
 /// At most `height` lines. If not all devices fit, the stalled come first and then the `wanted`.
@@ -47,41 +68,75 @@ pub fn lines(devices: &[Device], wanted: &[u32], width: usize, height: usize) ->
     shown.sort_by_key(|device| (!device.stalled, !wanted.contains(&device.device)));
     let left_out = shown.split_off(height.saturating_sub(2));
     shown.sort_by_key(|device| (&device.vendor, device.device));
-    let mut lines = if shown.is_empty() { Vec::new() } else { table(&shown, width) };
-    lines.push(match left_out.iter().filter(|device| device.stalled).count() {
-        0 => line(format!("GPUs not shown: {}", left_out.len()), FAINT),
-        stalled => line(format!("GPUs not shown: {}, {stalled} STALLED", left_out.len()), ALARM),
-    });
+    let mut lines = if shown.is_empty() {
+        Vec::new()
+    } else {
+        table(&shown, width)
+    };
+    lines.push(
+        match left_out.iter().filter(|device| device.stalled).count() {
+            0 => line(format!("GPUs not shown: {}", left_out.len()), FAINT),
+            stalled => line(
+                format!("GPUs not shown: {}, {stalled} STALLED", left_out.len()),
+                ALARM,
+            ),
+        },
+    );
     lines.truncate(height);
     lines
 }
 
 fn table(devices: &[&Device], width: usize) -> Vec<Line> {
     let column = |heading, fit, least, spare, cell: &dyn Fn(&Device) -> Line| {
-        Column::new(heading, fit, least, spare, devices.iter().map(|device| cell(device)))
+        Column::new(
+            heading,
+            fit,
+            least,
+            spare,
+            devices.iter().map(|device| cell(device)),
+        )
     };
     let part = |device: &Device, busy: Busy| {
-        if device.untraced || is_unknown(device.busy, device.stalled || device.pending_ns.is_some()) {
+        if device.untraced || is_unknown(device.busy, device.stalled || device.pending_ns.is_some())
+        {
             known(None::<&str>)
         } else {
-            line(share(busy.share), if busy.share > 0.0 { PLAIN } else { FAINT })
+            line(
+                share(busy.share),
+                if busy.share > 0.0 { PLAIN } else { FAINT },
+            )
         }
     };
     let (bar_width, name_width) = ((width / 7).clamp(9, 30), (width / 6).clamp(12, 32));
     let mut columns = vec![
-        column("GPU", Fit::Right, 0, 0, &|device| line(device.device.to_string(), PLAIN)),
-        column("Name", Fit::Left, 0, 5, &|device| known(name(device, name_width))),
+        column("GPU", Fit::Right, 0, 0, &|device| {
+            line(device.device.to_string(), PLAIN)
+        }),
+        column("Name", Fit::Left, 0, 5, &|device| {
+            known(name(device, name_width))
+        }),
         column("Busy", Fit::Left, 0, 0, &|device| bar(device, bar_width)),
-        column("Compute", Fit::Right, 0, 2, &|device| part(device, device.compute)).styled(COMPUTE),
-        column(if width < 100 { "Coll." } else { "Collective" }, Fit::Right, 5, 3, &|device| {
-            part(device, device.collective)
+        column("Compute", Fit::Right, 0, 2, &|device| {
+            part(device, device.compute)
         })
+        .styled(COMPUTE),
+        column(
+            if width < 100 { "Coll." } else { "Collective" },
+            Fit::Right,
+            5,
+            3,
+            &|device| part(device, device.collective),
+        )
         .styled(COLLECTIVE),
-        column("Copy", Fit::Right, 5, 4, &|device| part(device, device.copy)).styled(COPY),
+        column("Copy", Fit::Right, 5, 4, &|device| {
+            part(device, device.copy)
+        })
+        .styled(COPY),
         column("History", Fit::Tail, 10, 1, &history),
     ];
-    for (heading, spare, cell) in
-        SENSORS.into_iter().filter(|(.., cell)| devices.iter().any(|device| cell(device).is_some()))
+    for (heading, spare, cell) in SENSORS
+        .into_iter()
+        .filter(|(.., cell)| devices.iter().any(|device| cell(device).is_some()))
     {
         columns.insert(
             columns.len() - 1,
@@ -104,15 +159,24 @@ fn table(devices: &[&Device], width: usize) -> Vec<Line> {
 fn name(device: &Device, width: usize) -> Option<String> {
     let name = device.name.as_deref()?;
     // The maker is the part that tells devices apart least.
-    let model = ["NVIDIA ", "AMD Instinct ", "AMD "].iter().find_map(|maker| name.strip_prefix(maker));
-    Some(clip(model.filter(|_| name.len() > width).unwrap_or(name), width))
+    let model = ["NVIDIA ", "AMD Instinct ", "AMD "]
+        .iter()
+        .find_map(|maker| name.strip_prefix(maker));
+    Some(clip(
+        model.filter(|_| name.len() > width).unwrap_or(name),
+        width,
+    ))
 }
 
 fn bar(device: &Device, width: usize) -> Line {
     let number = format!(" {:>5}", share(device.busy.share));
     if device.stalled {
         // Work that never ends is in no total, so the share alone would read as idle.
-        let number = if device.busy.share > 0.0 { number } else { format!(" {UNKNOWN:>5}") };
+        let number = if device.busy.share > 0.0 {
+            number
+        } else {
+            format!(" {UNKNOWN:>5}")
+        };
         return Line::from(vec![
             span(format!("{:^width$}", "STALLED"), ALARM.reversed()),
             span(number, ALARM),
@@ -154,8 +218,14 @@ fn history(device: &Device) -> Line {
         levels.replace_range(worked.., &"!".repeat(levels.len() - worked));
     } else if let Some(pending_ns) = device.pending_ns {
         let seconds = (pending_ns / 1_000_000_000) as usize;
-        let known = levels.trim_end_matches('_').len().max(levels.len().saturating_sub(seconds));
+        let known = levels
+            .trim_end_matches('_')
+            .len()
+            .max(levels.len().saturating_sub(seconds));
         levels.replace_range(known.., &"?".repeat(levels.len() - known));
     }
-    line(format!("{levels:>HISTORY_SECONDS$}"), if device.stalled { ALARM } else { HISTORY })
+    line(
+        format!("{levels:>HISTORY_SECONDS$}"),
+        if device.stalled { ALARM } else { HISTORY },
+    )
 }

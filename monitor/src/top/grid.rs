@@ -31,18 +31,39 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn new(heading: &str, fit: Fit, least: usize, spare: u8, cells: impl Iterator<Item = Line>) -> Self {
-        Self { heading: line(heading, BOLD), fit, least, spare, cells: cells.collect() }
+    pub fn new(
+        heading: &str,
+        fit: Fit,
+        least: usize,
+        spare: u8,
+        cells: impl Iterator<Item = Line>,
+    ) -> Self {
+        Self {
+            heading: line(heading, BOLD),
+            fit,
+            least,
+            spare,
+            cells: cells.collect(),
+        }
     }
 
     pub fn styled(mut self, style: Style) -> Self {
-        self.heading.spans.iter_mut().for_each(|span| span.style = span.style.patch(style));
+        self.heading
+            .spans
+            .iter_mut()
+            .for_each(|span| span.style = span.style.patch(style));
         self
     }
 
     /// The least and the most columns that it can use.
     fn widths(&self) -> (usize, usize) {
-        let most = self.cells.iter().chain([&self.heading]).map(Line::width).max().unwrap_or(0);
+        let most = self
+            .cells
+            .iter()
+            .chain([&self.heading])
+            .map(Line::width)
+            .max()
+            .unwrap_or(0);
         match self.fit {
             Fit::Left | Fit::Right => (most.max(self.least), most.max(self.least)),
             Fit::Elide | Fit::Label | Fit::Tail => (most.min(self.least), most),
@@ -52,9 +73,15 @@ impl Column {
 
 /// The heading, then a line for each row.
 pub fn lines(columns: Vec<Column>, width: usize) -> Vec<Line> {
-    let mut columns: Vec<_> = columns.into_iter().map(|column| (column.widths(), column)).collect();
+    let mut columns: Vec<_> = columns
+        .into_iter()
+        .map(|column| (column.widths(), column))
+        .collect();
     let mut slack = loop {
-        let needed: usize = columns.iter().map(|((least, _), _)| least + GAP.len()).sum();
+        let needed: usize = columns
+            .iter()
+            .map(|((least, _), _)| least + GAP.len())
+            .sum();
         let slack = (width + GAP.len()).checked_sub(needed);
         let spare = (0..columns.len()).max_by_key(|&index| columns[index].1.spare);
         match spare.filter(|&index| slack.is_none() && columns[index].1.spare > 0) {
@@ -62,7 +89,12 @@ pub fn lines(columns: Vec<Column>, width: usize) -> Vec<Line> {
             None => break slack.unwrap_or(0),
         }
     };
-    let mut lines = vec![Line::default(); columns.first().map_or(0, |(_, column)| column.cells.len() + 1)];
+    let mut lines = vec![
+        Line::default();
+        columns
+            .first()
+            .map_or(0, |(_, column)| column.cells.len() + 1)
+    ];
     for (index, ((least, most), mut column)) in columns.into_iter().enumerate() {
         let width = most.min(least + slack);
         slack -= width - least;
@@ -71,7 +103,10 @@ pub fn lines(columns: Vec<Column>, width: usize) -> Vec<Line> {
             let cut = cut_labels(labels.iter().map(String::as_str), width);
             column.cells = cut.into_iter().map(|label| line(label, PLAIN)).collect();
         }
-        for (line, cell) in lines.iter_mut().zip([column.heading].into_iter().chain(column.cells)) {
+        for (line, cell) in lines
+            .iter_mut()
+            .zip([column.heading].into_iter().chain(column.cells))
+        {
             if index > 0 {
                 line.push_span(GAP);
             }
@@ -84,10 +119,20 @@ pub fn lines(columns: Vec<Column>, width: usize) -> Vec<Line> {
 fn fitted(mut cell: Line, fit: Fit, width: usize) -> Vec<Span<'static>> {
     if cell.width() > width {
         let (text, style) = (cell.to_string(), cell.spans[0].style);
-        cell =
-            if fit == Fit::Tail { line(tail(&text, width), style) } else { line(elide(&text, width), style) };
+        cell = if fit == Fit::Tail {
+            line(tail(&text, width), style)
+        } else {
+            line(elide(&text, width), style)
+        };
     }
     let padding = Span::raw(" ".repeat(width.saturating_sub(cell.width())));
-    cell.spans.insert(if fit == Fit::Right { 0 } else { cell.spans.len() }, padding);
+    cell.spans.insert(
+        if fit == Fit::Right {
+            0
+        } else {
+            cell.spans.len()
+        },
+        padding,
+    );
     cell.spans
 }

@@ -7,7 +7,11 @@ use serde::Serialize;
 /// The value as JSON, with no final newline. Besides what JSON requires, DEL, the C1 controls, line
 /// separators and the marks that reorder text are written as `\uXXXX`.
 pub fn to_json(value: &impl Serialize, pretty: bool) -> String {
-    let json = if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
+    let json = if pretty {
+        serde_json::to_string_pretty(value)
+    } else {
+        serde_json::to_string(value)
+    };
     let json = json.expect("the monitor's types have only string keys");
     let mut safe = String::with_capacity(json.len());
     // These occur only inside strings, where an escape means the same.

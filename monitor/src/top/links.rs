@@ -19,8 +19,10 @@ const HEADINGS: [(&str, Fit, usize, u8); 8] = [
 ];
 
 pub fn lines(devices: &[Device], width: usize) -> Vec<Line> {
-    let rows: Vec<_> =
-        devices.iter().flat_map(|device| pcie(device).into_iter().chain(fabric(device))).collect();
+    let rows: Vec<_> = devices
+        .iter()
+        .flat_map(|device| pcie(device).into_iter().chain(fabric(device)))
+        .collect();
     if rows.is_empty() {
         return wrap(
             "No link is sampled. That takes NVML or amdgpu, and pcie, xgmi or nvlink in the daemon's --metrics.",
@@ -30,9 +32,18 @@ pub fn lines(devices: &[Device], width: usize) -> Vec<Line> {
         );
     }
     let column = |(index, (heading, fit, least, spare))| {
-        Column::new(heading, fit, least, spare, rows.iter().map(|row: &[Line; 8]| Line::clone(&row[index])))
+        Column::new(
+            heading,
+            fit,
+            least,
+            spare,
+            rows.iter().map(|row: &[Line; 8]| Line::clone(&row[index])),
+        )
     };
-    grid::lines(HEADINGS.into_iter().enumerate().map(column).collect(), width)
+    grid::lines(
+        HEADINGS.into_iter().enumerate().map(column).collect(),
+        width,
+    )
 }
 
 fn rate(per_second: Option<f64>) -> Line {
@@ -41,24 +52,37 @@ fn rate(per_second: Option<f64>) -> Line {
 
 fn speed(device: &Device, speed: Measure, lanes: Measure) -> Option<String> {
     let parts = [
-        device.value(speed).map(|value| format!("{value} {}", speed.about().unit)),
+        device
+            .value(speed)
+            .map(|value| format!("{value} {}", speed.about().unit)),
         device.value(lanes).map(|lanes| format!("x{lanes}")),
     ];
-    parts.into_iter().flatten().reduce(|speed, lanes| format!("{speed} {lanes}"))
+    parts
+        .into_iter()
+        .flatten()
+        .reduce(|speed, lanes| format!("{speed} {lanes}"))
 }
 
 fn pcie(device: &Device) -> Option<[Line; 8]> {
     let [read, write] =
         [Measure::PcieReadRate, Measure::PcieWriteRate].map(|measure| rate(device.value(measure)));
     let notes = [
-        device.value(Measure::PcieBandwidth).map(|raw| format!("bandwidth {raw} (raw)")),
+        device
+            .value(Measure::PcieBandwidth)
+            .map(|raw| format!("bandwidth {raw} (raw)")),
         device
             .value(Measure::PcieReplays)
             .filter(|replays| *replays > 0.0)
             .map(|replays| format!("{replays} replays")),
     ];
-    let notes = line(notes.into_iter().flatten().collect::<Vec<_>>().join(", "), PLAIN);
-    let speed = line(speed(device, Measure::PcieSpeed, Measure::PcieWidth)?, PLAIN);
+    let notes = line(
+        notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        PLAIN,
+    );
+    let speed = line(
+        speed(device, Measure::PcieSpeed, Measure::PcieWidth)?,
+        PLAIN,
+    );
     Some([
         line(device.device.to_string(), PLAIN),
         line("PCIe", PLAIN),
@@ -73,11 +97,17 @@ fn pcie(device: &Device) -> Option<[Line; 8]> {
 
 fn fabric(device: &Device) -> impl Iterator<Item = [Line; 8]> {
     LINKS.into_iter().flat_map(move |(name, measures)| {
-        device.samples.iter().filter(move |sample| sample.metric == measures[0].about().name).map(
-            move |first| {
+        device
+            .samples
+            .iter()
+            .filter(move |sample| sample.metric == measures[0].about().name)
+            .map(move |first| {
                 let [read, write] = measures.map(|measure| device.sample(measure, first.link));
-                let total = |sample: Option<&Sample>| known(sample.map(|sample| bytes(sample.value)));
-                let is_down = device.sample(Measure::XgmiUp, first.link).is_some_and(|up| up.value == 0.0);
+                let total =
+                    |sample: Option<&Sample>| known(sample.map(|sample| bytes(sample.value)));
+                let is_down = device
+                    .sample(Measure::XgmiUp, first.link)
+                    .is_some_and(|up| up.value == 0.0);
                 [
                     line(device.device.to_string(), PLAIN),
                     line(format!("{name} {}", first.link.unwrap_or_default()), PLAIN),
@@ -88,7 +118,6 @@ fn fabric(device: &Device) -> impl Iterator<Item = [Line; 8]> {
                     total(write),
                     line(if is_down { "DOWN" } else { "" }, ALARM),
                 ]
-            },
-        )
+            })
     })
 }

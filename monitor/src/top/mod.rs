@@ -72,7 +72,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 /// A snapshot; with a pid, of that process alone and with its detail.
 fn fetch(source: &Source, pid: Option<i32>, otherwise: Detail) -> Result<Snapshot> {
     let mut snapshot = source.snapshot(pid.map_or(otherwise, Detail::Of))?;
-    snapshot.processes.retain(|process| pid.is_none_or(|pid| process.pid == pid));
+    snapshot
+        .processes
+        .retain(|process| pid.is_none_or(|pid| process.pid == pid));
     Ok(snapshot)
 }
 
@@ -80,7 +82,15 @@ fn once(source: &Source, arguments: &Arguments) -> Result<()> {
     if source.is_own() {
         std::thread::sleep(OWN_WATCH);
     }
-    let snapshot = fetch(source, arguments.pid, if arguments.json { Detail::All } else { Detail::None })?;
+    let snapshot = fetch(
+        source,
+        arguments.pid,
+        if arguments.json {
+            Detail::All
+        } else {
+            Detail::None
+        },
+    )?;
     if let Some(pid) = arguments.pid {
         ensure!(
             !snapshot.processes.is_empty(),
@@ -90,8 +100,14 @@ fn once(source: &Source, arguments: &Arguments) -> Result<()> {
     let text = if arguments.json {
         to_json(&snapshot, true) + "\n"
     } else {
-        let size = std::io::stdout().is_terminal().then(ratatui::crossterm::terminal::size);
-        let width = if let Some(Ok((columns @ 1.., _))) = size { columns.into() } else { PIPE_WIDTH };
+        let size = std::io::stdout()
+            .is_terminal()
+            .then(ratatui::crossterm::terminal::size);
+        let width = if let Some(Ok((columns @ 1.., _))) = size {
+            columns.into()
+        } else {
+            PIPE_WIDTH
+        };
         if arguments.links {
             screen::to_text(&links::lines(&snapshot.devices, width))
         } else {

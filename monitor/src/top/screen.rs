@@ -25,13 +25,28 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App, interval: Duration, colour: bo
         frame.render_widget(line, row);
     }
     if !colour {
-        frame.buffer_mut().content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+        frame
+            .buffer_mut()
+            .content
+            .iter_mut()
+            .for_each(|cell| cell.fg = Color::Reset);
     }
 }
 
 fn compose(app: &mut App, interval: Duration, width: usize, height: usize) -> Vec<Line> {
-    let mut lines = vec![status::header(&app.snapshot, Marks { own: app.own, frozen: app.frozen }, width)];
-    lines.extend(stale(app, interval).iter().flat_map(|text| wrap(text, ALARM, width, 2)));
+    let mut lines = vec![status::header(
+        &app.snapshot,
+        Marks {
+            own: app.own,
+            frozen: app.frozen,
+        },
+        width,
+    )];
+    lines.extend(
+        stale(app, interval)
+            .iter()
+            .flat_map(|text| wrap(text, ALARM, width, 2)),
+    );
     let with_health = height >= 8 && app.received.is_some();
     let room = height.saturating_sub(lines.len() + 1 + usize::from(with_health));
     app.page = room.saturating_sub(1);
@@ -40,14 +55,27 @@ fn compose(app: &mut App, interval: Duration, width: usize, height: usize) -> Ve
         help.extend(status::troubles(&app.snapshot.health, width));
         scrolled(help, &mut app.scroll, room)
     } else if app.received.is_none() {
-        (vec![line("Waiting for the first snapshot.", FAINT)], String::new())
+        (
+            vec![line("Waiting for the first snapshot.", FAINT)],
+            String::new(),
+        )
     } else if app.mode == Mode::Links {
-        scrolled(links::lines(&app.snapshot.devices, width), &mut app.scroll, room)
+        scrolled(
+            links::lines(&app.snapshot.devices, width),
+            &mut app.scroll,
+            room,
+        )
     } else if let Some(opened) = &app.opened {
         let notice = absence(opened);
-        let all = opened.last.as_ref().map_or(Vec::new(), |process| detail::lines(process, width));
-        let (shown, position) =
-            scrolled(all, &mut app.detail_scroll, room.saturating_sub(notice.iter().len()));
+        let all = opened
+            .last
+            .as_ref()
+            .map_or(Vec::new(), |process| detail::lines(process, width));
+        let (shown, position) = scrolled(
+            all,
+            &mut app.detail_scroll,
+            room.saturating_sub(notice.iter().len()),
+        );
         (notice.into_iter().chain(shown).collect(), position)
     } else {
         overview(app, width, room)
@@ -60,9 +88,17 @@ fn compose(app: &mut App, interval: Duration, width: usize, height: usize) -> Ve
 }
 
 fn stale(app: &App, interval: Duration) -> Option<String> {
-    let Some(age) = app.received.map(|received| received.elapsed()) else { return app.error.clone() };
-    let reason = app.error.as_deref().or((age > interval + PATIENCE).then_some("no answer yet"))?;
-    Some(format!("STALE for {}: {reason}", duration(age.as_nanos() as i64)))
+    let Some(age) = app.received.map(|received| received.elapsed()) else {
+        return app.error.clone();
+    };
+    let reason = app
+        .error
+        .as_deref()
+        .or((age > interval + PATIENCE).then_some("no answer yet"))?;
+    Some(format!(
+        "STALE for {}: {reason}",
+        duration(age.as_nanos() as i64)
+    ))
 }
 
 fn absence(opened: &Opened) -> Option<Line> {
@@ -70,24 +106,37 @@ fn absence(opened: &Opened) -> Option<Line> {
         Some(_) => "is gone or no longer watched; this is the last that was seen of it.",
         None => "is not among the watched processes that you may see.",
     };
-    opened.gone.then(|| line(format!("Pid {} {text}", opened.pid), WARNING))
+    opened
+        .gone
+        .then(|| line(format!("Pid {} {text}", opened.pid), WARNING))
 }
 
 /// The lines that are in view, and which those are if they are not all.
 fn scrolled(lines: Vec<Line>, first: &mut usize, height: usize) -> (Vec<Line>, String) {
     let all = lines.len();
     *first = (*first).min(all.saturating_sub(height));
-    let position =
-        if all > height { format!("{}-{}/{all}", *first + 1, *first + height) } else { String::new() };
-    (lines.into_iter().skip(*first).take(height).collect(), position)
+    let position = if all > height {
+        format!("{}-{}/{all}", *first + 1, *first + height)
+    } else {
+        String::new()
+    };
+    (
+        lines.into_iter().skip(*first).take(height).collect(),
+        position,
+    )
 }
 
 fn overview(app: &mut App, width: usize, height: usize) -> (Vec<Line>, String) {
     let snapshot = &app.snapshot;
     let listed = processes::listed(&snapshot.processes, &app.filter, app.sort);
     let selected = listed.get(app.selected);
-    let waits = listed.iter().map(|process| wait::lines(process, width).len()).sum::<usize>();
-    let reason = selected.and_then(|process| processes::coverage(process)).filter(|_| height >= 8);
+    let waits = listed
+        .iter()
+        .map(|process| wait::lines(process, width).len())
+        .sum::<usize>();
+    let reason = selected
+        .and_then(|process| processes::coverage(process))
+        .filter(|_| height >= 8);
 
     // First what must be seen; then each extra, while there are lines to spare.
     let needed = 1 + listed.len().max(1) + waits.min(1);
@@ -104,7 +153,12 @@ fn overview(app: &mut App, width: usize, height: usize) -> (Vec<Line>, String) {
     let for_table = take(needed + waits.saturating_sub(1));
     let gap = take(1);
     let mut notes = reason.map_or(Vec::new(), |text| {
-        wrap(&text, WARNING, width, 1 + take(wrap(&text, WARNING, width, 3).len() - 1))
+        wrap(
+            &text,
+            WARNING,
+            width,
+            1 + take(wrap(&text, WARNING, width, 3).len() - 1),
+        )
     });
     let troubles = status::troubles(&snapshot.health, width);
     notes.extend_from_slice(&troubles[..take(troubles.len())]);
@@ -117,11 +171,22 @@ fn overview(app: &mut App, width: usize, height: usize) -> (Vec<Line>, String) {
         lines.push(nobody(snapshot));
     } else {
         // One line is kept for what a process waits for, however many rows there are.
-        let rows = listed.len().min(for_table.saturating_sub(1 + waits.min(1)).max(1));
-        let first = app.first_row.clamp((app.selected + 1).saturating_sub(rows), app.selected);
+        let rows = listed
+            .len()
+            .min(for_table.saturating_sub(1 + waits.min(1)).max(1));
+        let first = app
+            .first_row
+            .clamp((app.selected + 1).saturating_sub(rows), app.selected);
         app.first_row = first.min(listed.len() - rows);
         let view = app.first_row..app.first_row + rows;
-        lines.extend(table(&listed, view, app.selected, app.sort, width, for_table));
+        lines.extend(table(
+            &listed,
+            view,
+            app.selected,
+            app.sort,
+            width,
+            for_table,
+        ));
         if rows < snapshot.processes.len() {
             position = format!("{}/{}", app.selected + 1, listed.len());
         }
@@ -141,7 +206,10 @@ fn table(
     height: usize,
 ) -> Vec<Line> {
     let mut all = processes::table(listed, Some(sort), width);
-    let mut explained: Vec<_> = view.clone().map(|row| (row, wait::lines(listed[row], width))).collect();
+    let mut explained: Vec<_> = view
+        .clone()
+        .map(|row| (row, wait::lines(listed[row], width)))
+        .collect();
     explained.sort_by_key(|(row, _)| *row != selected);
     let mut spare = height.saturating_sub(1 + view.len());
     for (_, lines) in &mut explained {
@@ -149,10 +217,18 @@ fn table(
         spare -= lines.len();
     }
     explained.sort_by_key(|(row, _)| *row);
-    let mut lines = if height > 1 { vec![std::mem::take(&mut all[0])] } else { Vec::new() };
+    let mut lines = if height > 1 {
+        vec![std::mem::take(&mut all[0])]
+    } else {
+        Vec::new()
+    };
     for (row, explanation) in explained {
         let text = std::mem::take(&mut all[row + 1]);
-        lines.push(if row == selected { highlighted(&text, width) } else { text });
+        lines.push(if row == selected {
+            highlighted(&text, width)
+        } else {
+            text
+        });
         lines.extend(explanation);
     }
     lines
@@ -160,9 +236,24 @@ fn table(
 
 /// One even band, which also shows without colour.
 fn highlighted(row: &Line, width: usize) -> Line {
-    let band = |style| if style == ALARM || style == WARNING.bold() { style } else { PLAIN }.reversed();
-    let cells = row.spans.iter().map(|cell| span(&cell.content, band(cell.style)));
-    cells.chain([span(" ".repeat(width.saturating_sub(row.width())), PLAIN.reversed())]).collect()
+    let band = |style| {
+        if style == ALARM || style == WARNING.bold() {
+            style
+        } else {
+            PLAIN
+        }
+        .reversed()
+    };
+    let cells = row
+        .spans
+        .iter()
+        .map(|cell| span(&cell.content, band(cell.style)));
+    cells
+        .chain([span(
+            " ".repeat(width.saturating_sub(row.width())),
+            PLAIN.reversed(),
+        )])
+        .collect()
 }
 
 fn nobody(snapshot: &Snapshot) -> Line {
@@ -171,9 +262,10 @@ fn nobody(snapshot: &Snapshot) -> Line {
         Snapshot { processes, .. } if !processes.is_empty() => {
             "No process matches the filter; Esc clears it."
         }
-        Snapshot { hidden_processes: 1.., .. } => {
-            "None of your processes uses a GPU; root sees those of others."
-        }
+        Snapshot {
+            hidden_processes: 1..,
+            ..
+        } => "None of your processes uses a GPU; root sees those of others.",
         _ => "No process is seen to use a GPU.",
     };
     line(text, FAINT)
@@ -181,23 +273,36 @@ fn nobody(snapshot: &Snapshot) -> Line {
 
 /// The screen as text of any height; if `opened`, with each process in full.
 pub fn plain(snapshot: &Snapshot, own: bool, opened: bool, width: usize) -> String {
-    let mut lines =
-        vec![status::header(snapshot, Marks { own, frozen: false }, width.min(80)), Line::default()];
+    let mut lines = vec![
+        status::header(snapshot, Marks { own, frozen: false }, width.min(80)),
+        Line::default(),
+    ];
     let listed = processes::listed(&snapshot.processes, "", Sort::default());
     if opened {
-        lines.extend(listed.iter().flat_map(|process| detail::lines(process, width)));
+        lines.extend(
+            listed
+                .iter()
+                .flat_map(|process| detail::lines(process, width)),
+        );
     } else {
         lines.extend(devices::lines(&snapshot.devices, &[], width, usize::MAX));
         lines.push(Line::default());
         let mut rows = processes::table(&listed, None, width).into_iter();
-        lines.push(rows.next().filter(|_| !listed.is_empty()).unwrap_or_else(|| nobody(snapshot)));
+        lines.push(
+            rows.next()
+                .filter(|_| !listed.is_empty())
+                .unwrap_or_else(|| nobody(snapshot)),
+        );
         for (row, process) in rows.zip(&listed) {
             lines.push(row);
             lines.extend(wait::lines(process, width));
         }
     }
     lines.push(Line::default());
-    let reasons = listed.iter().filter(|_| !opened).filter_map(|process| processes::coverage(process));
+    let reasons = listed
+        .iter()
+        .filter(|_| !opened)
+        .filter_map(|process| processes::coverage(process));
     lines.extend(reasons.flat_map(|text| wrap(&text, PLAIN, width, 6)));
     lines.extend(status::troubles(&snapshot.health, width));
     lines.push(status::health(snapshot, usize::MAX));
@@ -205,5 +310,8 @@ pub fn plain(snapshot: &Snapshot, own: bool, opened: bool, width: usize) -> Stri
 }
 
 pub fn to_text(lines: &[Line]) -> String {
-    lines.iter().map(|line| line.to_string().trim_end().to_owned() + "\n").collect()
+    lines
+        .iter()
+        .map(|line| line.to_string().trim_end().to_owned() + "\n")
+        .collect()
 }

@@ -5,18 +5,31 @@ use ratatui::style::Style;
 
 use super::app::{App, Mode};
 use super::text::{
-    ACCENT, ALARM, BOLD, FAINT, GOOD, Line, PLAIN, UNKNOWN, WARNING, line, share, side_by_side, span, wrap,
+    ACCENT, ALARM, BOLD, FAINT, GOOD, Line, PLAIN, UNKNOWN, WARNING, line, share, side_by_side,
+    span, wrap,
 };
 use crate::table::{elide, tail};
 use crate::units::{bytes, count, duration, percent};
 
 const KEYS: [(&str, &str); 10] = [
-    ("↑ ↓ k j", "select a process, or scroll; also PgUp, PgDn, Home and End"),
-    ("Enter", "open the process: its calls, streams, kernels and copies"),
+    (
+        "↑ ↓ k j",
+        "select a process, or scroll; also PgUp, PgDn, Home and End",
+    ),
+    (
+        "Enter",
+        "open the process: its calls, streams, kernels and copies",
+    ),
     ("Esc", "go back, or clear the filter"),
-    ("s", "sort by the next column; stalled and waiting stay first"),
+    (
+        "s",
+        "sort by the next column; stalled and waiting stay first",
+    ),
     ("r", "reverse the order"),
-    ("/", "filter by pid, state, coverage, command, job, container or pod"),
+    (
+        "/",
+        "filter by pid, state, coverage, command, job, container or pod",
+    ),
     ("l", "the links: PCIe, XGMI and NVLink"),
     ("Space p", "freeze the view; the monitor goes on"),
     ("?", "this help"),
@@ -24,21 +37,48 @@ const KEYS: [(&str, &str); 10] = [
 ];
 
 const WORDS: [(&str, &str); 10] = [
-    ("STALLED", "has waited past the limit and finished nothing meanwhile"),
-    ("WAITING", "one thread has waited that long, but other work goes on"),
-    ("Busy", "share of the last 5 s with finished work on the GPU"),
-    ("Util", "the driver's own figure, which needs no hook; SLOW if throttled"),
-    ("History", "the same for each second; _ is idle and ! is stalled"),
-    ("Sync", "share of the last 5 s with a thread in a synchronising call"),
-    ("Alloc", "device memory allocated since the watch began, pools as a whole"),
-    ("Cover", "full; probes (no device times); hook (no eBPF); none"),
+    (
+        "STALLED",
+        "has waited past the limit and finished nothing meanwhile",
+    ),
+    (
+        "WAITING",
+        "one thread has waited that long, but other work goes on",
+    ),
+    (
+        "Busy",
+        "share of the last 5 s with finished work on the GPU",
+    ),
+    (
+        "Util",
+        "the driver's own figure, which needs no hook; SLOW if throttled",
+    ),
+    (
+        "History",
+        "the same for each second; _ is idle and ! is stalled",
+    ),
+    (
+        "Sync",
+        "share of the last 5 s with a thread in a synchronising call",
+    ),
+    (
+        "Alloc",
+        "device memory allocated since the watch began, pools as a whole",
+    ),
+    (
+        "Cover",
+        "full; probes (no device times); hook (no eBPF); none",
+    ),
     ("Delay", "median time from a launch to its kernel's start"),
     (UNKNOWN, "unknown, which is not zero"),
 ];
 
 pub fn help() -> Vec<Line> {
     let entry = |&(name, text): &(&str, &str)| {
-        Line::from(vec![span(format!("  {name:<10}"), ACCENT), span(text, PLAIN)])
+        Line::from(vec![
+            span(format!("  {name:<10}"), ACCENT),
+            span(text, PLAIN),
+        ])
     };
     let mut lines = vec![line("Keys", BOLD)];
     lines.extend(KEYS.iter().map(entry));
@@ -56,7 +96,11 @@ pub struct Marks {
 
 pub fn header(snapshot: &Snapshot, marks: Marks, width: usize) -> Line {
     let badge = |text: &str, style: Style| line(format!(" {text} "), style.bold().reversed());
-    let stalled = snapshot.processes.iter().filter(|process| process.state == State::Stalled).count();
+    let stalled = snapshot
+        .processes
+        .iter()
+        .filter(|process| process.state == State::Stalled)
+        .count();
     let items = [
         Some(line("monitor top", ACCENT)),
         snapshot.paused.then(|| badge("PAUSED", WARNING)),
@@ -75,7 +119,11 @@ pub fn header(snapshot: &Snapshot, marks: Marks, width: usize) -> Line {
 
 /// The local time of day.
 fn clock(time_ns: i64) -> String {
-    if time_ns > 0 { crate::moment::time_of_day(time_ns) } else { String::new() }
+    if time_ns > 0 {
+        crate::moment::time_of_day(time_ns)
+    } else {
+        String::new()
+    }
 }
 
 pub fn health(snapshot: &Snapshot, width: usize) -> Line {
@@ -83,18 +131,39 @@ pub fn health(snapshot: &Snapshot, width: usize) -> Line {
     let item = |name: &str, value: &str, style| {
         Line::from(vec![span(format!("{name} "), FAINT), span(value, style)])
     };
-    let lost = health.losses.iter().map(|loss| loss.count).fold(0, u64::saturating_add);
+    let lost = health
+        .losses
+        .iter()
+        .map(|loss| loss.count)
+        .fold(0, u64::saturating_add);
     let items = [
-        Some(match (lost, health.losses.iter().any(|loss| loss.unknown > 0)) {
-            (0, false) => item("lost", "nothing", GOOD),
-            (0, true) => item("lost", "some", ALARM),
-            (_, more) => item("lost", &format!("{}{}", count(lost), if more { "+" } else { "" }), ALARM),
-        }),
-        health.probe_failure.as_ref().map(|_| line("no probes", WARNING)),
+        Some(
+            match (lost, health.losses.iter().any(|loss| loss.unknown > 0)) {
+                (0, false) => item("lost", "nothing", GOOD),
+                (0, true) => item("lost", "some", ALARM),
+                (_, more) => item(
+                    "lost",
+                    &format!("{}{}", count(lost), if more { "+" } else { "" }),
+                    ALARM,
+                ),
+            },
+        ),
+        health
+            .probe_failure
+            .as_ref()
+            .map(|_| line("no probes", WARNING)),
         (snapshot.hidden_processes > 0)
             .then(|| item("hidden", &snapshot.hidden_processes.to_string(), WARNING)),
-        Some(item("joined", &percent(health.joined_rows as f64, health.activity_rows as f64), PLAIN)),
-        Some(item("data age", &health.data_age_ns.map_or(UNKNOWN.to_owned(), duration), PLAIN)),
+        Some(item(
+            "joined",
+            &percent(health.joined_rows as f64, health.activity_rows as f64),
+            PLAIN,
+        )),
+        Some(item(
+            "data age",
+            &health.data_age_ns.map_or(UNKNOWN.to_owned(), duration),
+            PLAIN,
+        )),
         Some(item("own CPU", &share(health.cpu_share), PLAIN)),
         Some(item("RSS", &bytes(health.memory_bytes as f64), PLAIN)),
         (health.untimed_rows > 0).then(|| item("untimed", &count(health.untimed_rows), WARNING)),
@@ -112,7 +181,10 @@ pub fn troubles(health: &Health, width: usize) -> Vec<Line> {
         };
         format!("Lost {number} ({}: {})", loss.stage, loss.reason)
     });
-    let probes = health.probe_failure.iter().map(|reason| format!("No probes: {reason}"));
+    let probes = health
+        .probe_failure
+        .iter()
+        .map(|reason| format!("No probes: {reason}"));
     let shipping = health.shipping.iter().filter_map(|shipping| {
         Some(format!(
             "{} wait to be shipped: {}",
@@ -120,13 +192,18 @@ pub fn troubles(health: &Health, width: usize) -> Vec<Line> {
             shipping.failure.as_ref()?
         ))
     });
-    losses.chain(probes).chain(shipping).flat_map(|text| wrap(&text, WARNING, width, 3)).collect()
+    losses
+        .chain(probes)
+        .chain(shipping)
+        .flat_map(|text| wrap(&text, WARNING, width, 3))
+        .collect()
 }
 
 /// The keys that work now, with `position` at the right.
 pub fn footer(app: &App, position: &str, width: usize) -> Line {
-    let key =
-        |(key, action): (&str, &str)| Line::from(vec![span(key, ACCENT), span(format!(" {action}"), PLAIN)]);
+    let key = |(key, action): (&str, &str)| {
+        Line::from(vec![span(key, ACCENT), span(format!(" {action}"), PLAIN)])
+    };
     let room = width.saturating_sub(position.len() + 1);
     let freeze = ("Space", if app.frozen { "thaw" } else { "freeze" });
     let filter = if app.filter.is_empty() {
@@ -138,11 +215,21 @@ pub fn footer(app: &App, position: &str, width: usize) -> Line {
     let typed = format!("{}▏", tail(&app.filter, room.saturating_sub(4)));
     let keys: &[_] = match app.mode {
         Mode::Help => &[("Esc", "back"), ("q", "quit")],
-        Mode::Links => &[("q", "quit"), ("?", "help"), ("Esc", "back"), ("↑↓", "scroll"), freeze],
+        Mode::Links => &[
+            ("q", "quit"),
+            ("?", "help"),
+            ("Esc", "back"),
+            ("↑↓", "scroll"),
+            freeze,
+        ],
         Mode::Filter => &[("/", &typed), ("Enter", "keep"), ("Esc", "clear")],
-        Mode::Browse if app.opened.is_some() => {
-            &[("q", "quit"), ("?", "help"), ("Esc", "back"), ("↑↓", "scroll"), freeze]
-        }
+        Mode::Browse if app.opened.is_some() => &[
+            ("q", "quit"),
+            ("?", "help"),
+            ("Esc", "back"),
+            ("↑↓", "scroll"),
+            freeze,
+        ],
         Mode::Browse => &[
             ("q", "quit"),
             ("?", "help"),

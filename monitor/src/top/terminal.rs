@@ -58,14 +58,20 @@ pub fn run(source: Source, arguments: &super::Arguments) -> Result<ExitCode> {
         let _ = panicked.send(Message::Exit(PANIC_STATUS));
     }));
     let result = terminal::enable_raw_mode().and_then(|()| {
-        execute!(stdout(), terminal::EnterAlternateScreen, terminal::Clear(terminal::ClearType::All))?;
+        execute!(
+            stdout(),
+            terminal::EnterAlternateScreen,
+            terminal::Clear(terminal::ClearType::All)
+        )?;
         thread::spawn(move || forward_keys(&sender));
         show(app, interval, &messages, &wishes)
     });
     restore();
     drop(wishes);
     let _ = ended.recv_timeout(GRACE);
-    result.map(ExitCode::from).context("cannot use the terminal; --once prints the screen as text")
+    result
+        .map(ExitCode::from)
+        .context("cannot use the terminal; --once prints the screen as text")
 }
 
 fn show(
@@ -85,7 +91,11 @@ fn show(
         }
         drop(drawing);
         let wanted = app.wanted();
-        for message in messages.recv_timeout(TICK).into_iter().chain(messages.try_iter()) {
+        for message in messages
+            .recv_timeout(TICK)
+            .into_iter()
+            .chain(messages.try_iter())
+        {
             match message {
                 Message::Key(key) if app.press(key).is_break() => return Ok(0),
                 Message::Key(_) | Message::Resized => {}
@@ -120,7 +130,9 @@ fn fetch(
     loop {
         let started = Instant::now();
         let result = source.snapshot(pid.map_or(Detail::None, Detail::Of));
-        let _ = out.send(Message::Fetched(Box::new(result.map_err(|error| format!("{error:#}")))));
+        let _ = out.send(Message::Fetched(Box::new(
+            result.map_err(|error| format!("{error:#}")),
+        )));
         match wishes.recv_timeout(interval.saturating_sub(started.elapsed())) {
             Ok(wish) => pid = wishes.try_iter().last().unwrap_or(wish),
             Err(RecvTimeoutError::Timeout) => {}
@@ -142,7 +154,9 @@ fn forward_keys(out: &Sender<Message>) {
 
 /// Turns the signals that would end the process into an exit, with the status that a shell would report.
 fn forward_signals(out: &Sender<Message>) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()?;
     for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
         let _context = runtime.enter();
         let (mut signal, out) = (signal(SignalKind::from_raw(number))?, out.clone());

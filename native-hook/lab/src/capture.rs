@@ -30,7 +30,9 @@ pub(crate) fn wanted() -> Option<&'static Wanted> {
 /// The monitor can end only its own child, and the one that hangs may be further down.
 pub(crate) fn end_process_at(deadline_ns: u64) {
     let _ = std::thread::Builder::new().spawn(move || {
-        std::thread::sleep(Duration::from_nanos(deadline_ns.saturating_sub(monitor_wire::now_ns())));
+        std::thread::sleep(Duration::from_nanos(
+            deadline_ns.saturating_sub(monitor_wire::now_ns()),
+        ));
         // SAFETY: it runs nothing of the program's.
         unsafe { libc::_exit(124) }
     });
@@ -39,11 +41,15 @@ pub(crate) fn end_process_at(deadline_ns: u64) {
 /// Whether it is a kernel that is asked for. Each is listed, for the user who has misspelt one.
 pub(crate) fn matches(symbol: &[u8]) -> bool {
     static KNOWN: LazyLock<Mutex<FxHashMap<Box<[u8]>, bool>>> = LazyLock::new(Mutex::default);
-    let (Some(wanted), mut known) = (wanted(), lock(&KNOWN)) else { return false };
+    let (Some(wanted), mut known) = (wanted(), lock(&KNOWN)) else {
+        return false;
+    };
     known.get(symbol).copied().unwrap_or_else(|| {
         let text = String::from_utf8_lossy(symbol);
         let _ = append(lab::SEEN, &text);
-        let name = cpp_demangle::Symbol::new(symbol).ok().and_then(|symbol| symbol.demangle().ok());
+        let name = cpp_demangle::Symbol::new(symbol)
+            .ok()
+            .and_then(|symbol| symbol.demangle().ok());
         let is_wanted =
             text.contains(&wanted.kernel) || name.is_some_and(|name| name.contains(&wanted.kernel));
         *known.entry(symbol.into()).or_insert(is_wanted)
@@ -54,14 +60,20 @@ pub(crate) fn matches(symbol: &[u8]) -> bool {
 pub(crate) fn next_number() -> Option<u64> {
     /// The first process to come this far has the snapshot, since several would each count for themselves.
     static COUNT: LazyLock<Option<Mutex<u64>>> = LazyLock::new(|| {
-        File::create_new(RUN.as_ref()?.folder.join(lab::CAPTURED)).ok().map(|_| Mutex::new(0))
+        File::create_new(RUN.as_ref()?.folder.join(lab::CAPTURED))
+            .ok()
+            .map(|_| Mutex::new(0))
     });
     let Some(mut count) = COUNT.as_ref().map(lock) else {
         note("several processes launch the kernel; only the first one's dispatches are captured");
         return None;
     };
     *count += 1;
-    wanted()?.dispatches.iter().any(|range| range.contains(&*count)).then_some(*count)
+    wanted()?
+        .dispatches
+        .iter()
+        .any(|range| range.contains(&*count))
+        .then_some(*count)
 }
 
 impl Capture {
@@ -75,11 +87,23 @@ impl Capture {
     ) -> Result<Self, String> {
         let locate = |bytes| {
             let argument = Argument { bytes, room: None };
-            Argument { room: argument.address().and_then(|address| memory.room(address)), ..argument }
+            Argument {
+                room: argument.address().and_then(|address| memory.room(address)),
+                ..argument
+            }
         };
-        let (symbol, arguments) =
-            (String::from_utf8_lossy(symbol).into_owned(), arguments.into_iter().map(locate).collect());
-        let capture = Self(Captured { number, symbol, grid, block, kernel_ns: None, arguments });
+        let (symbol, arguments) = (
+            String::from_utf8_lossy(symbol).into_owned(),
+            arguments.into_iter().map(locate).collect(),
+        );
+        let capture = Self(Captured {
+            number,
+            symbol,
+            grid,
+            block,
+            kernel_ns: None,
+            arguments,
+        });
         if wanted().is_some_and(|wanted| wanted.before) {
             capture.copy("before", memory)?;
         }
@@ -87,7 +111,11 @@ impl Capture {
     }
 
     /// The kernel must have finished, and no later work have started.
-    pub(crate) fn finish(mut self, kernel_ns: Option<u64>, memory: &dyn Memory) -> Result<(), String> {
+    pub(crate) fn finish(
+        mut self,
+        kernel_ns: Option<u64>,
+        memory: &dyn Memory,
+    ) -> Result<(), String> {
         self.0.kernel_ns = kernel_ns;
         self.copy("after", memory)?;
         let line = serde_json::to_string(&self.0).map_err(|error| error.to_string())?;
@@ -95,20 +123,29 @@ impl Capture {
     }
 
     fn copy(&self, moment: &str, memory: &dyn Memory) -> Result<(), String> {
-        let Some(wanted) = wanted() else { return Ok(()) };
+        let Some(wanted) = wanted() else {
+            return Ok(());
+        };
         for (index, argument) in self.0.arguments.iter().enumerate() {
-            let Some((address, room)) = argument.address().zip(argument.room) else { continue };
+            let Some((address, room)) = argument.address().zip(argument.room) else {
+                continue;
+            };
             let (path, length) = (
-                wanted.folder.join(lab::buffer_file(self.0.number, index, moment)),
+                wanted
+                    .folder
+                    .join(lab::buffer_file(self.0.number, index, moment)),
                 room.min(wanted.max_bytes),
             );
             let failed = |error| format!("cannot write {}: {error}", path.display());
-            let (file, mut piece) =
-                (File::create(&path).map_err(failed)?, vec![0; length.min(PIECE_BYTES) as usize]);
+            let (file, mut piece) = (
+                File::create(&path).map_err(failed)?,
+                vec![0; length.min(PIECE_BYTES) as usize],
+            );
             for offset in (0..length).step_by(PIECE_BYTES as usize) {
                 piece.truncate((length - offset) as usize);
                 memory.read(address + offset, &mut piece)?;
-                file.write_all_at(&piece, lab::HEADER_BYTES + offset).map_err(failed)?;
+                file.write_all_at(&piece, lab::HEADER_BYTES + offset)
+                    .map_err(failed)?;
             }
         }
         Ok(())
@@ -117,5 +154,7 @@ impl Capture {
 
 /// Says why a dispatch is missing.
 pub(crate) fn or_note<T>(number: u64, result: Result<T, String>) -> Option<T> {
-    result.map_err(|reason| note(&format!("dispatch {number} was not captured: {reason}"))).ok()
+    result
+        .map_err(|reason| note(&format!("dispatch {number} was not captured: {reason}")))
+        .ok()
 }

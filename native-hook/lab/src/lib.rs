@@ -26,7 +26,10 @@ struct Run {
 static RUN: LazyLock<Option<Run>> = LazyLock::new(|| {
     let folder = PathBuf::from(std::env::var_os(monitor_wire::env::LAB)?);
     let plan: Plan = serde_json::from_slice(&std::fs::read(folder.join(lab::PLAN)).ok()?).ok()?;
-    plan.wanted.iter().filter_map(|wanted| wanted.deadline_ns).for_each(capture::end_process_at);
+    plan.wanted
+        .iter()
+        .filter_map(|wanted| wanted.deadline_ns)
+        .for_each(capture::end_process_at);
     Some(Run { folder, plan })
 });
 
@@ -37,8 +40,11 @@ static RUN: LazyLock<Option<Run>> = LazyLock::new(|| {
 unsafe fn hook<T: Copy>(name: &str) -> Option<T> {
     let path = RUN.as_ref()?.plan.hook.as_ref()?;
     // SAFETY: the caller's promise. The hook has no initialisers and is never unloaded.
-    let found = unsafe { Library::open(Some(path), RTLD_NOW).and_then(|hook| Ok(*hook.get::<T>(name)?)) };
-    found.inspect_err(|error| note(&format!("cannot load the hook: {error}"))).ok()
+    let found =
+        unsafe { Library::open(Some(path), RTLD_NOW).and_then(|hook| Ok(*hook.get::<T>(name)?)) };
+    found
+        .inspect_err(|error| note(&format!("cannot load the hook: {error}")))
+        .ok()
 }
 
 /// Called by libcuda during the first `cuInit`.
@@ -47,7 +53,9 @@ pub extern "C" fn InitializeInjection() -> c_int {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         // SAFETY: that is its type.
-        if let Some(start) = unsafe { hook::<extern "C" fn() -> c_int>("InitializeInjectionSerialized") } {
+        if let Some(start) =
+            unsafe { hook::<extern "C" fn() -> c_int>("InitializeInjectionSerialized") }
+        {
             start();
         } else if capture::wanted().is_some() {
             nvidia::start().unwrap_or_else(|reason| note(&reason));
@@ -61,12 +69,19 @@ pub extern "C" fn InitializeInjection() -> c_int {
 /// # Safety
 /// `table` must be the runtime's.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn OnLoad(table: *const Root, version: u64, failed: u64, names: *const c_void) -> bool {
+pub unsafe extern "C" fn OnLoad(
+    table: *const Root,
+    version: u64,
+    failed: u64,
+    names: *const c_void,
+) -> bool {
     // SAFETY: the caller's promise; the runtime has not handed the table to anyone yet, and that is the type.
     unsafe {
         if let Some((root, run)) = table.as_ref().zip(RUN.as_ref().filter(|run| !run.plan.aie)) {
             amd::load(root, run).unwrap_or_else(|reason| {
-                note(&format!("kernels are neither serialised nor captured: {reason}"))
+                note(&format!(
+                    "kernels are neither serialised nor captured: {reason}"
+                ))
             });
         }
         hook::<unsafe extern "C" fn(*const Root, u64, u64, *const c_void) -> bool>("OnLoad")
@@ -79,7 +94,9 @@ pub unsafe extern "C" fn OnLoad(table: *const Root, version: u64, failed: u64, n
 pub extern "C" fn OnUnload() {
     amd::unload();
     // SAFETY: that is its type.
-    unsafe { hook::<extern "C" fn()>("OnUnload") }.into_iter().for_each(|unload| unload());
+    unsafe { hook::<extern "C" fn()>("OnUnload") }
+        .into_iter()
+        .for_each(|unload| unload());
 }
 
 /// Marks the library as a tool for ROCr to find among the preloaded ones.

@@ -11,14 +11,20 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use libloading::os::unix::{Library, RTLD_LAZY};
-use monitor_vendor::cupti::{API_ENTER, Callback, CallbackData, Complete, DOMAIN_DRIVER, Request, Status};
+use monitor_vendor::cupti::{
+    API_ENTER, Callback, CallbackData, Complete, DOMAIN_DRIVER, Request, Status,
+};
 use monitor_vendor::locate;
 use monitor_wire::cupti::Kind;
 
 use crate::capture::{self, Capture, Memory};
 use crate::{lock, note};
 
-const LAUNCHES: [&str; 3] = ["cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel"];
+const LAUNCHES: [&str; 3] = [
+    "cuLaunchKernel",
+    "cuLaunchKernelEx",
+    "cuLaunchCooperativeKernel",
+];
 const INVALID_VALUE: Status = 1;
 const STREAM_PER_THREAD: u64 = 2;
 /// The key of the arguments' buffer in a launch's `extra`.
@@ -69,7 +75,11 @@ static TIMED: (AtomicU32, AtomicU64) = (AtomicU32::new(0), AtomicU64::new(0));
 thread_local!(static OPEN: RefCell<Option<(u64, Capture, MutexGuard<'static, ()>)>> = const { RefCell::new(None) });
 
 fn check(what: &str, status: Status) -> Result<(), String> {
-    if status == 0 { Ok(()) } else { Err(format!("{what} failed with error {status}")) }
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(format!("{what} failed with error {status}"))
+    }
 }
 
 pub(crate) fn start() -> Result<(), String> {
@@ -89,14 +99,23 @@ pub(crate) fn start() -> Result<(), String> {
             "cuptiSubscribe, which serves one profiler at a time,",
             (api.cuptiSubscribe)(&raw mut subscriber, on_call, ptr::null_mut()),
         )?;
-        check("cuptiActivityRegisterCallbacks", (api.cuptiActivityRegisterCallbacks)(request, complete))?;
-        check("cuptiActivityEnable", (api.cuptiActivityEnable)(Kind::Kernel as u32))?;
+        check(
+            "cuptiActivityRegisterCallbacks",
+            (api.cuptiActivityRegisterCallbacks)(request, complete),
+        )?;
+        check(
+            "cuptiActivityEnable",
+            (api.cuptiActivityEnable)(Kind::Kernel as u32),
+        )?;
         for id in 1..1024 {
             let mut name = ptr::null();
             if (api.cuptiGetCallbackName)(DOMAIN_DRIVER, id, &raw mut name) == 0
                 && LAUNCHES.contains(&String::from_utf8_lossy(text(name)).trim_end_matches("_ptsz"))
             {
-                check("cuptiEnableCallback", (api.cuptiEnableCallback)(1, subscriber, DOMAIN_DRIVER, id))?;
+                check(
+                    "cuptiEnableCallback",
+                    (api.cuptiEnableCallback)(1, subscriber, DOMAIN_DRIVER, id),
+                )?;
             }
         }
     }
@@ -107,7 +126,11 @@ pub(crate) fn start() -> Result<(), String> {
 /// The pointer must be null or to a C string.
 unsafe fn text<'a>(pointer: *const c_char) -> &'a [u8] {
     // SAFETY: the caller's promise.
-    if pointer.is_null() { &[] } else { unsafe { CStr::from_ptr(pointer) }.to_bytes() }
+    if pointer.is_null() {
+        &[]
+    } else {
+        unsafe { CStr::from_ptr(pointer) }.to_bytes()
+    }
 }
 
 /// `CUlaunchConfig`. The parameters of the other launches have the same after their function.
@@ -133,18 +156,29 @@ impl Launch {
     unsafe fn of(call: &CallbackData) -> Option<Self> {
         // SAFETY: the caller's promise; each index is within that function's parameters.
         unsafe {
-            let (name, word) = (text(call.function_name), |index| call.params.add(index).read());
+            let (name, word) = (text(call.function_name), |index| {
+                call.params.add(index).read()
+            });
             let (function, shape, pointers) = if name.starts_with(b"cuLaunchKernelEx") {
                 (word(1), word(0) as *const Shape, 2)
             } else {
                 (word(0), call.params.add(1).cast(), 6)
             };
-            let extra = if name.starts_with(b"cuLaunchCooperative") { 0 } else { word(pointers + 1) };
+            let extra = if name.starts_with(b"cuLaunchCooperative") {
+                0
+            } else {
+                word(pointers + 1)
+            };
             let mut shape = *shape.as_ref()?;
             if shape.stream == 0 && name.ends_with(b"_ptsz") {
                 shape.stream = STREAM_PER_THREAD;
             }
-            Some(Self { function, shape, pointers: word(pointers) as _, extra: extra as _ })
+            Some(Self {
+                function,
+                shape,
+                pointers: word(pointers) as _,
+                extra: extra as _,
+            })
         }
     }
 
@@ -154,24 +188,30 @@ impl Launch {
         // SAFETY: see the module; the program has passed as many arguments as its kernel takes.
         unsafe {
             // The runtime passes a `CUkernel` where it has not loaded the function yet.
-            let layouts = [api.cuFuncGetParamInfo, api.cuKernelGetParamInfo].into_iter().filter_map(|get| {
-                let mut layout = Vec::new();
-                loop {
-                    let (mut offset, mut size) = (0, 0);
-                    match get(self.function, layout.len(), &raw mut offset, &raw mut size) {
-                        0 => layout.push((offset, size)),
-                        INVALID_VALUE => return Some(layout),
-                        _ => return None,
+            let layouts = [api.cuFuncGetParamInfo, api.cuKernelGetParamInfo]
+                .into_iter()
+                .filter_map(|get| {
+                    let mut layout = Vec::new();
+                    loop {
+                        let (mut offset, mut size) = (0, 0);
+                        match get(self.function, layout.len(), &raw mut offset, &raw mut size) {
+                            0 => layout.push((offset, size)),
+                            INVALID_VALUE => return Some(layout),
+                            _ => return None,
+                        }
                     }
-                }
-            });
-            let layout = layouts.max_by_key(Vec::len).ok_or("cuFuncGetParamInfo failed")?;
+                });
+            let layout = layouts
+                .max_by_key(Vec::len)
+                .ok_or("cuFuncGetParamInfo failed")?;
             let pairs = (0..).map_while(|index| {
                 (!self.extra.is_null() && self.extra.add(index).cast::<usize>().read() != 0)
                     .then(|| self.extra.add(index).read())
             });
-            let buffer =
-                pairs.filter(|[key, _]| *key == BUFFER_POINTER).map(|[_, buffer]| buffer as *const u8).next();
+            let buffer = pairs
+                .filter(|[key, _]| *key == BUFFER_POINTER)
+                .map(|[_, buffer]| buffer as *const u8)
+                .next();
             let read = |(index, (offset, size))| {
                 let start = if self.pointers.is_null() {
                     buffer?.add(offset)
@@ -201,22 +241,32 @@ unsafe extern "C" fn on_call(_: *mut c_void, _domain: u32, _id: u32, data: *cons
                 (api.cuptiActivityFlushAll)(0);
                 capture::or_note(
                     number,
-                    ran.and_then(|()| capture.finish(Some(TIMED.1.load(SeqCst)).filter(|ns| *ns > 0), api)),
+                    ran.and_then(|()| {
+                        capture.finish(Some(TIMED.1.load(SeqCst)).filter(|ns| *ns > 0), api)
+                    }),
                 );
             }
             return;
         }
         let (turn, symbol, mut is_capturing) = (lock(&TURN), text(call.symbol_name), 0);
-        let Some(launch) = capture::matches(symbol).then(|| Launch::of(call)).flatten() else { return };
-        if (api.cuStreamIsCapturing)(launch.shape.stream, &raw mut is_capturing) != 0 || is_capturing != 0 {
+        let Some(launch) = capture::matches(symbol).then(|| Launch::of(call)).flatten() else {
+            return;
+        };
+        if (api.cuStreamIsCapturing)(launch.shape.stream, &raw mut is_capturing) != 0
+            || is_capturing != 0
+        {
             return note(
                 "the kernel was put into a CUDA graph, where it cannot be captured; run the program without graphs",
             );
         }
-        let Some(number) = capture::next_number() else { return };
-        let arguments = check("earlier work", (api.cuCtxSynchronize)()).and_then(|()| launch.arguments(api));
-        let capture = arguments
-            .and_then(|arguments| Capture::begin(number, symbol, launch.shape.sizes, arguments, api));
+        let Some(number) = capture::next_number() else {
+            return;
+        };
+        let arguments =
+            check("earlier work", (api.cuCtxSynchronize)()).and_then(|()| launch.arguments(api));
+        let capture = arguments.and_then(|arguments| {
+            Capture::begin(number, symbol, launch.shape.sizes, arguments, api)
+        });
         TIMED.0.store(call.correlation_id, SeqCst);
         TIMED.1.store(0, SeqCst);
         OPEN.set(capture::or_note(number, capture).map(|capture| (number, capture, turn)));
@@ -225,10 +275,19 @@ unsafe extern "C" fn on_call(_: *mut c_void, _domain: u32, _id: u32, data: *cons
 
 unsafe extern "C" fn request(buffer: *mut *mut u8, size: *mut usize, most_records: *mut usize) {
     // SAFETY: see the module. `complete` frees it.
-    unsafe { (*buffer, *size, *most_records) = (libc::calloc(BUFFER_WORDS, 8).cast(), 8 * BUFFER_WORDS, 0) };
+    unsafe {
+        (*buffer, *size, *most_records) =
+            (libc::calloc(BUFFER_WORDS, 8).cast(), 8 * BUFFER_WORDS, 0)
+    };
 }
 
-unsafe extern "C" fn complete(_: *mut c_void, _stream: u32, buffer: *mut u8, _size: usize, valid: usize) {
+unsafe extern "C" fn complete(
+    _: *mut c_void,
+    _stream: u32,
+    buffer: *mut u8,
+    _size: usize,
+    valid: usize,
+) {
     let offset = |name| {
         Kind::Kernel
             .fields()
@@ -241,11 +300,14 @@ unsafe extern "C" fn complete(_: *mut c_void, _stream: u32, buffer: *mut u8, _si
     let mut record = ptr::null_mut();
     // SAFETY: see the module; a kernel's record has these fields in every version.
     unsafe {
-        while let [Some(id), Some(start), Some(end)] = ["correlation_id", "start", "end"].map(offset)
+        while let [Some(id), Some(start), Some(end)] =
+            ["correlation_id", "start", "end"].map(offset)
             && (FUNCTIONS.wait().cuptiActivityGetNextRecord)(buffer, valid, &raw mut record) == 0
         {
-            let word = |offset: usize| u32::from_ne_bytes(record.add(offset).cast::<[u8; 4]>().read());
-            let time = |offset: usize| u64::from_ne_bytes(record.add(offset).cast::<[u8; 8]>().read());
+            let word =
+                |offset: usize| u32::from_ne_bytes(record.add(offset).cast::<[u8; 4]>().read());
+            let time =
+                |offset: usize| u64::from_ne_bytes(record.add(offset).cast::<[u8; 8]>().read());
             if word(0) == Kind::Kernel as u32 && word(id) == TIMED.0.load(SeqCst) {
                 TIMED.1.store(time(end).saturating_sub(time(start)), SeqCst);
             }
@@ -264,6 +326,8 @@ impl Memory for Functions {
 
     fn read(&self, address: u64, to: &mut [u8]) -> Result<(), String> {
         // SAFETY: see the module.
-        check("cuMemcpyDtoH", unsafe { (self.cuMemcpyDtoH_v2)(to.as_mut_ptr(), address, to.len()) })
+        check("cuMemcpyDtoH", unsafe {
+            (self.cuMemcpyDtoH_v2)(to.as_mut_ptr(), address, to.len())
+        })
     }
 }

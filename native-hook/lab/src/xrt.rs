@@ -24,8 +24,12 @@ struct State {
     has_given_up: bool,
 }
 
-static STATE: Mutex<State> =
-    Mutex::new(State { design: Vec::new(), taken: None, traces: 0, has_given_up: false });
+static STATE: Mutex<State> = Mutex::new(State {
+    design: Vec::new(),
+    taken: None,
+    traces: 0,
+    has_given_up: false,
+});
 
 /// XRT's own function. Python loads the library privately, where `RTLD_NEXT` would not find it.
 ///
@@ -34,8 +38,18 @@ static STATE: Mutex<State> =
 unsafe fn original<T>(name: &CStr) -> T {
     // SAFETY: the caller's promise; nothing new is loaded.
     unsafe {
-        let library = libc::dlopen(c"libxrt_coreutil.so.2".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        let function = libc::dlsym(if library.is_null() { libc::RTLD_NEXT } else { library }, name.as_ptr());
+        let library = libc::dlopen(
+            c"libxrt_coreutil.so.2".as_ptr(),
+            libc::RTLD_LAZY | libc::RTLD_NOLOAD,
+        );
+        let function = libc::dlsym(
+            if library.is_null() {
+                libc::RTLD_NEXT
+            } else {
+                library
+            },
+            name.as_ptr(),
+        );
         assert!(!function.is_null(), "XRT has no {name:?}");
         std::mem::transmute_copy(&function)
     }
@@ -55,13 +69,20 @@ unsafe extern "C-unwind" fn start(run: Object) {
 unsafe extern "C-unwind" fn sync(buffer: Object, direction: c_int, size: usize, offset: usize) {
     // SAFETY: see the module.
     unsafe {
-        original::<Sync<()>>(c"_ZN3xrt2bo4syncE18xclBOSyncDirectionmm")(buffer, direction, size, offset);
+        original::<Sync<()>>(c"_ZN3xrt2bo4syncE18xclBOSyncDirectionmm")(
+            buffer, direction, size, offset,
+        );
         look(c"_ZN3xrt2bo3mapEv", buffer, direction, size, offset);
     }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn xrtBOSync(buffer: Object, direction: c_int, size: usize, offset: usize) -> c_int {
+unsafe extern "C-unwind" fn xrtBOSync(
+    buffer: Object,
+    direction: c_int,
+    size: usize,
+    offset: usize,
+) -> c_int {
     // SAFETY: see the module.
     unsafe {
         let status = original::<Sync<c_int>>(c"xrtBOSync")(buffer, direction, size, offset);
@@ -75,7 +96,9 @@ unsafe extern "C-unwind" fn xrtBOSync(buffer: Object, direction: c_int, size: us
 /// # Safety
 /// The range of the buffer must have just been synced, and `map` be the function that maps it.
 unsafe fn look(map: &CStr, buffer: Object, direction: c_int, size: usize, offset: usize) {
-    let Some(run) = RUN.as_ref().filter(|run| run.plan.aie) else { return };
+    let Some(run) = RUN.as_ref().filter(|run| run.plan.aie) else {
+        return;
+    };
     // SAFETY: the caller's promise; a mapping is page-aligned.
     let words = unsafe {
         let base = original::<unsafe extern "C-unwind" fn(Object) -> *const u32>(map)(buffer);
@@ -86,17 +109,28 @@ unsafe fn look(map: &CStr, buffer: Object, direction: c_int, size: usize, offset
     };
     let mut state = lock(&STATE);
     if direction != FROM_DEVICE {
-        state.design =
-            aie::instructions(words).map_or_else(|| std::mem::take(&mut state.design), <[_]>::to_vec);
+        state.design = aie::instructions(words)
+            .map_or_else(|| std::mem::take(&mut state.design), <[_]>::to_vec);
         return;
     }
     let is_new = !state.has_given_up
-        && state.taken.as_ref().is_none_or(|taken| !taken.contains(&words.as_ptr().addr()));
-    let Some(start) = is_new.then(|| aie::find_trace(words)).flatten() else { return };
-    state.taken.iter_mut().for_each(|taken| taken.push(words.as_ptr().addr()));
+        && state
+            .taken
+            .as_ref()
+            .is_none_or(|taken| !taken.contains(&words.as_ptr().addr()));
+    let Some(start) = is_new.then(|| aie::find_trace(words)).flatten() else {
+        return;
+    };
+    state
+        .taken
+        .iter_mut()
+        .for_each(|taken| taken.push(words.as_ptr().addr()));
     state.traces += 1;
 
-    let path = |number: u64, ending| run.folder.join(format!("{}-{number:06}.{ending}", std::process::id()));
+    let path = |number: u64, ending| {
+        run.folder
+            .join(format!("{}-{number:06}.{ending}", std::process::id()))
+    };
     let (began, number) = (Instant::now(), state.traces);
     while path(number.saturating_sub(MAX_WAITING), lab::AIE_TRACE).exists() && !state.has_given_up {
         std::thread::sleep(Duration::from_millis(5));
@@ -105,10 +139,17 @@ unsafe fn look(map: &CStr, buffer: Object, direction: c_int, size: usize, offset
     let write = |words: &[u32], ending| {
         std::fs::write(
             path(number, ending),
-            words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(),
+            words
+                .iter()
+                .flat_map(|word| word.to_le_bytes())
+                .collect::<Vec<_>>(),
         )
     };
-    let design = if state.design.is_empty() { Ok(()) } else { write(&state.design, lab::AIE_DESIGN) };
+    let design = if state.design.is_empty() {
+        Ok(())
+    } else {
+        write(&state.design, lab::AIE_DESIGN)
+    };
     let written = design
         .and_then(|()| write(&words[start..], "part"))
         .and_then(|()| std::fs::rename(path(number, "part"), path(number, lab::AIE_TRACE)));

@@ -22,7 +22,10 @@ static GPUS: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
 
 /// None for the host.
 pub(super) fn ordinal(agent: Handle) -> Option<u32> {
-    lock(&GPUS).iter().position(|gpu| *gpu == agent).map(|ordinal| ordinal as u32)
+    lock(&GPUS)
+        .iter()
+        .position(|gpu| *gpu == agent)
+        .map(|ordinal| ordinal as u32)
 }
 
 /// Finds the GPUs and posts each.
@@ -36,31 +39,48 @@ pub(super) fn describe() {
             let number = |attribute| info::<u32>(hsa.hsa_agent_get_info, gpu, attribute);
             let text = |attribute| {
                 let bytes = info::<[u8; 256]>(hsa.hsa_agent_get_info, gpu, attribute)?;
-                Some(CStr::from_bytes_until_nul(&bytes).ok()?.to_string_lossy().into_owned())
-                    .filter(|text| !text.is_empty())
+                Some(
+                    CStr::from_bytes_until_nul(&bytes)
+                        .ok()?
+                        .to_string_lossy()
+                        .into_owned(),
+                )
+                .filter(|text| !text.is_empty())
             };
-            let pools = collect(|visit, data| (hsa.hsa_amd_agent_iterate_memory_pools)(gpu, visit, data));
+            let pools =
+                collect(|visit, data| (hsa.hsa_amd_agent_iterate_memory_pools)(gpu, visit, data));
             // Its pools are views of the same memory.
             let sizes = pools
                 .into_iter()
                 .filter_map(|pool| info::<u64>(hsa.hsa_amd_memory_pool_get_info, pool, POOL_SIZE));
             let address = number(AGENT_PCI_DOMAIN).zip(number(AGENT_PCI_ADDRESS));
-            let device =
-                Device {
-                    vendor: Vendor::Amd as u16,
-                    ordinal,
-                    driver_version: 0,
-                    memory_bytes: sizes.max().unwrap_or(0),
-                    uuid: padded(text(AGENT_UUID).and_then(|uuid| {
-                        Some(uuid.strip_prefix("GPU-").filter(|id| *id != "XX")?.to_owned())
-                    })),
-                    pci_bus_id: padded(address.map(|(domain, at)| {
-                        format!("{domain:04x}:{:02x}:{:02x}.{}", at >> 8 & 0xff, at >> 3 & 0x1f, at & 7)
-                    })),
-                };
+            let device = Device {
+                vendor: Vendor::Amd as u16,
+                ordinal,
+                driver_version: 0,
+                memory_bytes: sizes.max().unwrap_or(0),
+                uuid: padded(text(AGENT_UUID).and_then(|uuid| {
+                    Some(
+                        uuid.strip_prefix("GPU-")
+                            .filter(|id| *id != "XX")?
+                            .to_owned(),
+                    )
+                })),
+                pci_bus_id: padded(address.map(|(domain, at)| {
+                    format!(
+                        "{domain:04x}:{:02x}:{:02x}.{}",
+                        at >> 8 & 0xff,
+                        at >> 3 & 0x1f,
+                        at & 7
+                    )
+                })),
+            };
             notices::post(
                 &device,
-                text(AGENT_PRODUCT_NAME).or_else(|| text(AGENT_NAME)).unwrap_or_default().as_bytes(),
+                text(AGENT_PRODUCT_NAME)
+                    .or_else(|| text(AGENT_NAME))
+                    .unwrap_or_default()
+                    .as_bytes(),
             );
         }
         *lock(&GPUS) = gpus;
@@ -69,6 +89,9 @@ pub(super) fn describe() {
 
 fn padded(text: Option<String>) -> [u8; 16] {
     let mut bytes = [0; 16];
-    bytes.iter_mut().zip(text.unwrap_or_default().bytes()).for_each(|(to, from)| *to = from);
+    bytes
+        .iter_mut()
+        .zip(text.unwrap_or_default().bytes())
+        .for_each(|(to, from)| *to = from);
     bytes
 }

@@ -40,8 +40,15 @@ impl Source for Drain {
             self.last_work = Some(Instant::now());
             identity::note_work();
         }
-        self.running.report(in_flight.values().filter_map(|queue| Some(&queue.front()?.1)));
-        if self.last_work.is_some_and(|last| last.elapsed() < Duration::from_secs(1)) {
+        self.running.report(
+            in_flight
+                .values()
+                .filter_map(|queue| Some(&queue.front()?.1)),
+        );
+        if self
+            .last_work
+            .is_some_and(|last| last.elapsed() < Duration::from_secs(1))
+        {
             BUSY_PAUSE
         } else {
             IDLE_PAUSE
@@ -66,20 +73,35 @@ pub(super) fn shut_down() {
 /// Reports finished work, or with `all` unfinished work too, without times. Returns whether there is any work.
 fn collect(in_flight: &mut InFlight, all: bool) -> bool {
     let (new, mut finished, is_waiting) = {
-        let State { queues, kernels, signals } = &mut *lock(&STATE);
+        let State {
+            queues,
+            kernels,
+            signals,
+        } = &mut *lock(&STATE);
         // The device would have found a packet that became valid after its doorbell, or was rung past the hook.
         queues
             .iter_mut()
             .filter(|queue| queue.has_unpublished())
             .for_each(|queue| queue.publish(kernels, signals));
         signals.poll_borrowed(all);
-        let is_waiting = signals.has_borrowed() || queues.iter().any(super::Shadow::has_unpublished);
-        (mem::take(&mut signals.pooled), mem::take(&mut signals.finished), is_waiting)
+        let is_waiting =
+            signals.has_borrowed() || queues.iter().any(super::Shadow::has_unpublished);
+        (
+            mem::take(&mut signals.pooled),
+            mem::take(&mut signals.finished),
+            is_waiting,
+        )
     };
     let seen_ns = now_ns();
     for (signal, dispatch) in new {
-        let dispatch = Dispatch { seen_ns, ..dispatch };
-        in_flight.entry(dispatch.queue.address).or_default().push_back((signal, dispatch));
+        let dispatch = Dispatch {
+            seen_ns,
+            ..dispatch
+        };
+        in_flight
+            .entry(dispatch.queue.address)
+            .or_default()
+            .push_back((signal, dispatch));
     }
 
     let (mut free, mut unfinished) = (Vec::new(), Vec::new());
@@ -96,7 +118,11 @@ fn collect(in_flight: &mut InFlight, all: bool) -> bool {
             }
             // SAFETY: as above. It is armed again only once the device is done with it.
             unsafe {
-                let times = if is_done { dispatch.times(signal) } else { Times::default() };
+                let times = if is_done {
+                    dispatch.times(signal)
+                } else {
+                    Times::default()
+                };
                 finished.push((Work::Dispatch(dispatch), times));
                 if is_done || is_abandoned {
                     (hsa().hsa_signal_store_relaxed)(signal, 1);
@@ -104,7 +130,10 @@ fn collect(in_flight: &mut InFlight, all: bool) -> bool {
                 }
             }
         }
-        unfinished.drain(..).rev().for_each(|entry| queue.push_front(entry));
+        unfinished
+            .drain(..)
+            .rev()
+            .for_each(|entry| queue.push_front(entry));
     }
     in_flight.retain(|_, queue| !queue.is_empty());
     if !free.is_empty() {
@@ -115,13 +144,30 @@ fn collect(in_flight: &mut InFlight, all: bool) -> bool {
 }
 
 fn report(finished: &[(Work, Times)]) {
-    let Some(link) = link::current() else { return link::count(Loss::Activity, finished.len() as u64) };
+    let Some(link) = link::current() else {
+        return link::count(Loss::Activity, finished.len() as u64);
+    };
     let mut names = names::of(link);
     let mut push = |work: &Work, [start_ns, end_ns]: Times| match work {
-        Work::Copy(copy) => HsaCopy { start_ns, end_ns, ..*copy }.push(&link.ring, &[]),
-        Work::Dispatch(Dispatch { id, name, grid, block, queue, blit, .. }) => {
+        Work::Copy(copy) => HsaCopy {
+            start_ns,
+            end_ns,
+            ..*copy
+        }
+        .push(&link.ring, &[]),
+        Work::Dispatch(Dispatch {
+            id,
+            name,
+            grid,
+            block,
+            queue,
+            blit,
+            ..
+        }) => {
             names.make_room(1);
-            let name = name.as_ref().map_or(Some(0), |name| names.id(&link.ring, name));
+            let name = name
+                .as_ref()
+                .map_or(Some(0), |name| names.id(&link.ring, name));
             name.is_some_and(|name| {
                 let dispatch = HsaDispatch {
                     id: *id,
@@ -133,13 +179,20 @@ fn report(finished: &[(Work, Times)]) {
                     block: *block,
                 };
                 match blit {
-                    Some(blit) => HsaBlit { dispatch, blit: *blit }.push(&link.ring, &[]),
+                    Some(blit) => HsaBlit {
+                        dispatch,
+                        blit: *blit,
+                    }
+                    .push(&link.ring, &[]),
                     None => dispatch.push(&link.ring, &[]),
                 }
             })
         }
     };
-    let lost = finished.iter().filter(|(work, times)| !push(work, *times)).count();
+    let lost = finished
+        .iter()
+        .filter(|(work, times)| !push(work, *times))
+        .count();
     link.sent_work((finished.len() - lost) as u64);
     link::count(Loss::Activity, lost as u64);
 }

@@ -70,7 +70,9 @@ unsafe fn wrap(root: &Root) -> Result<String, String> {
             root.save_originals()?;
             agents::describe();
             owner::set_uses_hip(
-                loaded::libraries().iter().any(|path| loaded::is_library(path, "libamdhip64")),
+                loaded::libraries()
+                    .iter()
+                    .any(|path| loaded::is_library(path, "libamdhip64")),
             );
             *lock(&STATE) = State::default();
             wrappers::install(root);
@@ -88,7 +90,9 @@ fn conflict() -> Option<&'static str> {
             "with DEBUG_CLR_DIRECT_DOORBELL set, HIP rings doorbells behind the hook's back; unset it for device times",
         )
     } else if has_sdk_client || is_set("ROCP_TOOL_LIBRARIES") {
-        Some("a rocprofiler-sdk client is in the process, and both would hide the queues' write index")
+        Some(
+            "a rocprofiler-sdk client is in the process, and both would hide the queues' write index",
+        )
     } else {
         None
     }

@@ -43,33 +43,48 @@ impl Origin {
     #[inline]
     fn of_this_thread() -> Self {
         let call = mailbox::peek();
-        let class = call.and_then(|call| api::by_number(call.api)).map(|api| api.class);
+        let class = call
+            .and_then(|call| api::by_number(call.api))
+            .map(|api| api.class);
         match call {
             // A launch within another call is posted without a width.
             Some(call)
-                if class == Some(Class::Launch) && call.width != 0 && mailbox::launches_are_probed() =>
+                if class == Some(Class::Launch)
+                    && call.width != 0
+                    && mailbox::launches_are_probed() =>
             {
                 Self::Launch(call)
             }
             Some(call) if call.has_return_probe => Self::Open(call.id),
             _ if USES_HIP.load(Relaxed) && mailbox::launches_are_probed() => Self::Unknown,
-            _ => Self::Unprobed { tid: crate::tid(), start_ns: now_ns() },
+            _ => Self::Unprobed {
+                tid: crate::tid(),
+                start_ns: now_ns(),
+            },
         }
     }
 }
 
 impl Owner {
-    pub(super) const UNKNOWN: Self = Self { origin: Origin::Unknown, range: None };
+    pub(super) const UNKNOWN: Self = Self {
+        origin: Origin::Unknown,
+        range: None,
+    };
 
     #[inline]
     pub(super) fn of_this_thread() -> Self {
-        Self { origin: Origin::of_this_thread(), range: ranges::announce_innermost() }
+        Self {
+            origin: Origin::of_this_thread(),
+            range: ranges::announce_innermost(),
+        }
     }
 
     /// The id for a kernel that is `width` work-items wide, or 0. The runtime's own kernels are no launch's.
     pub(super) fn id_for_kernel(self, width: u32, is_built_in: bool, queue: usize) -> u64 {
         match self.origin {
-            Origin::Launch(call) if !is_built_in && call.width == u64::from(width) && call.take() => {
+            Origin::Launch(call)
+                if !is_built_in && call.width == u64::from(width) && call.take() =>
+            {
                 self.in_range(call.id)
             }
             _ => self.id(api::hsa_dispatch(), |event| {
@@ -80,7 +95,9 @@ impl Owner {
 
     /// The id for a copy, or 0.
     pub(super) fn id_for_copy(self, bytes: u64) -> u64 {
-        self.id(api::hsa_copy(), |event| (event.bytes, event.known) = (bytes, CallEvent::BYTES))
+        self.id(api::hsa_copy(), |event| {
+            (event.bytes, event.known) = (bytes, CallEvent::BYTES)
+        })
     }
 
     fn id(self, function: &Api, describe: impl FnOnce(&mut CallEvent)) -> u64 {
@@ -96,7 +113,14 @@ impl Owner {
                     ..CallEvent::default()
                 };
                 describe(&mut event);
-                link::send(&Call { event, vendor_id: 0, flags: 0 }, Loss::Call);
+                link::send(
+                    &Call {
+                        event,
+                        vendor_id: 0,
+                        flags: 0,
+                    },
+                    Loss::Call,
+                );
                 self.in_range(event.id)
             }
         }

@@ -38,22 +38,34 @@ impl Shadow {
     /// The queue must be new, and outlive the shadow.
     pub(super) unsafe fn new(queue: *const Queue, agent: Handle, ordinal: u32) -> Self {
         // SAFETY: the caller's promise.
-        let (doorbell, index) =
-            unsafe { ((*queue).doorbell, (hsa().hsa_queue_load_write_index_scacquire)(queue)) };
+        let (doorbell, index) = unsafe {
+            (
+                (*queue).doorbell,
+                (hsa().hsa_queue_load_write_index_scacquire)(queue),
+            )
+        };
         let info = Arc::new(QueueInfo {
             address: queue.expose_provenance(),
             agent,
             ordinal,
             destroyed: AtomicBool::new(false),
         });
-        Self { info, doorbell, reserved: index, published: index, owners: VecDeque::new() }
+        Self {
+            info,
+            doorbell,
+            reserved: index,
+            published: index,
+            owners: VecDeque::new(),
+        }
     }
 
     /// Follows the real write index, which code on the device may have moved.
     pub(super) fn catch_up(&mut self) {
         // SAFETY: the queue outlives its shadow.
         let real = unsafe {
-            (hsa().hsa_queue_load_write_index_scacquire)(std::ptr::with_exposed_provenance(self.info.address))
+            (hsa().hsa_queue_load_write_index_scacquire)(std::ptr::with_exposed_provenance(
+                self.info.address,
+            ))
         };
         if real > self.published {
             (self.published, self.reserved) = (real, self.reserved.max(real));
@@ -66,7 +78,11 @@ impl Shadow {
 
     /// Moves the write index, and returns the old one.
     pub(super) fn reserve_until(&mut self, end: u64, owner: Owner) -> u64 {
-        while self.owners.back().is_some_and(|(earlier_end, _)| *earlier_end >= end) {
+        while self
+            .owners
+            .back()
+            .is_some_and(|(earlier_end, _)| *earlier_end >= end)
+        {
             self.owners.pop_back();
         }
         self.owners.push_back((end, owner));
@@ -79,15 +95,19 @@ impl Shadow {
 
     /// Shows the device the packets that have become valid, up to the first that has not.
     pub(super) fn publish(&mut self, kernels: &Kernels, signals: &mut Signals) {
-        let (hsa, queue) = (hsa(), std::ptr::with_exposed_provenance::<Queue>(self.info.address));
+        let (hsa, queue) = (
+            hsa(),
+            std::ptr::with_exposed_provenance::<Queue>(self.info.address),
+        );
         // SAFETY: the queue outlives its shadow. A slot below `end` has been consumed since its last use, so
         // a valid header is a finished packet, which its producer has let go of and the device cannot see yet.
         unsafe {
             let size = u64::from((*queue).size);
             self.catch_up();
             let first = self.published;
-            let end =
-                self.reserved.min((hsa.hsa_queue_load_read_index_scacquire)(queue).saturating_add(size));
+            let end = self
+                .reserved
+                .min((hsa.hsa_queue_load_read_index_scacquire)(queue).saturating_add(size));
             while self.published < end {
                 let packet = (*queue).packets.add((self.published % size) as usize);
                 let kind = (*packet).header.load(Acquire) & 0xff;
@@ -101,13 +121,19 @@ impl Shadow {
                     if kind != PACKET_DISPATCH {
                         return signals.before_reuse((*packet).signal);
                     }
-                    let (name, items, block) =
-                        (kernels.name((*packet).kernel), (*packet).grid, (*packet).block.map(u32::from));
-                    let is_built_in =
-                        name.as_ref().is_some_and(|name| name.starts_with(BUILT_IN_KERNEL_PREFIX.as_bytes()));
+                    let (name, items, block) = (
+                        kernels.name((*packet).kernel),
+                        (*packet).grid,
+                        (*packet).block.map(u32::from),
+                    );
+                    let is_built_in = name
+                        .as_ref()
+                        .is_some_and(|name| name.starts_with(BUILT_IN_KERNEL_PREFIX.as_bytes()));
                     let id = owner.id_for_kernel(items[0], is_built_in, self.info.address);
                     let grid = [0, 1, 2].map(|axis| items[axis].div_ceil(block[axis].max(1)));
-                    let blit = name.as_ref().and_then(|name| blit::describe(name, (*packet).arguments));
+                    let blit = name
+                        .as_ref()
+                        .and_then(|name| blit::describe(name, (*packet).arguments));
                     (*packet).signal = signals.watch_dispatch(
                         (*packet).signal,
                         Dispatch {
@@ -131,9 +157,15 @@ impl Shadow {
     }
 
     fn next_owner(&mut self) -> Owner {
-        while self.owners.front().is_some_and(|(end, _)| *end <= self.published) {
+        while self
+            .owners
+            .front()
+            .is_some_and(|(end, _)| *end <= self.published)
+        {
             self.owners.pop_front();
         }
-        self.owners.front().map_or(Owner::UNKNOWN, |(_, owner)| *owner)
+        self.owners
+            .front()
+            .map_or(Owner::UNKNOWN, |(_, owner)| *owner)
     }
 }

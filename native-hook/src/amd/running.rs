@@ -21,7 +21,10 @@ pub(super) struct Reporter {
 impl Reporter {
     /// `pooled` has the first unfinished dispatch of each queue, among those with a signal of the pool.
     pub(super) fn report<'a>(&mut self, pooled: impl Iterator<Item = &'a Dispatch>) {
-        if self.reported.is_some_and(|reported| reported.elapsed() < PERIOD) {
+        if self
+            .reported
+            .is_some_and(|reported| reported.elapsed() < PERIOD)
+        {
             return;
         }
         self.reported = Some(Instant::now());
@@ -31,21 +34,38 @@ impl Reporter {
             if dispatch.seen_ns == 0 {
                 dispatch.seen_ns = now;
             }
-            match firsts.iter_mut().find(|first| first.queue.address == dispatch.queue.address) {
+            match firsts
+                .iter_mut()
+                .find(|first| first.queue.address == dispatch.queue.address)
+            {
                 Some(first) if dispatch.index < first.index => first.clone_from(dispatch),
                 Some(_) => {}
                 None => firsts.push(dispatch.clone()),
             }
         }
-        let since_ns = firsts.iter().map(|dispatch| dispatch.seen_ns).min().unwrap_or(0);
-        self.unfinished.report(Unfinished { since_ns, records: 1, vendor: Vendor::Amd as u32 });
+        let since_ns = firsts
+            .iter()
+            .map(|dispatch| dispatch.seen_ns)
+            .min()
+            .unwrap_or(0);
+        self.unfinished.report(Unfinished {
+            since_ns,
+            records: 1,
+            vendor: Vendor::Amd as u32,
+        });
 
         let Some(link) = link::current() else { return };
-        for dispatch in firsts.iter().filter(|dispatch| now - dispatch.seen_ns >= PERIOD.as_nanos() as u64) {
+        for dispatch in firsts
+            .iter()
+            .filter(|dispatch| now - dispatch.seen_ns >= PERIOD.as_nanos() as u64)
+        {
             let running = Running {
                 id: dispatch.id,
                 since_ns: dispatch.seen_ns,
-                symbol: dispatch.name.as_ref().map_or(0, |name| symbols::announce(name).get()),
+                symbol: dispatch
+                    .name
+                    .as_ref()
+                    .map_or(0, |name| symbols::announce(name).get()),
                 ordinal: dispatch.queue.ordinal.into(),
             };
             // It is said again in a moment, so a full ring loses nothing.

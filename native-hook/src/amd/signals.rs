@@ -119,8 +119,14 @@ impl Signals {
 
     fn borrow(&mut self, signal: Signal, is_alone: bool, before: u64, work: Work) {
         if is_alone && self.borrowed.len() < MAX_HELD {
-            self.borrowed
-                .insert(signal, Borrowed { is_submitting: matches!(work, Work::Copy(_)), work, before });
+            self.borrowed.insert(
+                signal,
+                Borrowed {
+                    is_submitting: matches!(work, Work::Copy(_)),
+                    work,
+                    before,
+                },
+            );
         } else {
             self.finish(work, Times::default());
         }
@@ -134,7 +140,9 @@ impl Signals {
 
     /// Ends the watch on a signal. Returns false if its work is unfinished, and so stays untimed.
     fn settle(&mut self, signal: Signal) -> bool {
-        let Some(borrowed) = self.borrowed.remove(&signal) else { return true };
+        let Some(borrowed) = self.borrowed.remove(&signal) else {
+            return true;
+        };
         let times = borrowed.times(signal, true);
         self.finish(borrowed.work, times.unwrap_or_default());
         times.is_some()
@@ -144,9 +152,10 @@ impl Signals {
     pub(super) fn poll_borrowed(&mut self, all: bool) {
         let mut times = Vec::new();
         let is_over = |signal: &Signal, borrowed: &mut Borrowed| {
-            let is_abandoned =
-                matches!(&borrowed.work, Work::Dispatch(dispatch) if dispatch.queue.destroyed.load(Acquire));
-            let ended = borrowed.times(*signal, all).or((all || is_abandoned).then(Times::default));
+            let is_abandoned = matches!(&borrowed.work, Work::Dispatch(dispatch) if dispatch.queue.destroyed.load(Acquire));
+            let ended = borrowed
+                .times(*signal, all)
+                .or((all || is_abandoned).then(Times::default));
             times.extend(ended);
             ended.is_some()
         };
@@ -158,10 +167,12 @@ impl Signals {
 
     /// The unfinished dispatches that complete a signal of the program's.
     pub(super) fn borrowed_dispatches(&mut self) -> impl Iterator<Item = &mut Dispatch> {
-        self.borrowed.values_mut().filter_map(|borrowed| match &mut borrowed.work {
-            Work::Dispatch(dispatch) => Some(dispatch),
-            Work::Copy(_) => None,
-        })
+        self.borrowed
+            .values_mut()
+            .filter_map(|borrowed| match &mut borrowed.work {
+                Work::Dispatch(dispatch) => Some(dispatch),
+                Work::Copy(_) => None,
+            })
     }
 
     pub(super) fn has_borrowed(&self) -> bool {
@@ -179,13 +190,17 @@ impl Signals {
     #[cold]
     fn grow(&mut self) {
         static LIMIT: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
-            std::env::var(env::SIGNAL_POOL).ok().and_then(|count| count.parse().ok()).unwrap_or(DEFAULT_POOL)
+            std::env::var(env::SIGNAL_POOL)
+                .ok()
+                .and_then(|count| count.parse().ok())
+                .unwrap_or(DEFAULT_POOL)
         });
         for _ in 0..GROWTH.min(LIMIT.saturating_sub(self.created.len())) {
             let mut signal = Signal(0);
             // SAFETY: there are no consumers to list, and the pointer is to a local.
-            if unsafe { (hsa().hsa_amd_signal_create)(1, 0, std::ptr::null(), GPU_ONLY, &raw mut signal) }
-                != SUCCESS
+            if unsafe {
+                (hsa().hsa_amd_signal_create)(1, 0, std::ptr::null(), GPU_ONLY, &raw mut signal)
+            } != SUCCESS
             {
                 break;
             }
@@ -201,7 +216,9 @@ impl Dispatch {
     pub(super) unsafe fn times(&self, signal: Signal) -> Times {
         let mut times = Times::default();
         // SAFETY: the caller's promise; the pointer is to a local.
-        unsafe { (hsa().hsa_amd_profiling_get_dispatch_time)(self.queue.agent, signal, &raw mut times) };
+        unsafe {
+            (hsa().hsa_amd_profiling_get_dispatch_time)(self.queue.agent, signal, &raw mut times)
+        };
         times
     }
 }
@@ -223,8 +240,11 @@ impl Borrowed {
                 (hsa().hsa_amd_profiling_get_async_copy_time)(signal, &raw mut times);
                 // A copy that the runtime did not time leaves the stamps of the signal's last use.
                 let is_its_own = times[0] <= times[1]
-                    && (self.before.saturating_sub(SKEW_NS)..now_ns() + 100 * SKEW_NS).contains(&times[1]);
-                return is_its_own.then_some(times).or(has_fired.then(Times::default));
+                    && (self.before.saturating_sub(SKEW_NS)..now_ns() + 100 * SKEW_NS)
+                        .contains(&times[1]);
+                return is_its_own
+                    .then_some(times)
+                    .or(has_fired.then(Times::default));
             };
             if [0, self.before].contains(&signal.end_ticks()) {
                 has_fired.then(Times::default)

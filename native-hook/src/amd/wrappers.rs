@@ -67,10 +67,14 @@ pub(super) unsafe fn install(root: &Root) {
 #[inline]
 fn with_shadow<T>(queue: *const Queue, body: impl FnOnce(&mut Shadow) -> T) -> Option<T> {
     let mut state = is_armed().then(|| lock(&STATE))?;
-    state.queues.iter_mut().find(|shadow| shadow.info.address == queue.addr()).map(|shadow| {
-        shadow.catch_up();
-        body(shadow)
-    })
+    state
+        .queues
+        .iter_mut()
+        .find(|shadow| shadow.info.address == queue.addr())
+        .map(|shadow| {
+            shadow.catch_up();
+            body(shadow)
+        })
 }
 
 unsafe extern "C" fn init() -> Status {
@@ -101,9 +105,12 @@ unsafe extern "C" fn queue_create(
 ) -> Status {
     // SAFETY: see the module. The shadow is removed before its queue is destroyed.
     unsafe {
-        let status = (hsa().hsa_queue_create)(agent, size, kind, on_error, data, private, group, out);
+        let status =
+            (hsa().hsa_queue_create)(agent, size, kind, on_error, data, private, group, out);
         guarded(|| {
-            let Some(ordinal) = agents::ordinal(agent).filter(|_| status == SUCCESS) else { return };
+            let Some(ordinal) = agents::ordinal(agent).filter(|_| status == SUCCESS) else {
+                return;
+            };
             if kind == QUEUE_COOPERATIVE {
                 notices::gap("kernels on a cooperative queue are not timed");
             } else if !(**out).doorbell.is_doorbell() {
@@ -120,7 +127,12 @@ unsafe extern "C" fn queue_create(
 }
 
 unsafe extern "C" fn queue_destroy(queue: *const Queue) -> Status {
-    let remove = || lock(&STATE).queues.extract_if(.., |shadow| shadow.info.address == queue.addr()).next();
+    let remove = || {
+        lock(&STATE)
+            .queues
+            .extract_if(.., |shadow| shadow.info.address == queue.addr())
+            .next()
+    };
     let shadow = is_armed().then(remove).flatten();
     // SAFETY: see the module.
     let status = unsafe { (hsa().hsa_queue_destroy)(queue) };
@@ -146,9 +158,11 @@ unsafe extern "C" fn store_index(queue: *const Queue, index: u64) {
 
 unsafe extern "C" fn add_index(queue: *const Queue, count: u64) -> u64 {
     let owner = Owner::of_this_thread();
-    with_shadow(queue, |shadow| shadow.reserve_until(shadow.write_index().wrapping_add(count), owner))
-        // SAFETY: see the module.
-        .unwrap_or_else(|| unsafe { (hsa().hsa_queue_add_write_index_scacq_screl)(queue, count) })
+    with_shadow(queue, |shadow| {
+        shadow.reserve_until(shadow.write_index().wrapping_add(count), owner)
+    })
+    // SAFETY: see the module.
+    .unwrap_or_else(|| unsafe { (hsa().hsa_queue_add_write_index_scacq_screl)(queue, count) })
 }
 
 unsafe extern "C" fn swap_index(queue: *const Queue, expected: u64, index: u64) -> u64 {
@@ -161,12 +175,18 @@ unsafe extern "C" fn swap_index(queue: *const Queue, expected: u64, index: u64) 
         }
     })
     // SAFETY: see the module.
-    .unwrap_or_else(|| unsafe { (hsa().hsa_queue_cas_write_index_scacq_screl)(queue, expected, index) })
+    .unwrap_or_else(|| unsafe {
+        (hsa().hsa_queue_cas_write_index_scacq_screl)(queue, expected, index)
+    })
 }
 
 unsafe extern "C" fn store_signal<const WHICH: usize>(signal: Signal, value: i64) {
     if is_armed() {
-        let State { queues, kernels, signals } = &mut *lock(&STATE);
+        let State {
+            queues,
+            kernels,
+            signals,
+        } = &mut *lock(&STATE);
         if let Some(shadow) = queues.iter_mut().find(|shadow| shadow.doorbell == signal) {
             return shadow.publish(kernels, signals);
         }
@@ -212,7 +232,10 @@ unsafe extern "C" fn executable_destroy(executable: Handle) -> Status {
 unsafe extern "C" fn keep_timing_queue(queue: *const Queue, enable: i32) -> Status {
     // SAFETY: see the module.
     unsafe {
-        (hsa().hsa_amd_profiling_set_profiler_enabled)(queue, with_shadow(queue, |_| 1).unwrap_or(enable))
+        (hsa().hsa_amd_profiling_set_profiler_enabled)(
+            queue,
+            with_shadow(queue, |_| 1).unwrap_or(enable),
+        )
     }
 }
 
@@ -233,9 +256,16 @@ unsafe extern "C" fn copy(
 ) -> Status {
     // SAFETY: see the module.
     unsafe {
-        watch_copy([from_agent, to_agent].map(agents::ordinal), bytes, signal, || {
-            (hsa().hsa_amd_memory_async_copy)(to, to_agent, from, from_agent, bytes, count, after, signal)
-        })
+        watch_copy(
+            [from_agent, to_agent].map(agents::ordinal),
+            bytes,
+            signal,
+            || {
+                (hsa().hsa_amd_memory_async_copy)(
+                    to, to_agent, from, from_agent, bytes, count, after, signal,
+                )
+            },
+        )
     }
 }
 
@@ -253,11 +283,16 @@ unsafe extern "C" fn copy_on_engine(
 ) -> Status {
     // SAFETY: see the module.
     unsafe {
-        watch_copy([from_agent, to_agent].map(agents::ordinal), bytes, signal, || {
-            (hsa().hsa_amd_memory_async_copy_on_engine)(
-                to, to_agent, from, from_agent, bytes, count, after, signal, engine, force,
-            )
-        })
+        watch_copy(
+            [from_agent, to_agent].map(agents::ordinal),
+            bytes,
+            signal,
+            || {
+                (hsa().hsa_amd_memory_async_copy_on_engine)(
+                    to, to_agent, from, from_agent, bytes, count, after, signal, engine, force,
+                )
+            },
+        )
     }
 }
 
@@ -277,9 +312,11 @@ unsafe extern "C" fn copy_rectangle(
     let ends = [2, 1].map(|bit| agents::ordinal(agent).filter(|_| direction & bit != 0));
     // SAFETY: see the module.
     unsafe {
-        let bytes = extent
-            .as_ref()
-            .map_or(0, |extent| extent.iter().fold(1, |bytes, size| u64::from(*size).saturating_mul(bytes)));
+        let bytes = extent.as_ref().map_or(0, |extent| {
+            extent
+                .iter()
+                .fold(1, |bytes, size| u64::from(*size).saturating_mul(bytes))
+        });
         watch_copy(ends, bytes, signal, || {
             (hsa().hsa_amd_memory_async_copy_rect)(
                 to,
@@ -312,11 +349,22 @@ unsafe fn watch_copy(
     // SAFETY: the caller's promise.
     guarded(|| unsafe {
         let (from, to) = (from.unwrap_or(HOST), to.unwrap_or(HOST));
-        let copy = HsaCopy { id: owner.id_for_copy(bytes), start_ns: 0, end_ns: 0, bytes, from, to };
+        let copy = HsaCopy {
+            id: owner.id_for_copy(bytes),
+            start_ns: 0,
+            end_ns: 0,
+            bytes,
+            from,
+            to,
+        };
         lock(&STATE).signals.watch_copy(signal, copy);
         keep_timing_copies(true);
     });
     let status = submit();
-    guarded(|| lock(&STATE).signals.copy_submitted(signal, status == SUCCESS));
+    guarded(|| {
+        lock(&STATE)
+            .signals
+            .copy_submitted(signal, status == SUCCESS)
+    });
     status
 }

@@ -8,7 +8,8 @@ use monitor_wire::cupti::{Field, Kind, Selection, Type, version_name};
 use monitor_wire::loss::Loss;
 use monitor_wire::now_ns;
 use monitor_wire::record::{
-    CallbackName, ClockOffset, CuptiNodeRecord, CuptiRecord, Layout, LayoutEntry, Record, symbol_key,
+    CallbackName, ClockOffset, CuptiNodeRecord, CuptiRecord, Layout, LayoutEntry, Record,
+    symbol_key,
 };
 use monitor_wire::ring::Writer;
 use rustc_hash::FxHashSet;
@@ -48,16 +49,30 @@ pub(super) fn start(cupti: &Cupti, selection: &Selection) -> Result<(), String> 
     cupti.prepare()?;
     let plan = PLAN.get_or_init(|| Plan {
         fields: Kind::ALL.map(|kind| available_fields(cupti, selection, kind)),
-        wall_clock: cupti.set_clock(clock).is_err().then(|| Mutex::new(WallClock::read())),
+        wall_clock: cupti
+            .set_clock(clock)
+            .is_err()
+            .then(|| Mutex::new(WallClock::read())),
     });
-    let wants = |kind: Kind, name| plan.fields[kind.index()].iter().any(|field| field.name == name);
+    let wants = |kind: Kind, name| {
+        plan.fields[kind.index()]
+            .iter()
+            .any(|field| field.name == name)
+    };
     if wants(Kind::Kernel, "queued") || wants(Kind::Kernel, "submitted") {
-        cupti.time_kernel_queues().unwrap_or_else(|error| notices::warn(&error));
+        cupti
+            .time_kernel_queues()
+            .unwrap_or_else(|error| notices::warn(&error));
     }
     if wants(Kind::CudaEvent, "device_timestamp") {
-        cupti.time_events().unwrap_or_else(|error| notices::warn(&error));
+        cupti
+            .time_events()
+            .unwrap_or_else(|error| notices::warn(&error));
     }
-    cupti.register_buffers((buffers::request, complete), (buffers::request_v2, complete_v2))?;
+    cupti.register_buffers(
+        (buffers::request, complete),
+        (buffers::request_v2, complete_v2),
+    )?;
 
     for (kind, fields) in Kind::ALL.into_iter().zip(&plan.fields) {
         // Classic peer copies come with the ordinary ones.
@@ -66,7 +81,10 @@ pub(super) fn start(cupti: &Cupti, selection: &Selection) -> Result<(), String> 
         }
         match cupti.enable(kind, fields) {
             Err(error) if kind == Kind::Kernel => return Err(error),
-            Err(error) => notices::warn(&format!("{} records are not collected: {error}", kind.name())),
+            Err(error) => notices::warn(&format!(
+                "{} records are not collected: {error}",
+                kind.name()
+            )),
             Ok(()) => {}
         }
     }
@@ -78,12 +96,18 @@ fn available_fields(cupti: &Cupti, selection: &Selection, kind: Kind) -> Vec<&'s
         if cupti.has_user_defined_records() {
             field.since <= cupti.version
         } else {
-            field.classic.as_ref().is_some_and(|classic| classic.since <= cupti.version)
+            field
+                .classic
+                .as_ref()
+                .is_some_and(|classic| classic.since <= cupti.version)
         }
     });
     let version = version_name(cupti.version);
-    let asked: Vec<_> =
-        missing.iter().filter(|field| !Selection::is_default(kind, field)).map(|field| field.name).collect();
+    let asked: Vec<_> = missing
+        .iter()
+        .filter(|field| !Selection::is_default(kind, field))
+        .map(|field| field.name)
+        .collect();
     if available.is_empty() && !missing.is_empty() {
         notices::warn(&format!("CUPTI {version} has no {} records", kind.name()));
     } else if !asked.is_empty() {
@@ -118,7 +142,11 @@ unsafe extern "C" fn complete_v2(
 ) {
     // SAFETY: CUPTI hands back one of our buffers, and `info` describes it until we return.
     unsafe {
-        guarded(|| forward(buffer, valid, |kind, _| reported_layout(info.as_ref()?, kind)));
+        guarded(|| {
+            forward(buffer, valid, |kind, _| {
+                reported_layout(info.as_ref()?, kind)
+            })
+        });
         buffers::release(buffer);
     }
 }
@@ -186,9 +214,16 @@ impl Shape {
     fn new(kind: Kind, entries: Vec<LayoutEntry>) -> Self {
         let offsets = |size, wanted: fn(&Field) -> bool| {
             let fits = move |entry: &&LayoutEntry| {
-                entry.size == size && kind.fields().get(usize::from(entry.field)).is_some_and(wanted)
+                entry.size == size
+                    && kind
+                        .fields()
+                        .get(usize::from(entry.field))
+                        .is_some_and(wanted)
             };
-            entries.iter().filter(fits).map(|entry| usize::from(entry.offset))
+            entries
+                .iter()
+                .filter(fits)
+                .map(|entry| usize::from(entry.offset))
         };
         let kernel = || {
             let name = offsets(8, |field| field.name == "name").next()?;
@@ -206,7 +241,9 @@ impl Shape {
             strings: offsets(8, |field| field.ty == Type::String).collect(),
             times: offsets(8, Field::is_time).collect(),
             cbid: offsets(4, |field| field.name == "cbid").next(),
-            node: offsets(8, |field| field.name == "graph_node_id").next().filter(|_| kind.is_device_work()),
+            node: offsets(8, |field| field.name == "graph_node_id")
+                .next()
+                .filter(|_| kind.is_device_work()),
             entries,
         }
     }
@@ -216,7 +253,11 @@ impl Shape {
     /// # Safety
     /// The name in `record` must be null or point to a C string.
     unsafe fn note_duration(&self, record: &[u8]) -> Option<()> {
-        let read = |offset: usize| record[offset..].first_chunk().map(|bytes| u64::from_ne_bytes(*bytes));
+        let read = |offset: usize| {
+            record[offset..]
+                .first_chunk()
+                .map(|bytes| u64::from_ne_bytes(*bytes))
+        };
         let [name, start, end] = self.kernel?.map(read);
         // SAFETY: the caller's promise.
         let symbol = unsafe { super::symbol_at(name? as *const c_char) }?;
@@ -225,8 +266,14 @@ impl Shape {
     }
 
     fn last_time(&self, record: &[u8]) -> i64 {
-        let times = self.times.iter().filter_map(|&offset| record[offset..].first_chunk());
-        times.map(|bytes| i64::from_ne_bytes(*bytes)).max().unwrap_or(0)
+        let times = self
+            .times
+            .iter()
+            .filter_map(|&offset| record[offset..].first_chunk());
+        times
+            .map(|bytes| i64::from_ne_bytes(*bytes))
+            .max()
+            .unwrap_or(0)
     }
 }
 
@@ -237,12 +284,17 @@ unsafe fn forward(
     valid: usize,
     layout: impl Fn(Kind, &[&Field]) -> Option<Vec<LayoutEntry>>,
 ) {
-    let (Some(cupti), Some(plan), 1..) = (CUPTI.get(), PLAN.get(), valid) else { return };
+    let (Some(cupti), Some(plan), 1..) = (CUPTI.get(), PLAN.get(), valid) else {
+        return;
+    };
     watchdog::buffer_delivered();
     let mut sent = lock(&SENT);
     let link = link::current();
     if sent.link.map(ptr::from_ref) != link.map(ptr::from_ref) {
-        *sent = Sent { link, ..Sent::default() };
+        *sent = Sent {
+            link,
+            ..Sent::default()
+        };
     }
     let wall_clock = plan.wall_clock.as_ref().map(|clock| lock(clock).update());
     let mut out = link.map(|link| (&link.ring, names::of(link)));
@@ -262,16 +314,23 @@ unsafe fn forward(
             }
         }
         // SAFETY: every record starts with its kind.
-        let kind = kind_of(u32::from_ne_bytes(unsafe { record.cast::<[u8; 4]>().read() }));
+        let kind = kind_of(u32::from_ne_bytes(unsafe {
+            record.cast::<[u8; 4]>().read()
+        }));
         // Any other kind was turned on by the program itself.
-        let Some(kind) = kind.filter(|kind| !plan.fields[kind.index()].is_empty()) else { continue };
+        let Some(kind) = kind.filter(|kind| !plan.fields[kind.index()].is_empty()) else {
+            continue;
+        };
         let shape = shapes[kind.index()].get_or_insert_with(|| {
             layout(kind, &plan.fields[kind.index()]).map(|entries| Shape::new(kind, entries))
         });
         let room = (buffer.addr() + valid).saturating_sub(record.addr());
         let Some(shape) = shape.as_ref().filter(|shape| shape.length <= room) else {
             link::count(Loss::Vendor, 1);
-            notices::warn(&format!("CUPTI gave {} records without a usable layout", kind.name()));
+            notices::warn(&format!(
+                "CUPTI gave {} records without a usable layout",
+                kind.name()
+            ));
             continue;
         };
         copy.clear();
@@ -279,7 +338,9 @@ unsafe fn forward(
         let pushed = unsafe {
             copy.extend_from_slice(std::slice::from_raw_parts(record, shape.length));
             // The monitor knows kernels by one number, serialised or not.
-            copy.first_chunk_mut().into_iter().for_each(|number| *number = (kind as u32).to_ne_bytes());
+            copy.first_chunk_mut()
+                .into_iter()
+                .for_each(|number| *number = (kind as u32).to_ne_bytes());
             shape.note_duration(&copy);
             free_overhead_data(cupti, kind, record);
             out.as_mut().and_then(|(ring, names)| {
@@ -326,31 +387,52 @@ impl Sent {
         record: &mut [u8],
     ) -> Option<()> {
         if self.layouts[kind.index()] != shape.entries {
-            (Layout { kind: kind as u64 }).push(ring, shape.entries.as_bytes()).then_some(())?;
+            (Layout { kind: kind as u64 })
+                .push(ring, shape.entries.as_bytes())
+                .then_some(())?;
             self.layouts[kind.index()].clone_from(&shape.entries);
         }
         names.make_room(shape.strings.len() + 1);
         for &offset in &shape.strings {
             let field = record[offset..].first_chunk_mut()?;
             // SAFETY: the caller's promise.
-            if let Some(name) = unsafe { super::symbol_at(usize::from_ne_bytes(*field) as *const c_char) } {
+            if let Some(name) =
+                unsafe { super::symbol_at(usize::from_ne_bytes(*field) as *const c_char) }
+            {
                 *field = u64::from(names.id(ring, name)?).to_ne_bytes();
             }
         }
         if let Some(offset) = shape.cbid {
             let cbid = u32::from_ne_bytes(*record[offset..].first_chunk()?);
-            let domain = if kind == Kind::Runtime { ffi::DOMAIN_RUNTIME } else { ffi::DOMAIN_DRIVER };
+            let domain = if kind == Kind::Runtime {
+                ffi::DOMAIN_RUNTIME
+            } else {
+                ffi::DOMAIN_DRIVER
+            };
             if !self.callbacks.contains(&(kind, cbid)) {
                 if let Some(name) = cupti.callback_name(domain, cbid).map(super::calls::symbol) {
-                    (CallbackName { kind: kind as u32, cbid }).push(ring, name.as_bytes()).then_some(())?;
+                    (CallbackName {
+                        kind: kind as u32,
+                        cbid,
+                    })
+                    .push(ring, name.as_bytes())
+                    .then_some(())?;
                 }
                 self.callbacks.insert((kind, cbid));
             }
         }
-        let node =
-            shape.node.and_then(|offset| record[offset..].first_chunk()).map(|id| u64::from_ne_bytes(*id));
-        match node.filter(|node| *node != 0).and_then(|node| nodes::all().get(node)) {
-            Some(range) => CuptiNodeRecord { range: names.id(ring, &range.name)?.into() }.push(ring, record),
+        let node = shape
+            .node
+            .and_then(|offset| record[offset..].first_chunk())
+            .map(|id| u64::from_ne_bytes(*id));
+        match node
+            .filter(|node| *node != 0)
+            .and_then(|node| nodes::all().get(node))
+        {
+            Some(range) => CuptiNodeRecord {
+                range: names.id(ring, &range.name)?.into(),
+            }
+            .push(ring, record),
             None => CuptiRecord {}.push(ring, record),
         }
         .then_some(())
@@ -364,13 +446,20 @@ impl Sent {
 unsafe fn free_overhead_data(cupti: &Cupti, kind: Kind, record: *const u8) {
     if kind == Kind::Overhead
         && !cupti.has_user_defined_records()
-        && let Some(field) = kind.fields().iter().find(|field| field.name == "overhead_data")
-        && let Some(classic) = field.classic.as_ref().filter(|classic| classic.since <= cupti.version)
+        && let Some(field) = kind
+            .fields()
+            .iter()
+            .find(|field| field.name == "overhead_data")
+        && let Some(classic) = field
+            .classic
+            .as_ref()
+            .filter(|classic| classic.since <= cupti.version)
     {
         // SAFETY: this version's record has the field, which is null or from `malloc`.
         unsafe {
-            libc::free(usize::from_ne_bytes(record.add(classic.offset.into()).cast::<[u8; 8]>().read())
-                as *mut c_void)
+            libc::free(usize::from_ne_bytes(
+                record.add(classic.offset.into()).cast::<[u8; 8]>().read(),
+            ) as *mut c_void)
         };
     }
 }

@@ -47,7 +47,11 @@ pub(super) fn next_size(held: usize) -> usize {
     // Slow kernels may be queued by the hundred before the rate shows it.
     let by_kernel = LAUNCHING.get().map_or(MAX_RECORDS, |symbol| {
         let entry = slot_of(symbol).load(Relaxed);
-        if (entry ^ symbol.get()) & !SIZE_MASK == 0 { (entry & SIZE_MASK) as usize } else { 1 }
+        if (entry ^ symbol.get()) & !SIZE_MASK == 0 {
+            (entry & SIZE_MASK) as usize
+        } else {
+            1
+        }
     });
     BY_RATE.load(Relaxed).min(by_kernel)
 }
@@ -57,7 +61,10 @@ pub(super) fn note_delivery(records: u64) {
 }
 
 pub(super) fn note_duration(symbol: NonZeroU64, duration_ns: u64) {
-    slot_of(symbol).store(symbol.get() & !SIZE_MASK | size_for(duration_ns) as u64, Relaxed);
+    slot_of(symbol).store(
+        symbol.get() & !SIZE_MASK | size_for(duration_ns) as u64,
+        Relaxed,
+    );
 }
 
 fn slot_of(symbol: NonZeroU64) -> &'static AtomicU64 {
@@ -76,7 +83,10 @@ pub(super) struct Rate {
 
 impl Rate {
     pub(super) fn new() -> Self {
-        Self { updated_ns: now_ns(), average_per_second: 0.0 }
+        Self {
+            updated_ns: now_ns(),
+            average_per_second: 0.0,
+        }
     }
 
     /// Takes in the records since the last flush. The size falls at once, and rises by degrees.
@@ -86,7 +96,10 @@ impl Rate {
         let latest = DELIVERED.swap(0, Relaxed) as f64 * 1e9 / elapsed_ns;
         self.average_per_second +=
             (latest - self.average_per_second) * (elapsed_ns / AVERAGE_NS as f64).min(1.0);
-        BY_RATE.store(size_for((1e9 / latest.min(self.average_per_second)) as u64), Relaxed);
+        BY_RATE.store(
+            size_for((1e9 / latest.min(self.average_per_second)) as u64),
+            Relaxed,
+        );
         REQUESTED.store(0, Relaxed);
     }
 }

@@ -64,24 +64,43 @@ impl Buffers {
     /// A buffer, and the most records that it is to take.
     fn give(&mut self) -> Option<(*mut u8, usize)> {
         let (slab, given) = self.open.take().or_else(|| Some((Slab::new()?, 0)))?;
-        let buffer = slab.0.as_ptr().wrapping_add(SLAB_OFFSET + given * BUFFER_BYTES);
+        let buffer = slab
+            .0
+            .as_ptr()
+            .wrapping_add(SLAB_OFFSET + given * BUFFER_BYTES);
         let max_records = batch::next_size(self.held.len());
         self.open = (given + 1 < SLAB_BUFFERS).then(|| (slab.clone(), given + 1));
-        self.held.insert(buffer.addr(), Held { requested_ns: now_ns(), max_records, _slab: slab });
+        self.held.insert(
+            buffer.addr(),
+            Held {
+                requested_ns: now_ns(),
+                max_records,
+                _slab: slab,
+            },
+        );
         Some((buffer, max_records))
     }
 }
 
 /// # Safety
 /// The pointers must be writable.
-pub(super) unsafe extern "C" fn request(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
+pub(super) unsafe extern "C" fn request(
+    buffer: *mut *mut u8,
+    size: *mut usize,
+    max_records: *mut usize,
+) {
     let mut given = None;
     guarded(|| {
         given = lock(&BUFFERS).give();
         identity::note_work();
     });
     // SAFETY: any size may be asked for.
-    let by_itself = || (unsafe { libc::malloc(BUFFER_BYTES) }.cast(), batch::MAX_RECORDS);
+    let by_itself = || {
+        (
+            unsafe { libc::malloc(BUFFER_BYTES) }.cast(),
+            batch::MAX_RECORDS,
+        )
+    };
     let (memory, records) = given.unwrap_or_else(by_itself);
     // SAFETY: the caller's promise.
     unsafe {
@@ -124,7 +143,14 @@ pub(super) fn oldest() -> Unfinished {
     if held.is_empty() {
         held.shrink_to(64);
     }
-    let (since_ns, records) =
-        held.values().map(|buffer| (buffer.requested_ns, buffer.max_records)).min().unwrap_or_default();
-    Unfinished { since_ns, records: records as u32, vendor: Vendor::Nvidia as u32 }
+    let (since_ns, records) = held
+        .values()
+        .map(|buffer| (buffer.requested_ns, buffer.max_records))
+        .min()
+        .unwrap_or_default();
+    Unfinished {
+        since_ns,
+        records: records as u32,
+        vendor: Vendor::Nvidia as u32,
+    }
 }

@@ -23,8 +23,12 @@ use crate::{guarded, link, notices, ranges, symbols};
 /// Above the highest callback id of any known CUPTI.
 const CALLBACK_IDS: u32 = 1536;
 /// Records that are still on the device go with their context, so these are preceded by a flush.
-const DESTROYERS: [&str; 4] =
-    ["cuCtxDestroy_v2", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxReset_v2", "cudaDeviceReset"];
+const DESTROYERS: [&str; 4] = [
+    "cuCtxDestroy_v2",
+    "cuDevicePrimaryCtxReset",
+    "cuDevicePrimaryCtxReset_v2",
+    "cudaDeviceReset",
+];
 
 /// The followed functions by callback id, for the driver and then the runtime.
 static FOLLOWED: OnceLock<[Vec<Option<Followed>>; 2]> = OnceLock::new();
@@ -51,7 +55,9 @@ impl Subject {
     fn of(api: &Api) -> Self {
         match api.class {
             // CUPTI promises no name for the obsolete and the multi-device launches.
-            Class::Launch if api.name.contains("Kernel") && !api.name.contains("MultiDevice") => Self::Kernel,
+            Class::Launch if api.name.contains("Kernel") && !api.name.contains("MultiDevice") => {
+                Self::Kernel
+            }
             Class::GraphLaunch => Self::Graph,
             Class::Load if api.name.starts_with("cuGraphInstantiate") => Self::Instantiation,
             _ => Self::None,
@@ -118,8 +124,14 @@ pub(super) fn follow(cupti: &Cupti, layer: LaunchLayer) -> Result<(), String> {
             cupti.enable_callback(domain, id)?;
         }
     }
-    for id in [ffi::GRAPH_CREATED, ffi::GRAPH_NODE_CREATED, ffi::GRAPH_NODE_CLONED] {
-        cupti.enable_callback(ffi::DOMAIN_RESOURCE, id).unwrap_or_else(|error| notices::warn(&error));
+    for id in [
+        ffi::GRAPH_CREATED,
+        ffi::GRAPH_NODE_CREATED,
+        ffi::GRAPH_NODE_CLONED,
+    ] {
+        cupti
+            .enable_callback(ffi::DOMAIN_RESOURCE, id)
+            .unwrap_or_else(|error| notices::warn(&error));
     }
     // Early versions lack the domain.
     let _ = cupti.enable_callback(ffi::DOMAIN_STATE, ffi::FATAL_ERROR);
@@ -141,13 +153,20 @@ pub(super) fn symbol(callback: &str) -> &str {
 
 /// # Safety
 /// `data` must be what CUPTI passes for the domain.
-pub(super) unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+pub(super) unsafe extern "C" fn on_callback(
+    _: *mut c_void,
+    domain: u32,
+    id: u32,
+    data: *const c_void,
+) {
     guarded(|| match (domain, id) {
         (ffi::DOMAIN_DRIVER | ffi::DOMAIN_RUNTIME, _) => {
-            let followed =
-                FOLLOWED.get().and_then(|followed| *followed[domain as usize - 1].get(id as usize)?);
+            let followed = FOLLOWED
+                .get()
+                .and_then(|followed| *followed[domain as usize - 1].get(id as usize)?);
             // SAFETY: the caller's promise.
-            let Some((followed, data)) = followed.zip(unsafe { data.cast::<ffi::CallbackData>().as_ref() })
+            let Some((followed, data)) =
+                followed.zip(unsafe { data.cast::<ffi::CallbackData>().as_ref() })
             else {
                 return;
             };
@@ -173,8 +192,14 @@ pub(super) unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32
             }
         }
         // SAFETY: the caller's promise.
-        (ffi::DOMAIN_RESOURCE, ffi::GRAPH_CREATED | ffi::GRAPH_NODE_CREATED | ffi::GRAPH_NODE_CLONED) => unsafe {
-            let graph = data.cast::<ffi::ResourceData>().as_ref().and_then(|data| data.descriptor.as_ref());
+        (
+            ffi::DOMAIN_RESOURCE,
+            ffi::GRAPH_CREATED | ffi::GRAPH_NODE_CREATED | ffi::GRAPH_NODE_CLONED,
+        ) => unsafe {
+            let graph = data
+                .cast::<ffi::ResourceData>()
+                .as_ref()
+                .and_then(|data| data.descriptor.as_ref());
             match id {
                 ffi::GRAPH_CREATED => graph.map(|graph| graphs::all().create(graph.graph)),
                 ffi::GRAPH_NODE_CREATED => on_node_created(graph),
@@ -203,7 +228,10 @@ unsafe fn on_node_created(graph: Option<&ffi::GraphData>) -> Option<()> {
                 frame.flags |= CAPTURED;
             }
             is_instantiating |= frame.api.class == Class::Load;
-            symbol = frame.subject.filter(|_| frame.api.class == Class::Launch).or(symbol);
+            symbol = frame
+                .subject
+                .filter(|_| frame.api.class == Class::Launch)
+                .or(symbol);
         }
     });
     if is_instantiating {
@@ -224,9 +252,17 @@ unsafe fn on_node_created(graph: Option<&ffi::GraphData>) -> Option<()> {
 /// # Safety
 /// As [`on_node_created`].
 unsafe fn on_node_cloned(graph: Option<&ffi::GraphData>) -> Option<()> {
-    let (cupti, graph) = CUPTI.get().zip(graph).filter(|_| !nodes::all().is_empty())?;
+    let (cupti, graph) = CUPTI
+        .get()
+        .zip(graph)
+        .filter(|_| !nodes::all().is_empty())?;
     // SAFETY: the caller's promise.
-    let (original, clone) = unsafe { (cupti.node_id(graph.original_node)?, cupti.node_id(graph.node)?) };
+    let (original, clone) = unsafe {
+        (
+            cupti.node_id(graph.original_node)?,
+            cupti.node_id(graph.node)?,
+        )
+    };
     let mut nodes = nodes::all();
     let range = nodes.get(original);
     nodes.set(clone, range);
@@ -248,16 +284,24 @@ unsafe fn on_instantiated(data: &ffi::CallbackData) {
 #[inline]
 fn with_calls(body: impl FnOnce(&mut Calls)) {
     // Only a signal handler that calls CUDA could find it borrowed.
-    CALLS.with(|calls| calls.try_borrow_mut().map(|mut calls| body(&mut calls)).unwrap_or_default());
+    CALLS.with(|calls| {
+        calls
+            .try_borrow_mut()
+            .map(|mut calls| body(&mut calls))
+            .unwrap_or_default()
+    });
 }
 
 impl Calls {
     #[inline]
     fn enter(&mut self, api: &'static Api, vendor_id: u32, subject: Option<NonZeroU64>) {
         // Only a driver call under a runtime call is nested. Any other open call was left by `longjmp`.
-        let nests_in =
-            |outer: &Frame| outer.api.library == Library::CudaRuntime && api.library == Library::CudaDriver;
-        if let Some(outer) = self.outer.take_if(|outer| !nests_in(outer) || outer.vendor_id != vendor_id)
+        let nests_in = |outer: &Frame| {
+            outer.api.library == Library::CudaRuntime && api.library == Library::CudaDriver
+        };
+        if let Some(outer) = self
+            .outer
+            .take_if(|outer| !nests_in(outer) || outer.vendor_id != vendor_id)
             && outer.posted == Posted::Nothing
             && !nests_in(&outer)
         {
@@ -281,7 +325,11 @@ impl Calls {
             subject,
             covered: false,
         });
-        (self.outer, self.inner) = if self.outer.is_some() { (self.outer, frame) } else { (frame, None) };
+        (self.outer, self.inner) = if self.outer.is_some() {
+            (self.outer, frame)
+        } else {
+            (frame, None)
+        };
     }
 
     /// # Safety
@@ -290,13 +338,20 @@ impl Calls {
     unsafe fn leave(&mut self, api: &'static Api, data: &ffi::CallbackData) {
         let is_this = |frame: &mut Frame| frame.api.id == api.id;
         // There is none if the call was entered before its callback was enabled.
-        let Some(frame) = self.inner.take().take_if(is_this).or_else(|| self.outer.take_if(is_this)) else {
+        let Some(frame) = self
+            .inner
+            .take()
+            .take_if(is_this)
+            .or_else(|| self.outer.take_if(is_this))
+        else {
             return;
         };
         // SAFETY: at the exit of a followed function, the pointer is to its 32-bit status.
         let result = unsafe { data.result.as_ref() }.copied().unwrap_or(0);
         match api.class {
-            Class::Launch if result == 0 && frame.flags & CAPTURED == 0 => watchdog::launched(frame.buffers),
+            Class::Launch if result == 0 && frame.flags & CAPTURED == 0 => {
+                watchdog::launched(frame.buffers)
+            }
             Class::Sync if api.name.starts_with("cuCtx") => watchdog::device_synchronised(),
             _ => {}
         }
@@ -315,12 +370,22 @@ impl Calls {
                     outer.covered |= outer.api.class.enqueues() == api.class.enqueues();
                 }
                 let (vendor_id, flags) = (frame.vendor_id, frame.flags);
-                let binding =
-                    Binding { id, end_ns: now_ns(), vendor_id, result, api: api.id.number().into(), flags };
+                let binding = Binding {
+                    id,
+                    end_ns: now_ns(),
+                    vendor_id,
+                    result,
+                    api: api.id.number().into(),
+                    flags,
+                };
                 match frame.subject {
-                    Some(subject) => {
-                        link::send(&LaunchBinding { binding, subject: subject.get() }, Loss::Binding)
-                    }
+                    Some(subject) => link::send(
+                        &LaunchBinding {
+                            binding,
+                            subject: subject.get(),
+                        },
+                        Loss::Binding,
+                    ),
                     None => link::send(&binding, Loss::Binding),
                 }
             }
@@ -351,14 +416,33 @@ impl Calls {
                 match operand.mode {
                     Operand::DIRECT => Some(value),
                     _ if result != Some(0) || value == 0 => None,
-                    _ => Some((value as *const u64).byte_add(operand.offset.into()).read_unaligned()),
+                    _ => Some(
+                        (value as *const u64)
+                            .byte_add(operand.offset.into())
+                            .read_unaligned(),
+                    ),
                 }
             });
         }
-        let flags = frame.flags | if frame.posted == Posted::NoSlot { UNLISTED } else { 0 };
-        let call = Call { event, vendor_id: frame.vendor_id, flags };
+        let flags = frame.flags
+            | if frame.posted == Posted::NoSlot {
+                UNLISTED
+            } else {
+                0
+            };
+        let call = Call {
+            event,
+            vendor_id: frame.vendor_id,
+            flags,
+        };
         match frame.subject {
-            Some(subject) => link::send(&LaunchCall { call, subject: subject.get() }, Loss::Call),
+            Some(subject) => link::send(
+                &LaunchCall {
+                    call,
+                    subject: subject.get(),
+                },
+                Loss::Call,
+            ),
             None => link::send(&call, Loss::Call),
         }
     }
@@ -368,10 +452,13 @@ impl Calls {
 /// The message must be null or a C string.
 unsafe fn on_fatal_error(state: Option<&ffi::StateData>) {
     TRACING.store(false, Ordering::Release);
-    let status =
-        state.zip(CUPTI.get()).map(|(state, cupti)| cupti.describe(state.status)).unwrap_or_default();
+    let status = state
+        .zip(CUPTI.get())
+        .map(|(state, cupti)| cupti.describe(state.status))
+        .unwrap_or_default();
     // SAFETY: the caller's promise.
-    let message = state.and_then(|state| unsafe { state.message.as_ref().map(|text| CStr::from_ptr(text)) });
+    let message =
+        state.and_then(|state| unsafe { state.message.as_ref().map(|text| CStr::from_ptr(text)) });
     notices::staying_out(&format!(
         "CUPTI stopped after a fatal error: {status} {}",
         message.unwrap_or_default().to_string_lossy()
@@ -385,9 +472,15 @@ mod tests {
 
     #[test]
     fn a_release_is_cut_from_a_callbacks_name_and_a_revision_is_not() {
-        assert_eq!(symbol("cudaLaunchKernel_ptsz_v7000"), "cudaLaunchKernel_ptsz");
+        assert_eq!(
+            symbol("cudaLaunchKernel_ptsz_v7000"),
+            "cudaLaunchKernel_ptsz"
+        );
         assert_eq!(symbol("__cudaLaunchKernel_v13000"), "cudaLaunchKernel");
-        assert_eq!(symbol("cudaLaunchHostFunc_v2_v13020"), "cudaLaunchHostFunc_v2");
+        assert_eq!(
+            symbol("cudaLaunchHostFunc_v2_v13020"),
+            "cudaLaunchHostFunc_v2"
+        );
         assert_eq!(symbol("cuMemAlloc_v2"), "cuMemAlloc_v2");
     }
 }

@@ -28,18 +28,31 @@ impl WallClock {
         // The thread may be preempted between two readings, so the tightest of a few is kept.
         let sample = || {
             let before = now_ns() as i64;
-            let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+            let wall = SystemTime::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_nanos() as i64;
             (now_ns() as i64 - before, before, wall)
         };
         let (_, now_ns, wall) = sample().min(sample()).min(sample());
-        Self { now_ns, offset_ns: now_ns - wall, step: None }
+        Self {
+            now_ns,
+            offset_ns: now_ns - wall,
+            step: None,
+        }
     }
 
     /// Reads the clocks again, and notes a step.
     pub(super) fn update(&mut self) -> Self {
-        let mut next = Self { step: self.step, ..Self::read() };
+        let mut next = Self {
+            step: self.step,
+            ..Self::read()
+        };
         if next.offset_ns.abs_diff(self.offset_ns) > STEP_NS {
-            next.step = Some(Step { noticed_ns: next.now_ns, earlier_offset_ns: self.offset_ns });
+            next.step = Some(Step {
+                noticed_ns: next.now_ns,
+                earlier_offset_ns: self.offset_ns,
+            });
         }
         *self = next;
         next

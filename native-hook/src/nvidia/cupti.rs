@@ -26,12 +26,20 @@ pub(crate) fn serialize() {
 
 /// The number that CUPTI knows a kind's classic records by.
 fn number_of(kind: Kind) -> u32 {
-    if kind == Kind::Kernel && IS_SERIALIZED.load(Relaxed) { SERIALIZING_KIND } else { kind as u32 }
+    if kind == Kind::Kernel && IS_SERIALIZED.load(Relaxed) {
+        SERIALIZING_KIND
+    } else {
+        kind as u32
+    }
 }
 
 /// The kind of a record that starts with this number.
 pub(super) fn kind_of(number: u32) -> Option<Kind> {
-    if number == number_of(Kind::Kernel) { Some(Kind::Kernel) } else { Kind::from_number(number) }
+    if number == number_of(Kind::Kernel) {
+        Some(Kind::Kernel)
+    } else {
+        Kind::from_number(number)
+    }
 }
 
 /// Calls a function of libcupti by name, and turns a missing symbol or a failure into a message.
@@ -92,7 +100,11 @@ pub(super) struct Cupti {
 impl Cupti {
     /// Subscribes `callback`. The library stays loaded for good.
     pub(super) fn subscribe(library: Library, callback: ffi::Callback) -> Result<Self, String> {
-        let mut cupti = Self { version: 0, names: Symbols::load(&library), subscriber: 0 };
+        let mut cupti = Self {
+            version: 0,
+            names: Symbols::load(&library),
+            subscriber: 0,
+        };
         library.into_raw();
         let mut version = 0;
         // SAFETY: the signature is CUPTI's, and the pointer is to a local.
@@ -125,15 +137,30 @@ impl Cupti {
             }
         };
         match outcome {
-            Ok(()) => Ok(Self { subscriber, ..cupti }),
-            Err(Failure { status: Some(ffi::MULTIPLE_SUBSCRIBERS), .. }) => {
-                let name = CStr::from_bytes_until_nul(&other).unwrap_or_default().to_string_lossy();
-                let name = if name.is_empty() { String::new() } else { format!(" ({name})") };
+            Ok(()) => Ok(Self {
+                subscriber,
+                ..cupti
+            }),
+            Err(Failure {
+                status: Some(ffi::MULTIPLE_SUBSCRIBERS),
+                ..
+            }) => {
+                let name = CStr::from_bytes_until_nul(&other)
+                    .unwrap_or_default()
+                    .to_string_lossy();
+                let name = if name.is_empty() {
+                    String::new()
+                } else {
+                    format!(" ({name})")
+                };
                 Err(format!(
                     "another profiler{name} holds CUPTI, which serves only one; run without it for device times"
                 ))
             }
-            Err(Failure { status: Some(ffi::NOT_INITIALIZED | 999), message }) => Err(format!(
+            Err(Failure {
+                status: Some(ffi::NOT_INITIALIZED | 999),
+                message,
+            }) => Err(format!(
                 "{message}: there is no usable GPU, or the driver is too old for CUPTI {}; name another with --cupti",
                 version_name(version)
             )),
@@ -227,7 +254,11 @@ impl Cupti {
             return Ok(unsafe { call!(self, cuptiActivityEnable(number_of(kind) => u32)) }?);
         }
         // Leaked, because CUPTI does not say that it copies the list.
-        let ids = fields.iter().map(|field| i32::from(field.id)).collect::<Vec<_>>().leak();
+        let ids = fields
+            .iter()
+            .map(|field| i32::from(field.id))
+            .collect::<Vec<_>>()
+            .leak();
         let mut config = ffi::ActivityConfig {
             struct_size: match self.version {
                 KIND_OPTIONS_VERSION.. => size_of::<ffi::ActivityConfig>(),
@@ -271,7 +302,9 @@ impl Cupti {
     pub(super) unsafe fn node_id(&self, node: usize) -> Option<u64> {
         let mut id = 0;
         // SAFETY: the signature is CUPTI's, and the caller vouches for the handle.
-        unsafe { call!(self, cuptiGetGraphNodeId(node => usize, &raw mut id => *mut u64)) }.ok().map(|()| id)
+        unsafe { call!(self, cuptiGetGraphNodeId(node => usize, &raw mut id => *mut u64)) }
+            .ok()
+            .map(|()| id)
     }
 
     /// Moves `record` to the next one of a buffer, from null to the first. Returns false at the end.
@@ -294,7 +327,10 @@ impl Cupti {
         };
         match stepped {
             Ok(()) => Ok(true),
-            Err(Failure { status: Some(ffi::MAX_LIMIT_REACHED), .. }) => Ok(false),
+            Err(Failure {
+                status: Some(ffi::MAX_LIMIT_REACHED),
+                ..
+            }) => Ok(false),
             Err(failure) => Err(failure.message),
         }
     }
@@ -327,7 +363,9 @@ impl Cupti {
             message: format!("libcupti {} has no {name}", version_name(self.version)),
         };
         // SAFETY: the caller's promise; a function pointer is as wide as an address.
-        address.map(|address| unsafe { std::mem::transmute_copy(&address) }).ok_or_else(missing)
+        address
+            .map(|address| unsafe { std::mem::transmute_copy(&address) })
+            .ok_or_else(missing)
     }
 
     fn check(&self, function: &str, status: Status) -> Result<(), Failure> {
@@ -349,7 +387,8 @@ impl Cupti {
             if let Ok(describe) = self.function::<Describe>(self.names.cuptiGetResultString, "") {
                 describe(status, &raw mut name);
             }
-            name.as_ref().map_or(c"CUPTI error", |name| CStr::from_ptr(name))
+            name.as_ref()
+                .map_or(c"CUPTI error", |name| CStr::from_ptr(name))
         };
         format!("{} ({status})", name.to_string_lossy())
     }

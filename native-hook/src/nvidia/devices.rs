@@ -27,13 +27,17 @@ impl Driver {
     pub(super) fn mapped() -> Option<Self> {
         // SAFETY: nothing new is loaded, the types are those of `cuda.h`, and the handle is never closed.
         unsafe {
-            let library = Library::open(Some("libcuda.so.1"), RTLD_LAZY | libc::RTLD_NOLOAD).ok()?;
+            let library =
+                Library::open(Some("libcuda.so.1"), RTLD_LAZY | libc::RTLD_NOLOAD).ok()?;
             let driver = Self {
                 version: *library.get("cuDriverGetVersion").ok()?,
                 count: *library.get("cuDeviceGetCount").ok()?,
                 handle: *library.get("cuDeviceGet").ok()?,
                 memory: *library.get("cuDeviceTotalMem_v2").ok()?,
-                uuid: *library.get("cuDeviceGetUuid_v2").or_else(|_| library.get("cuDeviceGetUuid")).ok()?,
+                uuid: *library
+                    .get("cuDeviceGetUuid_v2")
+                    .or_else(|_| library.get("cuDeviceGetUuid"))
+                    .ok()?,
                 name: *library.get("cuDeviceGetName").ok()?,
                 pci_bus_id: *library.get("cuDeviceGetPCIBusId").ok()?,
             };
@@ -73,9 +77,18 @@ impl Driver {
                 (self.memory)(&raw mut device.memory_bytes, handle);
                 (self.uuid)(&raw mut device.uuid, handle);
                 (self.name)(name.as_mut_ptr(), name.len() as c_int, handle);
-                (self.pci_bus_id)(device.pci_bus_id.as_mut_ptr(), device.pci_bus_id.len() as c_int, handle);
+                (self.pci_bus_id)(
+                    device.pci_bus_id.as_mut_ptr(),
+                    device.pci_bus_id.len() as c_int,
+                    handle,
+                );
             }
-            notices::post(&device, CStr::from_bytes_until_nul(&name).unwrap_or_default().to_bytes());
+            notices::post(
+                &device,
+                CStr::from_bytes_until_nul(&name)
+                    .unwrap_or_default()
+                    .to_bytes(),
+            );
         }
         true
     }

@@ -47,7 +47,11 @@ impl Graphs {
     }
 
     pub(super) fn add_node(&mut self, graph: usize, symbol: Option<NonZeroU64>) {
-        if let Some(nodes) = self.sources.get_mut(&graph).filter(|nodes| nodes.len() <= MAX_GRAPH_NODES) {
+        if let Some(nodes) = self
+            .sources
+            .get_mut(&graph)
+            .filter(|nodes| nodes.len() <= MAX_GRAPH_NODES)
+        {
             nodes.push(symbol.map_or(0, NonZeroU64::get));
             self.nodes += 1;
         }
@@ -57,13 +61,23 @@ impl Graphs {
         if let Some(old) = self.executables.remove(&executable) {
             self.nodes -= old.nodes.len();
         }
-        let known = self.sources.get(&graph).filter(|nodes| (1..=MAX_GRAPH_NODES).contains(&nodes.len()));
+        let known = self
+            .sources
+            .get(&graph)
+            .filter(|nodes| (1..=MAX_GRAPH_NODES).contains(&nodes.len()));
         let Some(nodes) = known.cloned() else { return };
         self.make_room();
         self.nodes += nodes.len();
         let number = NonZeroU64::MIN.saturating_add(self.instantiated);
         self.instantiated += 1;
-        self.executables.insert(executable, Executable { number, nodes, told: None });
+        self.executables.insert(
+            executable,
+            Executable {
+                number,
+                nodes,
+                told: None,
+            },
+        );
     }
 
     /// The number of a graph that is being launched. The current monitor is told its nodes once.
@@ -72,8 +86,10 @@ impl Graphs {
         let graph = self.executables.get_mut(&executable)?;
         if !graph.told.is_some_and(|told| ptr::eq(told, link)) {
             for (index, nodes) in graph.nodes.chunks(NODES_PER_RECORD).enumerate() {
-                let record =
-                    GraphNodes { graph: graph.number.get(), first: (index * NODES_PER_RECORD) as u64 };
+                let record = GraphNodes {
+                    graph: graph.number.get(),
+                    first: (index * NODES_PER_RECORD) as u64,
+                };
                 if !record.push(&link.ring, nodes.as_bytes()) {
                     return None;
                 }
@@ -85,7 +101,10 @@ impl Graphs {
 
     fn make_room(&mut self) {
         if self.nodes > MAX_NODES {
-            *self = Self { instantiated: self.instantiated, ..Self::default() };
+            *self = Self {
+                instantiated: self.instantiated,
+                ..Self::default()
+            };
         }
     }
 }

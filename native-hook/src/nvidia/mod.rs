@@ -72,8 +72,8 @@ pub(crate) fn start() -> impl Source {
 
 fn trace(driver_version: Option<u32>) -> Result<u32, String> {
     let variable = |name| std::env::var(name).unwrap_or_default();
-    let selection =
-        Selection::parse(&variable(env::KINDS), &variable(env::FIELDS)).map_err(|error| error.to_string())?;
+    let selection = Selection::parse(&variable(env::KINDS), &variable(env::FIELDS))
+        .map_err(|error| error.to_string())?;
     let layer = variable(env::LAUNCH_LAYER).parse().unwrap_or_default();
 
     let subscribed = Cupti::subscribe(locate::libcupti(driver_version)?, calls::on_callback)?;
@@ -104,7 +104,11 @@ impl Nvidia {
             Ok(records) => link::count(Loss::Vendor, records),
             Err(error) => self.admit_unknown_loss(&error),
         }
-        self.polls_owed = if watchdog::is_owed(exiting) { self.polls_owed + 1 } else { 0 };
+        self.polls_owed = if watchdog::is_owed(exiting) {
+            self.polls_owed + 1
+        } else {
+            0
+        };
         if self.polls_owed > if exiting { 0 } else { MAX_POLLS_OWED } {
             self.admit_unknown_loss("kernels ran but CUPTI delivered no record of them; another tool may have taken over its buffers");
         }
@@ -125,8 +129,9 @@ impl Nvidia {
 #[inline]
 unsafe fn symbol_at<'a>(text: *const c_char) -> Option<&'a [u8]> {
     // SAFETY: the caller's promise.
-    (!text.is_null())
-        .then(|| unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, MAX_NAME_BYTES)) })
+    (!text.is_null()).then(|| unsafe {
+        std::slice::from_raw_parts(text.cast(), libc::strnlen(text, MAX_NAME_BYTES))
+    })
 }
 
 fn tracing_cupti() -> Option<&'static Cupti> {
@@ -137,7 +142,11 @@ impl Source for Nvidia {
     fn poll(&mut self) -> Duration {
         self.collect(false);
         self.polls = self.polls.saturating_add(1);
-        if self.driver.is_some() && self.polls < DEVICE_QUICK_RETRIES { DEVICE_RETRY } else { FLUSH_PERIOD }
+        if self.driver.is_some() && self.polls < DEVICE_QUICK_RETRIES {
+            DEVICE_RETRY
+        } else {
+            FLUSH_PERIOD
+        }
     }
 
     fn finish(&mut self) {

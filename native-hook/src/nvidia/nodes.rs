@@ -34,9 +34,14 @@ impl Nodes {
 
     pub(super) fn set(&mut self, node: u64, range: Option<Arc<Range>>) {
         self.older.remove(&node);
-        let Some(range) = range else { return drop(self.recent.remove(&node)) };
+        let Some(range) = range else {
+            return drop(self.recent.remove(&node));
+        };
         if self.recent.len() >= MAX_NODES || self.name_bytes >= MAX_NAME_BYTES {
-            *self = Self { older: mem::take(&mut self.recent), ..Self::default() };
+            *self = Self {
+                older: mem::take(&mut self.recent),
+                ..Self::default()
+            };
         }
         if mem::replace(&mut self.counted, Arc::as_ptr(&range).addr()) != self.counted {
             self.name_bytes += range.name.len();

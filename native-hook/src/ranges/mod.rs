@@ -63,8 +63,21 @@ impl Range {
     }
 
     fn push(&self, link: &Link, end_ns: u64) -> bool {
-        let Self { id, tid, depth, start_ns, .. } = *self;
-        record::Range { id, start_ns, end_ns, tid, depth }.push(&link.ring, &self.name)
+        let Self {
+            id,
+            tid,
+            depth,
+            start_ns,
+            ..
+        } = *self;
+        record::Range {
+            id,
+            start_ns,
+            end_ns,
+            tid,
+            depth,
+        }
+        .push(&link.ring, &self.name)
     }
 
     fn announce(&self, link: &'static Link) -> bool {
@@ -81,7 +94,9 @@ impl Range {
     fn end(&self) {
         self.has_ended.store(true, Relaxed);
         // A process is not watched before it starts its GPU, so nothing is missed then.
-        if crate::worker::has_started() && !link::current().is_some_and(|link| self.push(link, now_ns())) {
+        if crate::worker::has_started()
+            && !link::current().is_some_and(|link| self.push(link, now_ns()))
+        {
             link::count(Loss::Range, 1);
         }
     }
@@ -101,7 +116,10 @@ pub(crate) fn announce_innermost() -> Option<Announced> {
     stack::with_existing(|stack| {
         let link = link::current()?;
         // The outer ones too, so that they are known even if the process hangs in them.
-        let (range, is_sent) = stack.open_ranges().map(|range| (range, range.announce(link))).last()?;
+        let (range, is_sent) = stack
+            .open_ranges()
+            .map(|range| (range, range.announce(link)))
+            .last()?;
         if !is_sent {
             link::count(Loss::Range, 1);
         }
@@ -148,7 +166,12 @@ fn stop(key: u64) {
 
 /// Gives up in the end, because a child that was forked before the GPU started may inherit the lock held.
 fn started() -> Option<MutexGuard<'static, FxHashMap<u64, Arc<Range>>>> {
-    (0..10_000).find_map(|_| STARTED.try_lock().inspect_err(|_| std::thread::yield_now()).ok())
+    (0..10_000).find_map(|_| {
+        STARTED
+            .try_lock()
+            .inspect_err(|_| std::thread::yield_now())
+            .ok()
+    })
 }
 
 /// # Safety

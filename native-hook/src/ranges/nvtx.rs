@@ -89,13 +89,21 @@ pub(crate) unsafe fn install(get_table: GetExportTable) -> Option<()> {
     super::are_wanted().then_some(())?;
     // SAFETY: the caller's promise. A slot below the count is null, or points to that function's pointer.
     unsafe {
-        let callbacks =
-            get_table(CALLBACKS_TABLE).as_ref().filter(|table| table.size >= size_of::<Callbacks>())?;
+        let callbacks = get_table(CALLBACKS_TABLE)
+            .as_ref()
+            .filter(|table| table.size >= size_of::<Callbacks>())?;
         for (module, functions) in [(CORE, core), (DOMAINS, domains)] {
             let (mut slots, mut count) = (ptr::null(), 0);
-            if callbacks.functions_of?(module, &raw mut slots, &raw mut count) != 0 && !slots.is_null() {
+            if callbacks.functions_of?(module, &raw mut slots, &raw mut count) != 0
+                && !slots.is_null()
+            {
                 for (index, function) in functions.into_iter().filter(|(index, _)| *index < count) {
-                    slots.add(index as usize).read().as_mut().into_iter().for_each(|slot| *slot = function);
+                    slots
+                        .add(index as usize)
+                        .read()
+                        .as_mut()
+                        .into_iter()
+                        .for_each(|slot| *slot = function);
                 }
             }
         }
@@ -109,15 +117,23 @@ pub(crate) unsafe fn install(get_table: GetExportTable) -> Option<()> {
 /// `extension` must be NVTX's.
 pub(crate) unsafe fn install_extension(extension: *const Extension) -> Option<()> {
     // Each also takes a payload, which a C function is free to ignore.
-    let functions: [(usize, *const ()); 4] =
-        [(3, push_unnamed as _), (4, pop_in as _), (5, start_unnamed as _), (6, end_in as _)];
+    let functions: [(usize, *const ()); 4] = [
+        (3, push_unnamed as _),
+        (4, pop_in as _),
+        (5, start_unnamed as _),
+        (6, end_in as _),
+    ];
     super::are_wanted().then_some(())?;
     // SAFETY: the caller's promise. Nothing past a count is touched.
     unsafe {
-        let extension =
-            extension.as_ref().filter(|its| its.module == PAYLOAD_EXTENSION && its.segment_count > 0)?;
+        let extension = extension
+            .as_ref()
+            .filter(|its| its.module == PAYLOAD_EXTENSION && its.segment_count > 0)?;
         let segment = extension.segments.as_ref()?;
-        for (index, function) in functions.into_iter().filter(|(index, _)| *index < segment.count) {
+        for (index, function) in functions
+            .into_iter()
+            .filter(|(index, _)| *index < segment.count)
+        {
             segment.slots.add(index).write(function);
         }
     }
@@ -140,9 +156,16 @@ impl Message for c_char {
 
 impl Message for wchar_t {
     unsafe fn append(this: *const Self, to: &mut Vec<u8>) {
-        let limit = if this.is_null() { 0 } else { MAX_RANGE_NAME_BYTES };
+        let limit = if this.is_null() {
+            0
+        } else {
+            MAX_RANGE_NAME_BYTES
+        };
         // SAFETY: see the module; nothing is read past the terminator.
-        for unit in (0..limit).map(|index| unsafe { this.add(index).read() }).take_while(|unit| *unit != 0) {
+        for unit in (0..limit)
+            .map(|index| unsafe { this.add(index).read() })
+            .take_while(|unit| *unit != 0)
+        {
             let character = char::from_u32(unit as u32).unwrap_or(char::REPLACEMENT_CHARACTER);
             to.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
         }
@@ -196,7 +219,11 @@ fn answer<T>(otherwise: T, body: impl FnOnce() -> Option<T>) -> T {
 
 unsafe extern "C" fn push_in<M: Message>(domain: *const Registered, message: *const M) -> c_int {
     // SAFETY: see the module.
-    answer(FAILED, || super::push(domain.addr(), unsafe { name(domain, message) })?.try_into().ok())
+    answer(FAILED, || {
+        super::push(domain.addr(), unsafe { name(domain, message) })?
+            .try_into()
+            .ok()
+    })
 }
 
 extern "C" fn pop_in(domain: *const Registered) -> c_int {
@@ -205,7 +232,9 @@ extern "C" fn pop_in(domain: *const Registered) -> c_int {
 
 unsafe extern "C" fn start_in<M: Message>(domain: *const Registered, message: *const M) -> u64 {
     // SAFETY: see the module.
-    answer(0, || Some(super::start(None, unsafe { name(domain, message) })))
+    answer(0, || {
+        Some(super::start(None, unsafe { name(domain, message) }))
+    })
 }
 
 extern "C" fn end_in(_: *const Registered, id: u64) {
@@ -240,7 +269,10 @@ extern "C" fn end(id: u64) {
     guarded(|| super::stop(id));
 }
 
-unsafe extern "C" fn register_in<M: Message>(_: *const Registered, text: *const M) -> *const Registered {
+unsafe extern "C" fn register_in<M: Message>(
+    _: *const Registered,
+    text: *const M,
+) -> *const Registered {
     // SAFETY: see the module.
     unsafe { register(text) }
 }
@@ -253,18 +285,24 @@ unsafe extern "C" fn register<M: Message>(text: *const M) -> *const Registered {
     answer(ptr::null(), || {
         // SAFETY: see the module.
         let text = unsafe { name(ptr::null(), text) };
-        let list = &LISTS
-            [std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, &text) as usize % LISTS.len()];
-        let mut new = Box::new(Registered { text, next: ptr::null() });
+        let list = &LISTS[std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, &text)
+            as usize
+            % LISTS.len()];
+        let mut new = Box::new(Registered {
+            text,
+            next: ptr::null(),
+        });
         loop {
             let head = list.load(Acquire);
             // SAFETY: the lists hold only leaked boxes.
-            let mut known =
-                std::iter::successors(unsafe { head.as_ref() }, |entry| unsafe { entry.next.as_ref() });
+            let mut known = std::iter::successors(unsafe { head.as_ref() }, |entry| unsafe {
+                entry.next.as_ref()
+            });
             if let Some(entry) = known.find(|entry| entry.text == new.text) {
                 return Some(ptr::from_ref(entry));
             }
-            if BYTES.fetch_add(size_of::<Registered>() + new.text.len(), Relaxed) > MAX_REGISTERED_BYTES
+            if BYTES.fetch_add(size_of::<Registered>() + new.text.len(), Relaxed)
+                > MAX_REGISTERED_BYTES
                 && *new.text != *UNREGISTERED.to_bytes()
             {
                 // SAFETY: it is a C string.

@@ -30,13 +30,18 @@ pub(crate) fn listen() {
         return;
     }
     if has("librocprofiler-sdk-roctx") {
-        notices::warn("ranges of librocprofiler-sdk-roctx are not recorded; those of libroctx64 are");
+        notices::warn(
+            "ranges of librocprofiler-sdk-roctx are not recorded; those of libroctx64 are",
+        );
     }
     // It would lose its own callback.
     if has("libroctracer_tool") {
         return notices::warn("ROCTx ranges are left to roctracer's tool");
     }
-    for path in libraries.iter().filter(|path| loaded::is_library(path, "libroctx64")) {
+    for path in libraries
+        .iter()
+        .filter(|path| loaded::is_library(path, "libroctx64"))
+    {
         // SAFETY: the library is loaded already, so no constructor runs. The signature is ROCTx's.
         unsafe {
             if let Ok(library) = Library::open(Some(path), RTLD_LAZY | libc::RTLD_NOLOAD)
@@ -54,7 +59,9 @@ pub(crate) fn listen() {
 unsafe extern "C" fn on_call(_domain: u32, operation: u32, call: *const Call) -> c_int {
     // A null asks whether the operation is wanted, and 0 says that it is.
     // SAFETY: the caller's promise.
-    let Some(call) = (unsafe { call.as_ref() }) else { return 0 };
+    let Some(call) = (unsafe { call.as_ref() }) else {
+        return 0;
+    };
     // SAFETY: a push and a start have a message.
     let name = || unsafe { super::text(call.message) }.into();
     guarded(|| match operation {

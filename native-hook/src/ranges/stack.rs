@@ -55,8 +55,15 @@ impl Stack {
     /// Outermost first. There are none while the innermost is unknown.
     #[inline]
     pub(super) fn open_ranges(&self) -> impl DoubleEndedIterator<Item = &Arc<Range>> {
-        let known = if self.overflow == 0 { &self.open[..] } else { &[] };
-        known.iter().map(|(_, range)| range).filter(|range| !range.has_ended.load(Relaxed))
+        let known = if self.overflow == 0 {
+            &self.open[..]
+        } else {
+            &[]
+        };
+        known
+            .iter()
+            .map(|(_, range)| range)
+            .filter(|range| !range.has_ended.load(Relaxed))
     }
 
     pub(super) fn push(&mut self, domain: Domain, open: impl FnOnce(u32) -> Arc<Range>) -> u32 {
@@ -74,7 +81,10 @@ impl Stack {
         if self.overflow > 0 {
             self.overflow -= 1;
         } else {
-            let innermost = self.open.iter().rposition(|(its, _)| *its == Some(domain))?;
+            let innermost = self
+                .open
+                .iter()
+                .rposition(|(its, _)| *its == Some(domain))?;
             self.open.remove(innermost).1.end();
         }
         Some(self.depth(domain))
@@ -88,11 +98,14 @@ impl Stack {
 
     fn depth(&self, domain: Domain) -> u32 {
         let innermost = self.open.iter().rfind(|(its, _)| *its == Some(domain));
-        innermost.map_or(0, |(_, range)| range.depth + 1).saturating_add(self.overflow)
+        innermost
+            .map_or(0, |(_, range)| range.depth + 1)
+            .saturating_add(self.overflow)
     }
 
     fn has_room(&mut self) -> bool {
-        self.open.retain(|(_, range)| !range.has_ended.load(Relaxed));
+        self.open
+            .retain(|(_, range)| !range.has_ended.load(Relaxed));
         // The oldest range by id is the least likely to be innermost again, and still gets its row.
         if self.open.len() == MAX_OPEN
             && let Some(oldest) = self.open.iter().position(|(domain, _)| domain.is_none())

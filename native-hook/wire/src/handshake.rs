@@ -34,7 +34,12 @@ pub struct Welcome {
 /// A socket of the type that both ends use. No call on it ever blocks.
 pub fn socket() -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+    Ok(rustix::net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        flags,
+        None,
+    )?)
 }
 
 /// Sends a message, with a file or without.
@@ -48,18 +53,29 @@ pub fn send(
     if file.is_some() {
         control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
     }
-    rustix::net::sendmsg(socket, &[IoSlice::new(message.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+    rustix::net::sendmsg(
+        socket,
+        &[IoSlice::new(message.as_bytes())],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )?;
     Ok(())
 }
 
 /// Receives a message. Fails with `WouldBlock` if none has come, and with `UnexpectedEof` after a hang-up.
-pub fn receive<T: FromBytes + IntoBytes>(socket: BorrowedFd<'_>) -> io::Result<(T, Option<OwnedFd>)> {
+pub fn receive<T: FromBytes + IntoBytes>(
+    socket: BorrowedFd<'_>,
+) -> io::Result<(T, Option<OwnedFd>)> {
     let mut message = T::new_zeroed();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
-    let received =
-        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(message.as_mut_bytes())], &mut control, flags)?;
+    let received = rustix::net::recvmsg(
+        socket,
+        &mut [IoSliceMut::new(message.as_mut_bytes())],
+        &mut control,
+        flags,
+    )?;
     let file = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,

@@ -107,7 +107,10 @@ pub struct Switch(Mapping);
 impl Switch {
     /// Opens that of a run's folder.
     pub fn open(folder: &Path) -> io::Result<Self> {
-        let file = File::options().read(true).write(true).open(folder.join(SWITCH))?;
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .open(folder.join(SWITCH))?;
         file.set_len(8)?;
         Mapping::new(file.as_fd(), 8, true).map(Self)
     }

@@ -59,5 +59,7 @@ impl Loss {
 /// Whether a `reason`, the hook's or the monitor's, counts rows that `activity` lacks.
 pub fn is_of_work(reason: &str) -> bool {
     reason.ends_with(": activity")
-        || [Loss::Vendor, Loss::NoSignal].iter().any(|loss| loss.describe().1 == reason)
+        || [Loss::Vendor, Loss::NoSignal]
+            .iter()
+            .any(|loss| loss.describe().1 == reason)
 }

@@ -24,10 +24,18 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Maps the first `bytes` of a file that cannot shrink. With `populate`, no later access pays for a page fault.
     pub fn new(file: BorrowedFd<'_>, bytes: usize, populate: bool) -> io::Result<Self> {
-        let flags = MapFlags::SHARED | if populate { MapFlags::POPULATE } else { MapFlags::empty() };
+        let flags = MapFlags::SHARED
+            | if populate {
+                MapFlags::POPULATE
+            } else {
+                MapFlags::empty()
+            };
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start = unsafe { mmap(ptr::null_mut(), bytes, READ_WRITE, flags, file, 0) }?;
-        Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, bytes })
+        Ok(Self {
+            start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
+            bytes,
+        })
     }
 
     /// The memory.
@@ -42,7 +50,8 @@ impl Mapping {
         let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
         // SAFETY: this replaces only our own range, in one step. To its users the words become zero,
         // which the other process could have done as well.
-        let _ = unsafe { mmap_anonymous(self.start.as_ptr().cast(), self.bytes, READ_WRITE, flags) };
+        let _ =
+            unsafe { mmap_anonymous(self.start.as_ptr().cast(), self.bytes, READ_WRITE, flags) };
     }
 }
 

@@ -61,7 +61,11 @@ impl Shared {
         if !bytes.is_power_of_two() || !(MIN_BYTES..=MAX_BYTES).contains(&bytes) {
             return Err(RingError::Size(bytes));
         }
-        Ok(Self(Mapping::new(file, CONTROL_WORDS * 8 + bytes, populate)?))
+        Ok(Self(Mapping::new(
+            file,
+            CONTROL_WORDS * 8 + bytes,
+            populate,
+        )?))
     }
 
     #[inline]
@@ -88,10 +92,15 @@ impl Writer {
     /// Makes a ring of `bytes`, and the sealed file to pass to the monitor.
     pub fn create(bytes: usize) -> Result<(Self, OwnedFd), RingError> {
         let file = || {
-            let file =
-                rustix::fs::memfd_create("monitor-ring", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+            let file = rustix::fs::memfd_create(
+                "monitor-ring",
+                MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+            )?;
             rustix::fs::ftruncate(&file, (CONTROL_WORDS * 8).saturating_add(bytes) as u64)?;
-            rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+            rustix::fs::fcntl_add_seals(
+                &file,
+                SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL,
+            )?;
             io::Result::Ok(file)
         };
         let file = file()?;
@@ -114,7 +123,9 @@ impl Writer {
             let used = head.wrapping_sub(ring.control(TAIL).load(Acquire)) as i64;
             (used <= (ring.capacity() - words) as i64).then_some(head.wrapping_add(words))
         };
-        let Ok(start) = ring.control(HEAD).fetch_update(Relaxed, Relaxed, reserve) else { return false };
+        let Ok(start) = ring.control(HEAD).fetch_update(Relaxed, Relaxed, reserve) else {
+            return false;
+        };
 
         let header = RESERVED | u64::from(tag) << 32 | length as u64;
         ring.word(start).store(header, Relaxed);
@@ -137,7 +148,9 @@ impl Writer {
 
     /// Counts lost records.
     pub fn count(&self, loss: Loss, records: u64) {
-        self.0.control(LOSSES + loss as usize).fetch_add(records, Relaxed);
+        self.0
+            .control(LOSSES + loss as usize)
+            .fetch_add(records, Relaxed);
     }
 
     /// Says that the process is exiting and that its last records have been delivered.
@@ -188,7 +201,11 @@ impl Reader {
         self.read(true, each)
     }
 
-    fn read(&mut self, writers_dead: bool, mut each: impl FnMut(u16, &[u8])) -> Result<u64, RingError> {
+    fn read(
+        &mut self,
+        writers_dead: bool,
+        mut each: impl FnMut(u16, &[u8]),
+    ) -> Result<u64, RingError> {
         let ring = &self.ring;
         let head = ring.control(HEAD).load(Relaxed);
         if head < self.tail || head - self.tail > ring.capacity() {
@@ -203,7 +220,9 @@ impl Reader {
             }
             if header == 0 {
                 // Its writer died before the header, so all up to the next header is zero.
-                self.tail = (self.tail..head).find(|&at| ring.word(at).load(Relaxed) != 0).unwrap_or(head);
+                self.tail = (self.tail..head)
+                    .find(|&at| ring.word(at).load(Relaxed) != 0)
+                    .unwrap_or(head);
                 torn += 1;
                 continue;
             }
@@ -227,7 +246,10 @@ impl Reader {
             if header & READY == 0 {
                 torn += 1;
             } else {
-                each((header >> 32) as u16, &self.payload[1..].as_bytes()[..length]);
+                each(
+                    (header >> 32) as u16,
+                    &self.payload[1..].as_bytes()[..length],
+                );
             }
         }
         if published != self.tail {
@@ -239,7 +261,11 @@ impl Reader {
     /// The records lost for this reason since the last call.
     pub fn take_losses(&self, loss: Loss) -> u64 {
         let counter = self.ring.control(LOSSES + loss as usize);
-        if counter.load(Relaxed) == 0 { 0 } else { counter.swap(0, Relaxed) }
+        if counter.load(Relaxed) == 0 {
+            0
+        } else {
+            counter.swap(0, Relaxed)
+        }
     }
 
     /// Whether the writer has called [`Writer::close`].

@@ -69,6 +69,11 @@ fn main() -> Result<()> {
         let limit = Duration::try_from_secs_f64(seconds).context("--seconds is out of range")?;
         train::run(&context, &module, u64::MAX, limit)
     } else {
-        train::run(&context, &module, options.steps.unwrap_or(500), Duration::MAX)
+        train::run(
+            &context,
+            &module,
+            options.steps.unwrap_or(500),
+            Duration::MAX,
+        )
     }
 }

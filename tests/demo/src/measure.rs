@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
-use cudarc::driver::{CudaContext, CudaFunction, CudaModule, CudaStream, LaunchConfig, PushKernelArg};
+use cudarc::driver::{
+    CudaContext, CudaFunction, CudaModule, CudaStream, LaunchConfig, PushKernelArg,
+};
 
 const SPIN: &str = "_ZN4demo4spinEy";
 
@@ -17,12 +19,19 @@ struct Spinner {
 
 impl Spinner {
     fn new(context: &Arc<CudaContext>, module: &Arc<CudaModule>) -> Result<Self> {
-        Ok(Self { stream: context.new_stream()?, kernel: module.load_function(SPIN)? })
+        Ok(Self {
+            stream: context.new_stream()?,
+            kernel: module.load_function(SPIN)?,
+        })
     }
 
     fn launch(&self, blocks: u32, duration: Duration) -> Result<()> {
         let nanoseconds = u64::try_from(duration.as_nanos())?;
-        let config = LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
+        let config = LaunchConfig {
+            grid_dim: (blocks, 1, 1),
+            block_dim: (1, 1, 1),
+            shared_mem_bytes: 0,
+        };
         let mut launch = self.stream.launch_builder(&self.kernel);
         // SAFETY: the kernel takes one u64 and touches no memory.
         unsafe { launch.arg(&nanoseconds).launch(config) }?;
@@ -33,7 +42,11 @@ impl Spinner {
 /// Prints the time between events on either side of each of a few kernels.
 pub(crate) fn event_times(context: &Arc<CudaContext>, module: &Arc<CudaModule>) -> Result<()> {
     let spinner = Spinner::new(context, module)?;
-    let mark = || spinner.stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+    let mark = || {
+        spinner
+            .stream
+            .record_event(Some(CUevent_flags::CU_EVENT_DEFAULT))
+    };
     // All are queued before any is awaited, so the host's delays fall only between the first
     // kernel's events. That one is the longest, which makes them matter least.
     let mut brackets = Vec::new();
@@ -73,7 +86,11 @@ pub(crate) fn graph(
 }
 
 /// Prints the host's mean time per launch.
-pub(crate) fn launch_loop(context: &Arc<CudaContext>, module: &Arc<CudaModule>, calls: u64) -> Result<()> {
+pub(crate) fn launch_loop(
+    context: &Arc<CudaContext>,
+    module: &Arc<CudaModule>,
+    calls: u64,
+) -> Result<()> {
     let spinner = Spinner::new(context, module)?;
     let start = Instant::now();
     for _ in 0..calls {

@@ -50,7 +50,11 @@ pub(crate) fn run(
         compute.memset_zeros(&mut gradients)?;
         // SAFETY: the arguments match kernels.ptx, and every buffer has `WEIGHTS` elements.
         unsafe {
-            loader.launch_builder(&clamp).arg(&mut *batch).arg(&WEIGHTS).launch(blocks_of(512))?;
+            loader
+                .launch_builder(&clamp)
+                .arg(&mut *batch)
+                .arg(&WEIGHTS)
+                .launch(blocks_of(512))?;
             compute
                 .launch_builder(&forward)
                 .arg(&mut outputs)

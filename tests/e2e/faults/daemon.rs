@@ -17,7 +17,15 @@ use crate::harness::{eventually, plain_workload, privileged, signal, sim};
 /// A field of a process's status.
 fn status<T: FromStr<Err: Debug>>(pid: u32, field: &str) -> T {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    status
+        .split_once(field)
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 #[test]
@@ -38,7 +46,9 @@ fn a_job_does_not_grow_while_the_daemon_is_stopped_killed_and_restarted() {
         std::thread::sleep(Duration::from_secs(1));
         // `nsenter` stops with its child, and both go on when it is continued.
         let nsenter = status(daemon.pid(), "PPid:");
-        eventually("nsenter to stop", || (status::<char>(nsenter, "State:") == 'T').then_some(()));
+        eventually("nsenter to stop", || {
+            (status::<char>(nsenter, "State:") == 'T').then_some(())
+        });
         signal(nsenter, Signal::CONT);
         daemon.stop(Signal::KILL);
         std::thread::sleep(Duration::from_secs(1));
@@ -52,7 +62,8 @@ fn a_job_does_not_grow_while_the_daemon_is_stopped_killed_and_restarted() {
     let kernels = "select max(grid_x), count(*) = count(distinct grid_x) from activity";
     assert_eq!(daemon.store.row(kernels), json!([launches, true]));
     assert_eq!(stored_and_lost(&daemon), launches);
-    let crashes = "select count(*) > 0 from losses where reason = 'the last daemon ended without a flush'";
+    let crashes =
+        "select count(*) > 0 from losses where reason = 'the last daemon ended without a flush'";
     assert_eq!(daemon.store.row(crashes), json!([true]));
 }
 
@@ -68,7 +79,8 @@ fn each_kernel_is_stored_or_counted_across_a_kill_a_restart_and_a_pause() {
     let flags = ["--flush-interval", "1s"];
     let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::start(&flags));
     let job = scenario(&daemon, &sim, true, &["forever"]);
-    let reconnected = |daemon: &Daemon| daemon.process("the job", |process| is_launching(process, "full"));
+    let reconnected =
+        |daemon: &Daemon| daemon.process("the job", |process| is_launching(process, "full"));
     for signal in [Signal::KILL, Signal::TERM] {
         reconnected(&daemon);
         // Some of its rows are then on disk, and some are not.
@@ -86,10 +98,17 @@ fn each_kernel_is_stored_or_counted_across_a_kill_a_restart_and_a_pause() {
 
     assert_eq!(stored_and_lost(&daemon), launches);
     assert!(
-        daemon.store.count("select sum(count) from losses where reason = 'ended before storing: activity'")
+        daemon
+            .store
+            .count("select sum(count) from losses where reason = 'ended before storing: activity'")
             > 0
     );
-    assert_eq!(daemon.store.count("select count(*) from losses where reason like 'the last daemon%'"), 1);
+    assert_eq!(
+        daemon
+            .store
+            .count("select count(*) from losses where reason like 'the last daemon%'"),
+        1
+    );
 }
 
 #[test]
@@ -103,7 +122,12 @@ fn false_hooks_harm_neither_the_daemon_nor_the_job_beside_them() {
     let program = plain_workload("false_hook");
     let false_hook = |protocol: u32, case: &str| -> i64 {
         let words = [program.to_str().unwrap(), &protocol.to_string(), case];
-        daemon.job(&sim, true, &words).finish().trim().parse().unwrap()
+        daemon
+            .job(&sim, true, &words)
+            .finish()
+            .trim()
+            .parse()
+            .unwrap()
     };
     assert_eq!(false_hook(PROTOCOL, "unsealed"), 0);
     assert_eq!(false_hook(PROTOCOL + 1, "honest"), 0);
@@ -113,7 +137,10 @@ fn false_hooks_harm_neither_the_daemon_nor_the_job_beside_them() {
     let welcomed = false_hook(PROTOCOL, "connections");
     assert!((8..=18).contains(&welcomed), "{welcomed}");
     assert_eq!(false_hook(PROTOCOL, "honest"), 1);
-    assert_eq!((OLDEST_PROTOCOL, false_hook(OLDEST_PROTOCOL, "honest")), (1, 1));
+    assert_eq!(
+        (OLDEST_PROTOCOL, false_hook(OLDEST_PROTOCOL, "honest")),
+        (1, 1)
+    );
     let launches: i64 = bystander.finish().trim().parse().unwrap();
     assert!(daemon.stop(Signal::TERM), "{}", daemon.log());
 
@@ -122,10 +149,14 @@ fn false_hooks_harm_neither_the_daemon_nor_the_job_beside_them() {
     let most_refused = "select sum(count) total from losses where reason = 'record not understood'
                         group by process order by total desc limit 1";
     assert_eq!((flooded, store.count(most_refused)), (2_000_000, 2_000_000));
-    assert_eq!(store.count("select count(*) from losses where reason = 'ring damaged'"), 1);
+    assert_eq!(
+        store.count("select count(*) from losses where reason = 'ring damaged'"),
+        1
+    );
     for reason in ["is not sealed", "speaks protocol"] {
-        let told =
-            format!("select count(distinct process) from processes where coverage_reason like '%{reason}%'");
+        let told = format!(
+            "select count(distinct process) from processes where coverage_reason like '%{reason}%'"
+        );
         assert_eq!(store.count(&told), 1, "{reason}");
     }
 }
@@ -138,9 +169,10 @@ fn processes_that_share_a_pid_in_turn_are_kept_apart() {
     let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
     let program = sim.workload("unruly").unwrap();
     // The counter belongs to the test's own pid namespace.
-    let script =
-        r#"for _ in 1 2 3; do echo 4999 > /proc/sys/kernel/ns_last_pid; "$0" confined || exit; done"#;
-    let output = daemon.job(&sim, true, &["sh", "-c", script, program.to_str().unwrap()]).finish();
+    let script = r#"for _ in 1 2 3; do echo 4999 > /proc/sys/kernel/ns_last_pid; "$0" confined || exit; done"#;
+    let output = daemon
+        .job(&sim, true, &["sh", "-c", script, program.to_str().unwrap()])
+        .finish();
     assert_eq!(output, "100\n".repeat(3));
     assert!(daemon.stop(Signal::TERM), "{}", daemon.log());
 

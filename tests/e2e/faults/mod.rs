@@ -11,7 +11,11 @@ use crate::harness::{Recording, Store, at_each_coverage, source};
 
 /// Builds a workload as a shared library.
 pub fn library(sim: &Sim, name: &str) -> String {
-    let built = sim.compile(&[source(name)], &["-shared", "-fPIC"], &format!("{name}.so"));
+    let built = sim.compile(
+        &[source(name)],
+        &["-shared", "-fPIC"],
+        &format!("{name}.so"),
+    );
     built.unwrap().to_str().unwrap().to_owned()
 }
 

@@ -14,7 +14,14 @@ use crate::harness::{MONITOR, Store, eventually, privileged, sim};
 use crate::offline::{Answer, answer_of, ask};
 
 const URL: &str = "s3://fleet/prod/gpus";
-const SHIPPING: [&str; 6] = ["--ship", URL, "--ship-interval", "700ms", "--flush-interval", "100ms"];
+const SHIPPING: [&str; 6] = [
+    "--ship",
+    URL,
+    "--ship-interval",
+    "700ms",
+    "--flush-interval",
+    "100ms",
+];
 
 fn client(server: &Seaweed, words: &[&str]) -> Command {
     let mut command = Command::new(MONITOR);
@@ -36,14 +43,18 @@ fn copy_of(server: &Seaweed) -> Store {
 fn daemon_for(server: &Seaweed) -> Daemon {
     let mut daemon = Daemon::not_yet_started();
     // So that no endpoint of the machine's own comes before the test's.
-    daemon.wrapper = ["env", "-u", "AWS_ENDPOINT_URL_S3", "-u", "AWS_ENDPOINT"].map(str::to_owned).into();
+    daemon.wrapper = ["env", "-u", "AWS_ENDPOINT_URL_S3", "-u", "AWS_ENDPOINT"]
+        .map(str::to_owned)
+        .into();
     daemon.environment = server.environment();
     daemon
 }
 
 #[track_caller]
 fn until_shipping(daemon: &Daemon, what: &str, wanted: impl Fn(&Value) -> bool) -> Value {
-    eventually(what, || Some(daemon.snapshot()["health"]["shipping"].take()).filter(&wanted))
+    eventually(what, || {
+        Some(daemon.snapshot()["health"]["shipping"].take()).filter(&wanted)
+    })
 }
 
 fn is_flowing(shipping: &Value) -> bool {
@@ -68,9 +79,21 @@ fn every_row_arrives_once_through_an_outage_kills_and_merges() {
 
     server.stop();
     until_shipping(&daemon, "a backlog", is_stuck);
-    daemon.process("the job, still watched", |process| is_launching(process, "full"));
-    assert!(daemon.get("/metrics").1.contains("\nmonitor_ship_delay_seconds "));
-    assert_eq!(daemon.log().matches("Files wait in the store").count(), 1, "{}", daemon.log());
+    daemon.process("the job, still watched", |process| {
+        is_launching(process, "full")
+    });
+    assert!(
+        daemon
+            .get("/metrics")
+            .1
+            .contains("\nmonitor_ship_delay_seconds ")
+    );
+    assert_eq!(
+        daemon.log().matches("Files wait in the store").count(),
+        1,
+        "{}",
+        daemon.log()
+    );
     daemon.stop(Signal::KILL);
     // A daemon that ships nothing merges too, and must keep what may be in the bucket apart from what is not.
     daemon.launch(&["--flush-interval", "20ms"]);
@@ -89,18 +112,37 @@ fn every_row_arrives_once_through_an_outage_kills_and_merges() {
     daemon.process("the job", |process| is_launching(process, "full"));
     let launches: i64 = job.finish().trim().parse().unwrap();
     assert!(daemon.stop(Signal::TERM));
-    assert!(!daemon.log().contains("have not been shipped"), "{}", daemon.log());
+    assert!(
+        !daemon.log().contains("have not been shipped"),
+        "{}",
+        daemon.log()
+    );
 
     let copy = copy_of(&server);
-    for table in ["activity", "calls", "metrics", "kernel_stats", "processes", "devices", "losses", "waits"] {
+    for table in [
+        "activity",
+        "calls",
+        "metrics",
+        "kernel_stats",
+        "processes",
+        "devices",
+        "losses",
+        "waits",
+    ] {
         let digest = format!("select count(*), sum(hash(t)) :: varchar from {table} t");
         assert_eq!(copy.row(&digest), daemon.store.row(&digest), "{table}");
     }
     let [rows, distinct, last] = ["count(*)", "count(distinct grid_x)", "max(grid_x)"]
         .map(|what| copy.count(&format!("select {what} from activity")));
-    assert!(rows > 3000 && rows == distinct && last == launches, "{rows} {distinct} {last} {launches}");
+    assert!(
+        rows > 3000 && rows == distinct && last == launches,
+        "{rows} {distinct} {last} {launches}"
+    );
     let merged = |store: &Store| {
-        store.count(&format!("select count(*) from glob('{}/*/*/*/*.m*.parquet')", store.path().display()))
+        store.count(&format!(
+            "select count(*) from glob('{}/*/*/*/*.m*.parquet')",
+            store.path().display()
+        ))
     };
     assert!(merged(&copy) > 0, "small files are merged before they go");
 
@@ -114,33 +156,77 @@ fn reads_as_the_folder(server: &Seaweed, folder: &Path) {
     for key in ["rows", "kernels", "devices", "calls", "processes", "losses"] {
         assert_eq!(report[key], local[key], "{key}");
     }
-    let middle =
-        report["start_ns"].as_i64().unwrap().midpoint(report["end_ns"].as_i64().unwrap()).to_string();
+    let middle = report["start_ns"]
+        .as_i64()
+        .unwrap()
+        .midpoint(report["end_ns"].as_i64().unwrap())
+        .to_string();
     let sql = "select host, count(*) n, sum(grid_x) s from activity group by host";
-    for words in [&[sql, "--since", &middle][..], &["select count(*) from gaps"], &["--schema"]] {
+    for words in [
+        &[sql, "--since", &middle][..],
+        &["select count(*) from gaps"],
+        &["--schema"],
+    ] {
         assert_eq!(
             from_bucket(server, &[&["query", URL], words].concat()).text(),
             ask("query", folder, words).text()
         );
     }
-    let diff = from_bucket(server, &["diff", &format!("{URL}/"), folder.to_str().unwrap(), "--json"]).json();
+    let diff = from_bucket(
+        server,
+        &[
+            "diff",
+            &format!("{URL}/"),
+            folder.to_str().unwrap(),
+            "--json",
+        ],
+    )
+    .json();
     assert_eq!(
         (&diff["before"]["total_ns"], &diff["total_percent"]),
         (&diff["after"]["total_ns"], &json!(0.0))
     );
     let exported = Store::new();
-    from_bucket(server, &["export", URL, "--format", "parquet", "-o", exported.path().to_str().unwrap()])
-        .text();
-    assert_eq!(exported.count("select count(*) from activity"), report["rows"]["activity"]);
+    from_bucket(
+        server,
+        &[
+            "export",
+            URL,
+            "--format",
+            "parquet",
+            "-o",
+            exported.path().to_str().unwrap(),
+        ],
+    )
+    .text();
+    assert_eq!(
+        exported.count("select count(*) from activity"),
+        report["rows"]["activity"]
+    );
 }
 
 fn names_what_is_wrong(server: &mut Seaweed) {
-    let partition = copy_of(server).row("select 'date=' || date || '/host=' || host from activity limit 1");
-    for (name, bytes) in [("notes.parquet", &b"not Parquet"[..]), ("cut.parquet", b"\xff\xff\xff\x7fPAR1")] {
-        server.put(&format!("prod/gpus/activity/{}/{name}", partition[0].as_str().unwrap()), bytes).unwrap();
+    let partition =
+        copy_of(server).row("select 'date=' || date || '/host=' || host from activity limit 1");
+    for (name, bytes) in [
+        ("notes.parquet", &b"not Parquet"[..]),
+        ("cut.parquet", b"\xff\xff\xff\x7fPAR1"),
+    ] {
+        server
+            .put(
+                &format!(
+                    "prod/gpus/activity/{}/{name}",
+                    partition[0].as_str().unwrap()
+                ),
+                bytes,
+            )
+            .unwrap();
     }
     assert_eq!(
-        from_bucket(server, &["report", URL, "--json"]).json()["skipped_files"].as_array().unwrap().len(),
+        from_bucket(server, &["report", URL, "--json"]).json()["skipped_files"]
+            .as_array()
+            .unwrap()
+            .len(),
         2
     );
 
@@ -162,12 +248,32 @@ fn an_outage_keeps_to_the_disk_limit_and_what_it_deletes_is_counted() {
     }
     let (sim, mut server) = (sim(Cupti::V13_5), Seaweed::new().unwrap());
     let mut daemon = daemon_for(&server);
-    daemon.launch(&["--ship", URL, "--ship-interval", "2s", "--flush-interval", "1s", "--max-disk", "1MiB"]);
+    daemon.launch(&[
+        "--ship",
+        URL,
+        "--ship-interval",
+        "2s",
+        "--flush-interval",
+        "1s",
+        "--max-disk",
+        "1MiB",
+    ]);
     daemon
-        .job(&sim, true, &[sim.workload("stress").unwrap().to_str().unwrap(), "2", "100000", "15000"])
+        .job(
+            &sim,
+            true,
+            &[
+                sim.workload("stress").unwrap().to_str().unwrap(),
+                "2",
+                "100000",
+                "15000",
+            ],
+        )
         .finish();
-    let bytes =
-        format!("select sum(size) from read_blob('{}/*/*/*/*.parquet')", daemon.store.path().display());
+    let bytes = format!(
+        "select sum(size) from read_blob('{}/*/*/*/*.parquet')",
+        daemon.store.path().display()
+    );
     eventually("the store to shrink", || {
         monitor_rig::duckdb::query(daemon.store.path(), &bytes).ok()?[0][0]
             .as_i64()
@@ -179,9 +285,13 @@ fn an_outage_keeps_to_the_disk_limit_and_what_it_deletes_is_counted() {
 
     let copy = copy_of(&server);
     let stored = copy.count("select count(*) from activity");
-    let lost =
-        copy.count("select sum(count) from losses where reason = 'deleted before it was shipped: activity'");
-    assert!(stored > 0 && lost > 0 && stored + lost == 200_000, "{stored} + {lost}");
+    let lost = copy.count(
+        "select sum(count) from losses where reason = 'deleted before it was shipped: activity'",
+    );
+    assert!(
+        stored > 0 && lost > 0 && stored + lost == 200_000,
+        "{stored} + {lost}"
+    );
     assert_eq!(copy.count("select sum(count) from kernel_stats"), 200_000);
 }
 
@@ -190,12 +300,17 @@ fn shipping_without_a_folder_or_to_no_bucket_is_refused() {
     let (server, folder) = (Seaweed::new().unwrap(), tempfile::tempdir().unwrap());
     let daemon = |words: &[&str]| {
         answer_of(
-            client(&server, &["daemon", "--listen", "off", "--socket", "socket"])
-                .args(words)
-                .current_dir(folder.path()),
+            client(
+                &server,
+                &["daemon", "--listen", "off", "--socket", "socket"],
+            )
+            .args(words)
+            .current_dir(folder.path()),
         )
     };
     daemon(&["--ship", URL]).fails_with("--ship needs -o");
-    daemon(&["--ship", URL, "-o", "store", "--retain", "1m"]).fails_with("deleted before they are shipped");
-    daemon(&["--ship", "https://fleet/gpus", "-o", "store"]).fails_with("expected s3://BUCKET/PREFIX");
+    daemon(&["--ship", URL, "-o", "store", "--retain", "1m"])
+        .fails_with("deleted before they are shipped");
+    daemon(&["--ship", "https://fleet/gpus", "-o", "store"])
+        .fails_with("expected s3://BUCKET/PREFIX");
 }

@@ -18,7 +18,11 @@ fn the_alerts_fire_when_they_should_and_only_then() {
         return;
     }
     let cases = monitor_rig::workspace().join("tests/e2e/fleet/alerts.test.yml");
-    let verdict = Command::new("promtool").args(["test", "rules"]).arg(cases).output().unwrap();
+    let verdict = Command::new("promtool")
+        .args(["test", "rules"])
+        .arg(cases)
+        .output()
+        .unwrap();
     assert!(verdict.status.success(), "{verdict:?}");
 }
 
@@ -30,24 +34,44 @@ fn every_panel_and_rule_finds_its_series_in_a_real_daemon() {
     let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
     // With telemetry, and with a bucket that is down.
     daemon.environment = Seaweed::new().unwrap().environment();
-    daemon.environment.push(("LD_LIBRARY_PATH", monitor_rig::sim::nvml().unwrap().into()));
+    daemon
+        .environment
+        .push(("LD_LIBRARY_PATH", monitor_rig::sim::nvml().unwrap().into()));
     daemon.launch(&["--ship", "s3://fleet"]);
     let _job = scenario(&daemon, &sim, true, &["forever"]);
     let prometheus = Prometheus::scrape(&daemon);
     let has_series = |expression: &str| {
-        eventually(expression, || prometheus.ask(expression).filter(|series| !series.is_empty()));
+        eventually(expression, || {
+            prometheus
+                .ask(expression)
+                .filter(|series| !series.is_empty())
+        });
     };
 
-    let dashboard: Value = serde_json::from_slice(&std::fs::read(deployed("grafana.json")).unwrap()).unwrap();
+    let dashboard: Value =
+        serde_json::from_slice(&std::fs::read(deployed("grafana.json")).unwrap()).unwrap();
     let panels = dashboard["panels"].as_array().unwrap();
     assert!(panels.len() > 10);
-    for target in panels.iter().flat_map(|panel| panel["targets"].as_array().unwrap()) {
-        let variables =
-            [("$host", ".*"), ("$workload", ".*"), ("$__rate_interval", "1m"), ("$__range", "1h")];
+    for target in panels
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap())
+    {
+        let variables = [
+            ("$host", ".*"),
+            ("$workload", ".*"),
+            ("$__rate_interval", "1m"),
+            ("$__range", "1h"),
+        ];
         let filled = |text: String, (name, value): &(&str, &str)| text.replace(name, value);
-        has_series(&variables.iter().fold(target["expr"].as_str().unwrap().to_owned(), filled));
+        has_series(
+            &variables
+                .iter()
+                .fold(target["expr"].as_str().unwrap().to_owned(), filled),
+        );
     }
     let rules = std::fs::read_to_string(deployed("alerts.yml")).unwrap();
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    words.filter(|word| word.starts_with("monitor_")).for_each(has_series);
+    words
+        .filter(|word| word.starts_with("monitor_"))
+        .for_each(has_series);
 }

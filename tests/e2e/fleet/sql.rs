@@ -17,9 +17,16 @@ const FIRST_DAY: i64 = 1_772_366_400;
 /// Two days of four hosts that share a store. On the first a rank is slow, and on the second a kernel.
 fn fleet() -> Store {
     let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
-    for (day, job, fault, hosts) in [(0, "pretrain", "slow-rank", 4), (1, "finetune", "changed", 3)] {
-        let step = FIRST_DAY + day * 86_400 - std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
-        let clock = [format!("LD_PRELOAD={}", library(&sim, "stepped_clock")), format!("CLOCK_STEP={step}")];
+    for (day, job, fault, hosts) in [
+        (0, "pretrain", "slow-rank", 4),
+        (1, "finetune", "changed", 3),
+    ] {
+        let step =
+            FIRST_DAY + day * 86_400 - std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
+        let clock = [
+            format!("LD_PRELOAD={}", library(&sim, "stepped_clock")),
+            format!("CLOCK_STEP={step}"),
+        ];
         daemon.wrapper = ["env".to_owned()].into_iter().chain(clock).collect();
         for rank in 0..hosts {
             daemon.launch(&["--host", &format!("node{rank}")]);
@@ -28,7 +35,12 @@ fn fleet() -> Store {
                 .arg(sim.workload("trainer").unwrap())
                 .arg(fault)
                 .env("LD_LIBRARY_PATH", sim.library_path());
-            Job::spawn(command.env("MONITOR_JOB", job).env("RANK", rank.to_string())).finish();
+            Job::spawn(
+                command
+                    .env("MONITOR_JOB", job)
+                    .env("RANK", rank.to_string()),
+            )
+            .finish();
             assert!(daemon.stop(Signal::TERM));
         }
     }
@@ -39,13 +51,22 @@ fn columns(rows: &Value, wanted: &[usize]) -> Value {
     rows.as_array()
         .unwrap()
         .iter()
-        .map(|row| wanted.iter().map(|index| row[index].clone()).collect::<Value>())
+        .map(|row| {
+            wanted
+                .iter()
+                .map(|index| row[index].clone())
+                .collect::<Value>()
+        })
         .collect()
 }
 
 #[test]
 fn spark_duckdb_and_the_report_agree() {
-    if std::process::Command::new("java").arg("-version").output().is_err() {
+    if std::process::Command::new("java")
+        .arg("-version")
+        .output()
+        .is_err()
+    {
         return skip("Spark needs Java");
     }
     if !privileged() {
@@ -61,37 +82,89 @@ fn spark_duckdb_and_the_report_agree() {
             text(question)
         ))
     });
-    let files: Vec<_> = ["tables-spark"].into_iter().chain(QUESTIONS).map(file).collect();
+    let files: Vec<_> = ["tables-spark"]
+        .into_iter()
+        .chain(QUESTIONS)
+        .map(file)
+        .collect();
     let spark = monitor_rig::spark::run(&store.path(), &files).unwrap();
     assert_eq!(spark["rows"].as_array().unwrap()[1..], answers);
     let tasks = spark["tasks"].as_array().unwrap();
-    assert!(tasks.len() == 2 && tasks.iter().all(|count| count.as_u64() > Some(0)), "{tasks:?}");
+    assert!(
+        tasks.len() == 2 && tasks.iter().all(|count| count.as_u64() > Some(0)),
+        "{tasks:?}"
+    );
 
     let [kernels, jobs, stragglers, regressions] = answers;
     let report = ask("report", &store.path(), &["--json"]).json();
-    assert_eq!(columns(&kernels, &[0, 1, 2]), pick(&report["kernels"], &["name", "count", "total_ns"]));
-    assert_eq!((&kernels[0][0], &kernels[0][3]), (&json!("backward"), &json!(4)));
+    assert_eq!(
+        columns(&kernels, &[0, 1, 2]),
+        pick(&report["kernels"], &["name", "count", "total_ns"])
+    );
+    assert_eq!(
+        (&kernels[0][0], &kernels[0][3]),
+        (&json!("backward"), &json!(4))
+    );
 
     let ranks = report["ranks"].as_array().unwrap();
     let time_of = |job: &str| -> i64 {
-        let times =
-            |rank: &Value| ["compute_ns", "collective_ns", "copy_ns"].map(|key| rank[key].as_i64().unwrap());
-        ranks.iter().filter(|rank| rank["job"] == job).flat_map(times).sum()
+        let times = |rank: &Value| {
+            ["compute_ns", "collective_ns", "copy_ns"].map(|key| rank[key].as_i64().unwrap())
+        };
+        ranks
+            .iter()
+            .filter(|rank| rank["job"] == job)
+            .flat_map(times)
+            .sum()
     };
-    assert_eq!(jobs, json!([["pretrain", time_of("pretrain"), 4], ["finetune", time_of("finetune"), 3]]));
+    assert_eq!(
+        jobs,
+        json!([
+            ["pretrain", time_of("pretrain"), 4],
+            ["finetune", time_of("finetune"), 3]
+        ])
+    );
 
-    let late = ranks.iter().filter(|rank| rank["straggler"] == true).cloned().collect();
+    let late = ranks
+        .iter()
+        .filter(|rank| rank["straggler"] == true)
+        .cloned()
+        .collect();
     assert_eq!(
         columns(&stragglers, &[0, 1, 2, 3, 4]),
-        pick(&late, &["job", "rank", "host", "compute_ns", "collective_ns"])
+        pick(
+            &late,
+            &["job", "rank", "host", "compute_ns", "collective_ns"]
+        )
     );
-    assert_eq!(columns(&stragglers, &[0, 1, 2]), json!([["pretrain", 2, "node2"]]));
+    assert_eq!(
+        columns(&stragglers, &[0, 1, 2]),
+        json!([["pretrain", 2, "node2"]])
+    );
 
-    let diff = ask("diff", &store.path(), &["--split", "2026-03-02T00:00:00Z", "--json"]).json();
-    let slower = diff["kernels"].as_array().unwrap().iter().filter_map(|kernel| {
-        let percent = kernel["mean_percent"].as_f64().filter(|percent| *percent > 5.0)?;
-        Some(json!([kernel["short_name"], kernel["after"]["count"], (percent * 10.0).round() / 10.0]))
-    });
+    let diff = ask(
+        "diff",
+        &store.path(),
+        &["--split", "2026-03-02T00:00:00Z", "--json"],
+    )
+    .json();
+    let slower = diff["kernels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|kernel| {
+            let percent = kernel["mean_percent"]
+                .as_f64()
+                .filter(|percent| *percent > 5.0)?;
+            Some(json!([
+                kernel["short_name"],
+                kernel["after"]["count"],
+                (percent * 10.0).round() / 10.0
+            ]))
+        });
     assert_eq!(columns(&regressions, &[1, 2, 3]), slower.collect::<Value>());
-    assert_eq!(regressions, json!([["2026-03-02", "forward", 120, 20.0, 120_000_000]]));
+    assert_eq!(
+        regressions,
+        json!([["2026-03-02", "forward", 120, 20.0, 120_000_000]])
+    );
 }

@@ -20,16 +20,29 @@ fn the_packaged_hook_is_small_needs_only_glibc_2_28_and_exports_only_its_entry_p
     let folder = portable::libraries().unwrap();
     for library in ["libmonitor_hook.so", "libmonitor_lab.so"].map(|name| folder.join(name)) {
         let version = package::glibc_needed_by(&library).unwrap();
-        assert!(version.split('.').nth(1).unwrap().parse::<u32>().unwrap() <= 28, "{version}");
+        assert!(
+            version.split('.').nth(1).unwrap().parse::<u32>().unwrap() <= 28,
+            "{version}"
+        );
         let dynamic = printed("readelf", &["--dynamic"], &library);
         for needed in dynamic.lines().filter(|line| line.contains("(NEEDED)")) {
-            let glibcs = ["[libc.so", "[libdl.so", "[libpthread.so", "[libm.so", "[ld-linux"];
+            let glibcs = [
+                "[libc.so",
+                "[libdl.so",
+                "[libpthread.so",
+                "[libm.so",
+                "[ld-linux",
+            ];
             assert!(glibcs.iter().any(|name| needed.contains(name)), "{needed}");
         }
     }
     let hook = folder.join("libmonitor_hook.so");
     assert!(hook.metadata().unwrap().len() < 1_000_000);
-    let exports = printed("nm", &["--dynamic", "--defined-only", "--just-symbols"], &hook);
+    let exports = printed(
+        "nm",
+        &["--dynamic", "--defined-only", "--just-symbols"],
+        &hook,
+    );
     let mut exports: Vec<_> = exports.lines().collect();
     exports.sort_unstable();
     assert_eq!(
@@ -38,11 +51,23 @@ fn the_packaged_hook_is_small_needs_only_glibc_2_28_and_exports_only_its_entry_p
          InitializeInjectionSerialized OnLoad OnUnload monitor_hook_claim"
     );
 
-    let (sim, injected) = (sim(Cupti::V13_5), format!("CUDA_INJECTION64_PATH={}", hook.display()));
-    let recording = Run::new()
-        .on(&sim)
-        .record("env", &[&injected, sim.workload("stress").unwrap().to_str().unwrap(), "2", "500"]);
-    assert_eq!(recording.row("select count(*), count(api) from activity"), json!([1000, 1000]));
+    let (sim, injected) = (
+        sim(Cupti::V13_5),
+        format!("CUDA_INJECTION64_PATH={}", hook.display()),
+    );
+    let recording = Run::new().on(&sim).record(
+        "env",
+        &[
+            &injected,
+            sim.workload("stress").unwrap().to_str().unwrap(),
+            "2",
+            "500",
+        ],
+    );
+    assert_eq!(
+        recording.row("select count(*), count(api) from activity"),
+        json!([1000, 1000])
+    );
 
     // On glibc 2.28 itself, with no other library in reach, it starts its thread and reports to the monitor.
     let flags = [portable::link_flags().unwrap(), vec!["-ldl".to_owned()]].concat();
@@ -50,9 +75,19 @@ fn the_packaged_hook_is_small_needs_only_glibc_2_28_and_exports_only_its_entry_p
         monitor_rig::sim::compile(&[source("load_hook")], &flags, "load_hook").unwrap(),
         portable::sysroot().unwrap().join("lib64"),
     );
-    let words = [&glibc.join("ld-2.28.so"), &glibc, &program].map(|path| path.to_str().unwrap().to_owned());
-    let recording = Run::new()
-        .record("env", &[&injected, &words[0], "--inhibit-cache", "--library-path", &words[1], &words[2]]);
+    let words =
+        [&glibc.join("ld-2.28.so"), &glibc, &program].map(|path| path.to_str().unwrap().to_owned());
+    let recording = Run::new().record(
+        "env",
+        &[
+            &injected,
+            &words[0],
+            "--inhibit-cache",
+            "--library-path",
+            &words[1],
+            &words[2],
+        ],
+    );
     recording.says("libcupti.so.13 was not found");
 }
 
@@ -63,7 +98,10 @@ fn each_package_runs_the_main_job_away_from_the_checkout() {
     for package in &packages {
         let (root, store) = (tempfile::tempdir().unwrap(), Store::new());
         let mut monitor = Command::new(package::unpack(package, root.path()).unwrap());
-        monitor.current_dir(root.path()).env_clear().env("LD_LIBRARY_PATH", sim.library_path());
+        monitor
+            .current_dir(root.path())
+            .env_clear()
+            .env("LD_LIBRARY_PATH", sim.library_path());
         answer_of(
             monitor
                 .args(["run", "-o"])
@@ -77,18 +115,28 @@ fn each_package_runs_the_main_job_away_from_the_checkout() {
 
         let share = root.path().join("usr/share");
         assert!(
-            printed("zcat", &[], &share.join("man/man1/monitor-daemon.1.gz")).contains(r"\-\-ship\-interval")
+            printed("zcat", &[], &share.join("man/man1/monitor-daemon.1.gz"))
+                .contains(r"\-\-ship\-interval")
         );
-        assert!(printed("zcat", &[], &share.join("man/man1/monitor.1.gz")).contains(r"monitor\-doctor(1)"));
+        assert!(
+            printed("zcat", &[], &share.join("man/man1/monitor.1.gz"))
+                .contains(r"monitor\-doctor(1)")
+        );
         let complete = r#". "$0"; COMP_WORDS=(monitor doc); COMP_CWORD=1; _monitor monitor doc monitor; echo "${COMPREPLY[@]}""#;
         assert_eq!(
-            printed("bash", &["-c", complete], &share.join("bash-completion/completions/monitor")),
+            printed(
+                "bash",
+                &["-c", complete],
+                &share.join("bash-completion/completions/monitor")
+            ),
             "doctor\n"
         );
     }
     let fields = printed("dpkg-deb", &["--info"], &packages[1]);
     assert!(
-        ["conffiles", "postinst", "Depends: libc6 (>= 2."].iter().all(|text| fields.contains(text)),
+        ["conffiles", "postinst", "Depends: libc6 (>= 2."]
+            .iter()
+            .all(|text| fields.contains(text)),
         "{fields}"
     );
 }

@@ -30,7 +30,10 @@ fn serialized() -> Run {
 #[test]
 fn four_hip_streams_overlap_without_the_flag_and_not_with_it() {
     let [usual, serial] = [Run::new(), serialized()].map(|run| record(run, "hip streams 1"));
-    assert_eq!([overlaps(&usual), overlaps(&serial)], [json!([[1, 1]]), json!([])]);
+    assert_eq!(
+        [overlaps(&usual), overlaps(&serial)],
+        [json!([[1, 1]]), json!([])]
+    );
     assert_eq!([&usual.stdout, &serial.stdout], ["12\n"; 2]);
     let whole = "select count(duration_ns), count(correlation_id), min(duration_ns) > 29e6 from activity where name = 'spin'";
     assert_eq!(serial.row(whole), usual.row(whole));
@@ -38,13 +41,22 @@ fn four_hip_streams_overlap_without_the_flag_and_not_with_it() {
 
     assert_eq!([marks(&usual), marks(&serial)], [json!(null), json!([1])]);
     serial.says("Serialised");
-    assert_eq!(ask("report", &serial.path(), &["--json"]).json()["findings"][0]["kind"], "serialized");
+    assert_eq!(
+        ask("report", &serial.path(), &["--json"]).json()["findings"][0]["kind"],
+        "serialized"
+    );
 }
 
 #[test]
 fn work_finishes_in_the_mode_that_it_was_submitted_in() {
-    let recording = record(serialized().env("BETWEEN", format!("{MONITOR} serialize")), "hip streams 4");
-    assert_eq!((&*recording.stdout, overlaps(&recording)), ("120\n", json!([[2, 2], [4, 4]])));
+    let recording = record(
+        serialized().env("BETWEEN", format!("{MONITOR} serialize")),
+        "hip streams 4",
+    );
+    assert_eq!(
+        (&*recording.stdout, overlaps(&recording)),
+        ("120\n", json!([[2, 2], [4, 4]]))
+    );
     let late = "select count(*) from activity a join activity b using (name) where name = 'spin' and a.grid_x < b.grid_x and b.start_ns < a.start_ns";
     assert_eq!(recording.count(late), 0);
     assert_eq!(
@@ -64,7 +76,10 @@ fn kernels_that_wait_for_each_other_trip_the_timeout_unless_their_gpus_differ() 
 
 #[test]
 fn queues_that_hold_or_await_the_turn_can_be_destroyed() {
-    let recording = record(serialized().flags(&["--serialize-timeout", "10m"]), "hsa abandon-turn");
+    let recording = record(
+        serialized().flags(&["--serialize-timeout", "10m"]),
+        "hsa abandon-turn",
+    );
     assert_eq!(
         recording.rows("select name, grid_x from activity where duration_ns is not null"),
         json!([["plain", 4]])
@@ -73,26 +88,44 @@ fn queues_that_hold_or_await_the_turn_can_be_destroyed() {
 
 #[test]
 fn events_graphs_copies_and_deep_backlogs_give_the_same_results_when_serialised() {
-    for line in ["hip events", "hip graph 100 5", "hip peer 1048576 3", "hip queued 20000", "hsa index-calls"]
-    {
+    for line in [
+        "hip events",
+        "hip graph 100 5",
+        "hip peer 1048576 3",
+        "hip queued 20000",
+        "hsa index-calls",
+    ] {
         let recording = record(serialized(), line);
         recording.lost_nothing();
         assert_eq!(marks(&recording), json!([1]), "{line}");
         // Each program checks its own results, and some print their times.
-        assert_eq!(recording.stdout.lines().count(), alone(line).lines().count(), "{line}");
+        assert_eq!(
+            recording.stdout.lines().count(),
+            alone(line).lines().count(),
+            "{line}"
+        );
     }
 }
 
 #[test]
 fn cupti_serialises_with_its_own_kind_of_record() {
     for version in BOTH_PATHS {
-        let recording =
-            serialized().env("SIM_MAY_SERIALIZE", "1").workload(&sim(version), "lab", &["streams", "8"]);
-        assert_eq!((overlaps(&recording), marks(&recording)), (json!([]), json!([1])));
+        let recording = serialized().env("SIM_MAY_SERIALIZE", "1").workload(
+            &sim(version),
+            "lab",
+            &["streams", "8"],
+        );
+        assert_eq!(
+            (overlaps(&recording), marks(&recording)),
+            (json!([]), json!([1]))
+        );
         assert_eq!(
             recording.row("select count(correlation_id), sum(duration_ns) from activity"),
             json!([8, 160_000_000])
         );
     }
-    assert_eq!(overlaps(&Run::new().workload(&sim(Cupti::V13_5), "lab", &["streams", "8"])), json!([[1, 1]]));
+    assert_eq!(
+        overlaps(&Run::new().workload(&sim(Cupti::V13_5), "lab", &["streams", "8"])),
+        json!([[1, 1]])
+    );
 }

@@ -16,7 +16,13 @@ fn kernels_that_are_new_gone_slower_or_more_frequent_are_listed_and_can_fail_a_c
     assert_eq!(
         pick(
             &diff(&["--json"]).json()["kernels"],
-            &["short_name", "changes", "added_ns", "mean_percent", "count_percent"]
+            &[
+                "short_name",
+                "changes",
+                "added_ns",
+                "mean_percent",
+                "count_percent"
+            ]
         ),
         json!([
             ["backward", ["more_frequent"], 320_000_000, 0.0, 100.0],
@@ -35,33 +41,74 @@ fn kernels_that_are_new_gone_slower_or_more_frequent_are_listed_and_can_fail_a_c
             answer.stdout
         );
     }
-    assert_eq!(ask("diff", &b, &[a.to_str().unwrap(), "--fail-over", "0"]).status, 0);
     assert_eq!(
-        ask("diff", &a, &[a.to_str().unwrap(), "--fail-over", "0", "--json"]).json()["kernels"],
+        ask("diff", &b, &[a.to_str().unwrap(), "--fail-over", "0"]).status,
+        0
+    );
+    assert_eq!(
+        ask(
+            "diff",
+            &a,
+            &[a.to_str().unwrap(), "--fail-over", "0", "--json"]
+        )
+        .json()["kernels"],
         json!([])
     );
     diff(&["--fail-over", "5", "--rank", "9"]).fails_with("the window is empty");
 
     // The same two runs, as windows of one folder.
     let split = after.count("select min(start_ns) from calls").to_string();
-    assert!(Command::new("cp").arg("-r").arg(b.join(".")).arg(&a).status().unwrap().success());
-    for flags in [&["--split", &split][..], &["--base-until", &split, "--since", &split]] {
+    assert!(
+        Command::new("cp")
+            .arg("-r")
+            .arg(b.join("."))
+            .arg(&a)
+            .status()
+            .unwrap()
+            .success()
+    );
+    for flags in [
+        &["--split", &split][..],
+        &["--base-until", &split, "--since", &split],
+    ] {
         let diff = ask("diff", &a, &[flags, &["--json"]].concat()).json();
         assert_eq!(
-            json!([diff["as_rates"], diff["before"]["count"], diff["after"]["count"]]),
+            json!([
+                diff["as_rates"],
+                diff["before"]["count"],
+                diff["after"]["count"]
+            ]),
             json!([true, 201, 241])
         );
         let kernels = pick(&diff["kernels"], &["short_name", "changes/0"]);
-        for change in
-            [["forward", "slower"], ["backward", "more_frequent"], ["adam", "gone"], ["fused_adam", "new"]]
-        {
-            assert!(kernels.as_array().unwrap().contains(&json!(change)), "{kernels}");
+        for change in [
+            ["forward", "slower"],
+            ["backward", "more_frequent"],
+            ["adam", "gone"],
+            ["fused_adam", "new"],
+        ] {
+            assert!(
+                kernels.as_array().unwrap().contains(&json!(change)),
+                "{kernels}"
+            );
         }
     }
 
-    let lossy =
-        Run::new().flags(&["--ring-size", "64KiB"]).workload(&sim(Cupti::V13_5), "stress", &["1", "50000"]);
-    ask("diff", &b, &[lossy.path().to_str().unwrap(), "--fail-over", "5"]).fails_with("has lost device work");
-    std::fs::write(super::files_of(&b, "activity")[0].with_file_name("cut.parquet"), "PAR1").unwrap();
+    let lossy = Run::new().flags(&["--ring-size", "64KiB"]).workload(
+        &sim(Cupti::V13_5),
+        "stress",
+        &["1", "50000"],
+    );
+    ask(
+        "diff",
+        &b,
+        &[lossy.path().to_str().unwrap(), "--fail-over", "5"],
+    )
+    .fails_with("has lost device work");
+    std::fs::write(
+        super::files_of(&b, "activity")[0].with_file_name("cut.parquet"),
+        "PAR1",
+    )
+    .unwrap();
     diff(&["--fail-over", "99"]).fails_with("--fail-over needs every file");
 }

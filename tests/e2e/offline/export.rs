@@ -16,8 +16,8 @@ fn a_window_becomes_a_store_of_few_sorted_files() {
         "stress",
         &["2", "3000", "2000"],
     );
-    let times =
-        recording.row("select quantile_disc(start_ns, 0.1), quantile_disc(start_ns, 0.9) from activity");
+    let times = recording
+        .row("select quantile_disc(start_ns, 0.1), quantile_disc(start_ns, 0.9) from activity");
     let (since, until, out) = (times[0].to_string(), times[1].to_string(), Store::new());
     let export = || {
         ask(
@@ -41,7 +41,10 @@ fn a_window_becomes_a_store_of_few_sorted_files() {
         let window = recording.rows(&format!(
             "from {table} where start_ns >= {since} and start_ns < {until} order by start_ns, correlation_id"
         ));
-        assert_eq!(out.rows(&format!("from {table} order by start_ns, correlation_id")), window);
+        assert_eq!(
+            out.rows(&format!("from {table} order by start_ns, correlation_id")),
+            window
+        );
         assert_eq!(
             out.count(&format!(
                 "select count(*) from (select start_ns < lag(start_ns) over () back from {table}) where back"
@@ -71,11 +74,20 @@ fn device_time_is_folded_by_stack_and_kernel() {
         return;
     }
     let sim = sim(Cupti::V13_5);
-    let recording = Run::new().flags(&["--stacks"]).on(&sim).record(stacks_program(&sim), &[]);
+    let recording = Run::new()
+        .flags(&["--stacks"])
+        .on(&sim)
+        .record(stacks_program(&sim), &[]);
     let path = recording.path().with_file_name("out.folded");
-    let answer = ask("export", &recording.path(), &["--format", "flamegraph", "-o", path.to_str().unwrap()]);
+    let answer = ask(
+        "export",
+        &recording.path(),
+        &["--format", "flamegraph", "-o", path.to_str().unwrap()],
+    );
     assert!(
-        answer.stderr.contains("100% of it with a host stack; for 28.6% that is cut short"),
+        answer
+            .stderr
+            .contains("100% of it with a host stack; for 28.6% that is cut short"),
         "{}",
         answer.stderr
     );
@@ -97,7 +109,11 @@ fn a_flame_graph_has_all_device_time_and_replaces_no_file_unasked() {
         ask(
             "export",
             &fixture(),
-            &[&["--format", "flamegraph", "-o", path.to_str().unwrap()], flags].concat(),
+            &[
+                &["--format", "flamegraph", "-o", path.to_str().unwrap()],
+                flags,
+            ]
+            .concat(),
         )
     };
     fs::write(&path, "mine").unwrap();
@@ -105,9 +121,14 @@ fn a_flame_graph_has_all_device_time_and_replaces_no_file_unasked() {
     assert_eq!(fs::read_to_string(&path).unwrap(), "mine");
     export(&["--force"]).text();
     let stacks = fs::read_to_string(&path).unwrap();
-    let total: i64 =
-        stacks.lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<i64>().unwrap()).sum();
-    assert_eq!(json!([[total]]), query(&fixture(), "select sum(duration_ns) from activity"));
+    let total: i64 = stacks
+        .lines()
+        .map(|line| line.rsplit_once(' ').unwrap().1.parse::<i64>().unwrap())
+        .sum();
+    assert_eq!(
+        json!([[total]]),
+        query(&fixture(), "select sum(duration_ns) from activity")
+    );
     assert!(stacks.contains(";range: softmax;softmax "), "{stacks}");
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }

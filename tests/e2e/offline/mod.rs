@@ -27,13 +27,24 @@ pub struct Answer {
 
 /// Runs `monitor COMMAND STORE WORDS`, in a time zone that is not UTC.
 pub fn ask(command: &str, store: &Path, words: &[&str]) -> Answer {
-    answer_of(Command::new(MONITOR).arg(command).arg(store).args(words).env("TZ", "<+0530>-5:30"))
+    answer_of(
+        Command::new(MONITOR)
+            .arg(command)
+            .arg(store)
+            .args(words)
+            .env("TZ", "<+0530>-5:30"),
+    )
 }
 
 pub fn answer_of(command: &mut Command) -> Answer {
     let output = command.output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Answer { status: output.status.code().unwrap(), stdout, stderr }
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Answer {
+        status: output.status.code().unwrap(),
+        stdout,
+        stderr,
+    }
 }
 
 impl Answer {
@@ -68,7 +79,15 @@ pub fn says(text: &str, parts: &[&str]) {
 /// The rows of `monitor query`, as lists of the columns that are named.
 #[track_caller]
 fn select(store: &Path, sql: &str, flags: &[&str], columns: &[&str]) -> Value {
-    pick(&ask("query", store, &[&[sql, "--format", "json"], flags].concat()).json(), columns)
+    pick(
+        &ask(
+            "query",
+            store,
+            &[&[sql, "--format", "json"], flags].concat(),
+        )
+        .json(),
+        columns,
+    )
 }
 
 /// Some keys of each object of a list.
@@ -76,7 +95,10 @@ pub fn pick(objects: &Value, keys: &[&str]) -> Value {
     let row = |object: &Value| {
         keys.iter()
             .map(|key| {
-                object.pointer(&format!("/{key}")).unwrap_or_else(|| panic!("no {key} in {object}")).clone()
+                object
+                    .pointer(&format!("/{key}"))
+                    .unwrap_or_else(|| panic!("no {key} in {object}"))
+                    .clone()
             })
             .collect::<Value>()
     };
@@ -85,7 +107,12 @@ pub fn pick(objects: &Value, keys: &[&str]) -> Value {
 
 /// The kinds of a report's findings.
 pub fn findings(report: &Value) -> Vec<&str> {
-    report["findings"].as_array().unwrap().iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
+    report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|finding| finding["kind"].as_str().unwrap())
+        .collect()
 }
 
 /// Records `tests/workloads/trainer.c` on as many ranks, each with devices of its own.
@@ -95,9 +122,20 @@ fn train(ranks: u32, fault: &str) -> Recording {
         r#"for rank in $(seq 0 {}); do RANK=$rank CUDA_VISIBLE_DEVICES=$((2 * rank)),$((2 * rank + 1)) "$0" "$1" & done; wait"#,
         ranks - 1
     );
-    let run =
-        Run::new().on(&sim).env("SIM_DEVICES", "8").env("MONITOR_JOB", "llama").flags(&["--host", "node1"]);
-    run.record("sh", &["-c", &script, sim.workload("trainer").unwrap().to_str().unwrap(), fault])
+    let run = Run::new()
+        .on(&sim)
+        .env("SIM_DEVICES", "8")
+        .env("MONITOR_JOB", "llama")
+        .flags(&["--host", "node1"]);
+    run.record(
+        "sh",
+        &[
+            "-c",
+            &script,
+            sim.workload("trainer").unwrap().to_str().unwrap(),
+            fault,
+        ],
+    )
 }
 
 /// A store of format version 1. `docs/development.md` says what is in it.
@@ -106,8 +144,15 @@ fn fixture() -> PathBuf {
 }
 
 fn files_of(store: &Path, table: &str) -> Vec<PathBuf> {
-    let entries = |folder: PathBuf| std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> = entries(store.join(table)).flat_map(entries).flat_map(entries).collect();
+    let entries = |folder: PathBuf| {
+        std::fs::read_dir(folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+    };
+    let mut files: Vec<_> = entries(store.join(table))
+        .flat_map(entries)
+        .flat_map(entries)
+        .collect();
     files.sort();
     files
 }

@@ -23,8 +23,13 @@ const NAMES: [&str; 8] = [
 
 /// What a Python expression makes of `path`, as JSON.
 fn python(prelude: &str, expression: &str, path: &Path) -> Value {
-    let script = format!("import json, sys\npath = sys.argv[1]\n{prelude}\nprint(json.dumps({expression}))");
-    let output = Command::new("python3").args(["-c", &script]).arg(path).output().unwrap();
+    let script =
+        format!("import json, sys\npath = sys.argv[1]\n{prelude}\nprint(json.dumps({expression}))");
+    let output = Command::new("python3")
+        .args(["-c", &script])
+        .arg(path)
+        .output()
+        .unwrap();
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
 }
 
@@ -36,15 +41,31 @@ fn names_stay_text_in_every_output() {
         .env("RANK", "0")
         .on(&sim)
         .record(with_nvtx(&sim, "named"), &NAMES);
-    let (store, file) = (recording.path(), |name| recording.path().with_file_name(name));
-    let shown = NAMES
-        .map(|name| name.replace('\n', "\\n").replace('\x1b', "\\u{1b}").replace('\u{ffff}', "\\u{ffff}"));
+    let (store, file) = (recording.path(), |name| {
+        recording.path().with_file_name(name)
+    });
+    let shown = NAMES.map(|name| {
+        name.replace('\n', "\\n")
+            .replace('\x1b', "\\u{1b}")
+            .replace('\u{ffff}', "\\u{ffff}")
+    });
     let sql = "select range from activity order by start_ns";
-    assert_eq!(select(&store, sql, &[], &["range"]), json!(NAMES.map(|name| [name])));
+    assert_eq!(
+        select(&store, sql, &[], &["range"]),
+        json!(NAMES.map(|name| [name]))
+    );
 
-    let terminal = ask("report", &store, &["--html", file("page.html").to_str().unwrap()]).text()
+    let terminal = ask(
+        "report",
+        &store,
+        &["--html", file("page.html").to_str().unwrap()],
+    )
+    .text()
         + &ask("query", &store, &[sql]).text();
-    assert!(!terminal.contains('\x1b') && shown.iter().all(|name| terminal.contains(name)), "{terminal}");
+    assert!(
+        !terminal.contains('\x1b') && shown.iter().all(|name| terminal.contains(name)),
+        "{terminal}"
+    );
 
     let parser = "from html.parser import HTMLParser
 tags, attributes, texts = set(), set(), []
@@ -58,27 +79,66 @@ Page().feed(open(path).read())";
         &file("page.html"),
     );
     assert_eq!(json!([page[0], page[1]]), json!([[], []]));
-    assert!(shown.iter().all(|name| page[2].as_array().unwrap().contains(&json!(name))), "{page}");
+    assert!(
+        shown
+            .iter()
+            .all(|name| page[2].as_array().unwrap().contains(&json!(name))),
+        "{page}"
+    );
 
-    ask("export", &store, &["--format", "flamegraph", "-o", file("flames.svg").to_str().unwrap()]).text();
+    ask(
+        "export",
+        &store,
+        &[
+            "--format",
+            "flamegraph",
+            "-o",
+            file("flames.svg").to_str().unwrap(),
+        ],
+    )
+    .text();
     let picture = python(
         "import xml.etree.ElementTree as tree\nroot = tree.parse(path).getroot()",
         "[len(root.findall('.//{*}script')), [title.text for title in root.findall('.//{*}title')]]",
         &file("flames.svg"),
     );
-    let folded = shown.map(|name| name.replace(';', ":").replace("_[", "_ [").replace(" 12", "_12"));
+    let folded = shown.map(|name| {
+        name.replace(';', ":")
+            .replace("_[", "_ [")
+            .replace(" 12", "_12")
+    });
     assert_eq!(picture[0], 1, "inferno's own");
     for name in folded {
         assert!(
-            picture[1].as_array().unwrap().contains(&json!(format!("range: {name} (1,000 ns, 12.50%)"))),
+            picture[1]
+                .as_array()
+                .unwrap()
+                .contains(&json!(format!("range: {name} (1,000 ns, 12.50%)"))),
             "{name}: {picture}"
         );
     }
 
-    std::fs::write(file("rows.csv"), ask("query", &store, &[sql, "--format", "csv"]).text()).unwrap();
-    let cells = NAMES.map(|name| [format!("{}{name}", if name.starts_with(['=', '@']) { "'" } else { "" })]);
+    std::fs::write(
+        file("rows.csv"),
+        ask("query", &store, &[sql, "--format", "csv"]).text(),
+    )
+    .unwrap();
+    let cells = NAMES.map(|name| {
+        [format!(
+            "{}{name}",
+            if name.starts_with(['=', '@']) {
+                "'"
+            } else {
+                ""
+            }
+        )]
+    });
     assert_eq!(
-        python("import csv", "list(csv.reader(open(path, newline='')))[1:]", &file("rows.csv")),
+        python(
+            "import csv",
+            "list(csv.reader(open(path, newline='')))[1:]",
+            &file("rows.csv")
+        ),
         json!(cells)
     );
 }

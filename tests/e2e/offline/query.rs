@@ -10,19 +10,39 @@ use crate::harness::{Run, query, sim};
 fn a_store_of_format_version_1_opens_whole() {
     let schema = ask("query", &fixture(), &["--schema", "--format", "json"]).json();
     let mut counts = Vec::new();
-    for table in
-        std::fs::read_dir(fixture()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap())
+    for table in std::fs::read_dir(fixture())
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
     {
-        let stored = query(&fixture(), &format!("select column_name from (describe {table})"));
-        let columns: Vec<_> = stored.as_array().unwrap().iter().map(|row| row[0].as_str().unwrap()).collect();
+        let stored = query(
+            &fixture(),
+            &format!("select column_name from (describe {table})"),
+        );
+        let columns: Vec<_> = stored
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| row[0].as_str().unwrap())
+            .collect();
         let listed = pick(&schema, &["table", "column"]);
         assert!(
-            columns.iter().all(|column| listed.as_array().unwrap().contains(&json!([table, column]))),
+            columns
+                .iter()
+                .all(|column| listed.as_array().unwrap().contains(&json!([table, column]))),
             "{table}"
         );
         let sql = format!("select * from {table}");
-        let [ours, theirs] = [select(&fixture(), &sql, &[], &columns), query(&fixture(), &sql)].map(|rows| {
-            let mut rows: Vec<_> = rows.as_array().unwrap().iter().map(ToString::to_string).collect();
+        let [ours, theirs] = [
+            select(&fixture(), &sql, &[], &columns),
+            query(&fixture(), &sql),
+        ]
+        .map(|rows| {
+            let mut rows: Vec<_> = rows
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(ToString::to_string)
+                .collect();
             rows.sort();
             rows
         });
@@ -35,7 +55,10 @@ fn a_store_of_format_version_1_opens_whole() {
         "activity 244, aie_events 0, calls 262, cupti_synchronization 5, devices 4, kernel_stats 26, losses 1, metrics 4, processes 9, ranges 268, stacks 154, waits 1"
     );
     let report = ask("report", &fixture(), &["--json"]).json();
-    assert_eq!(json!([report["kernel_ns"], report["skipped_files"]]), json!([3_880_040_000_i64, []]));
+    assert_eq!(
+        json!([report["kernel_ns"], report["skipped_files"]]),
+        json!([3_880_040_000_i64, []])
+    );
 }
 
 #[test]
@@ -50,18 +73,29 @@ fn filters_choose_the_same_rows_for_every_command_as_for_duckdb() {
         [0, 1, 2, 3, 4].map(|column| times[column].to_string().replace('"', ""));
     for (flags, condition) in [
         (vec!["--since", &local], format!("a.start_ns >= {ns}")),
-        (vec!["--until", &utc, "--since", "10m"], format!("a.start_ns < {ns}")),
+        (
+            vec!["--until", &utc, "--since", "10m"],
+            format!("a.start_ns < {ns}"),
+        ),
         (
             vec!["--rank", "0,2", "--job", "llama", "--since", &ns],
             format!("rank != 1 and a.start_ns >= {ns}"),
         ),
         (vec!["--pid", &pid], format!("a.pid = {pid}")),
-        (vec!["--device", &device, "--device", "9", "--host", "node1"], format!("device = {device}")),
+        (
+            vec!["--device", &device, "--device", "9", "--host", "node1"],
+            format!("device = {device}"),
+        ),
     ] {
         let expected = store.count(&format!("select count(*) from activity a join (select distinct process, rank from processes) using (process) where {condition}"));
         assert!((1..603).contains(&expected), "{condition}: {expected}");
         assert_eq!(
-            select(&store.path(), "select count(*) n from activity", &flags, &["n"]),
+            select(
+                &store.path(),
+                "select count(*) n from activity",
+                &flags,
+                &["n"]
+            ),
             json!([[expected]]),
             "{flags:?}"
         );
@@ -76,18 +110,40 @@ fn filters_choose_the_same_rows_for_every_command_as_for_duckdb() {
 #[test]
 fn an_empty_window_says_so_and_what_there_is_instead() {
     let out = tempfile::tempdir().unwrap();
-    for flags in [["--until", "2001-01-01"], ["--host", "absent"], ["--job", "absent"]] {
+    for flags in [
+        ["--until", "2001-01-01"],
+        ["--host", "absent"],
+        ["--job", "absent"],
+    ] {
         let report = ask("report", &fixture(), &flags).text();
-        assert!(report.contains("The window is empty") && report.contains("run from 2026-12-25"), "{report}");
-        assert_eq!(select(&fixture(), "select * from activity", &flags, &[]), json!([]));
-        let answer = ask("query", &fixture(), &[&flags[..], &["select count(*) from activity"]].concat());
-        assert!(answer.stderr.contains("the window is empty"), "{flags:?}: {}", answer.stderr);
+        assert!(
+            report.contains("The window is empty") && report.contains("run from 2026-12-25"),
+            "{report}"
+        );
+        assert_eq!(
+            select(&fixture(), "select * from activity", &flags, &[]),
+            json!([])
+        );
+        let answer = ask(
+            "query",
+            &fixture(),
+            &[&flags[..], &["select count(*) from activity"]].concat(),
+        );
+        assert!(
+            answer.stderr.contains("the window is empty"),
+            "{flags:?}: {}",
+            answer.stderr
+        );
         for format in ["parquet", "flamegraph", "perfetto", "rocpd"] {
             let path = out.path().join("out");
             ask(
                 "export",
                 &fixture(),
-                &[&flags[..], &["--format", format, "-o", path.to_str().unwrap()]].concat(),
+                &[
+                    &flags[..],
+                    &["--format", format, "-o", path.to_str().unwrap()],
+                ]
+                .concat(),
             )
             .fails_with("the window is empty");
         }
@@ -103,7 +159,11 @@ fn sql_has_subqueries_unions_and_windows() {
         "select max(place) n from (select rank() over (partition by process order by duration_ns) place from activity) ranked",
         "with long as (select * from calls where duration_ns > 1000000) select count(*) n from long join waits using (process, correlation_id)",
     ] {
-        assert_eq!(select(&fixture(), sql, &[], &["n"]), query(&fixture(), sql), "{sql}");
+        assert_eq!(
+            select(&fixture(), sql, &[], &["n"]),
+            query(&fixture(), sql),
+            "{sql}"
+        );
     }
 }
 
@@ -126,8 +186,15 @@ fn mistakes_are_named() {
 #[test]
 fn files_with_different_fields_are_one_table_with_date_and_host() {
     let sim = sim(Cupti::V13_5);
-    let [plain, wide] = [&["--host", "a"][..], &["--host", "b", "--fields", "kernel=registers_per_thread"]]
-        .map(|flags| Run::new().flags(flags).workload(&sim, "stress", &["1", "5"]));
+    let [plain, wide] = [
+        &["--host", "a"][..],
+        &["--host", "b", "--fields", "kernel=registers_per_thread"],
+    ]
+    .map(|flags| {
+        Run::new()
+            .flags(flags)
+            .workload(&sim, "stress", &["1", "5"])
+    });
     assert!(
         std::process::Command::new("cp")
             .arg("-r")
@@ -138,7 +205,10 @@ fn files_with_different_fields_are_one_table_with_date_and_host() {
             .success()
     );
     let sql = "select host, count(*) n, count(registers_per_thread) known from activity where date >= '2020-01-01' group by host order by host;";
-    assert_eq!(ask("query", &plain.path(), &[sql, "--format", "csv"]).text(), "host,n,known\na,5,0\nb,5,5\n");
+    assert_eq!(
+        ask("query", &plain.path(), &[sql, "--format", "csv"]).text(),
+        "host,n,known\na,5,0\nb,5,5\n"
+    );
     assert_eq!(
         ask("query", &plain.path(), &[sql]).text(),
         "host  n  known\na     5      0\nb     5      5\n"

@@ -30,8 +30,12 @@ const GAPS: &str = "select reached start_ns, start_ns - reached duration_ns
 pub fn agrees_with(store: &Store, published: [i64; 7]) {
     let report = report(store);
     let (rows, device) = (&report["rows"], &report["devices"][0]);
-    let copied: i64 =
-        report["copies"].as_array().unwrap().iter().map(|copies| copies["bytes"].as_i64().unwrap()).sum();
+    let copied: i64 = report["copies"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|copies| copies["bytes"].as_i64().unwrap())
+        .sum();
     assert_eq!(
         json!([
             rows["kernels"],
@@ -45,8 +49,11 @@ pub fn agrees_with(store: &Store, published: [i64; 7]) {
         json!(published)
     );
 
-    let (compute, collective, copy) =
-        ("category = 'compute'", "category = 'collective'", "category in ('copy', 'memset')");
+    let (compute, collective, copy) = (
+        "category = 'compute'",
+        "category = 'collective'",
+        "category in ('copy', 'memset')",
+    );
     for (key, conditions) in [
         ("compute_ns", [compute; 2]),
         ("collective_ns", [collective; 2]),
@@ -73,7 +80,9 @@ pub fn agrees_with(store: &Store, published: [i64; 7]) {
     );
     assert_eq!(
         pick(&report["gaps"], &["start_ns", "duration_ns"]),
-        store.rows(&format!("{GAPS} order by duration_ns desc, start_ns limit 1000"))
+        store.rows(&format!(
+            "{GAPS} order by duration_ns desc, start_ns limit 1000"
+        ))
     );
     assert_eq!(
         pick(&report["copies"], &["direction", "host_memory", "count", "bytes", "total_ns"]),
@@ -85,13 +94,20 @@ pub fn agrees_with(store: &Store, published: [i64; 7]) {
     for delay in ["launch_delay", "queue_delay"] {
         let exact = store.row(&format!("select count({delay}_ns), sum({delay}_ns), max({delay}_ns), quantile_disc({delay}_ns, 0.5) from activity"));
         assert_eq!(
-            pick(&json!([report[delay]]), &["count", "total_ns", "max_ns"])[0].as_array().unwrap()[..],
+            pick(&json!([report[delay]]), &["count", "total_ns", "max_ns"])[0]
+                .as_array()
+                .unwrap()[..],
             exact.as_array().unwrap()[..3]
         );
         let [ours, median] = [&report[delay]["p50_ns"], &exact[3]].map(|ns| ns.as_i64().unwrap());
-        assert!((ours - median).abs() <= median.abs() / 250, "{delay}: {ours} is not {median}");
+        assert!(
+            (ours - median).abs() <= median.abs() / 250,
+            "{delay}: {ours} is not {median}"
+        );
     }
-    let idle = store.row(&format!("select count(*), coalesce(sum(duration_ns), 0) from ({GAPS})"));
+    let idle = store.row(&format!(
+        "select count(*), coalesce(sum(duration_ns), 0) from ({GAPS})"
+    ));
     assert_eq!(device["idle_ns"], idle[1]);
     let views = "select * from (select count(*) gaps, coalesce(sum(duration_ns), 0) idle from gaps) g cross join (select sum(duration_ns) busy from busy) b";
     assert_eq!(
@@ -106,7 +122,10 @@ fn only_finding(store: &Store, kind: &str) -> String {
     let findings = report(store)["findings"].take();
     assert_eq!(pick(&findings, &["kind"]), json!([[kind]]), "{findings}");
     let text = findings[0]["text"].as_str().unwrap();
-    assert_eq!(ask("report", &store.path(), &[]).text().lines().nth(3), Some(&*format!("- {text}")));
+    assert_eq!(
+        ask("report", &store.path(), &[]).text().lines().nth(3),
+        Some(&*format!("- {text}"))
+    );
     text.to_owned()
 }
 
@@ -116,27 +135,42 @@ fn a_healthy_job_gets_no_finding() {
     let report = report(&store);
     assert_eq!(report["findings"], json!([]));
     assert_eq!(
-        pick(&report["ranks"], &["rank", "collectives", "collective_ns", "straggler"]),
+        pick(
+            &report["ranks"],
+            &["rank", "collectives", "collective_ns", "straggler"]
+        ),
         json!([0, 1, 2, 3].map(|rank| json!([rank, 40, 40_000_000, false])))
     );
     // Its pools are listed, and are no leak.
     assert_eq!(report["allocations"].as_array().unwrap().len(), 8);
-    says(&ask("report", &store.path(), &[]).text(), &["\nNo findings.\n", "nothing was lost"]);
+    says(
+        &ask("report", &store.path(), &[]).text(),
+        &["\nNo findings.\n", "nothing was lost"],
+    );
 }
 
 #[test]
 fn a_slow_rank_is_named() {
     says(
         &only_finding(&train(4, "slow-rank"), "straggler"),
-        &["rank 2 of job llama on node1", "40.0 ms in collectives to their 320 ms"],
+        &[
+            "rank 2 of job llama on node1",
+            "40.0 ms in collectives to their 320 ms",
+        ],
     );
 }
 
 #[test]
 fn pageable_copies_are_named() {
     let store = train(1, "pageable");
-    says(&ask("report", &store.path(), &[]).text(), &["HtoD       pageable"]);
-    says(&only_finding(&store, "pageable_copies"), &["40 copies moved 839 MB"]);
+    says(
+        &ask("report", &store.path(), &[]).text(),
+        &["HtoD       pageable"],
+    );
+    says(
+        &only_finding(&store, "pageable_copies"),
+        &["40 copies moved 839 MB"],
+    );
 }
 
 #[test]
@@ -149,14 +183,20 @@ fn a_sync_stall_is_named() {
 
 #[test]
 fn a_leak_is_named() {
-    says(&only_finding(&train(1, "leak"), "leak"), &["device memory", "62.9 MB in 41 allocations"]);
+    says(
+        &only_finding(&train(1, "leak"), "leak"),
+        &["device memory", "62.9 MB in 41 allocations"],
+    );
 }
 
 #[test]
 fn the_first_failing_call_is_named() {
     says(
         &only_finding(&train(1, "error"), "failed_call"),
-        &["1 call failed", "cuMemFree_v2 with CUDA_ERROR_INVALID_VALUE"],
+        &[
+            "1 call failed",
+            "cuMemFree_v2 with CUDA_ERROR_INVALID_VALUE",
+        ],
     );
 }
 
@@ -169,10 +209,20 @@ fn each_gap_gets_its_cause() {
         pick(&gaps.into(), &["previous", "next", "cause", "api"]),
         json!([
             ["first", "nothing_submitted", "nothing_submitted", null],
-            ["nothing_submitted", "blocked_in_sync", "blocked_in_sync", "cuStreamSynchronize"],
+            [
+                "nothing_submitted",
+                "blocked_in_sync",
+                "blocked_in_sync",
+                "cuStreamSynchronize"
+            ],
             ["blocked_in_sync", "copy", "copy", "cuMemcpyHtoDAsync_v2"],
             ["copy", "allocation", "allocation", "cuMemAlloc_v2"],
-            ["allocation", "module_load", "module_load", "cuModuleLoadData"],
+            [
+                "allocation",
+                "module_load",
+                "module_load",
+                "cuModuleLoadData"
+            ],
             ["module_load", "unknown", "unknown", null]
         ])
     );
@@ -183,9 +233,15 @@ fn a_process_without_the_hook_is_not_passed_off_as_healthy() {
     if !privileged() {
         return;
     }
-    let store =
-        Run::new().flags(&["--no-hook"]).workload(&sim(Cupti::V13_5), "stress", &["1", "3000", "1000"]);
-    says(&only_finding(&store, "no_device_times"), &["--no-hook was given"]);
+    let store = Run::new().flags(&["--no-hook"]).workload(
+        &sim(Cupti::V13_5),
+        "stress",
+        &["1", "3000", "1000"],
+    );
+    says(
+        &only_finding(&store, "no_device_times"),
+        &["--no-hook was given"],
+    );
 }
 
 #[test]
@@ -200,7 +256,13 @@ fn ranges_are_summed_on_the_device_and_on_the_host() {
     assert_eq!(
         pick(
             &report["ranges"],
-            &["name", "work/count", "work/total_ns", "instances/count", "instances/p50_ns"]
+            &[
+                "name",
+                "work/count",
+                "work/total_ns",
+                "instances/count",
+                "instances/p50_ns"
+            ]
         ),
         expected
     );
@@ -208,7 +270,10 @@ fn ranges_are_summed_on_the_device_and_on_the_host() {
 
 #[test]
 fn one_kernel_that_holds_up_a_sync_is_named() {
-    says(&only_finding(&train(1, "outlier"), "sync_stall"), &["One run of backward took 2.00 s"]);
+    says(
+        &only_finding(&train(1, "outlier"), "sync_stall"),
+        &["One run of backward took 2.00 s"],
+    );
 }
 
 #[test]
@@ -222,18 +287,26 @@ fn a_hang_is_shown_with_its_open_wait_and_outlasts_the_calls() {
         return;
     }
     let sim = sim(Cupti::V13_5);
-    let mut running = Run::new().on(&sim).start(sim.workload("scenario").unwrap(), &["hang", "600000"]);
+    let mut running = Run::new()
+        .on(&sim)
+        .start(sim.workload("scenario").unwrap(), &["hang", "600000"]);
     assert_eq!(running.line(), "ready");
     drop(running.child.0.stdin.take());
     let store = running.store.path();
     let pid = eventually("the hang to be stored", || {
-        let report = serde_json::from_str::<Value>(&ask("report", &store, &["--json"]).stdout).ok()?;
-        report["processes"][0]["pid"].as_u64().filter(|_| report["findings"][0]["kind"] == "hang")
+        let report =
+            serde_json::from_str::<Value>(&ask("report", &store, &["--json"]).stdout).ok()?;
+        report["processes"][0]["pid"]
+            .as_u64()
+            .filter(|_| report["findings"][0]["kind"] == "hang")
     });
     signal(pid as u32, Signal::KILL);
     let recording = running.finish();
     let whole = report(&recording);
-    assert_eq!(pick(&whole["findings"], &["kind"]), json!([["hang"], ["killed"], ["incomplete"]]));
+    assert_eq!(
+        pick(&whole["findings"], &["kind"]),
+        json!([["hang"], ["killed"], ["incomplete"]])
+    );
     assert_eq!(
         pick(&whole["waits"], &["api", "returned", "last_work"]),
         json!([["cuStreamSynchronize", false, "scenario"]])
@@ -241,12 +314,18 @@ fn a_hang_is_shown_with_its_open_wait_and_outlasts_the_calls() {
 
     let end = whole["processes"][0]["end_ns"].to_string();
     assert_eq!(
-        pick(&ask("report", &store, &["--json", "--until", &end]).json()["findings"], &["kind"]),
+        pick(
+            &ask("report", &store, &["--json", "--until", &end]).json()["findings"],
+            &["kind"]
+        ),
         json!([["hang"]])
     );
     std::fs::remove_dir_all(store.join("calls")).unwrap();
     let aged = report(&recording);
-    assert_eq!(json!([aged["findings"][0]["kind"], aged["waits"][0]["returned"]]), json!(["hang", null]));
+    assert_eq!(
+        json!([aged["findings"][0]["kind"], aged["waits"][0]["returned"]]),
+        json!(["hang", null])
+    );
     // Without either, the wait may have returned for all that is known.
     std::fs::remove_dir_all(store.join("stalls")).unwrap();
     assert_eq!(report(&recording)["findings"][0]["kind"], "killed");

@@ -24,10 +24,23 @@ pub struct Export {
 impl Export {
     pub fn of(store: &Path, format: &'static str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let answer =
-            ask("export", store, &["--format", format, "-o", folder.path().join("out").to_str().unwrap()]);
+        let answer = ask(
+            "export",
+            store,
+            &[
+                "--format",
+                format,
+                "-o",
+                folder.path().join("out").to_str().unwrap(),
+            ],
+        );
         assert_eq!(answer.status, 0, "{}", answer.stderr);
-        Self { format, store: store.to_owned(), folder, stderr: answer.stderr }
+        Self {
+            format,
+            store: store.to_owned(),
+            folder,
+            stderr: answer.stderr,
+        }
     }
 
     #[track_caller]
@@ -44,16 +57,31 @@ impl Export {
             )
         };
         let stored = |name, from| sums(name, "duration_ns", "start_ns", from);
-        let samples = sums("'all'", "floor(value)", "time_ns", "metrics where device is not null");
+        let samples = sums(
+            "'all'",
+            "floor(value)",
+            "time_ns",
+            "metrics where device is not null",
+        );
         let (calls, ranges) = (stored("api", "calls"), stored("name", "ranges"));
         // The kernels of the store without labels have plain names, which are their labels too.
-        let has_labels =
-            query(&self.store, "select column_name from (describe activity)").to_string().contains("label");
-        let work_name =
-            if has_labels { "if(kind = 'kernel', label, split_part(label, ' (', 1))" } else { "short_name" };
+        let has_labels = query(&self.store, "select column_name from (describe activity)")
+            .to_string()
+            .contains("label");
+        let work_name = if has_labels {
+            "if(kind = 'kernel', label, split_part(label, ' (', 1))"
+        } else {
+            "short_name"
+        };
         let pairs = if self.format == "perfetto" {
-            let slices =
-                |condition| sums("name", "end - start", "start", &format!("slices where {condition}"));
+            let slices = |condition| {
+                sums(
+                    "name",
+                    "end - start",
+                    "start",
+                    &format!("slices where {condition}"),
+                )
+            };
             vec![
                 (slices("category = 'call'"), calls),
                 (slices("category = 'range'"), ranges),
@@ -61,7 +89,10 @@ impl Export {
                     slices("track like 'GPU % stream %'"),
                     stored(work_name, "activity where duration_ns is not null"),
                 ),
-                (sums("'all'", "cast(value as int)", "time", "counters"), samples),
+                (
+                    sums("'all'", "cast(value as int)", "time", "counters"),
+                    samples,
+                ),
             ]
         } else {
             let view = |name, from| sums(name, "duration", "start", from);
@@ -75,13 +106,28 @@ impl Export {
                     ),
                     calls,
                 ),
-                (view("name", "regions_and_samples where category = 'rocm_marker_api'"), ranges),
+                (
+                    view(
+                        "name",
+                        "regions_and_samples where category = 'rocm_marker_api'",
+                    ),
+                    ranges,
+                ),
                 (
                     view("name", "kernels"),
-                    stored("name", "activity where kind = 'kernel' and duration_ns is not null"),
+                    stored(
+                        "name",
+                        "activity where kind = 'kernel' and duration_ns is not null",
+                    ),
                 ),
-                (view("size", "memory_copies"), stored("coalesce(bytes, 0)", copies)),
-                (sums("'all'", "cast(counter_value as int)", "start", "pmc_events"), samples),
+                (
+                    view("size", "memory_copies"),
+                    stored("coalesce(bytes, 0)", copies),
+                ),
+                (
+                    sums("'all'", "cast(counter_value as int)", "start", "pmc_events"),
+                    samples,
+                ),
             ]
         };
         for (ours, theirs) in pairs {
@@ -92,7 +138,9 @@ impl Export {
     /// Checks that work which overlaps is side by side, and that each arrow starts at a call.
     pub fn is_drawn_rightly(&self) {
         assert_eq!(
-            self.rows("select count(*) from slices where track like 'GPU % stream %' and depth > 0"),
+            self.rows(
+                "select count(*) from slices where track like 'GPU % stream %' and depth > 0"
+            ),
             json!([[0]])
         );
         let arrows = "select count(*) from slices where track like 'GPU %' and flow in (select flow from slices where category = 'call')";
@@ -122,7 +170,11 @@ fn both_formats_have_the_counts_and_sums_of_the_store() {
             "select name, count(*) from activity where kind = 'kernel' group by all order by sum(duration_ns) desc limit 1"
         )
     );
-    for view in database.rows("select name from sqlite_schema where type = 'view'").as_array().unwrap() {
+    for view in database
+        .rows("select name from sqlite_schema where type = 'view'")
+        .as_array()
+        .unwrap()
+    {
         let view = view[0].as_str().unwrap();
         if !view.starts_with("rocpd_") {
             database.rows(&format!("select * from {view} limit 1"));
@@ -135,14 +187,23 @@ fn a_call_without_an_end_is_an_instant_and_the_user_is_told_how_to_get_one() {
     if !privileged() {
         return;
     }
-    let recording =
-        Run::new().flags(&["--no-hook"]).workload(&sim(Cupti::V13_5), "stress", &["1", "2000", "1000"]);
+    let recording = Run::new().flags(&["--no-hook"]).workload(
+        &sim(Cupti::V13_5),
+        "stress",
+        &["1", "2000", "1000"],
+    );
     let open = recording.rows("select count(*) from calls where end_ns is null");
     assert!(open[0][0].as_i64() > Some(0));
     let [trace, database] = FORMATS.map(|format| Export::of(&recording.path(), format));
-    assert_eq!(trace.rows("select count(*) from slices where end is null"), open);
+    assert_eq!(
+        trace.rows("select count(*) from slices where end is null"),
+        open
+    );
     assert_eq!(database.rows("select count(*) from samples"), open);
-    assert_eq!(database.rows("select count(*) from regions where name like '%Launch%'"), json!([[0]]));
+    assert_eq!(
+        database.rows("select count(*) from regions where name like '%Launch%'"),
+        json!([[0]])
+    );
     assert!(trace.stderr.contains("--call-times"), "{}", trace.stderr);
 }
 
@@ -154,7 +215,9 @@ fn an_export_that_is_interrupted_leaves_nothing_and_none_replaces_a_file_unasked
         &["1", "100000", "50000"],
     );
     let folder = tempfile::tempdir().unwrap();
-    let (path, entries) = (folder.path().join("out"), || folder.path().read_dir().unwrap().count());
+    let (path, entries) = (folder.path().join("out"), || {
+        folder.path().read_dir().unwrap().count()
+    });
     for (format, with) in FORMATS.into_iter().zip([Signal::INT, Signal::TERM]) {
         let words = ["--format", format, "-o", path.to_str().unwrap()];
         // A shell's background job ignores SIGINT, and the monitor would keep to that.

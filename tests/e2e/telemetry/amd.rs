@@ -20,8 +20,11 @@ impl Sysfs {
         for (card, (table, bus)) in tables.iter().zip([0x19, 0x66, 0x70, 0x80]).enumerate() {
             let folder = sysfs.card(card);
             fs::create_dir_all(&folder).unwrap();
-            fs::write(folder.join("uevent"), format!("DRIVER=amdgpu\nPCI_SLOT_NAME=0000:{bus:x}:00.0\n"))
-                .unwrap();
+            fs::write(
+                folder.join("uevent"),
+                format!("DRIVER=amdgpu\nPCI_SLOT_NAME=0000:{bus:x}:00.0\n"),
+            )
+            .unwrap();
             fs::write(folder.join("gpu_metrics"), table).unwrap();
         }
         sysfs
@@ -32,7 +35,14 @@ impl Sysfs {
     }
 
     fn run(&self, flags: &[&str]) -> Run {
-        Run::new().flags(&["--sample-hz", "50", "--sysfs", self.0.path().to_str().unwrap()]).flags(flags)
+        Run::new()
+            .flags(&[
+                "--sample-hz",
+                "50",
+                "--sysfs",
+                self.0.path().to_str().unwrap(),
+            ])
+            .flags(flags)
     }
 }
 
@@ -40,10 +50,25 @@ impl Sysfs {
 fn instinct() -> Vec<u8> {
     let mut table = vec![0xff; 360];
     table[..4].copy_from_slice(&[104, 1, 1, 5]);
-    for (offset, value) in [(4, 61_u16), (10, 550), (12, 97), (112, 16), (114, 320), (116, 16), (118, 32)] {
+    for (offset, value) in [
+        (4, 61_u16),
+        (10, 550),
+        (12, 97),
+        (112, 16),
+        (114, 320),
+        (116, 16),
+        (118, 32),
+    ] {
         table[offset..][..2].copy_from_slice(&value.to_le_bytes());
     }
-    for (offset, value) in [(128, 700_u64), (136, 18), (176, 0), (184, 0), (240, 0), (248, 0)] {
+    for (offset, value) in [
+        (128, 700_u64),
+        (136, 18),
+        (176, 0),
+        (184, 0),
+        (240, 0),
+        (248, 0),
+    ] {
         table[offset..][..8].copy_from_slice(&value.to_le_bytes());
     }
     table
@@ -51,13 +76,18 @@ fn instinct() -> Vec<u8> {
 
 #[test]
 fn real_dumps_give_the_published_values() {
-    let Some(data) = monitor_rig::test_data() else { return skip("the recorded data is not there") };
+    let Some(data) = monitor_rig::test_data() else {
+        return skip("the recorded data is not there");
+    };
     let dump = |name| fs::read(data.join(format!("amd/gpu_metrics/{name}.bin"))).unwrap();
     let dumps = ["rx6900xt", "rx7800xt", "phoenix", "strixpoint"].map(dump);
     let recording = Sysfs::new(&dumps).run(&[]).record("sleep", &["0.5"]);
     let published = |device, metrics: &[&str]| {
         let values = first_values(&recording, device);
-        metrics.iter().map(|metric| values[metric].as_f64()).collect::<Vec<_>>()
+        metrics
+            .iter()
+            .map(|metric| values[metric].as_f64())
+            .collect::<Vec<_>>()
     };
     let columns = [
         "temperature",
@@ -69,35 +99,73 @@ fn real_dumps_give_the_published_values() {
         "pcie_speed",
         "sm_clock",
     ];
-    assert_eq!(published(0, &columns), [56, 59, 54, 3, 36, 16, 16, 500].map(|value| Some(value.into())));
-    assert_eq!(published(1, &columns), [24, 31, 48, 24, 32, 16, 16, 2011].map(|value| Some(value.into())));
+    assert_eq!(
+        published(0, &columns),
+        [56, 59, 54, 3, 36, 16, 16, 500].map(|value| Some(value.into()))
+    );
+    assert_eq!(
+        published(1, &columns),
+        [24, 31, 48, 24, 32, 16, 16, 2011].map(|value| Some(value.into()))
+    );
     // The second card leaves its energy at 0, which means that it has no such counter.
-    assert_eq!([0, 1].map(|device| published(device, &["energy"])[0]), [Some(17_691_682.0 / 65536.0), None]);
-    let clocks =
-        dumps[..2].iter().map(|dump| monitor_core::telemetry::amdgpu::Table::decode(dump).unwrap().clock_ns);
-    assert_eq!(json!(clocks.collect::<Vec<_>>()), json!([533_474_291_244_u64, 2_905_311_021_620_u64]));
+    assert_eq!(
+        [0, 1].map(|device| published(device, &["energy"])[0]),
+        [Some(17_691_682.0 / 65536.0), None]
+    );
+    let clocks = dumps[..2].iter().map(|dump| {
+        monitor_core::telemetry::amdgpu::Table::decode(dump)
+            .unwrap()
+            .clock_ns
+    });
+    assert_eq!(
+        json!(clocks.collect::<Vec<_>>()),
+        json!([533_474_291_244_u64, 2_905_311_021_620_u64])
+    );
     // No values are published for the APUs. Read with the wrong layout, these would be far off.
     for apu in [2, 3] {
-        let [degrees, watts] = published(apu, &["temperature", "power"])[..] else { unreachable!() };
+        let [degrees, watts] = published(apu, &["temperature", "power"])[..] else {
+            unreachable!()
+        };
         assert!(
             (20.0..100.0).contains(&degrees.unwrap()) && (1.0..60.0).contains(&watts.unwrap()),
             "{degrees:?} {watts:?}"
         );
     }
-    assert_eq!(recording.count("select count(*) from metrics where metric like 'xgmi%'"), 0);
+    assert_eq!(
+        recording.count("select count(*) from metrics where metric like 'xgmi%'"),
+        0
+    );
 }
 
 #[test]
 fn a_table_that_is_unknown_is_reported_once_and_one_that_hangs_holds_nothing_up() {
-    let sysfs = Sysfs::new(&[instinct(), vec![8, 0, 1, 77, 0, 0, 0, 0], instinct(), instinct()]);
+    let sysfs = Sysfs::new(&[
+        instinct(),
+        vec![8, 0, 1, 77, 0, 0, 0, 0],
+        instinct(),
+        instinct(),
+    ]);
     let stuck = sysfs.card(2).join("gpu_metrics");
     fs::remove_file(&stuck).unwrap();
-    assert!(std::process::Command::new("mkfifo").arg(stuck).status().unwrap().success());
+    assert!(
+        std::process::Command::new("mkfifo")
+            .arg(stuck)
+            .status()
+            .unwrap()
+            .success()
+    );
     fs::create_dir(sysfs.card(3).join("power")).unwrap();
     fs::write(sysfs.card(3).join("power/runtime_status"), "suspended\n").unwrap();
 
-    let recording = sysfs.run(&["--metrics", "temp,power"]).record("sleep", &["1"]);
-    assert_eq!(recording.stderr.matches("1.77").count(), 1, "{}", recording.stderr);
+    let recording = sysfs
+        .run(&["--metrics", "temp,power"])
+        .record("sleep", &["1"]);
+    assert_eq!(
+        recording.stderr.matches("1.77").count(),
+        1,
+        "{}",
+        recording.stderr
+    );
     assert_eq!(
         recording.rows("select device, metric, count(*) > 1 from metrics where device is not null group by all order by all"),
         json!([[0, "hotspot_temperature", true], [0, "power", true]])
@@ -111,9 +179,14 @@ fn peer_transfer() -> Recording {
     let sysfs = Sysfs::new(&[instinct(), instinct()]);
     // The rules of rocpd's check ask for over 100 samples of each series.
     let script = ["sh", "-c", r#"sleep 1; "$@" && sleep 2"#, "sh"].map(str::to_owned);
-    let run = sysfs.run(&["--call-times"]).env("SIM_SYSFS", sysfs.0.path());
-    let recording =
-        start_words(run, &[&script[..], &words(&format!("hip peer {BYTES} {COPIES}"))].concat()).finish();
+    let run = sysfs
+        .run(&["--call-times"])
+        .env("SIM_SYSFS", sysfs.0.path());
+    let recording = start_words(
+        run,
+        &[&script[..], &words(&format!("hip peer {BYTES} {COPIES}"))].concat(),
+    )
+    .finish();
     assert!(recording.status.success(), "{}", recording.stderr);
     recording
 }
@@ -136,7 +209,10 @@ fn a_peer_transfer_passes_the_gpu_connect_checks_and_the_links_count_its_bytes()
     recording.lost_nothing();
     let (there, back) = (COPIES * BYTES, COPIES * BYTES / 2);
     let period = "select median(step) / 1e6 from (select time_ns - lag(time_ns) over (partition by device order by time_ns) step from metrics where metric = 'power')";
-    assert_eq!(recording.row(&format!("select round(({period}) / 5) * 5")), json!([20.0]));
+    assert_eq!(
+        recording.row(&format!("select round(({period}) / 5) * 5")),
+        json!([20.0])
+    );
 
     let trace = Export::of(&recording.path(), "perfetto");
     all_hold(
@@ -178,10 +254,15 @@ fn a_peer_transfer_passes_the_gpu_connect_checks_and_the_links_count_its_bytes()
     database.agrees_with_store();
 
     let report = ask("report", &recording.path(), &["--json"]).json();
-    let written =
-        report["telemetry"].as_array().unwrap().iter().filter(|series| series["metric"] == "xgmi_write_data");
+    let written = report["telemetry"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|series| series["metric"] == "xgmi_write_data");
     assert_eq!(
-        written.map(|series| series["total"].clone()).collect::<Value>(),
+        written
+            .map(|series| series["total"].clone())
+            .collect::<Value>(),
         json!([0.0, there as f64, back as f64, 0.0])
     );
     // The samples and the work are of the same devices.

@@ -19,12 +19,26 @@ fn libraries(sim: &Sim) -> OsString {
 /// Records 2,000 launches over two seconds, by a process that NVML lists.
 fn record(fault: &str) -> Recording {
     let (sim, pid) = (sim(Cupti::V13_5), tempfile::NamedTempFile::new().unwrap());
-    let run = Run::new().flags(&["--sample-hz", "50"]).env("LD_LIBRARY_PATH", libraries(&sim));
+    let run = Run::new()
+        .flags(&["--sample-hz", "50"])
+        .env("LD_LIBRARY_PATH", libraries(&sim));
     let script = r#"echo $$ > "$SIM_NVML_PID"; exec "$0" 1 2000 1000"#;
-    let run = run.env("SIM_NVML_FAULT", fault).env("SIM_NVML_PID", pid.path());
-    let recording = run.record("sh", &["-c", script, sim.workload("stress").unwrap().to_str().unwrap()]);
+    let run = run
+        .env("SIM_NVML_FAULT", fault)
+        .env("SIM_NVML_PID", pid.path());
+    let recording = run.record(
+        "sh",
+        &[
+            "-c",
+            script,
+            sim.workload("stress").unwrap().to_str().unwrap(),
+        ],
+    );
     recording.lost_nothing();
-    assert_eq!(recording.count("select count(correlation_id) from activity"), 2000);
+    assert_eq!(
+        recording.count("select count(correlation_id) from activity"),
+        2000
+    );
     recording
 }
 
@@ -49,7 +63,10 @@ fn every_group_is_sampled_in_its_unit_and_counters_survive_wrap_and_reset() {
         "select distinct metric, step from (select metric, value - lag(value) over (partition by metric, device order by time_ns) step
          from metrics where metric = 'pcie_replays' or metric = 'nvlink_read_data' and link = 0) where step is not null order by all",
     );
-    assert_eq!(steps, json!([["nvlink_read_data", 1_048_576.0], ["pcie_replays", 2.0]]));
+    assert_eq!(
+        steps,
+        json!([["nvlink_read_data", 1_048_576.0], ["pcie_replays", 2.0]])
+    );
     let owners = "select distinct process = (select any_value(process) from activity), device from metrics where metric = 'process_memory'";
     assert_eq!(recording.rows(owners), json!([[true, 0]]));
     assert_eq!(
@@ -65,7 +82,10 @@ fn a_device_that_hangs_or_fails_costs_only_its_own_samples() {
         let counts = "select count(*) filter (device = 0) > 10, count(*) filter (device = 1) from metrics where metric = 'utilization'";
         assert_eq!(recording.row(counts), json!([true, samples]));
         assert_eq!(
-            recording.stderr.matches("NVML fails for the device at 0000:65:00.0").count(),
+            recording
+                .stderr
+                .matches("NVML fails for the device at 0000:65:00.0")
+                .count(),
             warnings,
             "{}",
             recording.stderr
@@ -76,8 +96,17 @@ fn a_device_that_hangs_or_fails_costs_only_its_own_samples() {
 #[test]
 fn a_hot_device_is_a_finding_and_a_power_cap_is_not() {
     let report = ask("report", &record("hot").path(), &[]).text();
-    for text in ["- Throttled: GPU 1 was slowed down", "\nSensors\n", "61°C", "\nLinks\n", "NVLink 1"] {
-        assert!(report.contains(text) && !report.contains("more such device"), "{report}");
+    for text in [
+        "- Throttled: GPU 1 was slowed down",
+        "\nSensors\n",
+        "61°C",
+        "\nLinks\n",
+        "NVLink 1",
+    ] {
+        assert!(
+            report.contains(text) && !report.contains("more such device"),
+            "{report}"
+        );
     }
 }
 
@@ -87,8 +116,10 @@ fn samples_reach_top_and_prometheus_and_end_with_a_pause() {
         return;
     }
     let mut daemon = Daemon::not_yet_started();
-    daemon.environment =
-        vec![("LD_LIBRARY_PATH", libraries(&sim(Cupti::V13_5))), ("SIM_NVML_FAULT", "hot".into())];
+    daemon.environment = vec![
+        ("LD_LIBRARY_PATH", libraries(&sim(Cupti::V13_5))),
+        ("SIM_NVML_FAULT", "hot".into()),
+    ];
     daemon.launch(&["--sample-hz", "10"]);
     let top = |flags: &[&str]| {
         String::from_utf8(daemon.monitor(&[&["top", "--once"], flags].concat()).stdout).unwrap()
@@ -103,7 +134,9 @@ fn samples_reach_top_and_prometheus_and_end_with_a_pause() {
     let screen = top(&[]);
     // Without a hook the devices' true busy time is unknown, and must not read as idle.
     assert!(
-        ["no hook", " 90%", "SLOW 91%", "61°C", "312 W"].iter().all(|text| screen.contains(text)),
+        ["no hook", " 90%", "SLOW 91%", "61°C", "312 W"]
+            .iter()
+            .all(|text| screen.contains(text)),
         "{screen}"
     );
 
@@ -114,10 +147,19 @@ fn samples_reach_top_and_prometheus_and_end_with_a_pause() {
         r#"monitor_device_sm_clock_hertz{vendor="nvidia",device="0"} 1980000000"#,
         r#"monitor_device_nvlink_read_data_bytes_total{vendor="nvidia",device="0",link="1"} "#,
     ] {
-        assert!(page.contains(series) && !page.contains("busy_seconds_total{"), "{page}");
+        assert!(
+            page.contains(series) && !page.contains("busy_seconds_total{"),
+            "{page}"
+        );
     }
     assert!(daemon.monitor(&["pause"]).status.success());
     assert!(!daemon.get("/metrics").1.contains("utilization"));
     assert!(daemon.monitor(&["resume"]).status.success());
-    eventually("samples", || daemon.get("/metrics").1.contains("utilization").then_some(()));
+    eventually("samples", || {
+        daemon
+            .get("/metrics")
+            .1
+            .contains("utilization")
+            .then_some(())
+    });
 }

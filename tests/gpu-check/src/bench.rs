@@ -124,12 +124,15 @@ impl Bench {
 
     pub fn save_fixture(&self, name: &str, fixture: &Value) -> Result<()> {
         let path = self.output.join(format!("fixtures/{name}.json"));
-        fs::write(&path, format!("{fixture}\n")).with_context(|| format!("cannot write {}", path.display()))
+        fs::write(&path, format!("{fixture}\n"))
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     pub fn workload(&self, program: Program, mode: &str, n: u32) -> Command {
         let mut command = Command::new(self.file(&format!("workload-{}", program.name())));
-        command.args([mode, &n.to_string()]).env("CHECK_PTX", self.file("kernels.ptx"));
+        command
+            .args([mode, &n.to_string()])
+            .env("CHECK_PTX", self.file("kernels.ptx"));
         command
     }
 
@@ -154,13 +157,18 @@ impl Bench {
     }
 
     pub fn start(&self, command: Command) -> Result<Process<'_>> {
-        self.start_for(command, self.deadline.saturating_duration_since(Instant::now()))
+        self.start_for(
+            command,
+            self.deadline.saturating_duration_since(Instant::now()),
+        )
     }
 
     /// Starts a command with a time limit of its own, instead of the check's.
     pub fn start_for(&self, mut command: Command, limit: Duration) -> Result<Process<'_>> {
         // PyTorch comes with simulated libraries of its own.
-        let has_libraries = command.get_envs().any(|(name, _)| name == "LD_LIBRARY_PATH");
+        let has_libraries = command
+            .get_envs()
+            .any(|(name, _)| name == "LD_LIBRARY_PATH");
         if self.is_simulated() && !has_libraries {
             command.env("LD_LIBRARY_PATH", self.file(SIMULATED_DRIVER));
         }
@@ -174,8 +182,15 @@ impl Bench {
     }
 
     /// Injects the client. `switches` are those of `client/client.h`, as `NAME` or `NAME=VALUE`.
-    pub fn with_client(&self, records: Records, switches: &[&str], mut command: Command) -> Command {
-        command.env("CUDA_INJECTION64_PATH", self.client(records)).env("CHECK_CUPTI", self.cupti(records));
+    pub fn with_client(
+        &self,
+        records: Records,
+        switches: &[&str],
+        mut command: Command,
+    ) -> Command {
+        command
+            .env("CUDA_INJECTION64_PATH", self.client(records))
+            .env("CHECK_CUPTI", self.cupti(records));
         for switch in switches {
             let (name, value) = switch.split_once('=').unwrap_or((switch, "1"));
             command.env(format!("CHECK_{name}"), value);
@@ -184,7 +199,12 @@ impl Bench {
     }
 
     /// Runs a command with the client injected.
-    pub fn try_trace(&self, records: Records, switches: &[&str], command: Command) -> Result<Lines> {
+    pub fn try_trace(
+        &self,
+        records: Records,
+        switches: &[&str],
+        command: Command,
+    ) -> Result<Lines> {
         self.run(self.with_client(records, switches, command))
     }
 
@@ -201,7 +221,9 @@ impl Bench {
         // An earlier summary must not pass for this run's.
         let _ = fs::remove_file(self.scratch("summary.json"));
         let mut monitor = Command::new(self.file("monitor"));
-        monitor.args(["run", "--summary-json"]).arg(self.scratch("summary.json"));
+        monitor
+            .args(["run", "--summary-json"])
+            .arg(self.scratch("summary.json"));
         monitor.arg("--cupti").arg(self.cupti(records)).args(flags);
         wrap(monitor.arg("--"), inner);
         monitor
@@ -213,15 +235,23 @@ impl Bench {
 
     /// Adds the summary to what the last monitor printed.
     pub fn watched(&self, lines: Lines) -> Result<Watched> {
-        let summary = serde_json::from_slice(&fs::read(self.scratch("summary.json")).unwrap_or_default());
-        Ok(Watched { lines, summary: summary.context("the monitor wrote no summary")? })
+        let summary =
+            serde_json::from_slice(&fs::read(self.scratch("summary.json")).unwrap_or_default());
+        Ok(Watched {
+            lines,
+            summary: summary.context("the monitor wrote no summary")?,
+        })
     }
 }
 
 /// Makes `inner` the last arguments of `outer`.
 pub fn wrap(outer: &mut Command, inner: &Command) {
     outer.arg(inner.get_program()).args(inner.get_args());
-    outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    outer.envs(
+        inner
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
 }
 
 impl Watched {
@@ -236,14 +266,25 @@ impl Watched {
 
     /// The summary of the one kernel that the workloads launch.
     pub fn spin(&self) -> Result<&Value> {
-        let found = list(&self.summary, "kernels").iter().find(|kernel| kernel["name"] == "demo::spin");
-        found.with_context(|| format!("the monitor saw no kernel; coverage is {:?}", self.coverage()))
+        let found = list(&self.summary, "kernels")
+            .iter()
+            .find(|kernel| kernel["name"] == "demo::spin");
+        found.with_context(|| {
+            format!(
+                "the monitor saw no kernel; coverage is {:?}",
+                self.coverage()
+            )
+        })
     }
 
     /// The calls of the functions whose names contain `text`.
     pub fn calls(&self, text: &str) -> i64 {
         let matches = |call: &&Value| call["api"].as_str().is_some_and(|api| api.contains(text));
-        list(&self.summary, "calls").iter().filter(matches).filter_map(|call| call["count"].as_i64()).sum()
+        list(&self.summary, "calls")
+            .iter()
+            .filter(matches)
+            .filter_map(|call| call["count"].as_i64())
+            .sum()
     }
 
     /// Fails unless there are exactly this many device records, all timed and joined, and nothing was lost.
@@ -257,8 +298,11 @@ impl Watched {
     /// Fails unless all device records are timed and joined, and nothing was lost. Returns their number.
     pub fn expect_complete(&self) -> Result<i64> {
         let count = |key| int(&self.summary, key);
-        let (rows, joined, untimed) =
-            (count("activity_rows")?, count("joined_rows")?, count("untimed_rows")?);
+        let (rows, joined, untimed) = (
+            count("activity_rows")?,
+            count("joined_rows")?,
+            count("untimed_rows")?,
+        );
         ensure!(
             joined == rows && untimed == 0 && list(&self.summary, "losses").is_empty(),
             "of {rows} rows, {joined} are joined and {untimed} untimed; losses: {}",
@@ -272,7 +316,10 @@ impl Watched {
         let done = self.lines.last("done")?;
         let made = (int(&done, "launches")?, int(&done, "replays")?);
         let seen = (self.calls("LaunchKernel"), self.calls("GraphLaunch"));
-        ensure!(made == seen, "launches and replays: {made:?} were made but {seen:?} seen");
+        ensure!(
+            made == seen,
+            "launches and replays: {made:?} were made but {seen:?} seen"
+        );
         Ok(())
     }
 

@@ -25,7 +25,12 @@ pub enum Layers {
     Full,
 }
 
-fn run_watched(bench: &Bench, records: Records, layers: Layers, mut workload: Command) -> Result<Lines> {
+fn run_watched(
+    bench: &Bench,
+    records: Records,
+    layers: Layers,
+    mut workload: Command,
+) -> Result<Lines> {
     let trace = |switches: &[&str], workload| {
         let lines = bench.trace(records, switches, workload)?;
         expect_kernels(&lines, &lines.last("totals")?).map(|()| lines)
@@ -41,16 +46,23 @@ fn run_watched(bench: &Bench, records: Records, layers: Layers, mut workload: Co
         Layers::Hook => watch(&["--no-probes"], &workload),
         Layers::Full => watch(&[], &workload),
         Layers::Probes => {
-            let watched = bench.watch(records, &["--no-hook"], workload.env("CHECK_SETTLE", "1"))?;
+            let watched =
+                bench.watch(records, &["--no-hook"], workload.env("CHECK_SETTLE", "1"))?;
             watched.expect_calls().map(|()| watched.lines)
         }
         Layers::HookWithoutMonitor => {
             // The monitor supplies the hook, which then looks for it where nothing listens.
             let mut env = Command::new("env");
-            env.arg(format!("MONITOR_SOCKET={}", bench.scratch("nobody").display()));
+            env.arg(format!(
+                "MONITOR_SOCKET={}",
+                bench.scratch("nobody").display()
+            ));
             wrap(&mut env, &bench.with_profiler(workload, records, "SECOND"));
             let watched = bench.watch(records, &["--no-probes"], &env)?;
-            ensure!(watched.summary["activity_rows"] == 0, "the hook reached the monitor after all");
+            ensure!(
+                watched.summary["activity_rows"] == 0,
+                "the hook reached the monitor after all"
+            );
             expect_hook_holds_cupti(&watched.lines).map(|()| watched.lines)
         }
     }
@@ -74,13 +86,17 @@ pub fn per_launch(bench: &Bench, records: Records, layers: Layers) -> Result<Out
         bench.run(workload())?.last("cost")?,
     ];
     let figures = ["launch_call_ns", "eager_kernel_ns", "graph_node_ns"];
-    let figures = figures.into_iter().map(|key| Ok((key, compare(&rounds, key)?)));
+    let figures = figures
+        .into_iter()
+        .map(|key| Ok((key, compare(&rounds, key)?)));
     figures.collect::<Result<_>>().map(Outcome::Measured)
 }
 
 fn torch_loop(bench: &Bench, steps: u32) -> Result<Command> {
     let mut python = torch::python(bench)?;
-    python.arg(bench.file("torch_loop.py")).arg(steps.to_string());
+    python
+        .arg(bench.file("torch_loop.py"))
+        .arg(steps.to_string());
     Ok(python)
 }
 
@@ -91,7 +107,11 @@ pub fn torch_overhead(bench: &Bench) -> Result<Outcome> {
     let watched = bench.watch(Records::Classic, &[], &torch_loop(bench, steps)?)?;
     let after = bench.run(torch_loop(bench, steps)?)?.last("torch")?;
     let rows = int(&watched.summary, "activity_rows")?;
-    ensure!(rows >= steps.into(), "{steps} steps gave {rows} rows; coverage is {:?}", watched.coverage());
+    ensure!(
+        rows >= steps.into(),
+        "{steps} steps gave {rows} rows; coverage is {:?}",
+        watched.coverage()
+    );
     Ok(Outcome::Measured(json!({
         "torch": before["version"].clone(),
         "step_ns": compare(&[before, watched.lines.last("torch")?, after], "step_ns")?,
@@ -106,11 +126,21 @@ pub fn torch_overhead(bench: &Bench) -> Result<Outcome> {
 /// `torch.profiler` must work under `--no-hook`, as the summary promises. Also shows what it gets otherwise.
 pub fn torch_profiler(bench: &Bench) -> Result<Outcome> {
     let run = |flags: &[&str]| -> Result<(i64, Value)> {
-        let watched = bench.watch(Records::Classic, flags, torch_loop(bench, 20)?.arg("profile"))?;
-        Ok((int(&watched.lines.last("torch")?, "profiler_events")?, watched.summary))
+        let watched = bench.watch(
+            Records::Classic,
+            flags,
+            torch_loop(bench, 20)?.arg("profile"),
+        )?;
+        Ok((
+            int(&watched.lines.last("torch")?, "profiler_events")?,
+            watched.summary,
+        ))
     };
     let (without_hook, _) = run(&["--no-hook"])?;
-    ensure!(without_hook > 0, "torch.profiler saw no device work under --no-hook");
+    ensure!(
+        without_hook > 0,
+        "torch.profiler saw no device work under --no-hook"
+    );
     let (with_hook, summary) = run(&[])?;
     Ok(Outcome::Passed(json!({
         "events_without_hook": without_hook,

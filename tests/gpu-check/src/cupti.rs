@@ -15,61 +15,120 @@ const COPY: i64 = 1;
 const MEMSET: i64 = 2;
 
 fn describe(bench: &Bench) -> Result<Value> {
-    let mut machine = bench.run(bench.workload(Program::Driver, "describe", 1))?.last("device")?;
-    for (key, path) in [("driver", "/proc/driver/nvidia/version"), ("linux", "/proc/sys/kernel/osrelease")] {
-        machine[key] = fs::read_to_string(path).unwrap_or_default().lines().next().into();
+    let mut machine = bench
+        .run(bench.workload(Program::Driver, "describe", 1))?
+        .last("device")?;
+    for (key, path) in [
+        ("driver", "/proc/driver/nvidia/version"),
+        ("linux", "/proc/sys/kernel/osrelease"),
+    ] {
+        machine[key] = fs::read_to_string(path)
+            .unwrap_or_default()
+            .lines()
+            .next()
+            .into();
     }
     Ok(machine)
 }
 
 pub fn machine(bench: &Bench) -> Result<Outcome> {
-    describe(bench).map(Outcome::Measured).context("no NVIDIA GPU is usable")
+    describe(bench)
+        .map(Outcome::Measured)
+        .context("no NVIDIA GPU is usable")
 }
 
 /// Probes sit on exported symbols, so the pointers that runtimes call must be those.
 pub fn entry_points(bench: &Bench) -> Result<Outcome> {
-    let entries = bench.run(bench.workload(Program::Driver, "entry-points", 1))?.all("entry");
-    let hidden: Value = entries.iter().filter(|entry| entry["exported"] != true).cloned().collect();
-    ensure!(hidden == json!([]), "cuGetProcAddress gave pointers that are not exported: {hidden}");
+    let entries = bench
+        .run(bench.workload(Program::Driver, "entry-points", 1))?
+        .all("entry");
+    let hidden: Value = entries
+        .iter()
+        .filter(|entry| entry["exported"] != true)
+        .cloned()
+        .collect();
+    ensure!(
+        hidden == json!([]),
+        "cuGetProcAddress gave pointers that are not exported: {hidden}"
+    );
     let bytes = |entry: &Value| Some((entry["name"].as_str()?.to_owned(), entry["hex"].clone()));
-    Ok(Outcome::Passed(json!({"first_bytes": entries.iter().filter_map(bytes).collect::<Map<_, _>>()})))
+    Ok(Outcome::Passed(
+        json!({"first_bytes": entries.iter().filter_map(bytes).collect::<Map<_, _>>()}),
+    ))
 }
 
 pub fn library(bench: &Bench, records: Records) -> Result<Outcome> {
-    let totals = bench.trace(records, &[], bench.workload(Program::Driver, "mixed", 1))?.last("totals")?;
-    ensure!(int(&totals, "kernels")? > 0, "CUPTI started but gave no kernel: {totals}");
+    let totals = bench
+        .trace(records, &[], bench.workload(Program::Driver, "mixed", 1))?
+        .last("totals")?;
+    ensure!(
+        int(&totals, "kernels")? > 0,
+        "CUPTI started but gave no kernel: {totals}"
+    );
     Ok(Outcome::Passed(json!({"cupti": totals["cupti"]})))
 }
 
 /// NVIDIA asks for driver 610 here, so a refusal is an answer and no failure.
 pub fn allow_multiple(bench: &Bench, records: Records) -> Result<Outcome> {
-    let lines = bench.try_trace(records, &["MULTIPLE"], bench.workload(Program::Driver, "mixed", 1))?;
-    let works = lines.last("totals").ok().is_some_and(|totals| expect_kernels(&lines, &totals).is_ok());
-    Ok(Outcome::Measured(json!({"works": works, "refusals": lines.all("refusal")})))
+    let lines = bench.try_trace(
+        records,
+        &["MULTIPLE"],
+        bench.workload(Program::Driver, "mixed", 1),
+    )?;
+    let works = lines
+        .last("totals")
+        .ok()
+        .is_some_and(|totals| expect_kernels(&lines, &totals).is_ok());
+    Ok(Outcome::Measured(
+        json!({"works": works, "refusals": lines.all("refusal")}),
+    ))
 }
 
 /// Fails unless the client counted every kernel of the workload.
 pub fn expect_kernels(lines: &Lines, totals: &Value) -> Result<()> {
     let launched = int(&lines.last("done")?, "kernels")?;
-    ensure!(int(totals, "kernels")? == launched, "{launched} kernels ran, but CUPTI gave {totals}");
+    ensure!(
+        int(totals, "kernels")? == launched,
+        "{launched} kernels ran, but CUPTI gave {totals}"
+    );
     Ok(())
 }
 
 fn records_of(lines: &Lines) -> Vec<Value> {
-    lines.all("buffer").iter().flat_map(|buffer| list(buffer, "records").to_vec()).collect()
+    lines
+        .all("buffer")
+        .iter()
+        .flat_map(|buffer| list(buffer, "records").to_vec())
+        .collect()
 }
 
 /// Fails unless the records are those of the work that the workload says it did.
 fn expect_work(lines: &Lines) -> Result<Vec<Value>> {
     let (records, work) = (records_of(lines), lines.all("work"));
-    ensure!(records.len() == work.len(), "{} records for {} pieces of work", records.len(), work.len());
+    ensure!(
+        records.len() == work.len(),
+        "{} records for {} pieces of work",
+        records.len(),
+        work.len()
+    );
     let mut unclaimed = records.clone();
     for piece in &work {
-        let fits =
-            |record: &Value| piece.as_object().into_iter().flatten().all(|(key, it)| record[key] == *it);
-        let found = unclaimed.iter().position(fits).with_context(|| format!("no record for {piece}"))?;
+        let fits = |record: &Value| {
+            piece
+                .as_object()
+                .into_iter()
+                .flatten()
+                .all(|(key, it)| record[key] == *it)
+        };
+        let found = unclaimed
+            .iter()
+            .position(fits)
+            .with_context(|| format!("no record for {piece}"))?;
         let record = unclaimed.swap_remove(found);
-        ensure!((1..=int(&record, "end")?).contains(&int(&record, "start")?), "bad times in {record}");
+        ensure!(
+            (1..=int(&record, "end")?).contains(&int(&record, "start")?),
+            "bad times in {record}"
+        );
     }
     Ok(records)
 }
@@ -79,12 +138,21 @@ pub fn fixture(bench: &Bench, records: Records) -> Result<Outcome> {
 }
 
 pub fn fixture_of_all_fields(bench: &Bench, records: Records) -> Result<Outcome> {
-    save_fixture(bench, records, "all-fields", &["DUMP", "CALLBACKS", "ALL_FIELDS"])
+    save_fixture(
+        bench,
+        records,
+        "all-fields",
+        &["DUMP", "CALLBACKS", "ALL_FIELDS"],
+    )
 }
 
 /// The fixture is saved before it is judged: a surprising one is worth the most.
 fn save_fixture(bench: &Bench, records: Records, name: &str, switches: &[&str]) -> Result<Outcome> {
-    let lines = bench.trace(records, switches, bench.workload(Program::Driver, "mixed", 1))?;
+    let lines = bench.trace(
+        records,
+        switches,
+        bench.workload(Program::Driver, "mixed", 1),
+    )?;
     let buffers = lines.all("buffer");
     let fixture = json!({
         "simulated": bench.is_simulated(),
@@ -112,12 +180,18 @@ fn save_fixture(bench: &Bench, records: Records, name: &str, switches: &[&str]) 
             end = offset;
         }
     }
-    Ok(Outcome::Passed(json!({"records": count, "strides_by_kind": strides})))
+    Ok(Outcome::Passed(
+        json!({"records": count, "strides_by_kind": strides}),
+    ))
 }
 
 /// With driver callbacks and no API records, work must carry its call's id, and a capture must show.
 pub fn callback_ids(bench: &Bench, records: Records, program: Program) -> Result<Outcome> {
-    let lines = bench.trace(records, &["DUMP", "CALLBACKS"], bench.workload(program, "mixed", 1))?;
+    let lines = bench.trace(
+        records,
+        &["DUMP", "CALLBACKS"],
+        bench.workload(program, "mixed", 1),
+    )?;
     let (calls, done) = (lines.all("call"), lines.last("done")?);
     let mut ids = BTreeSet::new();
     for record in expect_work(&lines)? {
@@ -130,31 +204,52 @@ pub fn callback_ids(bench: &Bench, records: Records, program: Program) -> Result
         let made_it = |call: &Value| {
             call["correlation"] == record["correlation"]
                 && call["nodes_created"] == 0
-                && call["name"].as_str().is_some_and(|name| name.starts_with(function))
+                && call["name"]
+                    .as_str()
+                    .is_some_and(|name| name.starts_with(function))
         };
-        ensure!(calls.iter().any(made_it), "no {function} callback had the id of {record}");
+        ensure!(
+            calls.iter().any(made_it),
+            "no {function} callback had the id of {record}"
+        );
         ids.insert(int(&record, "correlation")?);
     }
     let count = |key| int(&done, key);
     let captured = count("captured")?;
     let working = count("launches")? - captured + count("transfers")? + count("replays")?;
-    ensure!(!ids.contains(&0) && ids.len() as i64 == working, "{working} calls gave the ids {ids:?}");
-    let marked = calls.iter().filter(|call| call["nodes_created"] != 0).count() as i64;
-    ensure!(marked == captured, "GRAPHNODE_CREATED fired in {marked} calls, but {captured} were captured");
-    Ok(Outcome::Passed(json!({"ids": working, "captured": captured})))
+    ensure!(
+        !ids.contains(&0) && ids.len() as i64 == working,
+        "{working} calls gave the ids {ids:?}"
+    );
+    let marked = calls
+        .iter()
+        .filter(|call| call["nodes_created"] != 0)
+        .count() as i64;
+    ensure!(
+        marked == captured,
+        "GRAPHNODE_CREATED fired in {marked} calls, but {captured} were captured"
+    );
+    Ok(Outcome::Passed(
+        json!({"ids": working, "captured": captured}),
+    ))
 }
 
 /// The monitor takes a record's device for the ordinal that the process sees.
 pub fn device_ordinal(bench: &Bench, records: Records) -> Result<Outcome> {
     if int(&describe(bench)?, "devices")? < 2 {
-        bail!(Skip("with one GPU, the visible and the physical ordinal cannot be told apart".to_owned()));
+        bail!(Skip(
+            "with one GPU, the visible and the physical ordinal cannot be told apart".to_owned()
+        ));
     }
     let visible = env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
     let second = visible.split(',').nth(1).unwrap_or("1");
     let mut workload = bench.workload(Program::Driver, "mixed", 1);
     workload.env("CUDA_VISIBLE_DEVICES", second);
     for record in expect_work(&bench.trace(records, &["DUMP"], workload)?)? {
-        ensure!(record["device"] == 0, "the only visible device, {second}, is not number 0 in {record}");
+        ensure!(
+            record["device"] == 0,
+            "the only visible device, {second}, is not number 0 in {record}"
+        );
     }
     Ok(Outcome::Passed(json!({"visible": second})))
 }
@@ -165,44 +260,77 @@ pub fn flush_delay(bench: &Bench, records: Records) -> Result<Outcome> {
     let lines = bench.trace(records, &["CALLBACKS"], workload)?;
     let totals = lines.last("totals")?;
     expect_kernels(&lines, &totals)?;
-    Ok(Outcome::Measured(pick(&totals, &["kernels", "mean_delay_ns", "max_delay_ns"])))
+    Ok(Outcome::Measured(pick(
+        &totals,
+        &["kernels", "mean_delay_ns", "max_delay_ns"],
+    )))
 }
 
 /// CUPTI 13.0 was seen to lose its times after 900,000 graph kernels when its pool held 8 buffers.
 /// The monitor never limits the pool; this shows whether the fault is there, and what sets it off.
 pub fn small_pool(bench: &Bench, records: Records) -> Result<Outcome> {
     let run = |switches: &[&str]| -> Result<Value> {
-        let workload = bench.workload(Program::Driver, "graph-with-transfers", bench.size(15_000, 20));
+        let workload = bench.workload(
+            Program::Driver,
+            "graph-with-transfers",
+            bench.size(15_000, 20),
+        );
         let lines = bench.trace(records, switches, workload)?;
-        let mut values = pick(&lines.last("totals")?, &["kernels", "dropped", "untimed", "first_untimed"]);
+        let mut values = pick(
+            &lines.last("totals")?,
+            &["kernels", "dropped", "untimed", "first_untimed"],
+        );
         values["launched"] = lines.last("done")?["kernels"].clone();
         values["device_growth_bytes"] = lines.growth("device_bytes")?.into();
         values["resident_growth_bytes"] = lines.growth("resident_bytes")?.into();
         Ok(values)
     };
     let (kernels_only, all_kinds) = (run(&["SMALL_POOL", "KERNELS_ONLY"])?, run(&["SMALL_POOL"])?);
-    Ok(Outcome::Measured(json!({"kernels_only": kernels_only, "all_kinds": all_kinds})))
+    Ok(Outcome::Measured(
+        json!({"kernels_only": kernels_only, "all_kinds": all_kinds}),
+    ))
 }
 
 /// Sets CUPTI's times against readings of the host's clock on either side of each kernel.
 pub fn clock_drift(bench: &Bench, records: Records) -> Result<Outcome> {
-    let lines =
-        bench.trace(records, &["DUMP"], bench.workload(Program::Driver, "paced", bench.size(200, 2)))?;
+    let lines = bench.trace(
+        records,
+        &["DUMP"],
+        bench.workload(Program::Driver, "paced", bench.size(200, 2)),
+    )?;
     expect_kernels(&lines, &lines.last("totals")?)?;
     let (mut kernels, brackets) = (records_of(&lines), lines.all("bracket"));
     kernels.sort_by_key(|kernel| kernel["start"].as_i64());
     let mut margins = Vec::new();
     for (kernel, host) in kernels.iter().zip(&brackets) {
-        margins
-            .push((int(kernel, "start")? - int(host, "before")?, int(host, "after")? - int(kernel, "end")?));
+        margins.push((
+            int(kernel, "start")? - int(host, "before")?,
+            int(host, "after")? - int(kernel, "end")?,
+        ));
     }
     // The tightest margins are the least disturbed. A drifting clock widens one and narrows the other.
     let offset = |margins: &[(i64, i64)]| {
-        let lead = margins.iter().map(|margin| margin.0).min().unwrap_or_default();
-        (lead - margins.iter().map(|margin| margin.1).min().unwrap_or_default()) / 2
+        let lead = margins
+            .iter()
+            .map(|margin| margin.0)
+            .min()
+            .unwrap_or_default();
+        (lead
+            - margins
+                .iter()
+                .map(|margin| margin.1)
+                .min()
+                .unwrap_or_default())
+            / 2
     };
-    let offsets: Vec<_> = margins.chunks(margins.len().div_ceil(10).max(1)).map(offset).collect();
-    let (first, last) = brackets.first().zip(brackets.last()).context("the workload printed no times")?;
+    let offsets: Vec<_> = margins
+        .chunks(margins.len().div_ceil(10).max(1))
+        .map(offset)
+        .collect();
+    let (first, last) = brackets
+        .first()
+        .zip(brackets.last())
+        .context("the workload printed no times")?;
     Ok(Outcome::Measured(json!({
         "span_ns": int(last, "after")? - int(first, "before")?,
         "offsets_ns": offsets,

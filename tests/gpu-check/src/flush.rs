@@ -25,12 +25,18 @@ const MAX_SECONDS_TO_END: f64 = 15.0;
 
 /// The client's line on the flush at `moment`.
 fn flush_at(lines: &Lines, moment: &str) -> Result<Value> {
-    let found = lines.all("flush").into_iter().find(|flush| flush["moment"] == moment);
+    let found = lines
+        .all("flush")
+        .into_iter()
+        .find(|flush| flush["moment"] == moment);
     found.with_context(|| format!("no flush returned at the moment {moment:?}"))
 }
 
 fn expect_prompt(flush: &Value) -> Result<()> {
-    ensure!(int(flush, "took_ns")? < MAX_FLUSH_NS, "a flush blocked: {flush}");
+    ensure!(
+        int(flush, "took_ns")? < MAX_FLUSH_NS,
+        "a flush blocked: {flush}"
+    );
     Ok(())
 }
 
@@ -51,23 +57,38 @@ fn watch_all_kernels(bench: &Bench, records: Records, mode: &str) -> Result<i64>
 
 fn expect_finished_kernels(watched: &Watched, finished: i64) -> Result<()> {
     let seen = int(watched.spin()?, "count")?;
-    ensure!(seen >= finished, "{finished} kernels had finished, but the monitor saw {seen}");
+    ensure!(
+        seen >= finished,
+        "{finished} kernels had finished, but the monitor saw {seen}"
+    );
     Ok(())
 }
 
 /// With one record to a buffer, a plain flush delivers the finished kernels while a later one still runs.
 pub fn running(bench: &Bench, records: Records) -> Result<Outcome> {
-    let lines = bench.trace(records, &[ON_REQUEST, "MAX_RECORDS=1"], bench.flushes("running"))?;
+    let lines = bench.trace(
+        records,
+        &[ON_REQUEST, "MAX_RECORDS=1"],
+        bench.flushes("running"),
+    )?;
     let flush = flush_at(&lines, "running")?;
-    ensure!(lines.last("stream")?["busy"] == true, "the long kernel ended before the flush did: {flush}");
+    ensure!(
+        lines.last("stream")?["busy"] == true,
+        "the long kernel ended before the flush did: {flush}"
+    );
     let finished = int(&lines.last("done")?, "kernels")? - 1;
     ensure!(
         flush["kernels"] == finished && flush["untimed"] == 0,
         "{finished} kernels had finished, but the flush gave {flush}"
     );
-    ensure!(int(&flush, "held")? <= 1, "one record was unfinished, but CUPTI held more buffers: {flush}");
+    ensure!(
+        int(&flush, "held")? <= 1,
+        "one record was unfinished, but CUPTI held more buffers: {flush}"
+    );
     expect_all_timed(&lines)?;
-    Ok(Outcome::Passed(json!({"buffers_held": flush["held"], "flush_ns": flush["took_ns"]})))
+    Ok(Outcome::Passed(
+        json!({"buffers_held": flush["held"], "flush_ns": flush["took_ns"]}),
+    ))
 }
 
 /// After a plain flush of an idle device, CUPTI holds no buffer. None gets more records than it may.
@@ -77,12 +98,18 @@ pub fn idle(bench: &Bench, records: Records) -> Result<Outcome> {
         let switches = [ON_REQUEST, &format!("MAX_RECORDS={limit}")];
         let lines = bench.trace(records, &switches, bench.flushes("idle"))?;
         for flush in lines.all("flush") {
-            ensure!(flush["held"] == 0, "with a limit of {limit} records, CUPTI kept a buffer: {flush}");
+            ensure!(
+                flush["held"] == 0,
+                "with a limit of {limit} records, CUPTI kept a buffer: {flush}"
+            );
         }
         expect_kernels(&lines, &flush_at(&lines, "nothing")?)?;
         expect_all_timed(&lines)?;
         let most = int(&lines.last("totals")?, "most_records")?;
-        ensure!(most <= limit, "a buffer for {limit} records came back with {most}");
+        ensure!(
+            most <= limit,
+            "a buffer for {limit} records came back with {most}"
+        );
         fullest.push(most);
     }
     Ok(Outcome::Passed(json!({"fullest_buffers": fullest})))
@@ -95,7 +122,9 @@ pub fn capture(bench: &Bench, records: Records) -> Result<Outcome> {
     expect_prompt(&flush)?;
     expect_all_timed(&lines)?;
     let rows = watch_all_kernels(bench, records, "capture")?;
-    Ok(Outcome::Passed(json!({"delivered_in_capture": flush["kernels"], "rows": rows})))
+    Ok(Outcome::Passed(
+        json!({"delivered_in_capture": flush["kernels"], "rows": rows}),
+    ))
 }
 
 /// The workload that starts NCCL: the one in `CHECK_NCCL`, or PyTorch's, or else the system's.
@@ -110,7 +139,11 @@ fn nccl_workload(bench: &Bench) -> Result<Command> {
         }
     }
     // The ranks are threads of one process, and need no network.
-    workload.envs([("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_NET", "Socket"), ("NCCL_RAS_ENABLE", "0")]);
+    workload.envs([
+        ("NCCL_SOCKET_IFNAME", "lo"),
+        ("NCCL_NET", "Socket"),
+        ("NCCL_RAS_ENABLE", "0"),
+    ]);
     Ok(workload)
 }
 
@@ -118,8 +151,12 @@ fn nccl_workload(bench: &Bench) -> Result<Command> {
 pub fn nccl(bench: &Bench, records: Records) -> Result<Outcome> {
     let bare = bench.run(nccl_workload(bench)?);
     match bare {
-        Ok(lines) if lines.last("no-nccl").is_ok() => bail!(Skip("no libnccl.so.2 here".to_owned())),
-        Err(error) => bail!(Skip(format!("NCCL fails here even without CUPTI: {error:#}"))),
+        Ok(lines) if lines.last("no-nccl").is_ok() => {
+            bail!(Skip("no libnccl.so.2 here".to_owned()))
+        }
+        Err(error) => bail!(Skip(format!(
+            "NCCL fails here even without CUPTI: {error:#}"
+        ))),
         Ok(_) => {}
     }
 
@@ -151,7 +188,9 @@ pub fn exit(bench: &Bench, records: Records) -> Result<Outcome> {
         expect_prompt(&flush_at(&lines, "exiting")?)?;
         expect_all_timed(&lines)?;
     }
-    Ok(Outcome::Passed(json!({"runs": runs, "rows": watch_all_kernels(bench, records, "exiting")?})))
+    Ok(Outcome::Passed(
+        json!({"runs": runs, "rows": watch_all_kernels(bench, records, "exiting")?}),
+    ))
 }
 
 /// On a hung GPU a plain flush returns, so does the forced one at exit, and the monitor can be stopped.
@@ -164,10 +203,16 @@ pub fn hung(bench: &Bench, records: Records) -> Result<Outcome> {
     let flush = flush_at(&lines, "hung")?;
     expect_prompt(&flush)?;
     let finished = int(&lines.last("hung")?, "finished")?;
-    ensure!(flush["kernels"] == finished && flush["code"] == 0, "{finished} kernels had finished: {flush}");
+    ensure!(
+        flush["kernels"] == finished && flush["code"] == 0,
+        "{finished} kernels had finished: {flush}"
+    );
 
     let lines = bench.trace(records, &[ON_REQUEST], bench.flushes("abandon"))?;
-    ensure!(lines.last("stream")?["busy"] == true, "the long kernel ended before the program did");
+    ensure!(
+        lines.last("stream")?["busy"] == true,
+        "the long kernel ended before the program did"
+    );
     let forced = flush_at(&lines, "forced")?;
     expect_prompt(&forced)?;
 
@@ -176,9 +221,14 @@ pub fn hung(bench: &Bench, records: Records) -> Result<Outcome> {
     let asked = Instant::now();
     let lines = monitor.terminate()?;
     let seconds = asked.elapsed().as_secs_f64();
-    ensure!(seconds < MAX_SECONDS_TO_END, "the monitor took {seconds:.0} s to end after SIGTERM");
+    ensure!(
+        seconds < MAX_SECONDS_TO_END,
+        "the monitor took {seconds:.0} s to end after SIGTERM"
+    );
     expect_finished_kernels(&bench.watched(lines)?, finished)?;
-    Ok(Outcome::Passed(json!({"flush_ns": flush["took_ns"], "forced_flush_ns": forced["took_ns"]})))
+    Ok(Outcome::Passed(
+        json!({"flush_ns": flush["took_ns"], "forced_flush_ns": forced["took_ns"]}),
+    ))
 }
 
 /// After a kernel has faulted, a flush returns and the program can exit. CUPTI may refuse the flush.
@@ -192,7 +242,9 @@ pub fn fault(bench: &Bench, records: Records) -> Result<Outcome> {
     let watched = bench.watch(records, &[], &bench.flushes("fault"))?;
     expect_finished_kernels(&watched, int(&fault, "flushed_before")?)?;
     if bench.is_simulated() {
-        bail!(Skip("a kernel cannot fault on the simulated driver".to_owned()));
+        bail!(Skip(
+            "a kernel cannot fault on the simulated driver".to_owned()
+        ));
     }
     ensure!(fault["error"] != 0, "the kernel did not fault");
     Ok(Outcome::Passed(json!({

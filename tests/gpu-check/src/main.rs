@@ -60,13 +60,18 @@ fn run(options: &Options) -> Result<bool> {
     let mut closed_gates = Vec::new();
     for check in &checks {
         let start = Instant::now();
-        let closed = closed_gates.iter().find(|(records, _)| [None, check.records].contains(records));
+        let closed = closed_gates
+            .iter()
+            .find(|(records, _)| [None, check.records].contains(records));
         let outcome = if let Some((_, gate)) = closed {
             Outcome::Skipped(format!("{gate} failed"))
         } else if start >= end {
             Outcome::Failed("not run: the total time limit was reached".to_owned())
         } else {
-            bench.begin(&check.name, end.min(start + Duration::from_secs(options.check_limit.into())));
+            bench.begin(
+                &check.name,
+                end.min(start + Duration::from_secs(options.check_limit.into())),
+            );
             (check.run)(&bench).unwrap_or_else(|error| Outcome::of_error(&error))
         };
         if check.role == Role::Gate && matches!(outcome, Outcome::Failed(_)) {
@@ -74,7 +79,11 @@ fn run(options: &Options) -> Result<bool> {
         }
         report.add(&check.name, outcome, start.elapsed(), checks.len())?;
     }
-    println!("\n{}\nThe report is in {}.", report.conclusion(), options.output.display());
+    println!(
+        "\n{}\nThe report is in {}.",
+        report.conclusion(),
+        options.output.display()
+    );
     Ok(!report.has_failure())
 }
 

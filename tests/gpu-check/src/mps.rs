@@ -27,12 +27,19 @@ impl<'a> Daemon<'a> {
     fn start(bench: &'a Bench, folder: PathBuf) -> Result<Self> {
         fs::create_dir_all(folder.join("pipes"))?;
         fs::create_dir_all(folder.join("logs"))?;
-        let mut daemon = Self { bench, folder, process: None };
+        let mut daemon = Self {
+            bench,
+            folder,
+            process: None,
+        };
         let mut foreground = Command::new(CONTROL);
         foreground.arg("-f");
         let socket = daemon.folder.join("pipes/control");
         let process = bench.start(daemon.direct(foreground))?;
-        daemon.process.insert(process).run_until(|_| socket.exists())?;
+        daemon
+            .process
+            .insert(process)
+            .run_until(|_| socket.exists())?;
         Ok(daemon)
     }
 
@@ -52,14 +59,22 @@ impl<'a> Daemon<'a> {
     fn request(&self, request: &str) -> Result<String> {
         let mut shell = Command::new("sh");
         shell.args(["-c", r#"echo "$1" | "$2""#, "sh", request, CONTROL]);
-        Ok(self.bench.start_for(self.direct(shell), REQUEST_LIMIT)?.finish()?.text)
+        Ok(self
+            .bench
+            .start_for(self.direct(shell), REQUEST_LIMIT)?
+            .finish()?
+            .text)
     }
 
     /// A program that cannot reach the daemon runs without it. A server starts only for one that does.
     fn expect_server(&self) -> Result<()> {
-        self.bench.run(self.client(&self.bench.workload(Program::Driver, "mixed", 1)))?;
+        self.bench
+            .run(self.client(&self.bench.workload(Program::Driver, "mixed", 1)))?;
         let servers = self.request("get_server_list")?;
-        ensure!(servers.trim().parse::<u32>().is_ok(), "the daemon started no server");
+        ensure!(
+            servers.trim().parse::<u32>().is_ok(),
+            "the daemon started no server"
+        );
         Ok(())
     }
 }
@@ -80,17 +95,26 @@ pub fn two_clients(bench: &Bench, records: Records) -> Result<Outcome> {
     if !env::split_paths(&path).any(|folder| folder.join(CONTROL).exists()) {
         bail!(Skip(format!("no {CONTROL} here")));
     }
-    let unusable =
-        |error: anyhow::Error| anyhow::Error::msg(Skip(format!("MPS does not work here: {error:#}")));
-    let daemon = Daemon::start(bench, bench.scratch(&format!("mps-{}", records.name()))).map_err(unusable)?;
+    let unusable = |error: anyhow::Error| {
+        anyhow::Error::msg(Skip(format!("MPS does not work here: {error:#}")))
+    };
+    let daemon = Daemon::start(bench, bench.scratch(&format!("mps-{}", records.name())))
+        .map_err(unusable)?;
     daemon.expect_server().map_err(unusable)?;
 
     let mut both = Command::new("sh");
     both.args(["-c", r#""$@" & first=$!; "$@" && wait $first"#, "sh"]);
-    wrap(&mut both, &daemon.client(&bench.workload(Program::Driver, "paced", bench.size(20, 3))));
+    wrap(
+        &mut both,
+        &daemon.client(&bench.workload(Program::Driver, "paced", bench.size(20, 3))),
+    );
     let watched = bench.watch(records, &[], &both)?;
     let done = watched.lines.all("done");
-    ensure!(done.len() == 2, "{} of the two clients finished", done.len());
+    ensure!(
+        done.len() == 2,
+        "{} of the two clients finished",
+        done.len()
+    );
     let kernels = int(&done[0], "kernels")? + int(&done[1], "kernels")?;
     watched.expect_rows(kernels)?;
     Ok(Outcome::Passed(json!({"rows": kernels})))

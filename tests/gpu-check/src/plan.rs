@@ -27,7 +27,12 @@ struct Plan(Vec<Check>);
 
 impl Plan {
     fn add(&mut self, name: &str, role: Role, run: fn(&Bench) -> Result<Outcome>) {
-        self.0.push(Check { name: name.to_owned(), role, records: None, run: Box::new(run) });
+        self.0.push(Check {
+            name: name.to_owned(),
+            role,
+            records: None,
+            run: Box::new(run),
+        });
     }
 
     /// Adds a check once for each of `kinds`.
@@ -58,20 +63,39 @@ pub fn checks() -> Vec<Check> {
     plan.add("entry-points", Ordinary, cupti::entry_points);
     plan.each(BOTH, "library", Gate, cupti::library);
     plan.each(BOTH, "fixture", Ordinary, cupti::fixture);
-    plan.each(USER_DEFINED, "fixture-all-fields", Ordinary, cupti::fixture_of_all_fields);
-    plan.each(USER_DEFINED, "allow-multiple", Ordinary, cupti::allow_multiple);
+    plan.each(
+        USER_DEFINED,
+        "fixture-all-fields",
+        Ordinary,
+        cupti::fixture_of_all_fields,
+    );
+    plan.each(
+        USER_DEFINED,
+        "allow-multiple",
+        Ordinary,
+        cupti::allow_multiple,
+    );
     for program in [Program::Driver, Program::Shared, Program::Static] {
         let name = format!("callback-ids/{}", program.name());
-        plan.each(BOTH, &name, Ordinary, move |bench, records| cupti::callback_ids(bench, records, program));
+        plan.each(BOTH, &name, Ordinary, move |bench, records| {
+            cupti::callback_ids(bench, records, program)
+        });
     }
     plan.each(BOTH, "device-ordinal", Ordinary, cupti::device_ordinal);
     plan.each(BOTH, "flush-running", Ordinary, flush::running);
     plan.each(BOTH, "flush-idle", Ordinary, flush::idle);
     plan.each(BOTH, "flush-capture", Ordinary, flush::capture);
     plan.each(BOTH, "flush-exit", Ordinary, flush::exit);
-    for program in [Program::Driver, Program::Shared, Program::Static, Program::Late] {
+    for program in [
+        Program::Driver,
+        Program::Shared,
+        Program::Static,
+        Program::Late,
+    ] {
         let name = format!("counts/{}", program.name());
-        plan.each(BOTH, &name, Ordinary, move |bench, records| product::counts(bench, records, program));
+        plan.each(BOTH, &name, Ordinary, move |bench, records| {
+            product::counts(bench, records, program)
+        });
     }
     plan.each(BOTH, "probe-order", Ordinary, product::probe_order);
     plan.each(BOTH, "event-times", Ordinary, product::event_times);
@@ -85,8 +109,12 @@ pub fn checks() -> Vec<Check> {
     plan.add("torch-graph", Ordinary, torch::graph);
     plan.add("torch-compile", Ordinary, torch::compile);
     plan.add("torch-ddp", Ordinary, torch::ddp);
-    plan.add("torch-hang/synchronize", Ordinary, |bench| torch::hang(bench, "synchronize"));
-    plan.add("torch-hang/poll", Ordinary, |bench| torch::hang(bench, "poll"));
+    plan.add("torch-hang/synchronize", Ordinary, |bench| {
+        torch::hang(bench, "synchronize")
+    });
+    plan.add("torch-hang/poll", Ordinary, |bench| {
+        torch::hang(bench, "poll")
+    });
     plan.add("torch-overhead", Ordinary, cost::torch_overhead);
     plan.add("torch-profiler", Ordinary, cost::torch_profiler);
     for (name, kinds, layers) in [
@@ -100,7 +128,9 @@ pub fn checks() -> Vec<Check> {
         ("cost/hook", BOTH, Layers::Hook),
         ("cost/full", BOTH, Layers::Full),
     ] {
-        plan.each(kinds, name, Ordinary, move |bench, records| cost::per_launch(bench, records, layers));
+        plan.each(kinds, name, Ordinary, move |bench, records| {
+            cost::per_launch(bench, records, layers)
+        });
     }
     plan.each(BOTH, "flush-delay", Ordinary, cupti::flush_delay);
     plan.each(BOTH, "graph-soak", Ordinary, product::graph_soak);

@@ -36,33 +36,65 @@ pub struct Lines {
 impl<'a> Process<'a> {
     pub fn start(command: &mut Command, mut log: &'a File, deadline: Instant) -> Result<Self> {
         writeln!(log, "$ {command:?}")?;
-        let name = command.get_program().to_string_lossy().rsplit('/').next().unwrap_or_default().to_owned();
+        let name = command
+            .get_program()
+            .to_string_lossy()
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+            .to_owned();
         let (stdout, stderr) = (NamedTempFile::new()?, NamedTempFile::new()?);
-        command.stdin(Stdio::null()).stdout(stdout.reopen()?).stderr(stderr.reopen()?).process_group(0);
-        let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
-        Ok(Self { child, name, stdout, stderr, log, deadline })
+        command
+            .stdin(Stdio::null())
+            .stdout(stdout.reopen()?)
+            .stderr(stderr.reopen()?)
+            .process_group(0);
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot start {name}"))?;
+        Ok(Self {
+            child,
+            name,
+            stdout,
+            stderr,
+            log,
+            deadline,
+        })
     }
 
     /// Signals the program but not its children.
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(rustix::process::kill_process(Pid::from_child(&self.child), signal)?)
+        Ok(rustix::process::kill_process(
+            Pid::from_child(&self.child),
+            signal,
+        )?)
     }
 
     /// It stays unreaped, so that its id cannot pass to a stranger before the group is killed.
     fn status(&self) -> Result<Option<WaitIdStatus>> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        Ok(rustix::process::waitid(WaitId::Pid(Pid::from_child(&self.child)), options)?)
+        Ok(rustix::process::waitid(
+            WaitId::Pid(Pid::from_child(&self.child)),
+            options,
+        )?)
     }
 
     fn pause(&self) -> Result<()> {
-        ensure!(Instant::now() < self.deadline, "{} was killed at the time limit", self.name);
+        ensure!(
+            Instant::now() < self.deadline,
+            "{} was killed at the time limit",
+            self.name
+        );
         sleep(POLL);
         Ok(())
     }
 
     fn lines(&self) -> Lines {
         let text = text(&self.stdout);
-        let json = text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        let json = text
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect();
         Lines { text, json }
     }
 
@@ -81,12 +113,21 @@ impl<'a> Process<'a> {
     pub fn run_until(&self, ready: impl Fn(&Lines) -> bool) -> Result<Lines> {
         let has_ended = || !matches!(self.status(), Ok(None));
         let lines = self.wait_for(|lines| ready(lines) || has_ended())?;
-        ensure!(ready(&lines), "{} ended too early: {}", self.name, self.last_complaint());
+        ensure!(
+            ready(&lines),
+            "{} ended too early: {}",
+            self.name,
+            self.last_complaint()
+        );
         Ok(lines)
     }
 
     fn last_complaint(&self) -> String {
-        text(&self.stderr).lines().last().unwrap_or("no message").to_owned()
+        text(&self.stderr)
+            .lines()
+            .last()
+            .unwrap_or("no message")
+            .to_owned()
     }
 
     fn wait(&self) -> Result<WaitIdStatus> {
@@ -133,7 +174,9 @@ impl Drop for Process<'_> {
             sleep(POLL);
         }
         for stream in [text(&self.stdout), text(&self.stderr)] {
-            let _ = self.log.write_all(&stream.as_bytes()[stream.len().saturating_sub(LOGGED_BYTES)..]);
+            let _ = self
+                .log
+                .write_all(&stream.as_bytes()[stream.len().saturating_sub(LOGGED_BYTES)..]);
         }
     }
 }
@@ -145,7 +188,10 @@ fn text(file: &NamedTempFile) -> String {
 impl Lines {
     /// Those whose `is` is `kind`, or that have none if `kind` is empty, without that key.
     pub fn all(&self, kind: &str) -> Vec<Value> {
-        let matching = self.json.iter().filter(|line| line["is"].as_str().unwrap_or_default() == kind);
+        let matching = self
+            .json
+            .iter()
+            .filter(|line| line["is"].as_str().unwrap_or_default() == kind);
         let strip = |line: &Value| {
             let mut line = line.as_object()?.clone();
             line.remove("is");
@@ -155,18 +201,30 @@ impl Lines {
     }
 
     pub fn last(&self, kind: &str) -> Result<Value> {
-        self.all(kind).pop().with_context(|| format!("the program printed no line of {kind:?}; see log.txt"))
+        self.all(kind)
+            .pop()
+            .with_context(|| format!("the program printed no line of {kind:?}; see log.txt"))
     }
 
     /// How far a figure of the workload's `memory` lines rose above its first reading.
     pub fn growth(&self, key: &str) -> Result<i64> {
-        let readings = self.all("memory").iter().map(|line| int(line, key)).collect::<Result<Vec<_>>>()?;
-        Ok(readings.iter().max().context("the workload printed no memory use")? - readings[0])
+        let readings = self
+            .all("memory")
+            .iter()
+            .map(|line| int(line, key))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(readings
+            .iter()
+            .max()
+            .context("the workload printed no memory use")?
+            - readings[0])
     }
 }
 
 pub fn int(object: &Value, key: &str) -> Result<i64> {
-    object[key].as_i64().with_context(|| format!("no number {key:?} in {object}"))
+    object[key]
+        .as_i64()
+        .with_context(|| format!("no number {key:?} in {object}"))
 }
 
 pub fn list<'a>(object: &'a Value, key: &str) -> &'a [Value] {

@@ -28,8 +28,13 @@ pub fn need_probes(watched: &Watched) -> Result<()> {
 
 /// Fails unless a profiler that started second was turned away, which proves that the hook holds CUPTI.
 pub fn expect_hook_holds_cupti(lines: &Lines) -> Result<()> {
-    let refusal = lines.last("refusal").context("a second subscriber was let in")?;
-    ensure!(refusal["code"] == TAKEN, "a second subscriber got {refusal}, not error {TAKEN}");
+    let refusal = lines
+        .last("refusal")
+        .context("a second subscriber was let in")?;
+    ensure!(
+        refusal["code"] == TAKEN,
+        "a second subscriber got {refusal}, not error {TAKEN}"
+    );
     Ok(())
 }
 
@@ -38,26 +43,41 @@ pub fn counts(bench: &Bench, records: Records, program: Program) -> Result<Outco
     let watched = bench.watch(records, &[], &bench.workload(program, "mixed", 1))?;
     let rows = watched.expect_everything()?;
     let library = &watched.summary["processes"][0]["library_version"];
-    Ok(Outcome::Passed(json!({"rows": rows, "coverage": watched.coverage().0, "library": library})))
+    Ok(Outcome::Passed(
+        json!({"rows": rows, "coverage": watched.coverage().0, "library": library}),
+    ))
 }
 
 /// A probe that fired after CUPTI's callback would leave the hook to report the call as well.
 pub fn probe_order(bench: &Bench, records: Records) -> Result<Outcome> {
-    let watched = bench.watch(records, &[], &bench.workload(Program::Static, "cost", bench.size(100, 3)))?;
+    let watched = bench.watch(
+        records,
+        &[],
+        &bench.workload(Program::Static, "cost", bench.size(100, 3)),
+    )?;
     need_probes(&watched)?;
-    Ok(Outcome::Passed(json!({"joined_rows": watched.expect_everything()?})))
+    Ok(Outcome::Passed(
+        json!({"joined_rows": watched.expect_everything()?}),
+    ))
 }
 
 fn expect_close(what: &str, measured: i64, reference: i64) -> Result<()> {
     let error = (measured - reference).abs() as f64 / reference as f64;
-    ensure!(error <= TIME_TOLERANCE, "{what} took {measured} ns by the monitor, but {reference} ns in truth");
+    ensure!(
+        error <= TIME_TOLERANCE,
+        "{what} took {measured} ns by the monitor, but {reference} ns in truth"
+    );
     Ok(())
 }
 
 pub fn event_times(bench: &Bench, records: Records) -> Result<Outcome> {
     let watched = bench.watch(records, &[], &bench.demo(&["--event-times"]))?;
-    let events =
-        watched.lines.all("").iter().map(|line| int(line, "event_ns")).collect::<Result<Vec<_>>>()?;
+    let events = watched
+        .lines
+        .all("")
+        .iter()
+        .map(|line| int(line, "event_ns"))
+        .collect::<Result<Vec<_>>>()?;
     watched.expect_rows(events.len() as i64)?;
     let spin = watched.spin()?;
     let (first_event, other_events) = (events[0], events[1..].iter().sum());
@@ -76,32 +96,61 @@ pub fn event_times(bench: &Bench, records: Records) -> Result<Outcome> {
 pub fn graph(bench: &Bench, records: Records) -> Result<Outcome> {
     let driver = bench.watch(records, &[], &bench.demo(&["--graph", "37", "11"]))?;
     driver.expect_rows(37 * 11)?;
-    ensure!(driver.calls("GraphLaunch") == 11, "11 replays gave {} calls", driver.calls("GraphLaunch"));
+    ensure!(
+        driver.calls("GraphLaunch") == 11,
+        "11 replays gave {} calls",
+        driver.calls("GraphLaunch")
+    );
     let runtime = bench.watch(records, &[], &bench.workload(Program::Shared, "graph", 13))?;
-    Ok(Outcome::Passed(json!({"driver_rows": 37 * 11, "runtime_rows": runtime.expect_everything()?})))
+    Ok(Outcome::Passed(
+        json!({"driver_rows": 37 * 11, "runtime_rows": runtime.expect_everything()?}),
+    ))
 }
 
 /// The program's own profiler keeps working, and the monitor says that it gave way.
 pub fn profiler_first(bench: &Bench, records: Records) -> Result<Outcome> {
-    let workload = bench.with_profiler(bench.workload(Program::Driver, "mixed", 1), records, "FIRST");
+    let workload = bench.with_profiler(
+        bench.workload(Program::Driver, "mixed", 1),
+        records,
+        "FIRST",
+    );
     let watched = bench.watch(records, &[], &workload)?;
-    expect_kernels(&watched.lines, &watched.lines.last("totals").context("the profiler was locked out")?)?;
+    expect_kernels(
+        &watched.lines,
+        &watched
+            .lines
+            .last("totals")
+            .context("the profiler was locked out")?,
+    )?;
     let (coverage, reason) = watched.coverage();
-    ensure!(reason.contains("another profiler"), "coverage is {coverage} for the reason {reason:?}");
+    ensure!(
+        reason.contains("another profiler"),
+        "coverage is {coverage} for the reason {reason:?}"
+    );
     Ok(Outcome::Passed(json!({"coverage": coverage})))
 }
 
 /// A late profiler gets a clear error, and costs the monitor nothing.
 pub fn profiler_second(bench: &Bench, records: Records) -> Result<Outcome> {
-    let workload = bench.with_profiler(bench.workload(Program::Driver, "mixed", 1), records, "SECOND");
+    let workload = bench.with_profiler(
+        bench.workload(Program::Driver, "mixed", 1),
+        records,
+        "SECOND",
+    );
     let watched = bench.watch(records, &[], &workload)?;
     expect_hook_holds_cupti(&watched.lines)?;
-    Ok(Outcome::Passed(json!({"rows": watched.expect_everything()?})))
+    Ok(Outcome::Passed(
+        json!({"rows": watched.expect_everything()?}),
+    ))
 }
 
 /// Classic buffer callbacks can be replaced without subscribing. Shows who then gets the records.
 pub fn buffers_taken(bench: &Bench, records: Records) -> Result<Outcome> {
-    let mut workload = bench.with_profiler(bench.workload(Program::Driver, "mixed", 1), records, "SECOND");
+    let mut workload = bench.with_profiler(
+        bench.workload(Program::Driver, "mixed", 1),
+        records,
+        "SECOND",
+    );
     let watched = bench.watch(records, &[], workload.env("CHECK_TAKE_BUFFERS", "1"))?;
     Ok(Outcome::Measured(json!({
         "kernels": watched.lines.last("done")?["kernels"],
@@ -116,25 +165,47 @@ pub fn buffers_taken(bench: &Bench, records: Records) -> Result<Outcome> {
 /// A kernel that outlasts many flushes keeps its end, and those beside it are not lost.
 pub fn long_kernel(bench: &Bench, records: Records) -> Result<Outcome> {
     let milliseconds = bench.size(5000, 300);
-    let watched = bench.watch(records, &[], &bench.demo(&["--long-kernel", &milliseconds.to_string()]))?;
+    let watched = bench.watch(
+        records,
+        &[],
+        &bench.demo(&["--long-kernel", &milliseconds.to_string()]),
+    )?;
     let beside = int(&watched.lines.last("")?, "short_kernels")?;
     watched.expect_rows(beside + 1)?;
     let longest = int(watched.spin()?, "max_ns")?;
-    expect_close("the long kernel", longest, i64::from(milliseconds) * 1_000_000)?;
-    Ok(Outcome::Passed(json!({"long_ns": longest, "kernels_beside_it": beside})))
+    expect_close(
+        "the long kernel",
+        longest,
+        i64::from(milliseconds) * 1_000_000,
+    )?;
+    Ok(Outcome::Passed(
+        json!({"long_ns": longest, "kernels_beside_it": beside}),
+    ))
 }
 
 /// Under load, the monitor is stopped and later killed. The program runs on in flat memory.
 pub fn monitor_killed(bench: &Bench, records: Records) -> Result<Outcome> {
     let phase = bench.size(20, 2);
-    let workload = bench.with_profiler(bench.workload(Program::Driver, "load", 3 * phase), records, "SECOND");
+    let workload = bench.with_profiler(
+        bench.workload(Program::Driver, "load", 3 * phase),
+        records,
+        "SECOND",
+    );
     // Without the monitor, only a shell can tell how the program ended.
     let mut shell = Command::new("sh");
-    wrap(shell.args(["-c", r#""$@"; echo "{\"is\":\"exit\",\"status\":$?}""#, "sh"]), &workload);
+    wrap(
+        shell.args([
+            "-c",
+            r#""$@"; echo "{\"is\":\"exit\",\"status\":$?}""#,
+            "sh",
+        ]),
+        &workload,
+    );
     let monitor = bench.start(bench.monitor(records, &[], &shell))?;
     let has_ended = |lines: &Lines| lines.last("exit").is_ok();
     for (ticks, signal) in [(phase / 2, Signal::STOP), (2 * phase, Signal::KILL)] {
-        monitor.wait_for(|lines| has_ended(lines) || lines.all("memory").len() >= ticks as usize)?;
+        monitor
+            .wait_for(|lines| has_ended(lines) || lines.all("memory").len() >= ticks as usize)?;
         monitor.signal(signal)?;
     }
     let lines = monitor.wait_for(has_ended)?;
@@ -142,20 +213,41 @@ pub fn monitor_killed(bench: &Bench, records: Records) -> Result<Outcome> {
     ensure!(status == 0, "the program ended with status {status}");
     expect_hook_holds_cupti(&lines)?;
     let growth = lines.growth("resident_bytes")?;
-    ensure!(growth <= MAX_GROWTH_BYTES, "the program grew by {growth} bytes");
-    Ok(Outcome::Passed(json!({"kernels": lines.last("done")?["kernels"], "resident_growth_bytes": growth})))
+    ensure!(
+        growth <= MAX_GROWTH_BYTES,
+        "the program grew by {growth} bytes"
+    );
+    Ok(Outcome::Passed(
+        json!({"kernels": lines.last("done")?["kernels"], "resident_growth_bytes": growth}),
+    ))
 }
 
 /// Millions of graph kernels keep their times in flat memory. A loss is allowed only if it is counted.
 pub fn graph_soak(bench: &Bench, records: Records) -> Result<Outcome> {
-    let workload = bench.workload(Program::Driver, "graph-with-transfers", bench.size(20_000, 20));
+    let workload = bench.workload(
+        Program::Driver,
+        "graph-with-transfers",
+        bench.size(20_000, 20),
+    );
     let watched = bench.watch(records, &[], &workload)?;
-    let (ran, seen) = (int(&watched.lines.last("done")?, "kernels")?, int(watched.spin()?, "count")?);
-    let lost: i64 = list(&watched.summary, "losses").iter().filter_map(|loss| loss["count"].as_i64()).sum();
-    ensure!((seen..=seen + lost).contains(&ran), "{ran} kernels ran, {seen} were seen and {lost} lost");
+    let (ran, seen) = (
+        int(&watched.lines.last("done")?, "kernels")?,
+        int(watched.spin()?, "count")?,
+    );
+    let lost: i64 = list(&watched.summary, "losses")
+        .iter()
+        .filter_map(|loss| loss["count"].as_i64())
+        .sum();
+    ensure!(
+        (seen..=seen + lost).contains(&ran),
+        "{ran} kernels ran, {seen} were seen and {lost} lost"
+    );
     let untimed = int(&watched.summary, "untimed_rows")?;
     ensure!(untimed == 0, "{untimed} rows have no valid times");
-    let (device, resident) = (watched.lines.growth("device_bytes")?, watched.lines.growth("resident_bytes")?);
+    let (device, resident) = (
+        watched.lines.growth("device_bytes")?,
+        watched.lines.growth("resident_bytes")?,
+    );
     ensure!(
         device.max(resident) <= MAX_GROWTH_BYTES,
         "memory grew by {device} bytes on the device and {resident} on the host"

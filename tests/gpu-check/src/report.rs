@@ -47,12 +47,28 @@ pub struct Report {
 
 impl Report {
     pub fn new(folder: &Path, simulated: bool, short: bool) -> Self {
-        let text = if simulated { format!("{SIMULATED}\n\n") } else { String::new() };
+        let text = if simulated {
+            format!("{SIMULATED}\n\n")
+        } else {
+            String::new()
+        };
         print!("{text}");
-        Self { folder: folder.to_owned(), simulated, short, checks: Vec::new(), text }
+        Self {
+            folder: folder.to_owned(),
+            simulated,
+            short,
+            checks: Vec::new(),
+            text,
+        }
     }
 
-    pub fn add(&mut self, name: &str, outcome: Outcome, took: Duration, planned: usize) -> Result<()> {
+    pub fn add(
+        &mut self,
+        name: &str,
+        outcome: Outcome,
+        took: Duration,
+        planned: usize,
+    ) -> Result<()> {
         let (status, values, reason) = match outcome {
             Outcome::Passed(values) => ("pass", values, None),
             Outcome::Measured(values) => ("measured", values, None),
@@ -78,15 +94,22 @@ impl Report {
             "complete": self.checks.len() == planned,
             "checks": self.checks,
         });
-        let text =
-            format!("{}\n{} of {planned} checks: {}\n", self.text, self.checks.len(), self.conclusion());
+        let text = format!(
+            "{}\n{} of {planned} checks: {}\n",
+            self.text,
+            self.checks.len(),
+            self.conclusion()
+        );
         fs::write(self.folder.join("report.json"), format!("{json:#}\n"))
             .and_then(|()| fs::write(self.folder.join("report.txt"), text))
             .with_context(|| format!("cannot write the report to {}", self.folder.display()))
     }
 
     fn count(&self, status: &str) -> usize {
-        self.checks.iter().filter(|check| check["status"] == status).count()
+        self.checks
+            .iter()
+            .filter(|check| check["status"] == status)
+            .count()
     }
 
     pub fn has_failure(&self) -> bool {
@@ -96,7 +119,11 @@ impl Report {
     pub fn conclusion(&self) -> String {
         let [passed, measured, skipped, failed] =
             ["pass", "measured", "skipped", "fail"].map(|s| self.count(s));
-        let note = if self.simulated { format!(" {SIMULATED}") } else { String::new() };
+        let note = if self.simulated {
+            format!(" {SIMULATED}")
+        } else {
+            String::new()
+        };
         format!("{passed} passed, {measured} measured, {skipped} skipped, {failed} failed.{note}")
     }
 }

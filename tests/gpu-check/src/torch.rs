@@ -23,7 +23,8 @@ const HANG_SECONDS: &str = "12";
 fn any_python(bench: &Bench) -> Result<Command> {
     let mut python = Command::new("python3");
     if bench.is_simulated() {
-        let file = fs::read(bench.file(SIMULATED_ENVIRONMENT)).context("the simulated bundle has none")?;
+        let file =
+            fs::read(bench.file(SIMULATED_ENVIRONMENT)).context("the simulated bundle has none")?;
         python.envs(serde_json::from_slice::<BTreeMap<String, String>>(&file)?);
     }
     Ok(python)
@@ -58,7 +59,9 @@ pub fn nccl_library(bench: &Bench) -> Option<&str> {
 
 fn job(bench: &Bench, mode: &str, steps: u32) -> Result<Command> {
     let mut python = python(bench)?;
-    python.arg(bench.file("job.py")).args([mode, &steps.to_string()]);
+    python
+        .arg(bench.file("job.py"))
+        .args([mode, &steps.to_string()]);
     Ok(python)
 }
 
@@ -73,7 +76,10 @@ impl Recording {
     /// `steps` counts those of all ranks.
     fn make(bench: &Bench, job: &Command, steps: u32) -> Result<Self> {
         let store = tempfile::tempdir_in(bench.scratch(""))?;
-        let path = store.path().to_str().context("the temporary folder's name is not UTF-8")?;
+        let path = store
+            .path()
+            .to_str()
+            .context("the temporary folder's name is not UTF-8")?;
         let watched = bench.watch(Records::Classic, &["-o", path], job)?;
         let rows = watched.expect_complete()?;
         ensure!(
@@ -85,22 +91,38 @@ impl Recording {
         report.args(["report", "--json", path]);
         let report: Value =
             serde_json::from_str(&bench.run(report)?.text).context("the report is no JSON")?;
-        ensure!(report["findings"].is_array(), "the report has no list of findings");
-        Ok(Self { watched, report, rows })
+        ensure!(
+            report["findings"].is_array(),
+            "the report has no list of findings"
+        );
+        Ok(Self {
+            watched,
+            report,
+            rows,
+        })
     }
 
     fn findings(&self, kind: &str) -> Vec<&str> {
-        let findings = list(&self.report, "findings").iter().filter(|finding| finding["kind"] == kind);
-        findings.map(|finding| finding["text"].as_str().unwrap_or_default()).collect()
+        let findings = list(&self.report, "findings")
+            .iter()
+            .filter(|finding| finding["kind"] == kind);
+        findings
+            .map(|finding| finding["text"].as_str().unwrap_or_default())
+            .collect()
     }
 
     fn pass(&self, bench: &Bench) -> Result<Outcome> {
-        Ok(Outcome::Passed(json!({"torch": describe(bench)?["version"], "rows": self.rows})))
+        Ok(Outcome::Passed(
+            json!({"torch": describe(bench)?["version"], "rows": self.rows}),
+        ))
     }
 
     fn pass_if_healthy(&self, bench: &Bench) -> Result<Outcome> {
         let alarms = [self.findings("hang"), self.findings("straggler")].concat();
-        ensure!(alarms.is_empty(), "the job is healthy, but the report says {alarms:?}");
+        ensure!(
+            alarms.is_empty(),
+            "the job is healthy, but the report says {alarms:?}"
+        );
         self.pass(bench)
     }
 }
@@ -114,7 +136,10 @@ pub fn graph(bench: &Bench) -> Result<Outcome> {
     let steps = bench.size(200, 5);
     let recording = Recording::make(bench, &job(bench, "graph", steps)?, steps)?;
     let replays = recording.watched.calls("GraphLaunch");
-    ensure!(replays == i64::from(steps), "{steps} replays gave {replays} calls");
+    ensure!(
+        replays == i64::from(steps),
+        "{steps} replays gave {replays} calls"
+    );
     recording.pass_if_healthy(bench)
 }
 
@@ -124,8 +149,17 @@ pub fn compile(bench: &Bench) -> Result<Outcome> {
     }
     let steps = bench.size(50, 5);
     let recording = Recording::make(bench, &job(bench, "compile", steps)?, steps)?;
-    let is_triton = |kernel: &Value| kernel["name"].as_str().is_some_and(|name| name.starts_with("triton_"));
-    ensure!(list(&recording.watched.summary, "kernels").iter().any(is_triton), "no kernel is Triton's");
+    let is_triton = |kernel: &Value| {
+        kernel["name"]
+            .as_str()
+            .is_some_and(|name| name.starts_with("triton_"))
+    };
+    ensure!(
+        list(&recording.watched.summary, "kernels")
+            .iter()
+            .any(is_triton),
+        "no kernel is Triton's"
+    );
     recording.pass_if_healthy(bench)
 }
 
@@ -134,16 +168,32 @@ pub fn ddp(bench: &Bench) -> Result<Outcome> {
     let steps = bench.size(50, 5);
     let mut torchrun = python(bench)?;
     torchrun
-        .args(["-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=2", "--local-addr=127.0.0.1"])
-        .args(["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--rdzv-endpoint"])
+        .args([
+            "-m",
+            "torch.distributed.run",
+            "--nnodes=1",
+            "--nproc-per-node=2",
+            "--local-addr=127.0.0.1",
+        ])
+        .args([
+            "--rdzv-backend=c10d",
+            "--rdzv-conf=store_type=file",
+            "--rdzv-endpoint",
+        ])
         .arg(bench.scratch("rendezvous"))
         .arg(bench.file("job.py"))
         .args(["ddp", &steps.to_string(), "--store"])
         .arg(bench.scratch("ranks"))
-        .envs([("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1"), ("GLOO_SOCKET_IFNAME", "lo")]);
+        .envs([
+            ("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1"),
+            ("GLOO_SOCKET_IFNAME", "lo"),
+        ]);
     let recording = Recording::make(bench, &torchrun, 2 * steps)?;
     let processes = list(&recording.report, "processes");
-    let mut ranks: Vec<_> = processes.iter().filter_map(|process| process["rank"].as_i64()).collect();
+    let mut ranks: Vec<_> = processes
+        .iter()
+        .filter_map(|process| process["rank"].as_i64())
+        .collect();
     ranks.sort_unstable();
     ensure!(ranks == [0, 1], "the report has the ranks {ranks:?}");
     recording.pass_if_healthy(bench)
@@ -156,6 +206,9 @@ pub fn hang(bench: &Bench, wait: &str) -> Result<Outcome> {
     job.args(["--seconds", HANG_SECONDS, "--wait", wait]);
     let recording = Recording::make(bench, &job, steps)?;
     let hangs = recording.findings("hang");
-    ensure!(hangs.iter().any(|text| text.contains("spin_kernel")), "no hang names spin_kernel: {hangs:?}");
+    ensure!(
+        hangs.iter().any(|text| text.contains("spin_kernel")),
+        "no hang names spin_kernel: {hangs:?}"
+    );
     recording.pass(bench)
 }

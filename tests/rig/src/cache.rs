@@ -12,7 +12,11 @@ pub(crate) fn root() -> PathBuf {
 }
 
 /// Returns the folder `group/name`, which `fill` makes at the path it is given if it is missing.
-pub(crate) fn entry(group: &str, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+pub(crate) fn entry(
+    group: &str,
+    name: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
     let parent = root().join(group);
     let folder = parent.join(name);
     if folder.exists() {
@@ -43,7 +47,11 @@ pub(crate) fn run(command: &mut Command, install: &str) -> Result<Vec<u8>> {
     };
     if !output.status.success() {
         let complaint = String::from_utf8_lossy(&output.stderr);
-        bail!("{program} failed ({}):\n{}", output.status, complaint.trim());
+        bail!(
+            "{program} failed ({}):\n{}",
+            output.status,
+            complaint.trim()
+        );
     }
     Ok(output.stdout)
 }

@@ -17,14 +17,21 @@ const SCRIPT: &str = include_str!("../python/read_store.py");
 /// Integers are exact wherever they fit an `i64` or a `u64`, sums included. Dates come as strings.
 /// Select a timestamp with a time zone as `epoch_ns(column)`.
 pub fn query(store_dir: impl AsRef<Path>, sql: &str) -> Result<Vec<Vec<Value>>> {
-    let output = cache::run(&mut command(store_dir.as_ref(), sql)?, vendor::INSTALL_PYTHON)
-        .with_context(|| format!("DuckDB cannot answer `{sql}`"))?;
+    let output = cache::run(
+        &mut command(store_dir.as_ref(), sql)?,
+        vendor::INSTALL_PYTHON,
+    )
+    .with_context(|| format!("DuckDB cannot answer `{sql}`"))?;
     serde_json::from_slice(&output).with_context(|| format!("the result of `{sql}` is not JSON"))
 }
 
 /// The command that prints the rows of [`query`] as JSON.
 pub fn command(store_dir: &Path, sql: &str) -> Result<Command> {
     let mut python = Command::new("python3");
-    python.env("PYTHONPATH", vendor::wheel("duckdb", VERSION)?).args(["-c", SCRIPT]).arg(store_dir).arg(sql);
+    python
+        .env("PYTHONPATH", vendor::wheel("duckdb", VERSION)?)
+        .args(["-c", SCRIPT])
+        .arg(store_dir)
+        .arg(sql);
     Ok(python)
 }

@@ -134,7 +134,9 @@ impl Trace {
         let mut trace = Self::default();
         let mut waits = HashMap::new();
         for (index, event) in document.events.into_iter().enumerate() {
-            trace.add(event.get(), &mut waits).with_context(|| format!("event {index} is malformed"))?;
+            trace
+                .add(event.get(), &mut waits)
+                .with_context(|| format!("event {index} is malformed"))?;
         }
         ensure!(
             !(trace.calls.is_empty() && trace.records.is_empty()),
@@ -257,12 +259,21 @@ impl Event<'_> {
 }
 
 /// Kineto's words for the values of `CUpti_ActivityMemcpyKind`, in order.
-const COPY_KINDS: &[&str] =
-    &["Unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"];
+const COPY_KINDS: &[&str] = &[
+    "Unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP",
+];
 
 /// The same for `CUpti_ActivityMemoryKind`.
-const MEMORY_KINDS: &[&str] =
-    &["Unknown", "Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"];
+const MEMORY_KINDS: &[&str] = &[
+    "Unknown",
+    "Pageable",
+    "Pinned",
+    "Device",
+    "Array",
+    "Managed",
+    "Device Static",
+    "Managed Static",
+];
 
 impl Record {
     /// CUPTI's copy kind, source kind and destination kind, recovered from the name.
@@ -290,13 +301,22 @@ impl Record {
         let start = self.start_ns - origin;
         let end = start + self.duration_ns;
         write!(out, "{keyword} {kind} {start} {end}")?;
-        for number in [[self.device, self.stream].as_slice(), &self.grid, &self.block].concat() {
+        for number in [
+            [self.device, self.stream].as_slice(),
+            &self.grid,
+            &self.block,
+        ]
+        .concat()
+        {
             write!(out, " {number}")?;
         }
         let [copy, source, destination] = self.memory_kinds();
         let Self { bytes, name, .. } = self;
         let length = name.len();
-        writeln!(out, " {bytes} {copy} {source} {destination} {length}:{name}")
+        writeln!(
+            out,
+            " {bytes} {copy} {source} {destination} {length}:{name}"
+        )
     }
 }
 
@@ -309,7 +329,11 @@ fn nanoseconds(microseconds: &str) -> Result<u64> {
         let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
         let shift = i32::from(exponent.parse::<i16>().ok()?) + 3 - fraction.len() as i32;
         let scale = 10u128.checked_pow(shift.unsigned_abs())?;
-        let value = if shift < 0 { digits / scale } else { digits.checked_mul(scale)? };
+        let value = if shift < 0 {
+            digits / scale
+        } else {
+            digits.checked_mul(scale)?
+        };
         // Leaves room to add a duration to a start.
         i64::try_from(value).ok().map(i64::cast_unsigned)
     };

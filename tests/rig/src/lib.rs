@@ -31,8 +31,8 @@ pub fn workspace() -> PathBuf {
 
 /// The folder of recorded data, if it exists: `MONITOR_TEST_DATA`, or else `../shared/data`.
 pub fn test_data() -> Option<PathBuf> {
-    let folder =
-        env::var_os("MONITOR_TEST_DATA").map_or_else(|| workspace().join("../shared/data"), PathBuf::from);
+    let folder = env::var_os("MONITOR_TEST_DATA")
+        .map_or_else(|| workspace().join("../shared/data"), PathBuf::from);
     folder.canonicalize().ok().filter(|folder| folder.is_dir())
 }
 
@@ -40,7 +40,10 @@ pub fn test_data() -> Option<PathBuf> {
 pub fn skip(test: &str, reason: &str) {
     use std::io::Write;
 
-    assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "{test} must not be skipped in CI: {reason}");
+    assert!(
+        !env::var("CI").is_ok_and(|ci| ci == "true"),
+        "{test} must not be skipped in CI: {reason}"
+    );
     // The test harness would swallow `println!` from a passing test.
     let _ = writeln!(std::io::stdout(), "SKIP {test}: {reason}");
 }

@@ -16,5 +16,8 @@ pub fn isclose(snapshots: [&Path; 2], rtol: &str, equal_nan: bool) -> Result<Val
         .args(["-c", include_str!("../python/isclose.py")])
         .args(snapshots)
         .args([rtol, &equal_nan.to_string()]);
-    Ok(serde_json::from_slice(&cache::run(&mut python, vendor::INSTALL_PYTHON)?)?)
+    Ok(serde_json::from_slice(&cache::run(
+        &mut python,
+        vendor::INSTALL_PYTHON,
+    )?)?)
 }

@@ -21,8 +21,8 @@ pub fn sysroot() -> Result<PathBuf> {
 pub fn link_flags() -> Result<Vec<String>> {
     let sysroot = sysroot()?.display().to_string();
     // The host's unwinder calls a function of glibc 2.35.
-    let unwinder =
-        vendor::conda("libgcc-devel_linux-64", GCC)?.join(format!("lib/gcc/x86_64-conda-linux-gnu/{GCC}"));
+    let unwinder = vendor::conda("libgcc-devel_linux-64", GCC)?
+        .join(format!("lib/gcc/x86_64-conda-linux-gnu/{GCC}"));
     // Rust asks for libgcc_s by name, which a slim image may lack.
     let stand_in = cache::entry("portable", &format!("libgcc-{GCC}"), |folder| {
         fs::create_dir(folder)?;
@@ -42,11 +42,22 @@ pub fn libraries() -> Result<PathBuf> {
     // With a target named, the flags stay away from build scripts.
     const TARGET: &str = "x86_64-unknown-linux-gnu";
     let target = cache::root().join("portable/target");
-    let flags: Vec<_> = link_flags()?.iter().map(|flag| format!("-Clink-arg={flag}")).collect();
+    let flags: Vec<_> = link_flags()?
+        .iter()
+        .map(|flag| format!("-Clink-arg={flag}"))
+        .collect();
     cache::run(
         Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
             .current_dir(workspace())
-            .args(["build", "--quiet", "--locked", "--package", "monitor-hook", "--package", "monitor-lab"])
+            .args([
+                "build",
+                "--quiet",
+                "--locked",
+                "--package",
+                "monitor-hook",
+                "--package",
+                "monitor-lab",
+            ])
             .args(["--profile", "hook", "--target", TARGET, "--target-dir"])
             .arg(&target)
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")),

@@ -21,7 +21,13 @@ pub use self::llama::Llama;
 pub use self::log::{Work, executed};
 
 /// The Debian packages that building needs. Of `libamdhip64-dev`, only the headers are used.
-pub const PACKAGES: &[&str] = &["g++", "clang-22", "clang-tools-22", "lld-22", "libamdhip64-dev"];
+pub const PACKAGES: &[&str] = &[
+    "g++",
+    "clang-22",
+    "clang-tools-22",
+    "lld-22",
+    "libamdhip64-dev",
+];
 
 /// A release of ROCm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,7 +45,8 @@ impl Version {
     /// The release that `MONITOR_TEST_ROCM` names, or else 6.3. Panics if it names an unknown one.
     pub fn chosen() -> Self {
         env::var("MONITOR_TEST_ROCM").map_or(Self::V6_3, |text| {
-            text.parse().unwrap_or_else(|error| panic!("MONITOR_TEST_ROCM: {error}"))
+            text.parse()
+                .unwrap_or_else(|error| panic!("MONITOR_TEST_ROCM: {error}"))
         })
     }
 }
@@ -57,10 +64,13 @@ impl FromStr for Version {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|version| version.to_string() == text).ok_or_else(|| {
-            let known = Self::ALL.map(|version| version.to_string()).join(", ");
-            anyhow!("unknown ROCm version {text:?}; choose one of {known}")
-        })
+        Self::ALL
+            .into_iter()
+            .find(|version| version.to_string() == text)
+            .ok_or_else(|| {
+                let known = Self::ALL.map(|version| version.to_string()).join(", ");
+                anyhow!("unknown ROCm version {text:?}; choose one of {known}")
+            })
     }
 }
 

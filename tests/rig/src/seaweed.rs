@@ -39,22 +39,35 @@ impl Seaweed {
         static TAKEN: std::sync::Mutex<u16> = std::sync::Mutex::new(0);
         // Below the ports that the kernel hands out, so that none is taken while the server is down.
         let first = 20_000 + (std::process::id() % 100) as u16 * 100;
-        let mut taken = TAKEN.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let free = (first.max(*taken + 1)..).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
+        let mut taken = TAKEN
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner);
+        let free = (first.max(*taken + 1)..)
+            .filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
         let ports: Vec<_> = free.take(PORTS.len()).collect();
         *taken = ports[PORTS.len() - 1];
 
         let folder = tempfile::tempdir()?;
         let credentials = serde_json::json!([{"accessKey": KEY, "secretKey": SECRET}]);
         let user = serde_json::json!({"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]});
-        fs::write(folder.path().join("s3.json"), serde_json::json!({"identities": [user]}).to_string())?;
-        Ok(Self { folder, ports, server: None })
+        fs::write(
+            folder.path().join("s3.json"),
+            serde_json::json!({"identities": [user]}).to_string(),
+        )?;
+        Ok(Self {
+            folder,
+            ports,
+            server: None,
+        })
     }
 
     /// The variables for a client. With a key among them, it asks no metadata service.
     pub fn environment(&self) -> Vec<(&'static str, std::ffi::OsString)> {
         vec![
-            ("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", self.ports[0]).into()),
+            (
+                "AWS_ENDPOINT_URL",
+                format!("http://127.0.0.1:{}", self.ports[0]).into(),
+            ),
             ("AWS_ACCESS_KEY_ID", KEY.into()),
             ("AWS_SECRET_ACCESS_KEY", SECRET.into()),
             ("NO_PROXY", "127.0.0.1".into()),
@@ -66,20 +79,42 @@ impl Seaweed {
         let log = self.folder.path().join("log");
         let mut weed = Command::new(vendor::conda("seaweedfs", "4.18")?.join("bin/weed"));
         weed.current_dir(self.folder.path())
-            .args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"])
-            .args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock"])
+            .args([
+                "server",
+                "-dir=.",
+                "-ip=127.0.0.1",
+                "-ip.bind=127.0.0.1",
+                "-master.telemetry=false",
+            ])
+            .args([
+                "-s3",
+                "-s3.config=s3.json",
+                "-s3.port.iceberg=0",
+                "-s3.localSocket=s3.sock",
+            ])
             .args([
                 "-filer.localSocket=filer.sock",
                 "-master.electionTimeout=1s",
                 "-master.volumeSizeLimitMB=64",
             ])
             .args(["-volume.max=32", "-volume.preStopSeconds=0"])
-            .args(PORTS.iter().zip(&self.ports).map(|(name, port)| format!("-{name}={port}")));
-        self.server =
-            Some(weed.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?).spawn()?);
+            .args(
+                PORTS
+                    .iter()
+                    .zip(&self.ports)
+                    .map(|(name, port)| format!("-{name}={port}")),
+            );
+        self.server = Some(
+            weed.stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(File::create(&log)?)
+                .spawn()?,
+        );
         let started = Instant::now();
-        let is_ready =
-            || self.put(".ready", b"yes").is_ok() && TcpStream::connect(("127.0.0.1", self.ports[0])).is_ok();
+        let is_ready = || {
+            self.put(".ready", b"yes").is_ok()
+                && TcpStream::connect(("127.0.0.1", self.ports[0])).is_ok()
+        };
         while !is_ready() {
             if started.elapsed() > Duration::from_mins(2) {
                 bail!("SeaweedFS did not start:\n{}", fs::read_to_string(log)?);
@@ -113,13 +148,21 @@ impl Seaweed {
         )?);
         let listing: serde_json::Value = answer.into_iter().next().context("no listing")??;
         for entry in listing["Entries"].as_array().into_iter().flatten() {
-            let name =
-                entry["FullPath"].as_str().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+            let name = entry["FullPath"]
+                .as_str()
+                .and_then(|path| path.rsplit('/').next())
+                .unwrap_or_default();
             let (key, place) = (format!("{prefix}/{name}"), to.join(name));
-            if entry["Mode"].as_u64().is_some_and(|mode| mode & IS_FOLDER != 0) {
+            if entry["Mode"]
+                .as_u64()
+                .is_some_and(|mode| mode & IS_FOLDER != 0)
+            {
                 self.copy_out(&key, &place)?;
             } else {
-                std::io::copy(&mut self.filer("GET", &key, b"")?, &mut File::create(place)?)?;
+                std::io::copy(
+                    &mut self.filer("GET", &key, b"")?,
+                    &mut File::create(place)?,
+                )?;
             }
         }
         Ok(())
@@ -135,10 +178,14 @@ impl Seaweed {
         );
         stream.write_all(&[head.as_bytes(), body].concat())?;
         let mut answer = BufReader::new(stream);
-        let head: Vec<_> =
-            (&mut answer).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let head: Vec<_> = (&mut answer)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
         ensure!(
-            head.first().is_some_and(|status| status.starts_with("HTTP/1.0 2")),
+            head.first()
+                .is_some_and(|status| status.starts_with("HTTP/1.0 2")),
             "{method} {key}: {head:?}"
         );
         Ok(answer)

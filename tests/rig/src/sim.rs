@@ -14,7 +14,15 @@ use anyhow::{Context, Result, ensure};
 use crate::vendor::Cupti;
 use crate::{cache, workspace};
 
-const FLAGS: &[&str] = &["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthread"];
+const FLAGS: &[&str] = &[
+    "-std=gnu11",
+    "-O2",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-D_GNU_SOURCE",
+    "-pthread",
+];
 
 /// Makes every entry point a function of its own that starts with `push %rbp`, as NVIDIA's do. The
 /// cost of a uprobe depends on the instruction under it.
@@ -29,8 +37,16 @@ const ENTRY_POINT_FLAGS: &[&str] = &[
 
 /// The lists of enumerators that `names.c` includes: file, header, prefix.
 const NAME_LISTS: [(&str, &str, &str); 3] = [
-    ("driver_names.inc", "cupti_driver_cbid.h", "CUPTI_DRIVER_TRACE_CBID_"),
-    ("runtime_names.inc", "cupti_runtime_cbid.h", "CUPTI_RUNTIME_TRACE_CBID_"),
+    (
+        "driver_names.inc",
+        "cupti_driver_cbid.h",
+        "CUPTI_DRIVER_TRACE_CBID_",
+    ),
+    (
+        "runtime_names.inc",
+        "cupti_runtime_cbid.h",
+        "CUPTI_RUNTIME_TRACE_CBID_",
+    ),
     ("error_names.inc", "cupti_result.h", "CUPTI_ERROR_"),
 ];
 
@@ -53,11 +69,19 @@ impl Sim {
         }
         let name = format!("{version}-{}", fingerprint(&inputs, &includes)?);
         let folder = cache::entry("sim", &name, |folder| {
-            let draft = Self { version, folder: folder.to_owned(), includes: includes.clone() };
+            let draft = Self {
+                version,
+                folder: folder.to_owned(),
+                includes: includes.clone(),
+            };
             draft.build_libraries()
         })
         .with_context(|| format!("cannot build the simulated driver for CUPTI {version}"))?;
-        Ok(Self { version, folder, includes })
+        Ok(Self {
+            version,
+            folder,
+            includes,
+        })
     }
 
     fn build_libraries(&self) -> Result<()> {
@@ -71,7 +95,10 @@ impl Sim {
 
     fn build_library(&self, name: &str, output: &Path, extra: &[OsString]) -> Result<()> {
         let mut flags = self.includes.clone();
-        flags.push(flag("-Wl,--version-script=", sim_sources().join("exports.map")));
+        flags.push(flag(
+            "-Wl,--version-script=",
+            sim_sources().join("exports.map"),
+        ));
         flags.extend_from_slice(extra);
         shared_library(name, &flags, output)
     }
@@ -168,10 +195,21 @@ pub struct Submitted {
 pub fn submitted(folder: impl AsRef<Path>) -> Result<BTreeMap<u32, Submitted>> {
     let folder = folder.as_ref();
     let mut counts = BTreeMap::new();
-    for entry in fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))? {
+    for entry in
+        fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?
+    {
         let entry = entry?;
-        let foreign = || format!("{} is not a count of the simulated driver", entry.path().display());
-        let pid = entry.file_name().to_string_lossy().parse().with_context(foreign)?;
+        let foreign = || {
+            format!(
+                "{} is not a count of the simulated driver",
+                entry.path().display()
+            )
+        };
+        let pid = entry
+            .file_name()
+            .to_string_lossy()
+            .parse()
+            .with_context(foreign)?;
         let bytes = fs::read(entry.path())?;
         // The process has made the file, but not yet given it a size.
         if bytes.is_empty() {
@@ -179,7 +217,14 @@ pub fn submitted(folder: impl AsRef<Path>) -> Result<BTreeMap<u32, Submitted>> {
         }
         ensure!(bytes.len() == 24, foreign());
         let number = |at: usize| bytes[at..at + 8].try_into().map(u64::from_ne_bytes);
-        counts.insert(pid, Submitted { kernels: number(0)?, copies: number(8)?, memsets: number(16)? });
+        counts.insert(
+            pid,
+            Submitted {
+                kernels: number(0)?,
+                copies: number(8)?,
+                memsets: number(16)?,
+            },
+        );
     }
     Ok(counts)
 }
@@ -188,7 +233,12 @@ pub fn submitted(folder: impl AsRef<Path>) -> Result<BTreeMap<u32, Submitted>> {
 pub fn nvml() -> Result<PathBuf> {
     let headers = crate::vendor::wheel("nvidia-nvml-dev", "13.5.79")?.join("nvidia/cu13/include");
     let flags = [flag("-isystem", headers), "-shared".into(), "-fPIC".into()];
-    Ok(compile(&[sim_sources().join("nvml/nvml.c")], &flags, "libnvidia-ml.so.1")?.with_file_name(""))
+    Ok(compile(
+        &[sim_sources().join("nvml/nvml.c")],
+        &flags,
+        "libnvidia-ml.so.1",
+    )?
+    .with_file_name(""))
 }
 
 /// Builds `tests/workloads/call_loop.c`, which needs neither NVIDIA's headers nor a simulation.
@@ -198,7 +248,11 @@ pub fn call_loop() -> Result<PathBuf> {
 
 /// Compiles C sources into a file called `name`, with warnings denied. `flags` follow the sources.
 /// It is built again when the flags, the sources or the headers beside them change.
-pub fn compile(sources: &[impl AsRef<Path>], flags: &[impl AsRef<OsStr>], name: &str) -> Result<PathBuf> {
+pub fn compile(
+    sources: &[impl AsRef<Path>],
+    flags: &[impl AsRef<OsStr>],
+    name: &str,
+) -> Result<PathBuf> {
     let sources: Vec<_> = sources.iter().map(|path| path.as_ref().into()).collect();
     let flags: Vec<_> = flags.iter().map(|flag| flag.as_ref().into()).collect();
     let mut inputs: Vec<PathBuf> = sources.clone();
@@ -207,14 +261,21 @@ pub fn compile(sources: &[impl AsRef<Path>], flags: &[impl AsRef<OsStr>], name: 
         inputs.extend(files(&beside, &["h"])?);
     }
     let entry = format!("{name}-{}", fingerprint(&inputs, &flags)?);
-    let folder = cache::entry("programs", &entry, |folder| gcc(&sources, &flags, &folder.join(name)))?;
+    let folder = cache::entry("programs", &entry, |folder| {
+        gcc(&sources, &flags, &folder.join(name))
+    })?;
     Ok(folder.join(name))
 }
 
 /// Compiler flags that find `sim.h` and the headers of one release.
 pub(crate) fn include_flags(version: Cupti) -> Result<Vec<OsString>> {
     let mut flags = vec![flag("-I", sim_sources())];
-    flags.extend(version.include_dirs()?.iter().map(|folder| flag("-isystem", folder)));
+    flags.extend(
+        version
+            .include_dirs()?
+            .iter()
+            .map(|folder| flag("-isystem", folder)),
+    );
     Ok(flags)
 }
 

@@ -16,9 +16,21 @@ pub fn run(store: &Path, files: &[PathBuf]) -> Result<Value> {
     // It comes as an archive of sources, which holds Spark's jars.
     let packages = cache::entry("wheels", &format!("pyspark-{VERSION}"), |folder| {
         let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "--no-compile", "--no-cache-dir", "--target"])
-            .arg(folder);
-        cache::run(pip.arg(format!("pyspark=={VERSION}")), vendor::INSTALL_PYTHON).map(drop)
+        pip.args([
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-compile",
+            "--no-cache-dir",
+            "--target",
+        ])
+        .arg(folder);
+        cache::run(
+            pip.arg(format!("pyspark=={VERSION}")),
+            vendor::INSTALL_PYTHON,
+        )
+        .map(drop)
     })?;
     let scratch = tempfile::tempdir()?;
     let mut python = Command::new("python3");
@@ -36,5 +48,7 @@ pub fn run(store: &Path, files: &[PathBuf]) -> Result<Value> {
             ("SPARK_SCALA_VERSION", "2.13"),
         ]);
     cache::run(&mut python, vendor::INSTALL_PYTHON).context("Spark failed")?;
-    Ok(serde_json::from_slice(&std::fs::read(scratch.path().join("answer.json"))?)?)
+    Ok(serde_json::from_slice(&std::fs::read(
+        scratch.path().join("answer.json"),
+    )?)?)
 }

@@ -29,9 +29,12 @@ impl Torch {
     /// Installs and builds what is missing. The first time takes minutes, and 4 GB.
     pub fn build() -> Result<Self> {
         let installation = Installation::get().context("cannot install PyTorch")?;
-        let libraries =
-            libraries::build(&installation).context("cannot build the simulated libraries for PyTorch")?;
-        Ok(Self { installation, libraries })
+        let libraries = libraries::build(&installation)
+            .context("cannot build the simulated libraries for PyTorch")?;
+        Ok(Self {
+            installation,
+            libraries,
+        })
     }
 
     /// The variables under which `python`, `python3` and `torchrun` use this PyTorch and the simulated GPUs.
@@ -40,7 +43,10 @@ impl Torch {
         // NVRTC opens its built-ins by name. PyTorch would preload them, but gives up at the absent cuBLAS.
         let libraries = [self.libraries.clone(), self.installation.cuda().join("lib")];
         vec![
-            ("PATH", prepend(&[self.installation.folder.join("bin")], "PATH")),
+            (
+                "PATH",
+                prepend(&[self.installation.folder.join("bin")], "PATH"),
+            ),
             ("LD_LIBRARY_PATH", prepend(&libraries, "LD_LIBRARY_PATH")),
             // Empty, so that a module is compiled only once even if the caller has set it.
             ("PYTHONDONTWRITEBYTECODE", "".into()),

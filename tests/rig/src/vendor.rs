@@ -16,9 +16,16 @@ pub fn wheel(name: &str, version: &str) -> Result<PathBuf> {
     let requirement = format!("{name}=={version}");
     cache::entry("wheels", &format!("{name}-{version}"), |folder| {
         let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"])
-            .args(["--only-binary", ":all:", &requirement, "--target"])
-            .arg(folder);
+        pip.args([
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            "--no-compile",
+        ])
+        .args(["--only-binary", ":all:", &requirement, "--target"])
+        .arg(folder);
         cache::run(&mut pip, INSTALL_PYTHON).map(drop)
     })
     .with_context(|| {
@@ -45,7 +52,9 @@ pub(crate) fn conda_prefix(name: &str, version: &str, extra: &[&str]) -> Result<
         cache::run(&mut micromamba, "conda install -c conda-forge micromamba").map(drop)
     })
     .with_context(|| {
-        format!("cannot fetch a package; `micromamba search -c conda-forge {requirement}` must work")
+        format!(
+            "cannot fetch a package; `micromamba search -c conda-forge {requirement}` must work"
+        )
     })
 }
 
@@ -110,7 +119,11 @@ impl Cupti {
             Self::V13_4 => ("13.4.92", "13.4.92", "13.4.92"),
             Self::V13_5 => ("13.5.76", "13.5.76", "13.5.79"),
         };
-        Pins { cupti, runtime, crt }
+        Pins {
+            cupti,
+            runtime,
+            crt,
+        }
     }
 
     /// The toolkit's major version, which is also the suffix of the libraries' sonames.
@@ -131,10 +144,14 @@ impl Cupti {
     pub fn include_dirs(self) -> Result<Vec<PathBuf>> {
         let pins = self.pins();
         let crt = if self.major() == 12 { "nvcc" } else { "crt" };
-        [("cupti", pins.cupti), ("runtime", pins.runtime), (crt, pins.crt)]
-            .into_iter()
-            .map(|(name, version)| Ok(self.component(name, version)?.join("include")))
-            .collect()
+        [
+            ("cupti", pins.cupti),
+            ("runtime", pins.runtime),
+            (crt, pins.crt),
+        ]
+        .into_iter()
+        .map(|(name, version)| Ok(self.component(name, version)?.join("include")))
+        .collect()
     }
 
     /// NVIDIA's libcupti.
@@ -161,10 +178,13 @@ impl FromStr for Cupti {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|version| version.to_string() == text).ok_or_else(|| {
-            let known = Self::ALL.map(|version| version.to_string()).join(", ");
-            anyhow!("unknown CUPTI version {text:?}; choose one of {known}")
-        })
+        Self::ALL
+            .into_iter()
+            .find(|version| version.to_string() == text)
+            .ok_or_else(|| {
+                let known = Self::ALL.map(|version| version.to_string()).join(", ");
+                anyhow!("unknown CUPTI version {text:?}; choose one of {known}")
+            })
     }
 }
 

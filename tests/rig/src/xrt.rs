@@ -24,11 +24,31 @@ pub fn workload() -> Result<(PathBuf, [(&'static str, OsString); 2])> {
             std::os::unix::fs::symlink("/usr/lib/x86_64-linux-gnu", folder.join("lib"))?;
             let mut compiler = Command::new("g++");
             compiler
-                .args(["-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-isystem", "/usr/include/xrt"])
+                .args([
+                    "-std=c++17",
+                    "-O1",
+                    "-Wall",
+                    "-Wextra",
+                    "-Werror",
+                    "-isystem",
+                    "/usr/include/xrt",
+                ])
                 .arg(&source);
-            compiler.args(["-lxrt_coreutil", "-luuid", "-o"]).arg(folder.join("npu"));
-            cache::run(&mut compiler, &format!("apt-get install {}", PACKAGES.join(" "))).map(drop)
+            compiler
+                .args(["-lxrt_coreutil", "-luuid", "-o"])
+                .arg(folder.join("npu"));
+            cache::run(
+                &mut compiler,
+                &format!("apt-get install {}", PACKAGES.join(" ")),
+            )
+            .map(drop)
         },
     )?;
-    Ok((folder.join("npu"), [("XILINX_XRT", folder.into()), ("XCL_EMULATION_MODE", "noop".into())]))
+    Ok((
+        folder.join("npu"),
+        [
+            ("XILINX_XRT", folder.into()),
+            ("XCL_EMULATION_MODE", "noop".into()),
+        ],
+    ))
 }

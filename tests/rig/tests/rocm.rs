@@ -16,20 +16,33 @@ fn workload(line: &str) -> Command {
     let mut words = line.split(' ');
     let program = rocm.workload(words.next().unwrap()).unwrap();
     let mut command = Command::new("timeout");
-    command.arg("120").args(program).args(words).envs(rocm.environment()).stdin(Stdio::null());
+    command
+        .arg("120")
+        .args(program)
+        .args(words)
+        .envs(rocm.environment())
+        .stdin(Stdio::null());
     command
 }
 
 /// Runs a command that must succeed, and returns its lines.
 fn lines(command: &mut Command) -> Vec<String> {
     let output = command.output().unwrap();
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{stdout}{stderr}",
+        output.status
+    );
     stdout.lines().map(str::to_owned).collect()
 }
 
 fn json(command: &mut Command) -> Vec<Value> {
-    lines(command).iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+    lines(command)
+        .iter()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 #[test]
@@ -52,15 +65,26 @@ fn hip_workloads_pass() {
 
 #[test]
 fn hsa_workloads_pass() {
-    for case in ["basic", "counting", "index-calls", "reload", "churn 20", "abandon", "reinit", "late-header"]
-    {
+    for case in [
+        "basic",
+        "counting",
+        "index-calls",
+        "reload",
+        "churn 20",
+        "abandon",
+        "reinit",
+        "late-header",
+    ] {
         lines(&mut workload(&format!("hsa {case}")));
     }
 }
 
 #[test]
 fn launches_from_a_worker_thread_pass() {
-    assert_eq!(json(workload("hip stress 2 300").env("AMD_DIRECT_DISPATCH", "0")).len(), 2);
+    assert_eq!(
+        json(workload("hip stress 2 300").env("AMD_DIRECT_DISPATCH", "0")).len(),
+        2
+    );
 }
 
 #[test]
@@ -75,7 +99,10 @@ fn variants_report_the_spellings_of_the_release() {
     let calls = json(&mut workload("hip variants"));
     let has = |api: &str| calls.iter().any(|call| call["api"] == api);
     assert!(has("hipLaunchKernel") && has("hipExtModuleLaunchKernel") && has("hipMemcpyPeer"));
-    assert_eq!(has("hipLaunchKernelExC"), Version::chosen() >= Version::V7_2);
+    assert_eq!(
+        has("hipLaunchKernelExC"),
+        Version::chosen() >= Version::V7_2
+    );
     assert_eq!(calls.iter().filter(|call| call["result"] != 0).count(), 1);
 }
 
@@ -89,7 +116,10 @@ fn kernels_last_as_long_as_asked() {
 fn the_counting_tool_sees_signals() {
     assert_eq!(lines(&mut workload("hip steady 1 10")), ["-1"]);
     let counts = json(workload("hip steady 2 10").env("HSA_TOOLS_LIB", rocm().counting_tool()));
-    assert!(counts.len() == 2 && counts[0].as_i64() > Some(0), "{counts:?}");
+    assert!(
+        counts.len() == 2 && counts[0].as_i64() > Some(0),
+        "{counts:?}"
+    );
 }
 
 #[test]
@@ -104,7 +134,10 @@ fn a_breach_aborts() {
     ] {
         let output = workload(&format!("hsa breach-{case}")).output().unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
-        assert!(stderr.contains(&format!("sim: breach: {complaint}")), "{case}: {stderr}");
+        assert!(
+            stderr.contains(&format!("sim: breach: {complaint}")),
+            "{case}: {stderr}"
+        );
         assert_eq!(output.status.signal(), Some(SIGABRT), "{case}");
     }
 }
@@ -112,6 +145,8 @@ fn a_breach_aborts() {
 #[test]
 fn the_environment_leaves_other_programs_alone() {
     let mut shell = Command::new("sh");
-    shell.args(["-c", "ls /proc/self/task | wc -l"]).envs(rocm().environment());
+    shell
+        .args(["-c", "ls /proc/self/task | wc -l"])
+        .envs(rocm().environment());
     assert_eq!(lines(&mut shell), ["1"]);
 }

@@ -25,7 +25,9 @@ fn traced(sim: &Sim, program: &Path) -> Command {
     let flags = [Path::new("-shared"), Path::new("-fPIC"), &sim.libcupti()];
     let client = sim.compile(&source("client.c"), &flags, "client.so");
     let mut command = Command::new(program);
-    command.env("LD_LIBRARY_PATH", sim.library_path()).env("CUDA_INJECTION64_PATH", client.unwrap());
+    command
+        .env("LD_LIBRARY_PATH", sim.library_path())
+        .env("CUDA_INJECTION64_PATH", client.unwrap());
     command
 }
 
@@ -241,7 +243,12 @@ fn recorded_traces_are_read_and_replayed_exactly() {
     for (name, work, calls, unmatched) in [
         ("alexnet", [79, 16, 3, 10_692_000, 244_403_360], 361, 0),
         ("event-sync", [3, 0, 3, 369_000, 0], 39, 0),
-        ("graphs", [6_080, 1_390, 277, 401_445_000, 16_890_869_512], 33_924, 872),
+        (
+            "graphs",
+            [6_080, 1_390, 277, 401_445_000, 16_890_869_512],
+            33_924,
+            872,
+        ),
         ("triton", [1, 0, 0, 1_760, 0], 2, 0),
     ] {
         let trace = Trace::read(data.join(format!("kineto-a100-{name}.json.gz"))).unwrap();
@@ -293,8 +300,10 @@ fn duckdb_reads_a_store_exactly() {
     let store = tempfile::tempdir().unwrap();
     let folder = store.path().join("kernels/date=2025-01-01/host=a");
     std::fs::create_dir_all(&folder).unwrap();
-    let write =
-        format!("COPY (SELECT 4611686018427387905 AS id FROM range(3)) TO '{}/0.parquet'", folder.display());
+    let write = format!(
+        "COPY (SELECT 4611686018427387905 AS id FROM range(3)) TO '{}/0.parquet'",
+        folder.display()
+    );
     monitor_rig::duckdb::query(&store, &write).unwrap();
 
     let sql = "SELECT host, sum(id) AS total FROM kernels GROUP BY host";

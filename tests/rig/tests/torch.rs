@@ -8,9 +8,15 @@ use monitor_rig::torch::Torch;
 fn common_features_and_the_profiler_work_and_the_rest_fails_by_name() {
     let mut python = Command::new("python");
     python.arg(monitor_rig::workspace().join("tests/rig/tests/torch_features.py"));
-    let output = python.envs(Torch::build().unwrap().environment()).output().unwrap();
+    let output = python
+        .envs(Torch::build().unwrap().environment())
+        .output()
+        .unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{stderr}");
-    let complaints: Vec<_> = stderr.lines().filter(|line| line.starts_with("sim: ")).collect();
+    let complaints: Vec<_> = stderr
+        .lines()
+        .filter(|line| line.starts_with("sim: "))
+        .collect();
     assert_eq!(complaints, ["sim: cudaIpcGetMemHandle is not simulated"]);
 }

@@ -15,9 +15,15 @@ use super::stats::Estimate;
 use super::{Setup, Verdict, at_most};
 use crate::tools::{self, Tool};
 
-const BPFTRACE: Tool = Tool { probe: &["bpftrace", "--version"], packages: &["bpftrace"] };
+const BPFTRACE: Tool = Tool {
+    probe: &["bpftrace", "--version"],
+    packages: &["bpftrace"],
+};
 /// What each is called, its calls, and the nanoseconds from one to the next.
-const PACES: [(&str, u64, u64); 2] = [("tight loop", 50_000, 0), ("one every 20 µs", 15_000, 20_000)];
+const PACES: [(&str, u64, u64); 2] = [
+    ("tight loop", 50_000, 0),
+    ("one every 20 µs", 15_000, 20_000),
+];
 
 /// A way to run the workload, which returns its time per call.
 type Variant<'a> = &'a dyn Fn() -> Result<f64>;
@@ -37,7 +43,13 @@ impl Loop {
             .arg(sim::call_loop()?)
             .arg(&self.library)
             .args([self.calls, self.pace_ns].map(|number| number.to_string()));
-        Job::ready(command.envs(self.search_path.iter().map(|path| ("LD_LIBRARY_PATH", path))))
+        Job::ready(
+            command.envs(
+                self.search_path
+                    .iter()
+                    .map(|path| ("LD_LIBRARY_PATH", path)),
+            ),
+        )
     }
 
     fn alone(&self) -> Result<Job> {
@@ -47,7 +59,14 @@ impl Loop {
     fn monitored(&self, setup: &Setup<'_>, flags: &[&str]) -> Result<f64> {
         let (recording, mut monitor) = Recording::prepare(setup, flags)?;
         let time = self.under(&mut monitor)?.ns_per_call()?;
-        recording.check(self.calls, if self.search_path.is_some() { self.calls } else { 0 })?;
+        recording.check(
+            self.calls,
+            if self.search_path.is_some() {
+                self.calls
+            } else {
+                0
+            },
+        )?;
         Ok(time)
     }
 
@@ -73,8 +92,15 @@ impl Loop {
         )?;
         let time = workload.ns_per_call()?;
         floor.go()?;
-        let recorded: u64 = floor.lines.next().context("the floor gave no count")??.parse()?;
-        ensure!(recorded == if records { self.calls } else { 0 }, "the floor recorded {recorded} calls");
+        let recorded: u64 = floor
+            .lines
+            .next()
+            .context("the floor gave no count")??
+            .parse()?;
+        ensure!(
+            recorded == if records { self.calls } else { 0 },
+            "the floor recorded {recorded} calls"
+        );
         Ok(time)
     }
 
@@ -89,15 +115,29 @@ impl Loop {
         let mut bpftrace = Command::new("bpftrace");
         let mut bpftrace = Job::start(
             bpftrace
-                .args(["-B", "line", "-p", &workload.child.id().to_string(), "-e", &script])
+                .args([
+                    "-B",
+                    "line",
+                    "-p",
+                    &workload.child.id().to_string(),
+                    "-e",
+                    &script,
+                ])
                 .stderr(Stdio::null()),
         )?;
         let mut lines = bpftrace.lines.by_ref().map_while(Result::ok);
         // The second tick, since the timer may be attached before the probes.
-        lines.by_ref().filter(|line| line == "attached").nth(1).context("bpftrace did not start")?;
+        lines
+            .by_ref()
+            .filter(|line| line == "attached")
+            .nth(1)
+            .context("bpftrace did not start")?;
         let time = workload.ns_per_call()?;
         ensure!(
-            lines.filter(|line| *line == format!("@calls: {}", self.calls)).count() == 1,
+            lines
+                .filter(|line| *line == format!("@calls: {}", self.calls))
+                .count()
+                == 1,
             "bpftrace did not see every call"
         );
         Ok(time)
@@ -131,7 +171,10 @@ pub(super) fn real_libcuda(setup: &Setup<'_>) -> Result<Verdict> {
     for (name, calls, pace_ns) in PACES {
         println!("{name}");
         let work = Loop {
-            library: Driver::R595.library_dir()?.join("libcuda.so.1").canonicalize()?,
+            library: Driver::R595
+                .library_dir()?
+                .join("libcuda.so.1")
+                .canonicalize()?,
             search_path: None,
             calls,
             pace_ns,
@@ -141,19 +184,35 @@ pub(super) fn real_libcuda(setup: &Setup<'_>) -> Result<Verdict> {
             &|| work.alone()?.ns_per_call(),
             [
                 ("monitor run", &|| work.monitored(setup, &[])),
-                ("monitor run --call-times", &|| work.monitored(setup, &["--call-times"])),
+                ("monitor run --call-times", &|| {
+                    work.monitored(setup, &["--call-times"])
+                }),
                 ("bpftrace", &|| work.under_bpftrace(work.alone()?)),
             ],
         )?;
-        met &= at_most("  monitor over bpftrace", Estimate::ratio(&ours, &peer), 0.1);
+        met &= at_most(
+            "  monitor over bpftrace",
+            Estimate::ratio(&ours, &peer),
+            0.1,
+        );
         // What a trap costs beside a single step differs between machines, and no probe can do better.
-        let plain = Loop { library: sim.libcuda(), search_path: Some(sim.library_path()), calls, pace_ns };
+        let plain = Loop {
+            library: sim.libcuda(),
+            search_path: Some(sim.library_path()),
+            calls,
+            pace_ns,
+        };
         let [floor] = added(
             setup,
             &|| plain.alone()?.ns_per_call(),
-            [("an empty program on a push", &|| plain.on_the_floor(plain.alone()?, false))],
+            [("an empty program on a push", &|| {
+                plain.on_the_floor(plain.alone()?, false)
+            })],
         )?;
-        println!("  that floor over bpftrace: {}", Estimate::ratio(&floor, &peer));
+        println!(
+            "  that floor over bpftrace: {}",
+            Estimate::ratio(&floor, &peer)
+        );
     }
     Ok(met)
 }
@@ -161,7 +220,11 @@ pub(super) fn real_libcuda(setup: &Setup<'_>) -> Result<Verdict> {
 /// The library that makes the simulated CUPTI do its part with nobody listening.
 pub(super) fn null_client(sim: &Sim) -> Result<PathBuf> {
     let flags = [Path::new("-shared"), Path::new("-fPIC"), &sim.libcupti()].map(Path::to_owned);
-    sim.compile(&[workspace().join("tests/workloads/null_client.c")], &flags, "libnull_client.so")
+    sim.compile(
+        &[workspace().join("tests/workloads/null_client.c")],
+        &flags,
+        "libnull_client.so",
+    )
 }
 
 /// A launch in the simulated driver, net of what the simulated CUPTI costs.
@@ -172,7 +235,12 @@ pub(super) fn launch(setup: &Setup<'_>) -> Result<Verdict> {
     let mut met = true;
     for (name, calls, pace_ns) in PACES {
         println!("{name}");
-        let work = Loop { library: sim.libcuda(), search_path: Some(sim.library_path()), calls, pace_ns };
+        let work = Loop {
+            library: sim.libcuda(),
+            search_path: Some(sim.library_path()),
+            calls,
+            pace_ns,
+        };
         let off = || work.under(Command::new("env").env("CUDA_INJECTION64_PATH", &client));
         // The null client keeps the hook out, so the process is found without its help.
         let probes_alone = || {
@@ -190,14 +258,27 @@ pub(super) fn launch(setup: &Setup<'_>) -> Result<Verdict> {
                 ("its probes alone", &probes_alone),
                 ("hook coverage", &|| work.monitored(setup, &["--no-probes"])),
                 ("an empty program", &|| work.on_the_floor(off()?, false)),
-                ("the least program that records it", &|| work.on_the_floor(off()?, true)),
+                ("the least program that records it", &|| {
+                    work.on_the_floor(off()?, true)
+                }),
                 ("bpftrace", &|| work.under_bpftrace(off()?)),
             ],
         )?;
-        met &= at_most("  full over the floor", Estimate::ratio(&full, &floor), 1.35);
-        println!("  the least program over the floor: {}", Estimate::ratio(&least, &floor));
+        met &= at_most(
+            "  full over the floor",
+            Estimate::ratio(&full, &floor),
+            1.35,
+        );
+        println!(
+            "  the least program over the floor: {}",
+            Estimate::ratio(&least, &floor)
+        );
         met &= at_most("  full over bpftrace", Estimate::ratio(&full, &peer), 0.7);
-        met &= at_most("  hook over the floor", Estimate::ratio(&hook, &floor), 0.15);
+        met &= at_most(
+            "  hook over the floor",
+            Estimate::ratio(&hook, &floor),
+            0.15,
+        );
     }
     Ok(met)
 }
@@ -212,19 +293,27 @@ pub(super) fn neighbours(setup: &Setup<'_>) -> Result<Verdict> {
     };
     let among = |processes: usize| {
         let daemon = Daemon::start(setup, &["--overhead-budget", "off"])?;
-        let mut jobs =
-            (0..processes).map(|_| work.under(&mut daemon.hooked())).collect::<Result<Vec<_>>>()?;
+        let mut jobs = (0..processes)
+            .map(|_| work.under(&mut daemon.hooked()))
+            .collect::<Result<Vec<_>>>()?;
         ensure!(
             daemon.snapshot()?["processes"].as_array().map(Vec::len) == Some(processes),
             "not all processes are probed"
         );
         jobs.pop().context("no job")?.ns_per_call()
     };
-    let few_rounds = Setup { rounds: setup.rounds.min(4), ..*setup };
+    let few_rounds = Setup {
+        rounds: setup.rounds.min(4),
+        ..*setup
+    };
     added(
         &few_rounds,
         &|| work.alone()?.ns_per_call(),
-        [("1 probed process", &|| among(1)), ("8", &|| among(8)), ("64", &|| among(64))],
+        [
+            ("1 probed process", &|| among(1)),
+            ("8", &|| among(8)),
+            ("64", &|| among(64)),
+        ],
     )?;
     Ok(true)
 }
@@ -251,7 +340,10 @@ pub(super) fn amd(setup: &Setup<'_>) -> Result<Verdict> {
     added(
         setup,
         &|| run(&mut Command::new("env")),
-        [("the hook", &|| monitored(&["--no-probes"])), ("the hook and probes", &|| monitored(&[]))],
+        [
+            ("the hook", &|| monitored(&["--no-probes"])),
+            ("the hook and probes", &|| monitored(&[])),
+        ],
     )?;
     Ok(true)
 }

@@ -19,19 +19,32 @@ pub struct Job {
 
 impl Job {
     pub fn start(command: &mut Command) -> Result<Self> {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        Ok(Self { lines: BufReader::new(child.stdout.take().context("no stdout")?).lines(), child })
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        Ok(Self {
+            lines: BufReader::new(child.stdout.take().context("no stdout")?).lines(),
+            child,
+        })
     }
 
     /// Starts it, and waits for its first line.
     pub fn ready(command: &mut Command) -> Result<Self> {
         let mut job = Self::start(command)?;
-        job.lines.next().with_context(|| format!("{} did not start", command.get_program().display()))??;
+        job.lines
+            .next()
+            .with_context(|| format!("{} did not start", command.get_program().display()))??;
         Ok(job)
     }
 
     pub fn go(&mut self) -> Result<()> {
-        Ok(self.child.stdin.take().context("no stdin")?.write_all(b"\n")?)
+        Ok(self
+            .child
+            .stdin
+            .take()
+            .context("no stdin")?
+            .write_all(b"\n")?)
     }
 
     /// Lets a timing loop run, and returns its result.
@@ -40,15 +53,21 @@ impl Job {
         let result: Value =
             serde_json::from_str(&self.lines.next().context("the workload gave no result")??)?;
         ensure!(self.child.wait()?.success(), "the workload failed");
-        result["ns_per_call"].as_f64().context("the workload gave no time")
+        result["ns_per_call"]
+            .as_f64()
+            .context("the workload gave no time")
     }
 
     /// A figure of `/proc/PID/status`, in megabytes.
     pub fn megabytes(&self, key: &str) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kilobytes = status
-            .lines()
-            .find_map(|line| line.strip_prefix(key)?.split_whitespace().nth(1)?.parse::<f64>().ok());
+        let kilobytes = status.lines().find_map(|line| {
+            line.strip_prefix(key)?
+                .split_whitespace()
+                .nth(1)?
+                .parse::<f64>()
+                .ok()
+        });
         Ok(kilobytes.with_context(|| format!("no {key}"))? * 1024.0 / 1e6)
     }
 }
@@ -84,15 +103,20 @@ impl Recording {
     /// Fails unless some function has `launches` calls, and [`Self::check_rows`] passes.
     pub fn check(&self, launches: u64, rows: u64) -> Result<()> {
         let summary = self.check_rows(rows)?;
-        let has_launches =
-            summary["calls"].as_array().is_some_and(|calls| calls.iter().any(|api| api["count"] == launches));
-        ensure!(has_launches, "the monitor did not record every call (is this root?): {summary}");
+        let has_launches = summary["calls"]
+            .as_array()
+            .is_some_and(|calls| calls.iter().any(|api| api["count"] == launches));
+        ensure!(
+            has_launches,
+            "the monitor did not record every call (is this root?): {summary}"
+        );
         Ok(())
     }
 
     /// Fails unless there are `rows` joined rows at least, and no losses. Returns the summary.
     pub fn check_rows(&self, rows: u64) -> Result<Value> {
-        let summary: Value = serde_json::from_slice(&std::fs::read(self.0.path().join("summary.json"))?)?;
+        let summary: Value =
+            serde_json::from_slice(&std::fs::read(self.0.path().join("summary.json"))?)?;
         let is_whole = summary["joined_rows"].as_u64() >= Some(rows)
             && summary["losses"].as_array().is_some_and(Vec::is_empty);
         ensure!(is_whole, "the monitor did not record everything: {summary}");
@@ -102,9 +126,17 @@ impl Recording {
 
 /// The files of a table.
 pub fn files(store: &Path, table: &str) -> Vec<PathBuf> {
-    let entries =
-        |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    entries(store.join(table)).flat_map(entries).flat_map(entries).collect()
+    let entries = |folder: PathBuf| {
+        std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+    };
+    entries(store.join(table))
+        .flat_map(entries)
+        .flat_map(entries)
+        .collect()
 }
 
 /// A daemon with a socket and a store of its own.
@@ -119,7 +151,11 @@ impl<'a> Daemon<'a> {
         Self::start_with(setup, flags, &[])
     }
 
-    pub fn start_with(setup: &Setup<'a>, flags: &[&str], variables: &[(&str, &Path)]) -> Result<Self> {
+    pub fn start_with(
+        setup: &Setup<'a>,
+        flags: &[&str],
+        variables: &[(&str, &Path)],
+    ) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let mut command = Command::new(setup.monitor);
         command
@@ -131,8 +167,15 @@ impl<'a> Daemon<'a> {
         let mut job = Job::start(command.stderr(Stdio::piped()))?;
         let mut greeting = String::new();
         BufReader::new(job.child.stderr.take().context("no stderr")?).read_line(&mut greeting)?;
-        ensure!(greeting.contains("watching"), "the daemon did not start with probes: {greeting}");
-        Ok(Self { job, monitor: setup.monitor, folder })
+        ensure!(
+            greeting.contains("watching"),
+            "the daemon did not start with probes: {greeting}"
+        );
+        Ok(Self {
+            job,
+            monitor: setup.monitor,
+            folder,
+        })
     }
 
     pub fn store(&self) -> PathBuf {
@@ -152,7 +195,8 @@ impl<'a> Daemon<'a> {
     pub fn snapshot(&self) -> Result<Value> {
         let mut dump = Command::new(self.monitor);
         Ok(serde_json::from_str(&tools::output(
-            dump.args(["dump", "--json", "--socket"]).arg(self.folder.path().join("socket")),
+            dump.args(["dump", "--json", "--socket"])
+                .arg(self.folder.path().join("socket")),
         )?)?)
     }
 

@@ -54,30 +54,56 @@ impl Bench {
     pub fn run(self) -> Result<()> {
         let chosen: Vec<_> = BENCHMARKS
             .iter()
-            .filter(|(name, _)| self.names.is_empty() || self.names.iter().any(|part| name.contains(part)))
+            .filter(|(name, _)| {
+                self.names.is_empty() || self.names.iter().any(|part| name.contains(part))
+            })
             .collect();
-        ensure!(!chosen.is_empty(), "the benchmarks are {}", BENCHMARKS.map(|(name, _)| name).join(", "));
-        let setup = Setup { monitor: &tools::monitor(true)?, rounds: self.rounds };
+        ensure!(
+            !chosen.is_empty(),
+            "the benchmarks are {}",
+            BENCHMARKS.map(|(name, _)| name).join(", ")
+        );
+        let setup = Setup {
+            monitor: &tools::monitor(true)?,
+            rounds: self.rounds,
+        };
         let mut missed = Vec::new();
         for (name, benchmark) in chosen {
             println!("\n## {name}");
             missed.extend((!benchmark(&setup)?).then_some(*name));
         }
-        ensure!(missed.is_empty(), "targets were missed in: {}", missed.join(", "));
+        ensure!(
+            missed.is_empty(),
+            "targets were missed in: {}",
+            missed.join(", ")
+        );
         Ok(())
     }
 }
 
 fn at_most(what: &str, measured: Estimate, target: f64) -> Verdict {
-    judge(what, measured, &format!("at most {target}"), measured.mean <= target)
+    judge(
+        what,
+        measured,
+        &format!("at most {target}"),
+        measured.mean <= target,
+    )
 }
 
 fn at_least(what: &str, measured: Estimate, target: f64) -> Verdict {
-    judge(what, measured, &format!("at least {target}"), measured.mean >= target)
+    judge(
+        what,
+        measured,
+        &format!("at least {target}"),
+        measured.mean >= target,
+    )
 }
 
 fn judge(what: &str, measured: Estimate, target: &str, met: Verdict) -> Verdict {
-    println!("{what}: {measured} (target {target}: {})", if met { "met" } else { "MISSED" });
+    println!(
+        "{what}: {measured} (target {target}: {})",
+        if met { "met" } else { "MISSED" }
+    );
     met
 }
 
@@ -85,10 +111,17 @@ fn start_up(setup: &Setup<'_>) -> Result<Verdict> {
     let seconds = |_| {
         let (store, start) = (tempfile::tempdir()?, Instant::now());
         tools::run(
-            Command::new(setup.monitor).args(["run", "--quiet", "-o"]).arg(store.path()).args(["--", "true"]),
+            Command::new(setup.monitor)
+                .args(["run", "--quiet", "-o"])
+                .arg(store.path())
+                .args(["--", "true"]),
         )?;
         Ok(start.elapsed().as_secs_f64())
     };
     let samples = (0..setup.rounds).map(seconds).collect::<Result<Vec<_>>>()?;
-    Ok(at_most("seconds for `monitor run -o DIR -- true`", Estimate::of(&samples), 1.0))
+    Ok(at_most(
+        "seconds for `monitor run -o DIR -- true`",
+        Estimate::of(&samples),
+        1.0,
+    ))
 }

@@ -11,7 +11,10 @@ use super::stats::Estimate;
 use super::{Setup, Verdict, at_least, at_most};
 use crate::tools::{self, Tool};
 
-const TIME: Tool = Tool { probe: &["/usr/bin/time", "--version"], packages: &["time"] };
+const TIME: Tool = Tool {
+    probe: &["/usr/bin/time", "--version"],
+    packages: &["time"],
+};
 const ROUNDS: u32 = 3;
 /// Busy time and the top kernel. It leaves out overlaps, gaps, ranges, delays and all of `calls`.
 const SQL: &str = "
@@ -31,11 +34,20 @@ fn measure(command: &Command) -> Result<(Value, f64, f64)> {
         .arg(figures.path())
         .arg(command.get_program())
         .args(command.get_args());
-    let printed =
-        tools::output(timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?)))))?;
+    let printed = tools::output(
+        timed.envs(
+            command
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        ),
+    )?;
     let [seconds, kibibytes]: [f64; 2] = serde_json::from_reader(figures)?;
     Ok((
-        if printed.is_empty() { Value::Null } else { serde_json::from_str(&printed)? },
+        if printed.is_empty() {
+            Value::Null
+        } else {
+            serde_json::from_str(&printed)?
+        },
         seconds,
         kibibytes * 1024.0 / 1e6,
     ))
@@ -45,7 +57,11 @@ fn measure(command: &Command) -> Result<(Value, f64, f64)> {
 fn compare(setup: &Setup<'_>, store: &Path, rows: u64) -> Result<(Vec<f64>, f64)> {
     let (mut seconds, mut peaks) = ([const { Vec::new() }; 2], [0.0_f64; 2]);
     for _ in 0..ROUNDS.min(setup.rounds) {
-        let ours = measure(Command::new(setup.monitor).args(["report", "--json"]).arg(store))?;
+        let ours = measure(
+            Command::new(setup.monitor)
+                .args(["report", "--json"])
+                .arg(store),
+        )?;
         let peer = measure(&duckdb::command(store, SQL)?)?;
         let (report, top) = (&ours.0, &ours.0["kernels"][0]);
         let busy: i64 = report["devices"]
@@ -56,8 +72,13 @@ fn compare(setup: &Setup<'_>, store: &Path, rows: u64) -> Result<(Vec<f64>, f64)
             .sum();
         let agreed = json!([rows, rows, peer.0[0][0], peer.0[0][1], peer.0[0][2]]);
         ensure!(
-            json!([report["rows"]["activity"], report["rows"]["calls"], busy, top["name"], top["total_ns"]])
-                == agreed,
+            json!([
+                report["rows"]["activity"],
+                report["rows"]["calls"],
+                busy,
+                top["name"],
+                top["total_ns"]
+            ]) == agreed,
             "the report does not say {agreed}"
         );
         for (which, (_, time, peak)) in [ours, peer].into_iter().enumerate() {
@@ -73,7 +94,10 @@ fn compare(setup: &Setup<'_>, store: &Path, rows: u64) -> Result<(Vec<f64>, f64)
         Estimate::of(&peer),
         peaks[1]
     );
-    println!("  the report's time over DuckDB's: {}", Estimate::ratio(&ours, &peer));
+    println!(
+        "  the report's time over DuckDB's: {}",
+        Estimate::ratio(&ours, &peer)
+    );
     Ok((ours, peaks[0]))
 }
 
@@ -81,13 +105,20 @@ fn compare(setup: &Setup<'_>, store: &Path, rows: u64) -> Result<(Vec<f64>, f64)
 fn synthetic(rows: u64) -> Result<tempfile::TempDir> {
     tools::need(&[TIME])?;
     let store = tempfile::tempdir()?;
-    tools::run(Command::new(tools::example("synthetic_store")?).arg(store.path()).arg(rows.to_string()))?;
+    tools::run(
+        Command::new(tools::example("synthetic_store")?)
+            .arg(store.path())
+            .arg(rows.to_string()),
+    )?;
     Ok(store)
 }
 
 pub(super) fn export(setup: &Setup<'_>) -> Result<Verdict> {
-    let (stores, folder, mut verdict) =
-        ([synthetic(2_500_000)?, synthetic(10_000_000)?], tempfile::tempdir()?, true);
+    let (stores, folder, mut verdict) = (
+        [synthetic(2_500_000)?, synthetic(10_000_000)?],
+        tempfile::tempdir()?,
+        true,
+    );
     for format in ["perfetto", "rocpd"] {
         let (path, mut peaks) = (folder.path().join("out"), Vec::new());
         for store in &stores {
@@ -113,10 +144,18 @@ pub(super) fn export(setup: &Setup<'_>) -> Result<Verdict> {
 
 /// Beside DuckDB working out a part of the same.
 pub(super) fn report(setup: &Setup<'_>) -> Result<Verdict> {
-    let [small, large] = [10_000_000, 100_000_000].map(|rows| compare(setup, synthetic(rows)?.path(), rows));
+    let [small, large] =
+        [10_000_000, 100_000_000].map(|rows| compare(setup, synthetic(rows)?.path(), rows));
     let (small, large) = (small?, large?);
-    Ok(at_most("time at 100 million rows over that at 10", Estimate::ratio(&large.0, &small.0), 11.0)
-        & at_most("peak MB at 100 million rows", Estimate::of(&[large.1]), 1000.0))
+    Ok(at_most(
+        "time at 100 million rows over that at 10",
+        Estimate::ratio(&large.0, &small.0),
+        11.0,
+    ) & at_most(
+        "peak MB at 100 million rows",
+        Estimate::of(&[large.1]),
+        1000.0,
+    ))
 }
 
 /// Reading and decoding the matmul capture, and 100 copies of it.
@@ -130,15 +169,20 @@ pub(super) fn aie(setup: &Setup<'_>) -> Result<Verdict> {
     for _ in 0..setup.rounds {
         for (copies, speeds) in ["1", "100"].into_iter().zip(&mut speeds) {
             speeds.push(
-                tools::output(Command::new(&decoder).arg(&trace).arg(copies))?.trim().parse::<f64>()?
+                tools::output(Command::new(&decoder).arg(&trace).arg(copies))?
+                    .trim()
+                    .parse::<f64>()?
                     / REFERENCE_WORDS_PER_SECOND,
             );
         }
     }
-    Ok(at_least("words a second, over the reference's", Estimate::of(&speeds[0]), 100.0)
-        & at_most(
-            "time for each word at 100 times the size, over that at 1",
-            Estimate::ratio(&speeds[0], &speeds[1]),
-            2.0,
-        ))
+    Ok(at_least(
+        "words a second, over the reference's",
+        Estimate::of(&speeds[0]),
+        100.0,
+    ) & at_most(
+        "time for each word at 100 times the size, over that at 1",
+        Estimate::ratio(&speeds[0], &speeds[1]),
+        2.0,
+    ))
 }

@@ -3,8 +3,9 @@
 use std::fmt;
 
 /// Student's t for a two-sided 95% interval, by degrees of freedom from 1. The last serves for all beyond.
-const T: [f64; 15] =
-    [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16, 2.14, 2.13];
+const T: [f64; 15] = [
+    12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16, 2.14, 2.13,
+];
 
 #[derive(Clone, Copy)]
 pub struct Estimate {
@@ -17,14 +18,30 @@ impl Estimate {
     pub fn of(samples: &[f64]) -> Self {
         let count = samples.len() as f64;
         let mean = samples.iter().sum::<f64>() / count;
-        let variance = samples.iter().map(|sample| (sample - mean).powi(2)).sum::<f64>() / (count - 1.0);
-        let t = samples.len().checked_sub(2).map(|index| T[index.min(T.len() - 1)]);
-        Self { mean, margin: t.map(|t| t * (variance / count).sqrt()) }
+        let variance = samples
+            .iter()
+            .map(|sample| (sample - mean).powi(2))
+            .sum::<f64>()
+            / (count - 1.0);
+        let t = samples
+            .len()
+            .checked_sub(2)
+            .map(|index| T[index.min(T.len() - 1)]);
+        Self {
+            mean,
+            margin: t.map(|t| t * (variance / count).sqrt()),
+        }
     }
 
     /// Of the ratios of samples from the same rounds.
     pub fn ratio(over: &[f64], under: &[f64]) -> Self {
-        Self::of(&over.iter().zip(under).map(|(over, under)| over / under).collect::<Vec<_>>())
+        Self::of(
+            &over
+                .iter()
+                .zip(under)
+                .map(|(over, under)| over / under)
+                .collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -32,7 +49,8 @@ impl fmt::Display for Estimate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let decimals = (2.0 - self.mean.abs().log10().floor()).clamp(0.0, 4.0) as usize;
         write!(f, "{:.decimals$}", self.mean)?;
-        self.margin.map_or(Ok(()), |margin| write!(f, " ± {margin:.decimals$}"))
+        self.margin
+            .map_or(Ok(()), |margin| write!(f, " ± {margin:.decimals$}"))
     }
 }
 

@@ -19,16 +19,26 @@ const KINDS: [(&str, &str, &str); 11] = [
     ("Kind::Memset", "Memset", "Memset"),
     ("Kind::GraphHostNode", "GraphHostNode", "GraphHostNode"),
     ("Kind::Runtime | Kind::Driver", "Api", "API"),
-    ("Kind::ExternalCorrelation", "ExternalCorrelation", "ExternalCorrelation"),
+    (
+        "Kind::ExternalCorrelation",
+        "ExternalCorrelation",
+        "ExternalCorrelation",
+    ),
     ("Kind::Overhead", "Overhead", "Overhead"),
     ("Kind::CudaEvent", "CudaEvent", "CudaEvent"),
-    ("Kind::Synchronization", "Synchronization", "Synchronization"),
+    (
+        "Kind::Synchronization",
+        "Synchronization",
+        "Synchronization",
+    ),
     ("Kind::Environment", "Environment", "Environment"),
 ];
 
 /// Fields that share a byte in the classic kernel record, with the half that each has.
-const NIBBLES: [(&str, &str, u16); 2] =
-    [("cache_config_requested", "cacheConfig", 1), ("cache_config_executed", "cacheConfig", 2)];
+const NIBBLES: [(&str, &str, u16); 2] = [
+    ("cache_config_requested", "cacheConfig", 1),
+    ("cache_config_executed", "cacheConfig", 2),
+];
 
 struct Field {
     enumerator: String,
@@ -46,24 +56,40 @@ struct Kind {
 }
 
 pub fn generate() -> Result<String> {
-    let newest = Header::read(&Cupti::ALL[Cupti::ALL.len() - 1].include_dirs()?, "cupti_activity.h")?;
-    let mut kinds =
-        KINDS.map(|(_, enumeration, _)| Kind { fields: fields(&newest, enumeration), sizes: Vec::new() });
+    let newest = Header::read(
+        &Cupti::ALL[Cupti::ALL.len() - 1].include_dirs()?,
+        "cupti_activity.h",
+    )?;
+    let mut kinds = KINDS.map(|(_, enumeration, _)| Kind {
+        fields: fields(&newest, enumeration),
+        sizes: Vec::new(),
+    });
     for release in Cupti::ALL {
-        merge(&mut kinds, release).with_context(|| format!("cannot read the headers of CUPTI {release}"))?;
+        merge(&mut kinds, release)
+            .with_context(|| format!("cannot read the headers of CUPTI {release}"))?;
     }
 
     let mut out = String::from(PREAMBLE);
     for ((pattern, ..), kind) in KINDS.iter().zip(&kinds) {
         writeln!(out, "        {pattern} => const {{ &[")?;
         for (position, field) in (0..).zip(&kind.fields) {
-            let (since, id) = field.id.with_context(|| format!("{} has no id", field.enumerator))?;
-            ensure!(id == position, "the ids of {pattern} have a gap at {}", field.enumerator);
-            let nibble =
-                NIBBLES.iter().find(|(name, ..)| *name == field.name).map_or(0, |(.., nibble)| *nibble);
-            let classic = field.classic.map_or("None".to_owned(), |(since, [offset, size])| {
-                format!("Some(classic({since}, {offset}, {size}, {nibble}))")
-            });
+            let (since, id) = field
+                .id
+                .with_context(|| format!("{} has no id", field.enumerator))?;
+            ensure!(
+                id == position,
+                "the ids of {pattern} have a gap at {}",
+                field.enumerator
+            );
+            let nibble = NIBBLES
+                .iter()
+                .find(|(name, ..)| *name == field.name)
+                .map_or(0, |(.., nibble)| *nibble);
+            let classic = field
+                .classic
+                .map_or("None".to_owned(), |(since, [offset, size])| {
+                    format!("Some(classic({since}, {offset}, {size}, {nibble}))")
+                });
             writeln!(
                 out,
                 "            field({id}, {:?}, Type::{}, {since}, {classic}),",
@@ -72,7 +98,8 @@ pub fn generate() -> Result<String> {
         }
         out += "        ] },\n";
     }
-    out += "    }\n}\n\n/// Each length of the classic record, with the first version that has it.\n";
+    out +=
+        "    }\n}\n\n/// Each length of the classic record, with the first version that has it.\n";
     out += "pub(super) fn classic_sizes(kind: Kind) -> &'static [(u32, u16)] {\n    match kind {\n";
     for ((pattern, ..), kind) in KINDS.iter().zip(&kinds) {
         writeln!(out, "        {pattern} => &{:?},", kind.sizes)?;
@@ -103,11 +130,17 @@ fn fields(header: &Header, enumeration: &str) -> Vec<Field> {
     for (enumerator, declaration) in
         header.documented_enumerators(&format!("CUpti_Activity{enumeration}FieldIds"))
     {
-        let Some((_, name)) = enumerator.split_once("_FIELD_").filter(|(_, name)| *name != "MAX") else {
+        let Some((_, name)) = enumerator
+            .split_once("_FIELD_")
+            .filter(|(_, name)| *name != "MAX")
+        else {
             continue;
         };
         let name = name.to_lowercase();
-        let ty = match identifiers(declaration).find(|word| *word != "const").unwrap_or_default() {
+        let ty = match identifiers(declaration)
+            .find(|word| *word != "const")
+            .unwrap_or_default()
+        {
             "char" if declaration.contains('*') => "String",
             _ if declaration.contains('*') => "Pointer",
             "union" => "Union",
@@ -117,11 +150,25 @@ fn fields(header: &Header, enumeration: &str) -> Vec<Field> {
         };
         // One comment repeats the member of the field before it.
         let declared = identifiers(declaration).next_back().map(str::to_owned);
-        let declared = declared.filter(|member| fields.iter().all(|field| !field.members.contains(member)));
-        let nibble =
-            NIBBLES.iter().find(|(field, ..)| *field == name).map(|(_, member, _)| (*member).to_owned());
-        let members = nibble.into_iter().chain(declared).chain([name.replace('_', "")]).collect();
-        fields.push(Field { enumerator: enumerator.to_owned(), name, ty, members, id: None, classic: None });
+        let declared =
+            declared.filter(|member| fields.iter().all(|field| !field.members.contains(member)));
+        let nibble = NIBBLES
+            .iter()
+            .find(|(field, ..)| *field == name)
+            .map(|(_, member, _)| (*member).to_owned());
+        let members = nibble
+            .into_iter()
+            .chain(declared)
+            .chain([name.replace('_', "")])
+            .collect();
+        fields.push(Field {
+            enumerator: enumerator.to_owned(),
+            name,
+            ty,
+            members,
+            id: None,
+            classic: None,
+        });
     }
     fields
 }
@@ -132,20 +179,35 @@ fn merge(kinds: &mut [Kind], release: Cupti) -> Result<()> {
     let header = Header::read(&includes, "cupti_activity.h")?;
     let mut questions = vec![("version".to_owned(), "CUPTI_API_VERSION".to_owned())];
     for ((_, enumeration, stem), kind) in KINDS.iter().zip(&*kinds) {
-        let Some(typedef) = header.newest_struct(&format!("CUpti_Activity{stem}")) else { continue };
+        let Some(typedef) = header.newest_struct(&format!("CUpti_Activity{stem}")) else {
+            continue;
+        };
         questions.push((format!("size {stem}"), format!("sizeof({typedef})")));
         let members = header.members(&typedef);
-        let enumerators = header.documented_enumerators(&format!("CUpti_Activity{enumeration}FieldIds"));
-        for Field { enumerator, members: candidates, .. } in &kind.fields {
+        let enumerators =
+            header.documented_enumerators(&format!("CUpti_Activity{enumeration}FieldIds"));
+        for Field {
+            enumerator,
+            members: candidates,
+            ..
+        } in &kind.fields
+        {
             if release >= Cupti::V13_3 && enumerators.iter().any(|(name, _)| name == enumerator) {
                 questions.push((format!("id {enumerator}"), enumerator.clone()));
             }
-            if let Some(member) = candidates
-                .iter()
-                .find_map(|name| members.iter().find(|member| member.eq_ignore_ascii_case(name)))
-            {
-                questions.push((format!("offset {enumerator}"), format!("offsetof({typedef}, {member})")));
-                questions.push((format!("size {enumerator}"), format!("sizeof((({typedef} *)0)->{member})")));
+            if let Some(member) = candidates.iter().find_map(|name| {
+                members
+                    .iter()
+                    .find(|member| member.eq_ignore_ascii_case(name))
+            }) {
+                questions.push((
+                    format!("offset {enumerator}"),
+                    format!("offsetof({typedef}, {member})"),
+                ));
+                questions.push((
+                    format!("size {enumerator}"),
+                    format!("sizeof((({typedef} *)0)->{member})"),
+                ));
             }
         }
     }
@@ -163,8 +225,15 @@ fn merge(kinds: &mut [Kind], release: Cupti) -> Result<()> {
             kind.sizes.push((version, size));
         }
         for field in &mut kind.fields {
-            let answer = |what| answers.get(&format!("{what} {}", field.enumerator)).copied();
-            let (id, place) = (answer("id"), answer("offset").zip(answer("size")).map(<[u32; 2]>::from));
+            let answer = |what| {
+                answers
+                    .get(&format!("{what} {}", field.enumerator))
+                    .copied()
+            };
+            let (id, place) = (
+                answer("id"),
+                answer("offset").zip(answer("size")).map(<[u32; 2]>::from),
+            );
             field.id = field.id.or(id.map(|id| (version, id)));
             field.classic = field.classic.or(place.map(|place| (version, place)));
             ensure!(
@@ -182,15 +251,27 @@ fn ask_compiler(
     includes: &[std::path::PathBuf],
     questions: Vec<(String, String)>,
 ) -> Result<HashMap<String, u32>> {
-    let mut program =
-        String::from("#include <cupti.h>\n#include <stddef.h>\n#include <stdio.h>\nint main(void) {\n");
+    let mut program = String::from(
+        "#include <cupti.h>\n#include <stddef.h>\n#include <stdio.h>\nint main(void) {\n",
+    );
     for (_, expression) in &questions {
         writeln!(program, "printf(\"%u\\n\", (unsigned)({expression}));")?;
     }
     let folder = tempfile::tempdir()?;
     let source = folder.path().join("questions.c");
     std::fs::write(&source, program + "}\n")?;
-    let flags: Vec<_> = includes.iter().map(|folder| format!("-isystem{}", folder.display())).collect();
-    let answers = tools::output(&mut Command::new(sim::compile(&[source], &flags, "questions")?))?;
-    questions.into_iter().zip(answers.lines()).map(|((key, _), answer)| Ok((key, answer.parse()?))).collect()
+    let flags: Vec<_> = includes
+        .iter()
+        .map(|folder| format!("-isystem{}", folder.display()))
+        .collect();
+    let answers = tools::output(&mut Command::new(sim::compile(
+        &[source],
+        &flags,
+        "questions",
+    )?))?;
+    questions
+        .into_iter()
+        .zip(answers.lines())
+        .map(|((key, _), answer)| Ok((key, answer.parse()?)))
+        .collect()
 }

@@ -27,24 +27,37 @@ impl Header {
 
     /// The enumerators with this prefix that are given a number.
     pub fn enumerators<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, i64)> {
-        self.code.lines().filter(move |line| line.trim().starts_with(prefix)).filter_map(|line| {
-            let (name, value) = line.split_once('=')?;
-            let value = value.trim().trim_end_matches(',');
-            Some((
-                name.trim(),
-                value.strip_prefix("0x").map_or(value.parse(), |hex| i64::from_str_radix(hex, 16)).ok()?,
-            ))
-        })
+        self.code
+            .lines()
+            .filter(move |line| line.trim().starts_with(prefix))
+            .filter_map(|line| {
+                let (name, value) = line.split_once('=')?;
+                let value = value.trim().trim_end_matches(',');
+                Some((
+                    name.trim(),
+                    value
+                        .strip_prefix("0x")
+                        .map_or(value.parse(), |hex| i64::from_str_radix(hex, 16))
+                        .ok()?,
+                ))
+            })
     }
 
     /// Each enumerator of a typedef, with the first line of the comment above it.
     pub fn documented_enumerators(&self, typedef: &str) -> Vec<(&str, &str)> {
-        let entries = body(&self.text, "typedef enum", typedef).unwrap_or_default().split("/**").skip(1);
+        let entries = body(&self.text, "typedef enum", typedef)
+            .unwrap_or_default()
+            .split("/**")
+            .skip(1);
         let entries = entries.filter_map(|entry| {
             let (comment, code) = entry.split_once("*/")?;
             Some((
                 identifiers(code).next()?,
-                comment.trim_start_matches(['*', ' ', '\r', '\n']).lines().next()?.trim(),
+                comment
+                    .trim_start_matches(['*', ' ', '\r', '\n'])
+                    .lines()
+                    .next()?
+                    .trim(),
             ))
         });
         entries.collect()
@@ -52,7 +65,10 @@ impl Header {
 
     /// The typedef `stem` or `stemN` with the highest N.
     pub fn newest_struct(&self, stem: &str) -> Option<String> {
-        let mut names = (2..40).rev().map(|revision| format!("{stem}{revision}")).chain([stem.to_owned()]);
+        let mut names = (2..40)
+            .rev()
+            .map(|revision| format!("{stem}{revision}"))
+            .chain([stem.to_owned()]);
         names.find(|name| body(&self.code, "typedef struct", name).is_some())
     }
 
@@ -64,18 +80,24 @@ impl Header {
             .and_then(|(_, rest)| rest.split_once("};"))
             .unwrap_or_default()
             .0;
-        body.split(';').filter_map(|member| identifiers(member).next_back()?.strip_suffix("_fn")).collect()
+        body.split(';')
+            .filter_map(|member| identifiers(member).next_back()?.strip_suffix("_fn"))
+            .collect()
     }
 
     /// The names of a struct's own members.
     pub fn members(&self, typedef: &str) -> Vec<&str> {
         let mut depth = 0;
-        let statements = body(&self.code, "typedef struct", typedef).unwrap_or_default().split(';');
+        let statements = body(&self.code, "typedef struct", typedef)
+            .unwrap_or_default()
+            .split(';');
         let own = statements.filter(|statement| {
-            depth += statement.matches('{').count() as isize - statement.matches('}').count() as isize;
+            depth +=
+                statement.matches('{').count() as isize - statement.matches('}').count() as isize;
             depth == 1
         });
-        own.filter_map(|statement| identifiers(statement).next_back()).collect()
+        own.filter_map(|statement| identifiers(statement).next_back())
+            .collect()
     }
 }
 

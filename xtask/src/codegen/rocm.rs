@@ -24,7 +24,11 @@ pub fn slots() -> Result<String> {
     for (module, table) in [("core", "CoreApiTable"), ("extension", "AmdExtTable")] {
         writeln!(out, "\npub mod {module} {{")?;
         for (index, name) in header.table_slots(table).into_iter().enumerate() {
-            writeln!(out, "    pub const {name}: usize = {};", VERSION_BYTES + 8 * index)?;
+            writeln!(
+                out,
+                "    pub const {name}: usize = {};",
+                VERSION_BYTES + 8 * index
+            )?;
         }
         out += "}\n";
     }
@@ -42,9 +46,16 @@ pub fn hip_error_names() -> Result<BTreeMap<i64, String>> {
     std::fs::write(&source, PROGRAM)?;
     let flags = [
         library.display().to_string(),
-        format!("-Wl,-rpath,{}", library.parent().context("no folder")?.display()),
+        format!(
+            "-Wl,-rpath,{}",
+            library.parent().context("no folder")?.display()
+        ),
     ];
-    let names = tools::output(&mut Command::new(sim::compile(&[source], &flags, "errors")?))?;
+    let names = tools::output(&mut Command::new(sim::compile(
+        &[source],
+        &flags,
+        "errors",
+    )?))?;
     Ok((0..)
         .zip(names.lines())
         .filter(|(code, name)| *name != "hipErrorUnknown" || *code == 999)

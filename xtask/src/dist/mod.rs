@@ -21,7 +21,10 @@ pub fn run() -> Result<()> {
             .args(["build", "--release", "--locked", "--package", "monitor"])
             .env("MONITOR_LIBRARIES", &libraries),
     )?;
-    let (folder, draft) = (tools::target().join("dist"), tempfile::tempdir_in(tools::target())?);
+    let (folder, draft) = (
+        tools::target().join("dist"),
+        tempfile::tempdir_in(tools::target())?,
+    );
     let packages = package::pack(&tools::target().join("release/monitor"), draft.path(), 9)?;
     for package in &packages {
         try_out(package).with_context(|| format!("{} does not work", package.display()))?;
@@ -31,7 +34,11 @@ pub fn run() -> Result<()> {
     for package in packages {
         let place = folder.join(package.file_name().unwrap_or_default());
         fs::rename(package, &place)?;
-        println!("{}: {:.1} MB", place.display(), place.metadata()?.len() as f64 / 1e6);
+        println!(
+            "{}: {:.1} MB",
+            place.display(),
+            place.metadata()?.len() as f64 / 1e6
+        );
     }
     Ok(())
 }
@@ -42,15 +49,34 @@ fn try_out(package: &Path) -> Result<()> {
     let program = package::unpack(package, folder.path())?;
     let monitor = |words: &[&str]| {
         let mut monitor = Command::new(&program);
-        monitor.args(words).current_dir(folder.path()).env_clear().env("LD_LIBRARY_PATH", sim.library_path());
+        monitor
+            .args(words)
+            .current_dir(folder.path())
+            .env_clear()
+            .env("LD_LIBRARY_PATH", sim.library_path());
         tools::output(monitor.env("MONITOR_SOCKET", "socket"))
     };
-    let checks: serde_json::Value = serde_json::from_str(&monitor(&["doctor", "--json", "-o", "."])?)?;
-    let has_passed = |check: &serde_json::Value| check["name"] == "self-test" && check["status"] == "ok";
-    ensure!(checks["checks"].as_array().is_some_and(|checks| checks.iter().any(has_passed)), "{checks:#}");
+    let checks: serde_json::Value =
+        serde_json::from_str(&monitor(&["doctor", "--json", "-o", "."])?)?;
+    let has_passed =
+        |check: &serde_json::Value| check["name"] == "self-test" && check["status"] == "ok";
+    ensure!(
+        checks["checks"]
+            .as_array()
+            .is_some_and(|checks| checks.iter().any(has_passed)),
+        "{checks:#}"
+    );
     monitor(&["env"])?;
     let needed = package::glibc_needed_by(&folder.path().join("libmonitor_hook.so"))?;
-    let minor = |version: &str| version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
-    ensure!(minor(&needed) <= minor(portable::GLIBC), "its hook needs glibc {needed}");
+    let minor = |version: &str| {
+        version
+            .split('.')
+            .nth(1)
+            .and_then(|minor| minor.parse::<u32>().ok())
+    };
+    ensure!(
+        minor(&needed) <= minor(portable::GLIBC),
+        "its hook needs glibc {needed}"
+    );
     Ok(())
 }

@@ -13,7 +13,10 @@ const CONFIGURATION: &str = "etc/monitor/monitor.toml";
 
 /// Files and folders of the checkout, and where they go.
 const FILES: [(&str, &str); 10] = [
-    ("deploy/monitor.service", "usr/lib/systemd/system/monitor.service"),
+    (
+        "deploy/monitor.service",
+        "usr/lib/systemd/system/monitor.service",
+    ),
     ("deploy/monitor.sysusers", "usr/lib/sysusers.d/monitor.conf"),
     ("deploy/monitor.toml", "usr/share/monitor/monitor.toml"),
     ("deploy/alerts.yml", "usr/share/monitor/alerts.yml"),
@@ -33,14 +36,26 @@ const COMPLETIONS: [(&str, &str); 3] = [
 
 /// Writes the tarball and the `.deb` into `folder`, and returns their paths. `level` is gzip's.
 pub fn pack(monitor: &Path, folder: &Path, level: u8) -> Result<[PathBuf; 2]> {
-    let (name, scratch) = (format!("monitor-{VERSION}-x86_64"), tempfile::tempdir_in(folder)?);
+    let (name, scratch) = (
+        format!("monitor-{VERSION}-x86_64"),
+        tempfile::tempdir_in(folder)?,
+    );
     let root = scratch.path().join(&name);
     lay_out(monitor, &root)?;
-    let (tarball, deb) =
-        (folder.join(format!("{name}.tar.gz")), folder.join(format!("monitor_{VERSION}_amd64.deb")));
+    let (tarball, deb) = (
+        folder.join(format!("{name}.tar.gz")),
+        folder.join(format!("monitor_{VERSION}_amd64.deb")),
+    );
     output(
         Command::new("tar")
-            .args(["--owner=0", "--group=0", "--sort=name", "-I", &format!("gzip -{level}"), "-cf"])
+            .args([
+                "--owner=0",
+                "--group=0",
+                "--sort=name",
+                "-I",
+                &format!("gzip -{level}"),
+                "-cf",
+            ])
             .arg(&tarball)
             .arg("-C")
             .arg(scratch.path())
@@ -48,14 +63,22 @@ pub fn pack(monitor: &Path, folder: &Path, level: u8) -> Result<[PathBuf; 2]> {
     )?;
 
     // Only dpkg knows to keep a file that its owner has changed.
-    copy(&workspace().join("deploy/monitor.toml"), &root.join(CONFIGURATION))?;
+    copy(
+        &workspace().join("deploy/monitor.toml"),
+        &root.join(CONFIGURATION),
+    )?;
     copy(&workspace().join("deploy/deb"), &root.join("DEBIAN"))?;
     fs::write(root.join("DEBIAN/conffiles"), format!("/{CONFIGURATION}\n"))?;
     fs::write(root.join("DEBIAN/control"), control(monitor)?)?;
     open_to_all(&root)?;
     output(
         Command::new("dpkg-deb")
-            .args(["--root-owner-group", "-Zgzip", &format!("-z{level}"), "--build"])
+            .args([
+                "--root-owner-group",
+                "-Zgzip",
+                &format!("-z{level}"),
+                "--build",
+            ])
             .arg(&root)
             .arg(&deb),
     )?;
@@ -65,10 +88,19 @@ pub fn pack(monitor: &Path, folder: &Path, level: u8) -> Result<[PathBuf; 2]> {
 /// Unpacks either package into `folder`, and returns the monitor's path.
 pub fn unpack(package: &Path, folder: &Path) -> Result<PathBuf> {
     if package.extension().is_some_and(|ending| ending == "deb") {
-        output(Command::new("dpkg-deb").arg("--extract").arg(package).arg(folder))?;
+        output(
+            Command::new("dpkg-deb")
+                .arg("--extract")
+                .arg(package)
+                .arg(folder),
+        )?;
     } else {
         output(
-            Command::new("tar").args(["--strip-components=1", "-xzf"]).arg(package).arg("-C").arg(folder),
+            Command::new("tar")
+                .args(["--strip-components=1", "-xzf"])
+                .arg(package)
+                .arg("-C")
+                .arg(folder),
         )?;
     }
     Ok(folder.join("usr/bin/monitor"))
@@ -76,13 +108,24 @@ pub fn unpack(package: &Path, folder: &Path) -> Result<PathBuf> {
 
 /// The newest version of glibc whose symbols an ELF file uses.
 pub fn glibc_needed_by(file: &Path) -> Result<String> {
-    let versions =
-        String::from_utf8(output(Command::new("readelf").args(["--version-info", "--wide"]).arg(file))?)?;
-    let numbers =
-        |version: &&str| version.split('.').map(|part| part.parse::<u32>().ok()).collect::<Vec<_>>();
-    let newest =
-        versions.split_whitespace().filter_map(|word| word.strip_prefix("GLIBC_")).max_by_key(numbers);
-    Ok(newest.with_context(|| format!("{} uses no glibc", file.display()))?.to_owned())
+    let versions = String::from_utf8(output(
+        Command::new("readelf")
+            .args(["--version-info", "--wide"])
+            .arg(file),
+    )?)?;
+    let numbers = |version: &&str| {
+        version
+            .split('.')
+            .map(|part| part.parse::<u32>().ok())
+            .collect::<Vec<_>>()
+    };
+    let newest = versions
+        .split_whitespace()
+        .filter_map(|word| word.strip_prefix("GLIBC_"))
+        .max_by_key(numbers);
+    Ok(newest
+        .with_context(|| format!("{} uses no glibc", file.display()))?
+        .to_owned())
 }
 
 fn lay_out(monitor: &Path, root: &Path) -> Result<()> {
@@ -92,7 +135,10 @@ fn lay_out(monitor: &Path, root: &Path) -> Result<()> {
     }
     for (shell, place) in COMPLETIONS {
         fs::create_dir_all(root.join(place).with_file_name(""))?;
-        fs::write(root.join(place), output(Command::new(monitor).args(["completions", shell]))?)?;
+        fs::write(
+            root.join(place),
+            output(Command::new(monitor).args(["completions", shell]))?,
+        )?;
     }
     let pages = root.join("usr/share/man/man1");
     output(Command::new(monitor).args(["man", "-o"]).arg(&pages))?;
@@ -120,19 +166,33 @@ fn copy(source: &Path, place: &Path) -> Result<()> {
         });
     }
     fs::create_dir_all(place.with_file_name(""))?;
-    fs::copy(source, place).map(drop).with_context(|| format!("cannot copy {}", source.display()))
+    fs::copy(source, place)
+        .map(drop)
+        .with_context(|| format!("cannot copy {}", source.display()))
 }
 
 /// The builder's umask must not reach the package.
 fn open_to_all(path: &Path) -> Result<()> {
     let may_run = path.metadata()?.permissions().mode() & 0o100 != 0;
-    fs::set_permissions(path, PermissionsExt::from_mode(if may_run { 0o755 } else { 0o644 }))?;
-    fs::read_dir(path).into_iter().flatten().try_for_each(|entry| open_to_all(&entry?.path()))
+    fs::set_permissions(
+        path,
+        PermissionsExt::from_mode(if may_run { 0o755 } else { 0o644 }),
+    )?;
+    fs::read_dir(path)
+        .into_iter()
+        .flatten()
+        .try_for_each(|entry| open_to_all(&entry?.path()))
 }
 
 fn output(command: &mut Command) -> Result<Vec<u8>> {
     let program = command.get_program().display().to_string();
-    let output = command.output().with_context(|| format!("cannot start {program}"))?;
-    ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr));
+    let output = command
+        .output()
+        .with_context(|| format!("cannot start {program}"))?;
+    ensure!(
+        output.status.success(),
+        "{program} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(output.stdout)
 }

@@ -24,7 +24,12 @@ pub enum Libraries {
 }
 
 /// Fills `folder` and returns the checker's path in it.
-pub fn assemble(folder: &Path, monitor: &Path, libraries: Libraries, user_defined: Cupti) -> Result<PathBuf> {
+pub fn assemble(
+    folder: &Path,
+    monitor: &Path,
+    libraries: Libraries,
+    user_defined: Cupti,
+) -> Result<PathBuf> {
     let put = |source: &Path, name: &str| {
         let path = folder.join(name);
         fs::create_dir_all(path.with_file_name(""))
@@ -34,7 +39,10 @@ pub fn assemble(folder: &Path, monitor: &Path, libraries: Libraries, user_define
     put(monitor, "monitor")?;
     put(&checker()?, "gpu-check")?;
     put(&monitor_rig::demo()?, "demo")?;
-    put(&workspace().join("tests/demo/src/kernels.ptx"), "kernels.ptx")?;
+    put(
+        &workspace().join("tests/demo/src/kernels.ptx"),
+        "kernels.ptx",
+    )?;
     put(&source("workload/torch_loop.py"), "torch_loop.py")?;
     put(&source("workload/torch_probe.py"), "torch_probe.py")?;
     put(&monitor_rig::torch::job(), "job.py")?;
@@ -51,7 +59,10 @@ pub fn assemble(folder: &Path, monitor: &Path, libraries: Libraries, user_define
     // The programs link against the simulated libcuda, which has the name and symbols of the real one.
     let sim = Sim::build(BASE)?;
     let (shared, linked_in) = match libraries {
-        Libraries::Nvidia => (BASE.cudart()?, vec![BASE.cudart()?.with_file_name("libcudart_static.a")]),
+        Libraries::Nvidia => (
+            BASE.cudart()?,
+            vec![BASE.cudart()?.with_file_name("libcudart_static.a")],
+        ),
         Libraries::Simulated => (sim.libcudart(), sim::runtime_sources()?),
     };
     if libraries == Libraries::Simulated {
@@ -68,14 +79,36 @@ pub fn assemble(folder: &Path, monitor: &Path, libraries: Libraries, user_define
     let builds: [(&str, &[&PathBuf], &[&str]); 5] = [
         ("flushes", &[&flushes, &shared], &["-DRUNTIME", &rpath]),
         ("workload-driver", &[&workload], &[]),
-        ("workload-shared", &[&workload, &shared], &["-DRUNTIME", &rpath]),
+        (
+            "workload-shared",
+            &[&workload, &shared],
+            &["-DRUNTIME", &rpath],
+        ),
         ("workload-static", &with_runtime, &["-DRUNTIME", "-s"]),
-        (&format!("{PACKAGES}/workload.so"), &[&workload, &shared], &["-DRUNTIME", "-shared", "-fPIC"]),
+        (
+            &format!("{PACKAGES}/workload.so"),
+            &[&workload, &shared],
+            &["-DRUNTIME", "-shared", "-fPIC"],
+        ),
     ];
     for (name, inputs, flags) in builds {
-        put(&sim.compile(inputs, &[flags, &["-ldl", "-lrt"]].concat(), "gpu-check-workload")?, name)?;
+        put(
+            &sim.compile(
+                inputs,
+                &[flags, &["-ldl", "-lrt"]].concat(),
+                "gpu-check-workload",
+            )?,
+            name,
+        )?;
     }
-    put(&sim::compile(&[source("workload/late.c")], &["-ldl", &rpath], "gpu-check-late")?, "workload-late")?;
+    put(
+        &sim::compile(
+            &[source("workload/late.c")],
+            &["-ldl", &rpath],
+            "gpu-check-late",
+        )?,
+        "workload-late",
+    )?;
     Ok(folder.join("gpu-check"))
 }
 
@@ -83,10 +116,15 @@ pub fn assemble(folder: &Path, monitor: &Path, libraries: Libraries, user_define
 pub fn add_simulated_torch(folder: &Path, torch: &Torch) -> Result<()> {
     let mut variables = serde_json::Map::new();
     for (name, value) in torch.environment() {
-        let value = value.to_str().with_context(|| format!("{name} is not UTF-8"))?;
+        let value = value
+            .to_str()
+            .with_context(|| format!("{name} is not UTF-8"))?;
         variables.insert(name.to_owned(), value.into());
     }
-    Ok(fs::write(folder.join("simulated-torch.json"), serde_json::to_vec(&variables)?)?)
+    Ok(fs::write(
+        folder.join("simulated-torch.json"),
+        serde_json::to_vec(&variables)?,
+    )?)
 }
 
 fn source(name: &str) -> PathBuf {
@@ -94,11 +132,17 @@ fn source(name: &str) -> PathBuf {
 }
 
 fn client(version: Cupti) -> Result<PathBuf> {
-    let mut flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-ldl"].map(OsString::from).to_vec();
+    let mut flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-ldl"]
+        .map(OsString::from)
+        .to_vec();
     for folder in version.include_dirs()? {
         flags.extend(["-isystem".into(), folder.into()]);
     }
-    sim::compile(&[source("client/subscriber.c"), source("client/records.c")], &flags, "gpu-check-client")
+    sim::compile(
+        &[source("client/subscriber.c"), source("client/records.c")],
+        &flags,
+        "gpu-check-client",
+    )
 }
 
 fn checker() -> Result<PathBuf> {

@@ -32,18 +32,30 @@ impl Discovery {
     /// With `scan`, the processes that are already running are looked at too.
     pub(crate) fn start(now: BootTime, scan: bool) -> Self {
         let sideband = Sideband::open()
-            .inspect_err(|error| tracing::debug!("searching /proc for want of perf records: {error}"))
+            .inspect_err(|error| {
+                tracing::debug!("searching /proc for want of perf records: {error}")
+            })
             .ok();
-        Self { sideband, must_scan: scan, next_scan: now }
+        Self {
+            sideband,
+            must_scan: scan,
+            next_scan: now,
+        }
     }
 
     /// What has happened on the host since the last call, in the order of [`Event`]'s variants.
     pub(crate) fn poll(&mut self, now: BootTime) -> Vec<Event> {
         let mut events = Vec::new();
-        self.must_scan |= !self.sideband.as_ref().is_some_and(|sideband| sideband.drain(&mut events));
+        self.must_scan |= !self
+            .sideband
+            .as_ref()
+            .is_some_and(|sideband| sideband.drain(&mut events));
         if self.must_scan && now >= self.next_scan {
             (self.must_scan, self.next_scan) = (false, now + SCAN_PERIOD);
-            let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+            let processes = procfs::process::all_processes()
+                .into_iter()
+                .flatten()
+                .flatten();
             events.extend(processes.map(|process| Event::Mapped(process.pid)));
         }
         events.sort_unstable();

@@ -79,8 +79,10 @@ impl Sideband {
         for (_, ring) in &self.0 {
             let (control, data) = ring.words().split_at(PAGE_WORDS);
             let word = |at: usize| data[at % DATA_WORDS].load(Relaxed);
-            let (head, mut tail) =
-                (control[HEAD].load(Acquire) as usize / 8, control[TAIL].load(Relaxed) as usize / 8);
+            let (head, mut tail) = (
+                control[HEAD].load(Acquire) as usize / 8,
+                control[TAIL].load(Relaxed) as usize / 8,
+            );
             // The kernel tells of a loss only with the next record, which may never come.
             complete &= head - tail < DATA_WORDS - 2 * PAGE_WORDS;
             while tail < head {
@@ -99,7 +101,9 @@ impl Sideband {
 }
 
 fn parse(kind: u32, misc: u16, body: &[u64]) -> Option<Event> {
-    let (pid, second) = body.first().map(|word| (*word as i32, (word >> 32) as i32))?;
+    let (pid, second) = body
+        .first()
+        .map(|word| (*word as i32, (word >> 32) as i32))?;
     match kind {
         RECORD_MMAP => {
             let path = CStr::from_bytes_until_nul(body.get(4..)?.as_bytes()).ok()?;
@@ -107,7 +111,10 @@ fn parse(kind: u32, misc: u16, body: &[u64]) -> Option<Event> {
         }
         RECORD_COMM if misc & MISC_COMM_EXEC != 0 => Some(Event::Exec(pid)),
         // A new thread is a fork within the same process.
-        RECORD_FORK if pid != second => Some(Event::Fork { child: pid, parent: second }),
+        RECORD_FORK if pid != second => Some(Event::Fork {
+            child: pid,
+            parent: second,
+        }),
         _ => None,
     }
 }

@@ -54,10 +54,9 @@ impl Attachment {
     fn tell_hook(&mut self) -> Result<(), ProbeError> {
         let mut control = Slot::default();
         control.id = (!self.launches_are_on).into();
-        Ok(self
-            .mailbox
-            .as_mut()
-            .map_or(Ok(()), |(_, mailbox)| mailbox.set(CONTROL_SLOT, Plain(control), 0))?)
+        Ok(self.mailbox.as_mut().map_or(Ok(()), |(_, mailbox)| {
+            mailbox.set(CONTROL_SLOT, Plain(control), 0)
+        })?)
     }
 }
 
@@ -81,7 +80,8 @@ impl Probes {
         let mut counted = Counters::default();
         // The clock outruns any program, so no id of an earlier monitor comes again.
         counted.next_id = monitor_wire::now_ns();
-        self.counters.set(watch % MAX_PROCESSES, Plain(counted), 0)?;
+        self.counters
+            .set(watch % MAX_PROCESSES, Plain(counted), 0)?;
         self.used_counters.insert(watch % MAX_PROCESSES);
         self.last_watch = watch;
         Ok(Attachment {
@@ -108,20 +108,34 @@ impl Probes {
         if to.tried.len() >= MAX_FILES || !to.tried.insert((code.inode, code.path.clone())) {
             return Ok(());
         }
-        let file =
-            code.open(to.pid).map_err(|source| ProbeError::Open { path: code.path.clone(), source })?;
+        let file = code.open(to.pid).map_err(|source| ProbeError::Open {
+            path: code.path.clone(),
+            source,
+        })?;
         let sites = self
             .sites_of(&file, target)
-            .map_err(|source| ProbeError::Elf { path: code.path.clone(), source })?;
-        for group in
-            [Group::Rest, Group::Hsa].into_iter().chain(to.launches_are_on.then_some(Group::Launches))
+            .map_err(|source| ProbeError::Elf {
+                path: code.path.clone(),
+                source,
+            })?;
+        for group in [Group::Rest, Group::Hsa]
+            .into_iter()
+            .chain(to.launches_are_on.then_some(Group::Launches))
         {
             self.link(to, &file, &sites, group)?;
         }
-        tracing::debug!("probed {} functions of {} in process {}", sites.len(), code.path.display(), to.pid);
+        tracing::debug!(
+            "probed {} functions of {} in process {}",
+            sites.len(),
+            code.path.display(),
+            to.pid
+        );
         to.has_marker |= target == Target::Hook && !sites.is_empty();
         to.has_hsa |= target == Target::Vendor(Library::Hsa);
-        if sites.iter().any(|site| Group::of(site.function) == Group::Launches) {
+        if sites
+            .iter()
+            .any(|site| Group::of(site.function) == Group::Launches)
+        {
             to.launchers.push((Rc::new(file), sites));
         }
         Ok(())
@@ -136,27 +150,51 @@ impl Probes {
     ) -> Result<(), ProbeError> {
         let may_return = self.returns_are_safe()?;
         let (mut entries, mut returns, mut exits) = (Vec::new(), Vec::new(), Vec::new());
-        for site in sites.iter().filter(|site| Group::of(site.function) == group) {
+        for site in sites
+            .iter()
+            .filter(|site| Group::of(site.function) == group)
+        {
             let can_throw = site.function.is_some_and(|api| api.library == Library::Xrt);
-            let has_return = (if can_throw { !site.exits.is_empty() } else { may_return })
-                && site.function.is_some_and(|api| api.class.can_block() || self.options.call_times);
-            let probe =
-                (site.offset, cookie(to.watch, site.function, has_return, self.options.stacks).pack());
+            let has_return = (if can_throw {
+                !site.exits.is_empty()
+            } else {
+                may_return
+            }) && site
+                .function
+                .is_some_and(|api| api.class.can_block() || self.options.call_times);
+            let probe = (
+                site.offset,
+                cookie(to.watch, site.function, has_return, self.options.stacks).pack(),
+            );
             entries.push(probe);
             returns.extend((has_return && !can_throw).then_some(probe));
-            exits.extend(site.exits.iter().filter(|_| has_return && can_throw).map(|exit| (*exit, probe.1)));
+            exits.extend(
+                site.exits
+                    .iter()
+                    .filter(|_| has_return && can_throw)
+                    .map(|exit| (*exit, probe.1)),
+            );
         }
         let links = &mut to.links[group as usize];
         // Returns first, or a call entered in between would stay open for good.
-        self.linker.attach(Program::Return, file, &returns, to.pid, links)?;
-        self.linker.attach(Program::Ret, file, &exits, to.pid, links)?;
-        let program =
-            if sites.iter().all(|site| site.function.is_none()) { Program::Claim } else { Program::Entry };
+        self.linker
+            .attach(Program::Return, file, &returns, to.pid, links)?;
+        self.linker
+            .attach(Program::Ret, file, &exits, to.pid, links)?;
+        let program = if sites.iter().all(|site| site.function.is_none()) {
+            Program::Claim
+        } else {
+            Program::Entry
+        };
         self.linker.attach(program, file, &entries, to.pid, links)
     }
 
     /// Puts the launch probes on or takes them off. The hook is told to do without them whenever one may be missing.
-    pub(crate) fn switch_launches(&mut self, of: &mut Attachment, on: bool) -> Result<(), ProbeError> {
+    pub(crate) fn switch_launches(
+        &mut self,
+        of: &mut Attachment,
+        on: bool,
+    ) -> Result<(), ProbeError> {
         if on {
             for (file, sites) in of.launchers.clone() {
                 self.link(of, &file, &sites, Group::Launches)
@@ -172,19 +210,26 @@ impl Probes {
     }
 
     /// Gives a process a new mailbox, and returns its generation and descriptor.
-    pub(crate) fn open_mailbox(&mut self, of: &mut Attachment) -> Result<Option<(u32, OwnedFd)>, ProbeError> {
+    pub(crate) fn open_mailbox(
+        &mut self,
+        of: &mut Attachment,
+    ) -> Result<Option<(u32, OwnedFd)>, ProbeError> {
         self.close_mailbox(of);
         if !of.has_marker {
             return Ok(None);
         }
         let mailbox = Mailbox::create(MAILBOX_SLOTS, MAILBOX_FLAGS)?;
-        let file = mailbox.map().fd().as_fd().try_clone_to_owned().map_err(ProbeError::Attach)?;
+        let file = mailbox
+            .map()
+            .fd()
+            .as_fd()
+            .try_clone_to_owned()
+            .map_err(ProbeError::Attach)?;
         self.last_mailbox = self.last_mailbox.checked_add(1).unwrap_or(1);
-        self.mailboxes.lock().unwrap_or_else(PoisonError::into_inner).insert(
-            mailbox_key(of.watch, self.last_mailbox),
-            &mailbox,
-            0,
-        )?;
+        self.mailboxes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(mailbox_key(of.watch, self.last_mailbox), &mailbox, 0)?;
         of.mailbox = Some((self.last_mailbox, mailbox));
         of.tell_hook()?;
         Ok(Some((self.last_mailbox, file)))
@@ -193,14 +238,16 @@ impl Probes {
     fn close_mailbox(&mut self, of: &mut Attachment) {
         if let Some((generation, _)) = of.mailbox.take() {
             let (mailboxes, key) = (self.mailboxes.clone(), mailbox_key(of.watch, generation));
-            self.closer.run(move || drop(mailboxes.lock().map(|mut mailboxes| mailboxes.remove(&key))));
+            self.closer
+                .run(move || drop(mailboxes.lock().map(|mut mailboxes| mailboxes.remove(&key))));
         }
     }
 
     /// Takes a process's probes off, in the background.
     pub(crate) fn detach(&mut self, mut attachment: Attachment) {
         self.close_mailbox(&mut attachment);
-        self.used_counters.remove(&(attachment.watch % MAX_PROCESSES));
+        self.used_counters
+            .remove(&(attachment.watch % MAX_PROCESSES));
         for link in attachment.links.into_iter().flatten() {
             self.closer.run(move || drop(link));
         }
@@ -210,13 +257,17 @@ impl Probes {
     pub(crate) fn detach_group(&mut self, of: &mut Attachment, group: Group) {
         let links = std::mem::take(&mut of.links[group as usize]);
         if !links.is_empty() {
-            self.closer.run(move || links.into_iter().rev().for_each(drop));
+            self.closer
+                .run(move || links.into_iter().rev().for_each(drop));
         }
     }
 
     /// The calls of a process that were lost since the last look, with the reasons.
     pub(crate) fn take_losses(&self, of: &mut Attachment) -> [(&'static str, u64); 3] {
-        let now = self.counters.get(&(of.watch % MAX_PROCESSES), 0).map_or(of.counted, |counters| counters.0);
+        let now = self
+            .counters
+            .get(&(of.watch % MAX_PROCESSES), 0)
+            .map_or(of.counted, |counters| counters.0);
         let before = std::mem::replace(&mut of.counted, now);
         [
             ("ring full", now.ring_full - before.ring_full),
@@ -232,22 +283,37 @@ impl Probes {
         let mut own = self.admit(std::process::id() as i32)?;
         let site = (
             offset,
-            cookie(own.watch, monitor_wire::api::by_name("cuLaunchKernel"), false, self.options.stacks)
-                .pack(),
+            cookie(
+                own.watch,
+                monitor_wire::api::by_name("cuLaunchKernel"),
+                false,
+                self.options.stacks,
+            )
+            .pack(),
         );
-        let attached = self.linker.attach(Program::Entry, &file, &[site], own.pid, &mut own.links[0]);
+        let attached =
+            self.linker
+                .attach(Program::Entry, &file, &[site], own.pid, &mut own.links[0]);
         // The fastest round was not interrupted.
         let mut seen = 0;
         let mut count = |event: Event<'_>| seen += u32::from(matches!(event, Event::Call(_)));
         let round = |_| (super::trials::time_calls(), self.drain(&mut count)).0;
-        let trap_ns = (0..super::trials::ROUNDS).map(round).fold(f64::INFINITY, f64::min);
+        let trap_ns = (0..super::trials::ROUNDS)
+            .map(round)
+            .fold(f64::INFINITY, f64::min);
         self.detach(own);
         attached.map(|()| (trap_ns, seen))
     }
 }
 
 fn cookie(watch: u32, function: Option<&Api>, has_return: bool, stacks: bool) -> Cookie {
-    let Some(api) = function else { return Cookie { watch, api: 0, flags: 0 } };
+    let Some(api) = function else {
+        return Cookie {
+            watch,
+            api: 0,
+            flags: 0,
+        };
+    };
     let flags = [
         (has_return, Cookie::RETURNS),
         (api.library.is_driver(), Cookie::DRIVER),
@@ -259,6 +325,10 @@ fn cookie(watch: u32, function: Option<&Api>, has_return: bool, stacks: bool) ->
     Cookie {
         watch,
         api: api.id.number(),
-        flags: flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum(),
+        flags: flags
+            .into_iter()
+            .filter(|(is_set, _)| *is_set)
+            .map(|(_, flag)| flag)
+            .sum(),
     }
 }

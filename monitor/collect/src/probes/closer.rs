@@ -18,7 +18,11 @@ pub(super) struct Closer {
 impl Closer {
     pub(super) fn new() -> Self {
         let (sender, receiver) = channel();
-        Self { sender, receiver: Arc::new(Mutex::new(receiver)), threads: 0 }
+        Self {
+            sender,
+            receiver: Arc::new(Mutex::new(receiver)),
+            threads: 0,
+        }
     }
 
     pub(super) fn run(&mut self, job: impl FnOnce() + Send + 'static) {
@@ -26,8 +30,12 @@ impl Closer {
             let receiver = self.receiver.clone();
             let next = move || receiver.lock().ok()?.recv().ok();
             let work = move || std::iter::from_fn(next).for_each(|job| job());
-            self.threads +=
-                usize::from(std::thread::Builder::new().name("closer".to_owned()).spawn(work).is_ok());
+            self.threads += usize::from(
+                std::thread::Builder::new()
+                    .name("closer".to_owned())
+                    .spawn(work)
+                    .is_ok(),
+            );
         }
         let _ = self.sender.send(Box::new(job));
     }
@@ -37,7 +45,9 @@ impl Closer {
 ///
 /// Perf links close one at a time, which would keep the user waiting for half a minute.
 pub(super) fn close_after_exit() {
-    let Ok((reader, writer)) = std::io::pipe() else { return };
+    let Ok((reader, writer)) = std::io::pipe() else {
+        return;
+    };
     // SAFETY: the child makes only async-signal-safe calls, on descriptors and a local.
     unsafe {
         if libc::fork() == 0 {

@@ -23,16 +23,26 @@ pub(super) fn find<T>(file: &File, sites: &mut [Site<T>]) -> Option<()> {
         .sections
         .section_by_name(Le, b".eh_frame_hdr")
         .filter(|(_, section)| section.sh_size(Le) <= MAX_TABLE_BYTES)?;
-    let table = section.data(Le, data).ok()?.strip_prefix(&UNWIND_HEADER)?.get(8..)?;
+    let table = section
+        .data(Le, data)
+        .ok()?
+        .strip_prefix(&UNWIND_HEADER)?
+        .get(8..)?;
     let start = |entry: &[u8; 8]| {
         elf.file_offset(
-            section.sh_addr(Le).checked_add_signed(i32::from_le_bytes(*entry.first_chunk()?).into())?,
+            section
+                .sh_addr(Le)
+                .checked_add_signed(i32::from_le_bytes(*entry.first_chunk()?).into())?,
         )
     };
     let starts: Vec<_> = table.as_chunks().0.iter().filter_map(start).collect();
     let code_at = |start: u64| {
-        let size = starts.get(starts.binary_search(&start).ok()? + 1)?.checked_sub(start)?;
-        data.read_bytes_at(start, size.min(MAX_FUNCTION_BYTES)).ok().filter(|_| size <= MAX_FUNCTION_BYTES)
+        let size = starts
+            .get(starts.binary_search(&start).ok()? + 1)?
+            .checked_sub(start)?;
+        data.read_bytes_at(start, size.min(MAX_FUNCTION_BYTES))
+            .ok()
+            .filter(|_| size <= MAX_FUNCTION_BYTES)
     };
     for site in sites {
         site.exits = of(site.entry, &code_at, MAX_TAIL_CALLS).unwrap_or_default();
@@ -45,15 +55,18 @@ fn of<'a>(start: u64, code_at: &impl Fn(u64) -> Option<&'a [u8]>, depth: u32) ->
     let code = code_at(start)?;
     let (mut exits, mut has_no_frame) = (Vec::new(), true);
     for instruction in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
-        let leaves = !(start..start + code.len() as u64).contains(&instruction.near_branch_target());
+        let leaves =
+            !(start..start + code.len() as u64).contains(&instruction.near_branch_target());
         match instruction.flow_control() {
             _ if instruction.is_invalid() || exits.len() > MAX_EXITS => return None,
             FlowControl::Return => exits.push(instruction.ip()),
             FlowControl::IndirectBranch => return None,
             // With its frame still there, it jumps to its own cold part.
-            FlowControl::UnconditionalBranch if leaves && has_no_frame => {
-                exits.extend(of(instruction.near_branch_target(), code_at, depth.checked_sub(1)?)?)
-            }
+            FlowControl::UnconditionalBranch if leaves && has_no_frame => exits.extend(of(
+                instruction.near_branch_target(),
+                code_at,
+                depth.checked_sub(1)?,
+            )?),
             FlowControl::Next if !touches_stack(&instruction) => continue,
             _ => {}
         }
@@ -81,13 +94,19 @@ mod tests {
             of(
                 0,
                 &|start| {
-                    [(0, first), (64, second)].into_iter().find(|(at, _)| *at == start).map(|(_, code)| code)
+                    [(0, first), (64, second)]
+                        .into_iter()
+                        .find(|(at, _)| *at == start)
+                        .map(|(_, code)| code)
                 },
                 3,
             )
         };
         assert_eq!(exits(&[push, pop, ret, 0xeb, 59]), Some(vec![2]));
-        assert_eq!(exits(&[push, pop, ret, pop, 0x90, 0xeb, 57]), Some(vec![2, 66]));
+        assert_eq!(
+            exits(&[push, pop, ret, pop, 0x90, 0xeb, 57]),
+            Some(vec![2, 66])
+        );
         assert_eq!(exits(&[push, pop, ret, pop, 0xff, 0xe0]), None);
     }
 }

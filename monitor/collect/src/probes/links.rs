@@ -53,9 +53,9 @@ impl Linker {
             }
         };
         let multi = match kind {
-            LinkKind::Auto => {
-                load_multi().inspect_err(|error| tracing::debug!("using perf links: {error}")).ok()
-            }
+            LinkKind::Auto => load_multi()
+                .inspect_err(|error| tracing::debug!("using perf links: {error}"))
+                .ok(),
             LinkKind::Multi => Some(load_multi()?),
             LinkKind::Perf => None,
         };
@@ -84,20 +84,30 @@ impl Linker {
         links: &mut Vec<Link>,
     ) -> Result<(), ProbeError> {
         // Pid 0 would mean every process.
-        let scope = NonZeroU32::new(pid as u32).filter(|_| !sites.is_empty()).map(UProbeScope::OneProcess);
+        let scope = NonZeroU32::new(pid as u32)
+            .filter(|_| !sites.is_empty())
+            .map(UProbeScope::OneProcess);
         let Some(scope) = scope else { return Ok(()) };
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         if let Some(programs) = &self.multi {
             let path = CString::new(path).map_err(|error| ProbeError::Attach(error.into()))?;
-            let link =
-                multi::attach(programs[which as usize].as_fd(), &path, sites, pid, which == Program::Return);
+            let link = multi::attach(
+                programs[which as usize].as_fd(),
+                &path,
+                sites,
+                pid,
+                which == Program::Return,
+            );
             links.push(Box::new(link.map_err(ProbeError::Attach)?));
             return Ok(());
         }
         let probe: &mut UProbe = program(&mut self.ebpf, PROGRAMS[which as usize])?.try_into()?;
         for &(offset, cookie) in sites {
             let id = probe.attach(
-                UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) },
+                UProbeAttachPoint {
+                    location: offset.into(),
+                    cookie: Some(cookie),
+                },
                 &path,
                 scope,
             )?;
@@ -107,7 +117,10 @@ impl Linker {
     }
 }
 
-fn program<'a>(ebpf: &'a mut Ebpf, name: &'static str) -> Result<&'a mut aya::programs::Program, ProbeError> {
+fn program<'a>(
+    ebpf: &'a mut Ebpf,
+    name: &'static str,
+) -> Result<&'a mut aya::programs::Program, ProbeError> {
     ebpf.program_mut(name).ok_or(ProbeError::Missing(name))
 }
 

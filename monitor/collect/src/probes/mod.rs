@@ -169,9 +169,16 @@ impl Probes {
             .btf(None)
             .map_max_entries("CALLS", options.ring_bytes)
             .load(monitor_ebpf::OBJECT);
-        let linker = loaded.map_err(ProbeError::from).and_then(|ebpf| Linker::new(ebpf, options.links));
-        let mut linker =
-            linker.map_err(|error| if has_privilege() { error } else { ProbeError::Privilege })?;
+        let linker = loaded
+            .map_err(ProbeError::from)
+            .and_then(|ebpf| Linker::new(ebpf, options.links));
+        let mut linker = linker.map_err(|error| {
+            if has_privilege() {
+                error
+            } else {
+                ProbeError::Privilege
+            }
+        })?;
         let ebpf = &mut linker.ebpf;
         let mut recipes: Array<_, Plain<Recipe>> = take_map(ebpf, "RECIPES")?;
         for api in api::all() {
@@ -195,7 +202,10 @@ impl Probes {
     }
 
     fn sites_of(&mut self, file: &File, target: Target) -> Result<Sites, sites::ElfError> {
-        let key = file.metadata().ok().map(|file| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec()));
+        let key = file
+            .metadata()
+            .ok()
+            .map(|file| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec()));
         if let Some(sites) = key.and_then(|key| self.sites.get(&key)) {
             return Ok(sites.clone());
         }
@@ -263,8 +273,14 @@ impl Probes {
     }
 }
 
-fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &'static str) -> Result<T, ProbeError> {
-    Ok(ebpf.take_map(name).ok_or(ProbeError::Missing(name))?.try_into()?)
+fn take_map<T: TryFrom<Map, Error = MapError>>(
+    ebpf: &mut Ebpf,
+    name: &'static str,
+) -> Result<T, ProbeError> {
+    Ok(ebpf
+        .take_map(name)
+        .ok_or(ProbeError::Missing(name))?
+        .try_into()?)
 }
 
 fn has_privilege() -> bool {

@@ -16,16 +16,24 @@ const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 pub(super) fn load<const N: usize>(ebpf: &Ebpf, names: [&str; N]) -> io::Result<Vec<OwnedFd>> {
     let mut object = aya_obj::Object::parse(monitor_ebpf::OBJECT).map_err(io::Error::other)?;
     let definitions = std::mem::take(&mut object.maps);
-    let maps = definitions.iter().filter_map(|(name, definition)| match ebpf.map(name)? {
-        Map::Array(map)
-        | Map::PerCpuArray(map)
-        | Map::HashMap(map)
-        | Map::HashOfMaps(map)
-        | Map::RingBuf(map) => Some((name.as_str(), map.fd().as_fd().as_raw_fd(), definition)),
-        _ => None,
-    });
-    let text = object.functions.keys().map(|(section, _)| *section).collect();
-    object.relocate_maps(maps, &text).map_err(io::Error::other)?;
+    let maps = definitions
+        .iter()
+        .filter_map(|(name, definition)| match ebpf.map(name)? {
+            Map::Array(map)
+            | Map::PerCpuArray(map)
+            | Map::HashMap(map)
+            | Map::HashOfMaps(map)
+            | Map::RingBuf(map) => Some((name.as_str(), map.fd().as_fd().as_raw_fd(), definition)),
+            _ => None,
+        });
+    let text = object
+        .functions
+        .keys()
+        .map(|(section, _)| *section)
+        .collect();
+    object
+        .relocate_maps(maps, &text)
+        .map_err(io::Error::other)?;
     object.relocate_calls(&text).map_err(io::Error::other)?;
 
     let load = |name: &str| {
@@ -39,7 +47,10 @@ pub(super) fn load<const N: usize>(ebpf: &Ebpf, names: [&str; N]) -> io::Result<
         load.insns = code.as_ptr() as u64;
         load.insn_cnt = code.len() as u32;
         load.license = program.license.as_ptr() as u64;
-        load.prog_name.iter_mut().zip(name.bytes().take(15)).for_each(|(to, from)| *to = from as _);
+        load.prog_name
+            .iter_mut()
+            .zip(name.bytes().take(15))
+            .for_each(|(to, from)| *to = from as _);
         // SAFETY: `code` and the licence outlive the call.
         unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &attr) }
     };
@@ -48,8 +59,11 @@ pub(super) fn load<const N: usize>(ebpf: &Ebpf, names: [&str; N]) -> io::Result<
 
 /// Whether the kernel has multi links whose pid filter takes in every thread. The first ones saw only one.
 pub(super) fn is_sound(program: BorrowedFd<'_>) -> bool {
-    let errno =
-        |pid| attach(program, c"/", &[(0, 0)], pid, false).err().and_then(|error| error.raw_os_error());
+    let errno = |pid| {
+        attach(program, c"/", &[(0, 0)], pid, false)
+            .err()
+            .and_then(|error| error.raw_os_error())
+    };
     // Neither call can attach, as "/" is no file. The fix also made a negative pid an error of its own.
     errno(std::process::id() as i32) == Some(libc::EBADF) && errno(-1) == Some(libc::EINVAL)
 }

@@ -3,13 +3,21 @@
 //! The kernel emulates a few instructions under a probe, and single-steps the rest at ten times the cost.
 
 use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register,
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess,
+    Register,
 };
 
 /// How many instructions may be passed in search of an emulated one.
 const MAX_SKIPPED: usize = 8;
-const UNTOUCHABLE: [Register; 7] =
-    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9, Register::RSP];
+const UNTOUCHABLE: [Register; 7] = [
+    Register::RDI,
+    Register::RSI,
+    Register::RDX,
+    Register::RCX,
+    Register::R8,
+    Register::R9,
+    Register::RSP,
+];
 
 /// The offset of the first emulated instruction that every call passes exactly once with its arguments and
 /// stack as they were at the entry, or else 0. `code` is the whole function.
@@ -19,16 +27,30 @@ pub fn place(code: &[u8]) -> u64 {
     let stop = instructions()
         .take(MAX_SKIPPED + 1)
         .find(|instruction| is_emulated(instruction) || !is_harmless(instruction, &mut info));
-    let site = stop.filter(is_emulated).map_or(0, |instruction| instruction.ip());
-    let loops_back = |instruction: Instruction| (1..=site).contains(&instruction.near_branch_target());
-    if site == 0 || instructions().any(loops_back) { 0 } else { site }
+    let site = stop
+        .filter(is_emulated)
+        .map_or(0, |instruction| instruction.ip());
+    let loops_back =
+        |instruction: Instruction| (1..=site).contains(&instruction.near_branch_target());
+    if site == 0 || instructions().any(loops_back) {
+        0
+    } else {
+        site
+    }
 }
 
 /// Prefixed forms are left out, since not every kernel emulates them.
 fn is_emulated(instruction: &Instruction) -> bool {
     let length = instruction.len();
     match instruction.code() {
-        Code::Push_r64 => length == if instruction.op0_register() >= Register::R8 { 2 } else { 1 },
+        Code::Push_r64 => {
+            length
+                == if instruction.op0_register() >= Register::R8 {
+                    2
+                } else {
+                    1
+                }
+        }
         Code::Nopd => length == 1,
         Code::Jmp_rel8_64 => length == 2,
         Code::Jmp_rel32_64 => length == 5,
@@ -38,15 +60,20 @@ fn is_emulated(instruction: &Instruction) -> bool {
 
 fn is_harmless(instruction: &Instruction, info: &mut InstructionInfoFactory) -> bool {
     let writes = |access| {
-        !matches!(access, OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
+        !matches!(
+            access,
+            OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
+        )
     };
     let info = info.info(instruction);
     instruction.flow_control() == FlowControl::Next
-        && !info.used_memory().iter().any(|memory| writes(memory.access()))
         && !info
-            .used_registers()
+            .used_memory()
             .iter()
-            .any(|used| writes(used.access()) && UNTOUCHABLE.contains(&used.register().full_register()))
+            .any(|memory| writes(memory.access()))
+        && !info.used_registers().iter().any(|used| {
+            writes(used.access()) && UNTOUCHABLE.contains(&used.register().full_register())
+        })
 }
 
 #[cfg(test)]
@@ -65,7 +92,10 @@ mod tests {
         assert_eq!(place(&[PUSH_RBP, RET].concat()), 0);
         assert_eq!(place(&[ENDBR64, PUSH_R15, RET].concat()), 4);
         assert_eq!(place(&[ENDBR64, &mov_rax_rdi, PUSH_RBP, RET].concat()), 7);
-        assert_eq!(place(&[&compare_global[..], &[0x74, 1], PUSH_RBP, RET].concat()), 10);
+        assert_eq!(
+            place(&[&compare_global[..], &[0x74, 1], PUSH_RBP, RET].concat()),
+            10
+        );
     }
 
     #[test]
@@ -76,14 +106,29 @@ mod tests {
         let store_to_stack: &[u8] = &[0x48, 0x89, 0x44, 0x24, 0x08];
         let jump_through_rax: &[u8] = &[0xff, 0xe0];
         let invalid: &[u8] = &[0x06];
-        for first in [sub_rsp, xor_esi, mov_cl, store_to_stack, jump_through_rax, invalid, RET] {
-            assert_eq!(place(&[ENDBR64, first, PUSH_RBP, RET].concat()), 0, "{first:x?}");
+        for first in [
+            sub_rsp,
+            xor_esi,
+            mov_cl,
+            store_to_stack,
+            jump_through_rax,
+            invalid,
+            RET,
+        ] {
+            assert_eq!(
+                place(&[ENDBR64, first, PUSH_RBP, RET].concat()),
+                0,
+                "{first:x?}"
+            );
         }
     }
 
     #[test]
     fn an_instruction_in_a_loop_is_not_chosen() {
         let pop_rbp_and_jump_back = [0x5d, 0x75, 0xfc];
-        assert_eq!(place(&[ENDBR64, PUSH_RBP, &pop_rbp_and_jump_back, RET].concat()), 0);
+        assert_eq!(
+            place(&[ENDBR64, PUSH_RBP, &pop_rbp_and_jump_back, RET].concat()),
+            0
+        );
     }
 }

@@ -31,7 +31,11 @@ pub struct Site<T> {
 pub fn find<T>(file: &File, wanted: impl Fn(&str) -> Option<T>) -> Result<Vec<Site<T>>, ElfError> {
     let data = &ReadCache::new(file);
     let elf = Elf::parse(data)?;
-    let Some(table) = elf.sections.iter().find(|section| section.sh_type(Le) == SHT_DYNSYM) else {
+    let Some(table) = elf
+        .sections
+        .iter()
+        .find(|section| section.sh_type(Le) == SHT_DYNSYM)
+    else {
         return Ok(Vec::new());
     };
     let names = elf.sections.section(table.link(Le))?;
@@ -47,17 +51,31 @@ pub fn find<T>(file: &File, wanted: impl Fn(&str) -> Option<T>) -> Result<Vec<Si
         if symbol.st_type() != STT_FUNC || symbol.is_undefined(Le) {
             continue;
         }
-        let name = symbol.name(Le, names).ok().and_then(|name| str::from_utf8(name).ok());
-        let Some((name, function)) = name.and_then(|name| Some((name, wanted(name)?))) else { continue };
-        let Some(entry) = elf.file_offset(symbol.st_value(Le)) else { continue };
+        let name = symbol
+            .name(Le, names)
+            .ok()
+            .and_then(|name| str::from_utf8(name).ok());
+        let Some((name, function)) = name.and_then(|name| Some((name, wanted(name)?))) else {
+            continue;
+        };
+        let Some(entry) = elf.file_offset(symbol.st_value(Le)) else {
+            continue;
+        };
         // A symbol may have several versions, but not without end.
         let is_repeat = !(0..4).any(|version| seen.insert((name, version)));
         if is_repeat || sites.iter().any(|site| site.entry == entry) {
             continue;
         }
         let size = Some(symbol.st_size(Le)).filter(|size| *size <= MAX_FUNCTION_BYTES);
-        let code = size.and_then(|size| data.read_bytes_at(entry, size).ok()).unwrap_or_default();
-        sites.push(Site { function, entry, offset: entry + placement::place(code), exits: Vec::new() });
+        let code = size
+            .and_then(|size| data.read_bytes_at(entry, size).ok())
+            .unwrap_or_default();
+        sites.push(Site {
+            function,
+            entry,
+            offset: entry + placement::place(code),
+            exits: Vec::new(),
+        });
     }
     Ok(sites)
 }

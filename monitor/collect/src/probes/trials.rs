@@ -73,7 +73,8 @@ pub(super) fn site() -> Result<(File, u64), ProbeError> {
         .ok()
         .filter(|file| file.metadata().is_ok_and(|it| it.ino() == code.inode));
     Ok((
-        own.map_or_else(|| code.open(pid), Ok).map_err(ProbeError::Attach)?,
+        own.map_or_else(|| code.open(pid), Ok)
+            .map_err(ProbeError::Attach)?,
         address - code.addresses.start + code.offset,
     ))
 }
@@ -86,7 +87,10 @@ pub(super) fn time_calls() -> f64 {
 }
 
 /// Has a child that may make no system call but `exit_group` return through a probe, which on some kernels from 6.11 kills it.
-pub(super) fn child_survives(linker: &mut Linker, links: &mut Vec<Link>) -> Result<bool, ProbeError> {
+pub(super) fn child_survives(
+    linker: &mut Linker,
+    links: &mut Vec<Link>,
+) -> Result<bool, ProbeError> {
     let (file, offset) = site()?;
     let (reader, mut writer) = io::pipe().map_err(ProbeError::Attach)?;
 
@@ -99,21 +103,41 @@ pub(super) fn child_survives(linker: &mut Linker, links: &mut Vec<Link>) -> Resu
     let attached = linker.attach(Program::Return, &file, &[(offset, 0)], child, links);
     let _ = writer.write_all(b"go");
     drop(writer);
-    let status =
-        rustix::io::retry_on_intr(|| rustix::process::waitpid(Pid::from_raw(child), WaitOptions::empty()));
+    let status = rustix::io::retry_on_intr(|| {
+        rustix::process::waitpid(Pid::from_raw(child), WaitOptions::empty())
+    });
     attached?;
-    Ok(status.is_ok_and(|status| status.is_some_and(|(_, status)| status.exit_status() == Some(0))))
+    Ok(
+        status
+            .is_ok_and(|status| status.is_some_and(|(_, status)| status.exit_status() == Some(0))),
+    )
 }
 
 fn sacrifice(reader: i32, writer: i32) -> ! {
-    let instruction = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let instruction = |code: u32, jf, k| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
     let mut filter = [
         instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_exit_group as u32),
+        instruction(
+            libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K,
+            1,
+            libc::SYS_exit_group as u32,
+        ),
         instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
-        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_KILL_PROCESS),
+        instruction(
+            libc::BPF_RET | libc::BPF_K,
+            0,
+            libc::SECCOMP_RET_KILL_PROCESS,
+        ),
     ];
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let program = libc::sock_fprog {
+        len: filter.len() as u16,
+        filter: filter.as_mut_ptr(),
+    };
     let mut byte = 0_u8;
     // SAFETY: the pointers are to locals. If the filter is refused, no process can have one.
     unsafe {
@@ -121,7 +145,11 @@ fn sacrifice(reader: i32, writer: i32) -> ! {
         libc::read(reader, (&raw mut byte).cast(), 1);
         libc::prctl(libc::PR_SET_DUMPABLE, 0);
         libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-        libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program);
+        libc::prctl(
+            libc::PR_SET_SECCOMP,
+            libc::SECCOMP_MODE_FILTER,
+            &raw const program,
+        );
         guinea_pig();
         libc::_exit(0)
     }

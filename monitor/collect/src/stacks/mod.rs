@@ -50,11 +50,21 @@ impl Symboliser {
         let ((jobs, waiting), (finished, done)) = (sync_channel::<Job>(MAX_STACKS), channel());
         let work = move || {
             for (stack, places) in waiting {
-                let _ = finished.send(Stack { frames: frames(&places), ..stack });
+                let _ = finished.send(Stack {
+                    frames: frames(&places),
+                    ..stack
+                });
             }
         };
-        std::thread::Builder::new().name("symbols".to_owned()).spawn(work)?;
-        Ok(Self { jobs, done, offset: crate::unix_offset(), modules: FxHashMap::default() })
+        std::thread::Builder::new()
+            .name("symbols".to_owned())
+            .spawn(work)?;
+        Ok(Self {
+            jobs,
+            done,
+            offset: crate::unix_offset(),
+            modules: FxHashMap::default(),
+        })
     }
 
     /// The stacks that are ready.
@@ -72,11 +82,14 @@ impl Symboliser {
 
     fn module(&mut self, code: &Code, pid: i32) -> Option<Arc<Module>> {
         let file = code.open(pid).ok()?;
-        let key = file.metadata().ok().map(|file| (file.dev(), file.ino(), file.ctime()))?;
+        let key = file
+            .metadata()
+            .ok()
+            .map(|file| (file.dev(), file.ino(), file.ctime()))?;
         self.modules.get(&key).and_then(Weak::upgrade).or_else(|| {
             self.modules.retain(|_, module| module.strong_count() > 0);
-            let module =
-                (self.modules.len() < MAX_MODULES).then(|| Arc::new(Module::new(file, &code.path)))?;
+            let module = (self.modules.len() < MAX_MODULES)
+                .then(|| Arc::new(Module::new(file, &code.path)))?;
             self.modules.insert(key, Arc::downgrade(&module));
             Some(module)
         })
@@ -88,21 +101,32 @@ fn frames(places: &[Place]) -> Vec<Frame> {
     let frame = |(address, place): &Place| Frame {
         address: Some(*address),
         // The call itself is just before the address that it returns to.
-        function: place.as_ref().and_then(|(module, offset)| module.function_at(offset.saturating_sub(1))),
+        function: place
+            .as_ref()
+            .and_then(|(module, offset)| module.function_at(offset.saturating_sub(1))),
         module: place.as_ref().map(|(module, _)| module.path.clone()),
     };
     let mut frames: Vec<_> = places.iter().map(frame).collect();
     let is_start = |frame: &Frame| {
         frame.module.as_deref().is_some_and(|path| {
-            ["/libc.so", "/libc-", "/libpthread", "/ld-"].iter().any(|name| path.contains(name))
-        }) || matches!(frame.function.as_deref(), Some("main" | "_start" | "start_thread"))
+            ["/libc.so", "/libc-", "/libpthread", "/ld-"]
+                .iter()
+                .any(|name| path.contains(name))
+        }) || matches!(
+            frame.function.as_deref(),
+            Some("main" | "_start" | "start_thread")
+        )
     };
     let cut = if places.len() == MAX_FRAMES {
         Some(Frame::TOO_DEEP)
     } else {
         (!frames.iter().rev().take(2).any(is_start)).then_some(Frame::NO_FRAME_POINTER)
     };
-    frames.extend(cut.map(|why| Frame { address: None, function: Some(why.into()), module: None }));
+    frames.extend(cut.map(|why| Frame {
+        address: None,
+        function: Some(why.into()),
+        module: None,
+    }));
     frames
 }
 
@@ -130,13 +154,15 @@ impl ProcessStacks {
         self.read_at = Some(now);
         let mut has_news = false;
         let mapping = |code: Code| {
-            let at = self.mappings.partition_point(|(addresses, ..)| addresses.start < code.addresses.start);
-            let known = self
+            let at = self
                 .mappings
-                .get(at)
-                .filter(|(addresses, _, inode, _)| *addresses == code.addresses && *inode == code.inode);
-            let module =
-                known.map(|(.., module)| module.clone()).or_else(|| symboliser.module(&code, pid))?;
+                .partition_point(|(addresses, ..)| addresses.start < code.addresses.start);
+            let known = self.mappings.get(at).filter(|(addresses, _, inode, _)| {
+                *addresses == code.addresses && *inode == code.inode
+            });
+            let module = known
+                .map(|(.., module)| module.clone())
+                .or_else(|| symboliser.module(&code, pid))?;
             has_news |= known.is_none();
             Some((code.addresses, code.offset, code.inode, module))
         };
@@ -147,7 +173,11 @@ impl ProcessStacks {
             .filter_map(mapping)
             .collect();
         let [least, most] = REREAD_AFTER;
-        self.patience = if has_news { least } else { (2 * self.patience).clamp(least, most) };
+        self.patience = if has_news {
+            least
+        } else {
+            (2 * self.patience).clamp(least, most)
+        };
         if !mappings.is_empty() {
             self.mappings = mappings;
         }
@@ -155,7 +185,10 @@ impl ProcessStacks {
 
     /// After `exec`, the same addresses may be other code.
     pub(crate) fn forget_program(&mut self) {
-        *self = Self { generation: self.generation + 1, ..Self::default() };
+        *self = Self {
+            generation: self.generation + 1,
+            ..Self::default()
+        };
     }
 
     pub(crate) fn add(
@@ -165,7 +198,12 @@ impl ProcessStacks {
         symboliser: &mut Symboliser,
         now: BootTime,
     ) {
-        match self.identify(process, &event.frames[..MAX_FRAMES.min(event.depth as usize)], symboliser, now) {
+        match self.identify(
+            process,
+            &event.frames[..MAX_FRAMES.min(event.depth as usize)],
+            symboliser,
+            now,
+        ) {
             Some(stack) => drop(self.pending.insert(event.tid, (event.id, stack))),
             None => self.lost += 1,
         }
@@ -177,7 +215,10 @@ impl ProcessStacks {
         if self.pending.is_empty() {
             return None;
         }
-        self.pending.remove(&call.tid).filter(|(id, _)| *id == call.id).map(|(_, stack)| stack)
+        self.pending
+            .remove(&call.tid)
+            .filter(|(id, _)| *id == call.id)
+            .map(|(_, stack)| stack)
     }
 
     /// The id of a stack, which gets its rows if it is new. There is none if too many are.
@@ -191,12 +232,17 @@ impl ProcessStacks {
         let age = self.read_at.map_or(Duration::MAX, |then| now.since(then));
         // By age too, since another library may have taken the place of one.
         if age >= REREAD_AFTER[1]
-            || age >= self.patience && addresses.iter().any(|address| self.mapping(*address).is_none())
+            || age >= self.patience
+                && addresses
+                    .iter()
+                    .any(|address| self.mapping(*address).is_none())
         {
             self.read_mappings(process.pid, symboliser, now);
         }
         // Without a frame pointer, what the walk took for a return address is some other value.
-        let last = addresses.iter().rposition(|address| self.mapping(*address).is_some());
+        let last = addresses
+            .iter()
+            .rposition(|address| self.mapping(*address).is_some());
         let addresses = &addresses[..addresses.len().min(last.unwrap_or(0) + 1)];
         // Below 2^53, as `process` is.
         let id = NonZeroU64::new(
@@ -216,21 +262,40 @@ impl ProcessStacks {
             if self.seen.len() >= MAX_STACKS {
                 return None;
             }
-            let places = addresses.iter().map(|address| self.place(*address)).collect();
-            symboliser.jobs.try_send((Stack { time, process, id, frames: Vec::new() }, places)).ok()?;
+            let places = addresses
+                .iter()
+                .map(|address| self.place(*address))
+                .collect();
+            symboliser
+                .jobs
+                .try_send((
+                    Stack {
+                        time,
+                        process,
+                        id,
+                        frames: Vec::new(),
+                    },
+                    places,
+                ))
+                .ok()?;
             self.seen.insert((id, date(time)));
         }
         Some(id)
     }
 
     fn mapping(&self, address: u64) -> Option<&Mapping> {
-        let at = self.mappings.partition_point(|(addresses, ..)| addresses.end <= address);
-        self.mappings.get(at).filter(|(addresses, ..)| addresses.contains(&address))
+        let at = self
+            .mappings
+            .partition_point(|(addresses, ..)| addresses.end <= address);
+        self.mappings
+            .get(at)
+            .filter(|(addresses, ..)| addresses.contains(&address))
     }
 
     fn place(&self, address: u64) -> Place {
-        let locate =
-            |(addresses, offset, _, module): &Mapping| (module.clone(), address - addresses.start + offset);
+        let locate = |(addresses, offset, _, module): &Mapping| {
+            (module.clone(), address - addresses.start + offset)
+        };
         (address, self.mapping(address).map(locate))
     }
 }

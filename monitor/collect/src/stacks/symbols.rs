@@ -59,19 +59,25 @@ impl Module {
     /// The function that holds this byte of the file. A nearby one would be a wrong one.
     pub(super) fn function_at(&self, offset: u64) -> Option<Arc<str>> {
         let functions = self.functions.get_or_init(|| {
-            functions(&self.file).filter(|all| self.hold(size_of_val(&all[..]))).unwrap_or_default()
+            functions(&self.file)
+                .filter(|all| self.hold(size_of_val(&all[..])))
+                .unwrap_or_default()
         });
         let before = &functions[..functions.partition_point(|function| function.offset <= offset)];
-        let function = before.last().filter(|function| offset - function.offset < function.size)?;
+        let function = before
+            .last()
+            .filter(|function| offset - function.offset < function.size)?;
         let mut names = self.names.lock().ok()?;
         if let Some(name) = names.get(&function.name) {
             return Some(name.clone());
         }
         let mut symbol = [0; MAX_SYMBOL_BYTES];
-        let length = std::os::unix::fs::FileExt::read_at(&self.file, &mut symbol, function.name).ok()?;
+        let length =
+            std::os::unix::fs::FileExt::read_at(&self.file, &mut symbol, function.name).ok()?;
         let name = demangled(symbol[..length].split(|byte| *byte == 0).next()?);
         let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
-        self.hold(64 + name.len()).then(|| names.entry(function.name).or_insert(name.into()).clone())
+        self.hold(64 + name.len())
+            .then(|| names.entry(function.name).or_insert(name.into()).clone())
     }
 
     fn hold(&self, bytes: usize) -> bool {
@@ -100,11 +106,21 @@ fn functions(file: &File) -> Option<Vec<Function>> {
     })?;
     let names = elf.sections.section(table.link(Le)).ok()?.sh_offset(Le);
     let function = |symbol: &Sym64<Le>| {
-        (symbol.st_type() == STT_FUNC && !symbol.is_undefined(Le) && symbol.st_size(Le) > 0).then_some(())?;
+        (symbol.st_type() == STT_FUNC && !symbol.is_undefined(Le) && symbol.st_size(Le) > 0)
+            .then_some(())?;
         let name = names.checked_add(symbol.st_name(Le).into())?;
-        Some(Function { offset: elf.file_offset(symbol.st_value(Le))?, size: symbol.st_size(Le), name })
+        Some(Function {
+            offset: elf.file_offset(symbol.st_value(Le))?,
+            size: symbol.st_size(Le),
+            name,
+        })
     };
-    let mut functions: Vec<_> = table.data_as_array(Le, data).ok()?.iter().filter_map(function).collect();
+    let mut functions: Vec<_> = table
+        .data_as_array(Le, data)
+        .ok()?
+        .iter()
+        .filter_map(function)
+        .collect();
     functions.sort_unstable();
     Some(functions)
 }

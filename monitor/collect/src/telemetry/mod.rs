@@ -112,13 +112,20 @@ impl Bus {
     /// `work` must call what it is given once it has begun. All that it owns is dropped before it counts as ended.
     fn spawn(self: &Arc<Self>, work: impl FnOnce(&Arc<Self>, &dyn Fn()) + Send + 'static) {
         let bus = self.clone();
-        self.update(|state| (state.running, state.starting) = (state.running + 1, state.starting + 1));
+        self.update(|state| {
+            (state.running, state.starting) = (state.running + 1, state.starting + 1)
+        });
         let run = move || {
             let once = std::sync::Once::new();
-            work(&bus, &|| once.call_once(|| bus.update(|state| state.starting -= 1)));
+            work(&bus, &|| {
+                once.call_once(|| bus.update(|state| state.starting -= 1))
+            });
             bus.update(|state| state.running -= 1);
         };
-        if let Err(error) = std::thread::Builder::new().name("telemetry".to_owned()).spawn(run) {
+        if let Err(error) = std::thread::Builder::new()
+            .name("telemetry".to_owned())
+            .spawn(run)
+        {
             self.send(Message::Failed(format!("cannot start a thread: {error}")));
         }
     }
@@ -131,7 +138,9 @@ impl Bus {
         find: impl Fn() -> Result<Vec<Source>, String>,
     ) {
         loop {
-            let sources = find().map_err(|error| self.send(Message::Failed(error))).unwrap_or_default();
+            let sources = find()
+                .map_err(|error| self.send(Message::Failed(error)))
+                .unwrap_or_default();
             let has_found = !sources.is_empty();
             for (number, source) in sources.into_iter().enumerate() {
                 // This one must not be dropped, since the numbers rest on it.
@@ -146,18 +155,29 @@ impl Bus {
     }
 
     fn sample(&self, sampling: Sampling, begun: &dyn Fn(), number: usize, mut source: Source) {
-        let (period, mut counters) =
-            (sampling.period.max(source.slowest), FxHashMap::<_, Counter>::default());
+        let (period, mut counters) = (
+            sampling.period.max(source.slowest),
+            FxHashMap::<_, Counter>::default(),
+        );
         let (mut due, mut is_last, mut failure) = (Instant::now(), false, None);
         loop {
-            let mut sample = Sample { time: now(), readings: Vec::new() };
+            let mut sample = Sample {
+                time: now(),
+                readings: Vec::new(),
+            };
             if let Err(error) = (source.read)(&mut sample)
                 && failure.as_ref() != Some(&error)
             {
                 self.send(Message::Failed(failure.insert(error).clone()));
             }
-            sample.readings.retain(|reading| sampling.groups.has(reading.measure.about().group));
-            for reading in sample.readings.iter_mut().filter(|reading| reading.measure.about().is_counter) {
+            sample
+                .readings
+                .retain(|reading| sampling.groups.has(reading.measure.about().group));
+            for reading in sample
+                .readings
+                .iter_mut()
+                .filter(|reading| reading.measure.about().is_counter)
+            {
                 reading.raw = counters
                     .entry((reading.measure, reading.link))
                     .or_default()
@@ -170,7 +190,9 @@ impl Bus {
             }
             // A beat that was missed is not made up for.
             due = (due + period).max(Instant::now());
-            is_last = self.wait(due.saturating_duration_since(Instant::now()), |state| state.stop);
+            is_last = self.wait(due.saturating_duration_since(Instant::now()), |state| {
+                state.stop
+            });
         }
     }
 }
@@ -186,11 +208,17 @@ impl Telemetry {
         });
         bus.spawn(move |bus, begun| bus.search(sampling, begun, || Ok(amd::find(&sysfs))));
         bus.spawn(move |bus, begun| bus.search(sampling, begun, || nvidia::find(sampling.groups)));
-        Self { bus, messages, period: sampling.period, sources: FxHashMap::default() }
+        Self {
+            bus,
+            messages,
+            period: sampling.period,
+            sources: FxHashMap::default(),
+        }
     }
 
     pub(crate) fn await_first(&self) {
-        self.bus.wait(FIRST_SAMPLE_WAIT, |state| state.starting == 0);
+        self.bus
+            .wait(FIRST_SAMPLE_WAIT, |state| state.starting == 0);
     }
 
     /// Has each source read once more, and end.
@@ -213,40 +241,51 @@ impl Telemetry {
     ) {
         for message in self.messages.try_iter().take(MAX_WAITING) {
             match message {
-                Message::Found(device) => self.sources.entry(device.vendor).or_default().push(Known {
-                    device: shared.devices.index(device, &mut shared.rows.devices),
-                    heard: now,
-                }),
+                Message::Found(device) => {
+                    self.sources.entry(device.vendor).or_default().push(Known {
+                        device: shared.devices.index(device, &mut shared.rows.devices),
+                        heard: now,
+                    })
+                }
                 Message::Failed(error) => shared.warn(&format!("telemetry: {error}")),
                 Message::Sampled((vendor, number), Sample { time, readings }) => {
-                    let Some(known) =
-                        self.sources.get_mut(&vendor).and_then(|sources| sources.get_mut(number))
+                    let Some(known) = self
+                        .sources
+                        .get_mut(&vendor)
+                        .and_then(|sources| sources.get_mut(number))
                     else {
                         continue;
                     };
                     known.heard = now;
-                    shared.rows.metrics.extend(readings.into_iter().filter_map(|reading| {
-                        let (about, process) = (
-                            reading.measure.about(),
-                            reading.pid.map_or(Some(None), |pid| watched(pid).map(Some))?,
-                        );
-                        let (vendor, device, link) = (Some(vendor), known.device, reading.link);
-                        Some(Metric {
-                            time,
-                            vendor,
-                            device,
-                            process,
-                            metric: about.name,
-                            link,
-                            value: reading.value(),
-                            unit: about.unit,
-                        })
-                    }));
+                    shared
+                        .rows
+                        .metrics
+                        .extend(readings.into_iter().filter_map(|reading| {
+                            let (about, process) = (
+                                reading.measure.about(),
+                                reading
+                                    .pid
+                                    .map_or(Some(None), |pid| watched(pid).map(Some))?,
+                            );
+                            let (vendor, device, link) = (Some(vendor), known.device, reading.link);
+                            Some(Metric {
+                                time,
+                                vendor,
+                                device,
+                                process,
+                                metric: about.name,
+                                link,
+                                value: reading.value(),
+                                unit: about.unit,
+                            })
+                        }));
                 }
             }
         }
-        for (vendor, known) in
-            self.sources.iter_mut().flat_map(|(vendor, all)| all.iter_mut().map(move |known| (vendor, known)))
+        for (vendor, known) in self
+            .sources
+            .iter_mut()
+            .flat_map(|(vendor, all)| all.iter_mut().map(move |known| (vendor, known)))
         {
             if now.since(known.heard) > self.period + OVERDUE {
                 known.heard = now;

@@ -11,12 +11,15 @@ use crate::shared::Shared;
 impl Watched {
     /// Reads the hook's ring. Returns whether there was anything in it.
     pub(crate) fn drain(&mut self, now: BootTime, writers_dead: bool, shared: &mut Shared) -> bool {
-        let Some(mut hook) = self.hook.take() else { return false };
+        let Some(mut hook) = self.hook.take() else {
+            return false;
+        };
         let mut any = false;
         let drained = hook.drain(now, writers_dead, |message| {
             any = true;
             self.records_this_step += u64::from(message.is_bulk());
-            let is_excess = message.is_bulk() && self.records_this_step > shared.records_per_step.into();
+            let is_excess =
+                message.is_bulk() && self.records_this_step > shared.records_per_step.into();
             is_excess || self.take(message, now, shared)
         });
         match drained {
@@ -57,7 +60,9 @@ impl Watched {
             Message::Cupti(row) => self.join.add_cupti(row),
             Message::Metrics(metrics) => self.join.add_metrics(metrics),
             Message::Hint(hint) => self.join.add_hint(hint),
-            Message::Identity(variables, has_worked) => self.identity.set_variables(variables, has_worked),
+            Message::Identity(variables, has_worked) => {
+                self.identity.set_variables(variables, has_worked)
+            }
             Message::Device(device) => {
                 let (vendor, ordinal) = (device.vendor, device.device);
                 if let Some(index) = shared.devices.index(device, &mut shared.rows.devices) {
@@ -78,7 +83,10 @@ impl Watched {
         // While the probes are on, a call that the hook reports is one that costs no trap.
         let is_launch = api::by_number(call.event.api).is_some_and(|api| !api.class.can_block());
         if is_launch && self.is_governed() {
-            let call_times = shared.probes.as_ref().is_ok_and(|probes| probes.options.call_times);
+            let call_times = shared
+                .probes
+                .as_ref()
+                .is_ok_and(|probes| probes.options.call_times);
             self.governor.count(true, 1 + u64::from(call_times));
         }
         self.join.add_hook_call(&call, now)

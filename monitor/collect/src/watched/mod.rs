@@ -108,35 +108,50 @@ impl Watched {
 
     /// Probes those of `libraries` that are not probed yet.
     pub(crate) fn probe(&mut self, libraries: &[(Code, Target)], shared: &mut Shared) {
-        let Ok(probes) = &mut shared.probes else { return };
+        let Ok(probes) = &mut shared.probes else {
+            return;
+        };
         if let Some(symboliser) = &mut shared.symboliser {
             // Now, because a short program is gone by the time that its first stack is read.
-            self.stacks.read_mappings(self.row.id.pid, symboliser, crate::now());
+            self.stacks
+                .read_mappings(self.row.id.pid, symboliser, crate::now());
         }
-        let attachment = self.attachment.take().map_or_else(|| probes.admit(self.row.id.pid), Ok);
+        let attachment = self
+            .attachment
+            .take()
+            .map_or_else(|| probes.admit(self.row.id.pid), Ok);
         let failure = match attachment {
             Ok(attachment) => {
                 let attachment = self.attachment.insert(attachment);
                 // Under HIP, a probe of HSA would cost a trap and wipe the id of the launch that it is nested in.
-                let uses_hip = libraries.iter().any(|(_, target)| *target == Target::Vendor(Library::Hip));
+                let uses_hip = libraries
+                    .iter()
+                    .any(|(_, target)| *target == Target::Vendor(Library::Hip));
                 if uses_hip {
                     probes.detach_group(attachment, Group::Hsa);
                 }
-                if libraries.iter().any(|(_, target)| *target == Target::Vendor(Library::Xrt)) {
+                if libraries
+                    .iter()
+                    .any(|(_, target)| *target == Target::Vendor(Library::Xrt))
+                {
                     self.npu_read.get_or_insert(crate::now());
                 }
                 let wanted = libraries
                     .iter()
                     .filter(|(_, target)| !uses_hip || *target != Target::Vendor(Library::Hsa));
-                let attach = |(code, target): &(Code, Target)| probes.attach(attachment, code, *target).err();
+                let attach = |(code, target): &(Code, Target)| {
+                    probes.attach(attachment, code, *target).err()
+                };
                 wanted.filter_map(attach).reduce(|first, _| first)
             }
             Err(error) => Some(error),
         };
         // A process that ends while it is being probed is no failure of ours.
-        if let Some(error) =
-            failure.filter(|_| !crate::maps::code_of(self.row.id.pid).unwrap_or_default().is_empty())
-        {
+        if let Some(error) = failure.filter(|_| {
+            !crate::maps::code_of(self.row.id.pid)
+                .unwrap_or_default()
+                .is_empty()
+        }) {
             shared.warn(self.probe_failure.insert(error.to_string()));
         }
     }
@@ -160,7 +175,12 @@ impl Watched {
             (Ok(probes), Some(attachment)) => probes.open_mailbox(attachment),
             _ => Ok(None),
         };
-        hook.welcome(mailbox.inspect_err(|error| shared.warn(&error.to_string())).ok().flatten());
+        hook.welcome(
+            mailbox
+                .inspect_err(|error| shared.warn(&error.to_string()))
+                .ok()
+                .flatten(),
+        );
     }
 
     /// Notes that the process runs another program. The new one's hook may have come first.
@@ -194,8 +214,10 @@ impl Watched {
         self.has_called = true;
         if let Some(mut call) = Call::new(self.row.id, Source::Probe, event) {
             call.caller.stack = self.stacks.take(event);
-            self.governor
-                .count(!call.caller.api.api().class.can_block(), 1 + u64::from(call.returned.is_some()));
+            self.governor.count(
+                !call.caller.api.api().class.can_block(),
+                1 + u64::from(call.returned.is_some()),
+            );
             if call.caller.api.api().class.enqueues() {
                 self.identity.note_work();
             }
@@ -203,22 +225,31 @@ impl Watched {
         }
     }
 
-    pub(crate) fn add_stack(&mut self, event: &StackEvent, symboliser: &mut Symboliser, now: BootTime) {
+    pub(crate) fn add_stack(
+        &mut self,
+        event: &StackEvent,
+        symboliser: &mut Symboliser,
+        now: BootTime,
+    ) {
         self.stacks.add(self.row.id, event, symboliser, now);
     }
 
     /// The calls that it is in, of which `events` are the return-probed ones.
     pub(crate) fn open_calls(&mut self, events: &[CallEvent]) -> Vec<Call> {
-        let own = events.iter().filter(|event| Some(event.watch) == self.watch());
-        let mut calls: Vec<_> =
-            own.filter_map(|event| Call::new(self.row.id, Source::Probe, event)).collect();
+        let own = events
+            .iter()
+            .filter(|event| Some(event.watch) == self.watch());
+        let mut calls: Vec<_> = own
+            .filter_map(|event| Call::new(self.row.id, Source::Probe, event))
+            .collect();
         calls.iter_mut().for_each(|call| self.join.locate(call));
         calls.extend(self.join.open_launches());
         calls
     }
 
     pub(crate) fn log_stall(&mut self, open_calls: &[Call], now: BootTime, shared: &mut Shared) {
-        self.join.log_stall(open_calls, now, shared.stall_after, &mut shared.rows);
+        self.join
+            .log_stall(open_calls, now, shared.stall_after, &mut shared.rows);
     }
 
     pub(crate) fn presence(&mut self, events: &[CallEvent], shared: &Shared) -> Presence {
@@ -229,7 +260,11 @@ impl Watched {
         self.identity.describe(&mut self.row, self.has_called, now);
         let open_calls = self.open_calls(events);
         Presence {
-            row: Process { coverage, coverage_reason, ..self.row.clone() },
+            row: Process {
+                coverage,
+                coverage_reason,
+                ..self.row.clone()
+            },
             uid: self.uid,
             was_found_running: self.row.start < shared.watching_since,
             stall: self.join.stall(&open_calls, now, shared.stall_after),
@@ -251,12 +286,16 @@ impl Watched {
     }
 
     fn sample_npu(&mut self, time: BootTime, shared: &mut Shared) {
-        let Some(read) = self.npu_read.as_mut().filter(|read| time.since(**read) >= NPU_PERIOD) else {
+        let Some(read) = self
+            .npu_read
+            .as_mut()
+            .filter(|read| time.since(**read) >= NPU_PERIOD)
+        else {
             return;
         };
         *read = time;
-        shared.rows.metrics.extend(crate::npu::busy_ns(format!("/proc/{}", self.row.id.pid).as_ref()).map(
-            |ns| Metric {
+        shared.rows.metrics.extend(
+            crate::npu::busy_ns(format!("/proc/{}", self.row.id.pid).as_ref()).map(|ns| Metric {
                 time,
                 vendor: None,
                 device: None,
@@ -265,13 +304,15 @@ impl Watched {
                 link: None,
                 value: ns as f64 / 1e9,
                 unit: "s",
-            },
-        ));
+            }),
+        );
     }
 
     /// Whether its launch probes are off for costing too much.
     fn is_governed(&self) -> bool {
-        self.attachment.as_ref().is_some_and(|attachment| !attachment.launches_are_on)
+        self.attachment
+            .as_ref()
+            .is_some_and(|attachment| !attachment.launches_are_on)
     }
 
     fn govern(&mut self, now: BootTime, shared: &mut Shared) {
@@ -288,9 +329,11 @@ impl Watched {
         self.join.excuse_launches(now + Duration::from_secs(1));
         match probes.switch_launches(attachment, on) {
             Err(error) => shared.warn(&error.to_string()),
-            Ok(()) if !on && !is_traced => {
-                self.lose(("probes", "launches over the overhead budget", None), now, shared)
-            }
+            Ok(()) if !on && !is_traced => self.lose(
+                ("probes", "launches over the overhead budget", None),
+                now,
+                shared,
+            ),
             Ok(()) => {}
         }
     }
@@ -315,13 +358,21 @@ impl Watched {
     fn release_hook(&mut self, now: BootTime, writers_dead: bool, shared: &mut Shared) {
         self.drain(now, writers_dead, shared);
         self.count_losses(now, shared);
-        let Some(mut hook) = self.hook.take() else { return };
-        shared.rows.ranges.extend(
-            hook.take_open_ranges()
-                .map(|row| Range { tid: self.threads.on_host(&self.row, row.tid, now), ..row }),
-        );
+        let Some(mut hook) = self.hook.take() else {
+            return;
+        };
+        shared
+            .rows
+            .ranges
+            .extend(hook.take_open_ranges().map(|row| Range {
+                tid: self.threads.on_host(&self.row, row.tid, now),
+                ..row
+            }));
         self.join.finish(&mut shared.rows);
-        if !hook.has_finished() && matches!(self.status, Some(Ok(_))) && self.join.has_work_in_flight() {
+        if !hook.has_finished()
+            && matches!(self.status, Some(Ok(_)))
+            && self.join.has_work_in_flight()
+        {
             let reason = if writers_dead {
                 "process ended with work unreported"
             } else {
@@ -333,8 +384,8 @@ impl Watched {
 
     fn count_losses(&mut self, now: BootTime, shared: &mut Shared) {
         let mut lost: Vec<_> = self.hook.iter_mut().flat_map(Hook::take_losses).collect();
-        let excess =
-            std::mem::take(&mut self.records_this_step).saturating_sub(shared.records_per_step.into());
+        let excess = std::mem::take(&mut self.records_this_step)
+            .saturating_sub(shared.records_per_step.into());
         lost.extend((excess > 0).then_some(("join", "too many records at once", Some(excess))));
         let stacks = std::mem::take(&mut self.stacks.lost);
         lost.extend((stacks > 0).then_some(("probes", "too many distinct stacks", Some(stacks))));
@@ -356,7 +407,13 @@ impl Watched {
     }
 
     fn lose(&self, (stage, reason, count): Lost, now: BootTime, shared: &mut Shared) {
-        shared.rows.losses.push(Loss { time: now, process: Some(self.row.id), stage, reason, count });
+        shared.rows.losses.push(Loss {
+            time: now,
+            process: Some(self.row.id),
+            stage,
+            reason,
+            count,
+        });
     }
 
     fn write_row(&mut self, now: BootTime, shared: &mut Shared) {
@@ -367,13 +424,19 @@ impl Watched {
             return;
         }
         let row = match self.written.clone().filter(|_| self.is_dormant) {
-            Some(last) => {
-                Process { end: self.row.end, exit_code: self.row.exit_code, signal: self.row.signal, ..last }
-            }
+            Some(last) => Process {
+                end: self.row.end,
+                exit_code: self.row.exit_code,
+                signal: self.row.signal,
+                ..last
+            },
             None => self.row.clone(),
         };
         if self.written.as_ref() != Some(&row) {
-            shared.rows.processes.push(Process { time: now, ..row.clone() });
+            shared.rows.processes.push(Process {
+                time: now,
+                ..row.clone()
+            });
             self.written = Some(row);
         }
     }

@@ -54,23 +54,36 @@ pub fn event_name(module: Module, number: u8, is_npu2: bool) -> String {
             .nth(module as usize)
             .and_then(|names| names.split_whitespace().nth(number.into())),
     };
-    known.filter(|name| *name != "-").map_or_else(|| format!("event {number}"), str::to_owned)
+    known
+        .filter(|name| *name != "-")
+        .map_or_else(|| format!("event {number}"), str::to_owned)
 }
 
 impl Design {
     /// Reads MLIR, or instructions, which may be wrapped in an ELF file.
     pub fn parse(file: &[u8]) -> Result<Self, DesignError> {
         let (mut design, words) = (Self::default(), words::from_binary(file));
-        let starts = if file.starts_with(b"\x7fELF") { words.len() } else { words.len().min(1) };
+        let starts = if file.starts_with(b"\x7fELF") {
+            words.len()
+        } else {
+            words.len().min(1)
+        };
         match (0..starts).find_map(|start| instructions(&words[start..])) {
             Some(words) => design.follow(words)?,
             None => mlir::read(
-                str::from_utf8(file).ok().filter(|text| !text.contains('\0')).ok_or(DesignError::Format)?,
+                str::from_utf8(file)
+                    .ok()
+                    .filter(|text| !text.contains('\0'))
+                    .ok_or(DesignError::Format)?,
                 &mut design,
             )?,
         }
         design.read_registers();
-        if design.modules.is_empty() { Err(DesignError::Empty) } else { Ok(design) }
+        if design.modules.is_empty() {
+            Err(DesignError::Empty)
+        } else {
+            Ok(design)
+        }
     }
 
     pub(super) fn write(&mut self, address: u32, value: u32, mask: u32) {
@@ -82,7 +95,10 @@ impl Design {
         self.is_npu2 = all[0].to_le_bytes()[2] == 4;
         let mut at = 4;
         while let Some(first) = all.get(at) {
-            let bytes_at = |index| all.get(at + index).map_or(0, |bytes: &u32| *bytes as usize / 4);
+            let bytes_at = |index| {
+                all.get(at + index)
+                    .map_or(0, |bytes: &u32| *bytes as usize / 4)
+            };
             let (least, length) = match first & 0xff {
                 0 => (6, 6),
                 1 => (4, bytes_at(3)),
@@ -92,8 +108,10 @@ impl Design {
                 0x80 | 0x81 => (2, bytes_at(1)),
                 _ => (1, 0),
             };
-            let words =
-                all.get(at..at + length).filter(|_| length >= least).ok_or(DesignError::Instruction(at))?;
+            let words = all
+                .get(at..at + length)
+                .filter(|_| length >= least)
+                .ok_or(DesignError::Instruction(at))?;
             match first & 0xff {
                 0 => self.write(words[2], words[4], u32::MAX),
                 1 => words[4..].iter().zip(0_u32..).for_each(|(value, index)| {
@@ -123,17 +141,39 @@ impl Design {
                     .get(&(tile | (first + (index as u32 & 4))))
                     .map(|value| value.to_le_bytes()[index % 4])
             };
-            let width = if module == Module::Memtile { 0xff } else { 0x7f };
+            let width = if module == Module::Memtile {
+                0xff
+            } else {
+                0x7f
+            };
             let port = |index| {
-                byte(ports?, index)
-                    .map(|port| format!("{} {}", if port & 32 == 0 { "slave" } else { "master" }, port & 31))
+                byte(ports?, index).map(|port| {
+                    format!(
+                        "{} {}",
+                        if port & 32 == 0 { "slave" } else { "master" },
+                        port & 31
+                    )
+                })
             };
             let events = (0..SLOTS)
-                .map(|slot| event_name(module, byte(events, slot).unwrap_or(0) & width, self.is_npu2))
+                .map(|slot| {
+                    event_name(
+                        module,
+                        byte(events, slot).unwrap_or(0) & width,
+                        self.is_npu2,
+                    )
+                })
                 .collect();
             self.modules.insert(
-                Source { module, row, column: (address >> 25) as u8 },
-                Choices { events, ports: std::array::from_fn(port) },
+                Source {
+                    module,
+                    row,
+                    column: (address >> 25) as u8,
+                },
+                Choices {
+                    events,
+                    ports: std::array::from_fn(port),
+                },
             );
         }
     }
@@ -141,16 +181,25 @@ impl Design {
     /// Names a trace's slots, and returns the shift from the design's columns to the trace's.
     pub fn name(&self, trace: &mut Trace, shift: Option<u8>) -> u8 {
         let choices = |source: Source, shift: u8| {
-            self.modules.get(&Source { column: source.column.checked_sub(shift)?, ..source })
+            self.modules.get(&Source {
+                column: source.column.checked_sub(shift)?,
+                ..source
+            })
         };
         // A traced column may have sent nothing, so the lowest columns cannot simply be lined up.
         let fit = |shift: &u8| {
             (
-                trace.streams.iter().filter(|stream| choices(stream.source, *shift).is_some()).count(),
+                trace
+                    .streams
+                    .iter()
+                    .filter(|stream| choices(stream.source, *shift).is_some())
+                    .count(),
                 *shift == u8::from(!self.is_npu2),
             )
         };
-        let shift = shift.or_else(|| (0..=MAX_SHIFT).rev().max_by_key(fit)).unwrap_or(0);
+        let shift = shift
+            .or_else(|| (0..=MAX_SHIFT).rev().max_by_key(fit))
+            .unwrap_or(0);
         for stream in &mut trace.streams {
             let Some(choices) = choices(stream.source, shift) else {
                 trace.warnings.push(format!("{}: the design does not trace it with a column shift of {shift}, so its slots are numbered", stream.source));
@@ -159,7 +208,10 @@ impl Design {
             stream.names = std::array::from_fn(|slot| {
                 let name = choices.events.get(slot).map_or("NONE", String::as_str);
                 let port = name.strip_prefix("PORT_").and_then(|rest| {
-                    choices.ports.get(rest.rsplit('_').next()?.parse::<usize>().ok()?)?.clone()
+                    choices
+                        .ports
+                        .get(rest.rsplit('_').next()?.parse::<usize>().ok()?)?
+                        .clone()
                 });
                 (name.to_owned(), port)
             });

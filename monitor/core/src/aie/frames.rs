@@ -46,13 +46,22 @@ pub fn of(bytes: &[u8]) -> impl Iterator<Item = Frame> {
         let padded = || {
             rest.iter()
                 .zip((0..8).rev())
-                .fold(0, |bits, (byte, place)| bits | u64::from(*byte) << (8 * place))
+                .fold(0, |bits, (byte, place)| {
+                    bits | u64::from(*byte) << (8 * place)
+                })
         };
-        let bits = rest.first_chunk().map_or_else(padded, |chunk| u64::from_be_bytes(*chunk));
+        let bits = rest
+            .first_chunk()
+            .map_or_else(padded, |chunk| u64::from_be_bytes(*chunk));
         let field = |skip: u32, width: u32| (bits << skip >> (64 - width)) as u32;
-        let single = |skip, width| Frame::Events { mask: 1 << field(skip, 3), delta: field(skip + 3, width) };
-        let multiple =
-            |skip, width| Frame::Events { mask: field(skip, 8) as u8, delta: field(skip + 8, width) };
+        let single = |skip, width| Frame::Events {
+            mask: 1 << field(skip, 3),
+            delta: field(skip + 3, width),
+        };
+        let multiple = |skip, width| Frame::Events {
+            mask: field(skip, 8) as u8,
+            delta: field(skip + 8, width),
+        };
         let (frame, length) = match first {
             0x00..=0x7f if !has_pc => (single(1, 4), 1),
             0x80..=0x9f if !has_pc => (single(3, 10), 2),
@@ -60,18 +69,34 @@ pub fn of(bytes: &[u8]) -> impl Iterator<Item = Frame> {
             0xc0..=0xcf if !has_pc => (multiple(4, 4), 2),
             0xd0..=0xd3 if !has_pc => (multiple(6, 10), 3),
             0xd4..=0xd7 if !has_pc => (multiple(6, 18), 4),
-            0xc4..=0xc7 => (Frame::At { mask: field(6, 8) as u8, pc: field(18, 14) as u16 }, 4),
+            0xc4..=0xc7 => (
+                Frame::At {
+                    mask: field(6, 8) as u8,
+                    pc: field(18, 14) as u16,
+                },
+                4,
+            ),
             0xd8..=0xdb => (Frame::Repeat(field(6, 10)), 2),
             0xdc..=0xdf => (Frame::Stop { idle: field(6, 26) }, 4),
             0xe0..=0xef => (Frame::Repeat(field(4, 4)), 1),
             0xf0 | 0xf1 | 0xf4 | 0xf5 => {
                 has_pc = first & 1 != 0;
-                (Frame::Start { timer: bits << 8 >> 8, is_restart: first & 4 != 0 }, 8)
+                (
+                    Frame::Start {
+                        timer: bits << 8 >> 8,
+                        is_restart: first & 4 != 0,
+                    },
+                    8,
+                )
             }
             0xff => (Frame::Sync, 1),
             _ => (Frame::Unknown(first), 4 - at % 4),
         };
         at += length;
-        Some(if length > rest.len() { Frame::Cut } else { frame })
+        Some(if length > rest.len() {
+            Frame::Cut
+        } else {
+            frame
+        })
     })
 }

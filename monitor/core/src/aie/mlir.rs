@@ -22,7 +22,13 @@ pub(super) fn read(text: &str, design: &mut Design) -> Result<(), DesignError> {
             .split(|c: char| c.is_whitespace() || "(){}<>,=:\"\u{feff}".contains(c))
             .filter(|word| !word.is_empty())
             .collect();
-        let after = |key: &str| words.iter().skip_while(|word| **word != key).nth(1).copied();
+        let after = |key: &str| {
+            words
+                .iter()
+                .skip_while(|word| **word != key)
+                .nth(1)
+                .copied()
+        };
         match (&words[..], traces.last_mut()) {
             (["aie.device", device, ..], _) => design.is_npu2 = device.starts_with("npu2"),
             ([name, "arith.constant", value, ..], _) => _ = constants.insert(*name, number(value)),
@@ -31,29 +37,55 @@ pub(super) fn read(text: &str, design: &mut Design) -> Result<(), DesignError> {
             }
             (["aiex.npu.write32" | "aiex.npu.maskwrite32", operands @ ..], _) => {
                 let operand = |index: usize, key| {
-                    after(key).and_then(number).or_else(|| *constants.get(operands.get(index)?)?)
+                    after(key)
+                        .and_then(number)
+                        .or_else(|| *constants.get(operands.get(index)?)?)
                 };
                 let place = |key, shift: u32| after(key).and_then(number).unwrap_or(0) << shift;
-                let mask = if words[0].contains("mask") { operand(2, "mask") } else { Some(u32::MAX) };
+                let mask = if words[0].contains("mask") {
+                    operand(2, "mask")
+                } else {
+                    Some(u32::MAX)
+                };
                 // A value that is worked out at run time is none of a trace's.
                 if let [Some(address), Some(value), Some(mask)] =
                     [operand(0, "address"), operand(1, "value"), mask]
                 {
-                    design.write(address | place("column", 25) | place("row", 20), value, mask);
+                    design.write(
+                        address | place("column", 25) | place("row", 20),
+                        value,
+                        mask,
+                    );
                 }
             }
             (["aie.trace", _, tile, ..], _) => {
-                let (column, row) = tiles.get(tile).copied().flatten().ok_or(DesignError::Line(at))?;
-                let module =
-                    [Module::Shim, Module::Memtile].get(row as usize).copied().unwrap_or(Module::Core);
-                traces.push((Source { module, row: row as u8, column: column as u8 }, Choices::default()));
+                let (column, row) = tiles
+                    .get(tile)
+                    .copied()
+                    .flatten()
+                    .ok_or(DesignError::Line(at))?;
+                let module = [Module::Shim, Module::Memtile]
+                    .get(row as usize)
+                    .copied()
+                    .unwrap_or(Module::Core);
+                traces.push((
+                    Source {
+                        module,
+                        row: row as u8,
+                        column: column as u8,
+                    },
+                    Choices::default(),
+                ));
             }
             (["aie.trace.packet", ..], Some((source, _))) if after("type") == Some("mem") => {
                 source.module = Module::Memory
             }
             (["aie.trace.event", name, ..], Some((_, choices))) => {
                 // The name may have its enum in front.
-                let name = words.get(2).filter(|_| name.contains("Event")).unwrap_or(name);
+                let name = words
+                    .get(2)
+                    .filter(|_| name.contains("Event"))
+                    .unwrap_or(name);
                 choices.events.push((*name).to_owned());
             }
             (["aie.trace.port", index, ..], Some((_, choices))) => {

@@ -50,7 +50,13 @@ pub struct Source {
 
 impl fmt::Display for Source {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} at column {}, row {}", self.module.as_str(), self.column, self.row)
+        write!(
+            formatter,
+            "{} at column {}, row {}",
+            self.module.as_str(),
+            self.column,
+            self.row
+        )
     }
 }
 
@@ -67,7 +73,11 @@ pub struct Trace {
 pub fn demultiplex(words: &[u32]) -> (BTreeMap<Source, Vec<u8>>, Vec<usize>) {
     let (mut streams, mut damaged) = (BTreeMap::<_, Vec<u8>>::new(), Vec::new());
     // A header of zero is unused space, and another DMA channel may go on behind it.
-    for (index, packet) in words.chunks(PACKET_WORDS).enumerate().filter(|(_, packet)| packet[0] != 0) {
+    for (index, packet) in words
+        .chunks(PACKET_WORDS)
+        .enumerate()
+        .filter(|(_, packet)| packet[0] != 0)
+    {
         let header = packet[0];
         if is_header(header) {
             let source = Source {
@@ -75,7 +85,10 @@ pub fn demultiplex(words: &[u32]) -> (BTreeMap<Source, Vec<u8>>, Vec<usize>) {
                 row: (header >> 16 & 31) as u8,
                 column: (header >> 21 & 127) as u8,
             };
-            streams.entry(source).or_default().extend(packet[1..].iter().flat_map(|word| word.to_be_bytes()));
+            streams
+                .entry(source)
+                .or_default()
+                .extend(packet[1..].iter().flat_map(|word| word.to_be_bytes()));
         } else {
             damaged.push(index * PACKET_WORDS);
         }
@@ -98,7 +111,10 @@ impl Trace {
                 trace.streams.push(stream);
             }
         }
-        let has_room = words.chunks(PACKET_WORDS).next_back().is_none_or(|packet| packet[0] == 0);
+        let has_room = words
+            .chunks(PACKET_WORDS)
+            .next_back()
+            .is_none_or(|packet| packet[0] == 0);
         if !has_room && trace.streams.iter().any(|stream| !stream.has_stop) {
             trace.warnings.push(
                 "the buffer is full, so the end of the run is missing; raise the design's trace size"

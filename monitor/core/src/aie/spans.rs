@@ -56,7 +56,12 @@ impl Clock {
     fn close(&mut self, mask: u8, is_cut: bool) {
         self.now += 1;
         for slot in slots(self.open & mask) {
-            self.spans.push(Span { slot, start: self.starts[usize::from(slot)], end: self.now, is_cut });
+            self.spans.push(Span {
+                slot,
+                start: self.starts[usize::from(slot)],
+                end: self.now,
+                is_cut,
+            });
         }
         self.open &= !mask;
     }
@@ -90,7 +95,15 @@ impl Stream {
         let (mut last, mut synced, mut has_stop, mut has_start) = (None, 0, false, false);
         let mut fault = |text: &'static str| *faults.entry(text).or_default() += 1;
         for frame in frames::of(bytes) {
-            if has_stop && !matches!(frame, Frame::Start { is_restart: true, .. }) {
+            if has_stop
+                && !matches!(
+                    frame,
+                    Frame::Start {
+                        is_restart: true,
+                        ..
+                    }
+                )
+            {
                 fault("what follows its Stop frame is left out, since it may be of an earlier run");
                 break;
             }
@@ -98,22 +111,28 @@ impl Stream {
                 fault("it repeats more events than are kept, and the rest is left out");
                 break;
             }
-            let (what, times) =
-                if let Frame::Repeat(times) = frame { (last, u64::from(times)) } else { (Some(frame), 1) };
+            let (what, times) = if let Frame::Repeat(times) = frame {
+                (last, u64::from(times))
+            } else {
+                (Some(frame), 1)
+            };
             match what {
                 Some(Frame::Events { delta: 0, .. }) if matches!(frame, Frame::Repeat(_)) => {
                     clock.now += times
                 }
-                Some(Frame::Events { mask, delta }) => (0..times)
-                    .for_each(|_| clock.events(mask, u64::from(delta) + std::mem::take(&mut synced))),
+                Some(Frame::Events { mask, delta }) => (0..times).for_each(|_| {
+                    clock.events(mask, u64::from(delta) + std::mem::take(&mut synced))
+                }),
                 Some(Frame::At { mask, pc }) => {
                     slots(mask).for_each(|slot| *counts.entry((slot, pc)).or_default() += times)
                 }
                 Some(Frame::Sync) => synced += times * SYNC_CYCLES,
                 Some(Frame::Stop { idle }) => {
                     clock.close(u8::MAX, false);
-                    (clock.now, has_stop) =
-                        (clock.now - 1 + u64::from(idle) + std::mem::take(&mut synced), true);
+                    (clock.now, has_stop) = (
+                        clock.now - 1 + u64::from(idle) + std::mem::take(&mut synced),
+                        true,
+                    );
                 }
                 Some(Frame::Start { .. }) => {
                     if std::mem::replace(&mut has_start, true) {
@@ -121,11 +140,15 @@ impl Stream {
                     }
                     has_stop = false;
                 }
-                Some(Frame::Unknown(_)) => fault("a byte is no frame, and the rest of its word is left out"),
+                Some(Frame::Unknown(_)) => {
+                    fault("a byte is no frame, and the rest of its word is left out")
+                }
                 Some(Frame::Cut) => {}
                 Some(Frame::Repeat(_)) | None => fault("a Repeat frame has nothing to repeat"),
             }
-            last = what.filter(|what| matches!(what, Frame::Events { .. } | Frame::At { .. } | Frame::Sync));
+            last = what.filter(|what| {
+                matches!(what, Frame::Events { .. } | Frame::At { .. } | Frame::Sync)
+            });
         }
         if !has_start {
             fault("it has no Start frame, so its cycles count from an unknown moment");
@@ -137,10 +160,17 @@ impl Stream {
             clock.close(u8::MAX, true);
         }
         for (text, times) in faults {
-            warn(if times > 1 { format!("{text} ({times} times)") } else { text.to_owned() });
+            warn(if times > 1 {
+                format!("{text} ({times} times)")
+            } else {
+                text.to_owned()
+            });
         }
-        let cycles =
-            if counts.is_empty() { clock.now.max(clock.spans.last().map_or(0, |span| span.end)) } else { 0 };
+        let cycles = if counts.is_empty() {
+            clock.now.max(clock.spans.last().map_or(0, |span| span.end))
+        } else {
+            0
+        };
         Some(Self {
             source,
             spans: clock.spans,

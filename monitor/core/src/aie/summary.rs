@@ -37,10 +37,11 @@ pub struct Event {
 
 /// A kernel runs from `event0()` to the next `event1()`. Surplus markers are passed over.
 fn invocations(stream: &Stream) -> Option<Invocations> {
-    let kinds = stream
-        .names
-        .each_ref()
-        .map(|(name, _)| ["INSTR_EVENT_0", "INSTR_EVENT_1"].iter().position(|marker| marker == name));
+    let kinds = stream.names.each_ref().map(|(name, _)| {
+        ["INSTR_EVENT_0", "INSTR_EVENT_1"]
+            .iter()
+            .position(|marker| marker == name)
+    });
     let mut markers: Vec<_> = stream
         .spans
         .iter()
@@ -67,24 +68,31 @@ fn invocations(stream: &Stream) -> Option<Invocations> {
 impl Tile {
     pub fn of(stream: &Stream) -> Self {
         let mut sums = [(0, 0); SLOTS];
-        let spans = stream.spans.iter().map(|span| (span.slot, 1, span.end - span.start));
-        for (slot, count, cycles) in
-            spans.chain(stream.counts.iter().map(|((slot, _), count)| (*slot, *count, 0)))
-        {
+        let spans = stream
+            .spans
+            .iter()
+            .map(|span| (span.slot, 1, span.end - span.start));
+        for (slot, count, cycles) in spans.chain(
+            stream
+                .counts
+                .iter()
+                .map(|((slot, _), count)| (*slot, *count, 0)),
+        ) {
             let sum = &mut sums[usize::from(slot)];
             *sum = (sum.0 + count, sum.1 + cycles);
         }
-        let event = |(slot, ((event, port), (count, cycles))): (usize, ((String, _), (u64, u64)))| {
-            let cycles = (stream.cycles > 0).then_some(cycles);
-            Event {
-                slot,
-                event,
-                port,
-                count,
-                cycles,
-                share: cycles.map(|cycles| cycles as f64 / stream.cycles as f64),
-            }
-        };
+        let event =
+            |(slot, ((event, port), (count, cycles))): (usize, ((String, _), (u64, u64)))| {
+                let cycles = (stream.cycles > 0).then_some(cycles);
+                Event {
+                    slot,
+                    event,
+                    port,
+                    count,
+                    cycles,
+                    share: cycles.map(|cycles| cycles as f64 / stream.cycles as f64),
+                }
+            };
         Self {
             module: stream.source.module.as_str(),
             tile_column: stream.source.column,

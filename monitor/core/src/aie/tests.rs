@@ -11,32 +11,66 @@ fn packets(kind: u32, (column, row): (u32, u32), bytes: &[u8]) -> Vec<u32> {
     let packet = |payload: &[u8]| {
         let mut padded = [0xfe; 28];
         padded[..payload.len()].copy_from_slice(payload);
-        let payload = padded.as_chunks().0.iter().map(|word| u32::from_be_bytes(*word));
-        [header | (!header.count_ones() & 1) << 31].into_iter().chain(payload).collect::<Vec<_>>()
+        let payload = padded
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u32::from_be_bytes(*word));
+        [header | (!header.count_ones() & 1) << 31]
+            .into_iter()
+            .chain(payload)
+            .collect::<Vec<_>>()
     };
     bytes.chunks(28).flat_map(packet).collect()
 }
 
 fn decode(frames: &[u8]) -> (Vec<(u8, u64, u64)>, Vec<String>) {
-    let trace = Trace::decode(&[packets(0, (1, 2), &[&START, frames, &STOP].concat()), vec![0; 16]].concat());
-    (trace.streams[0].spans.iter().map(|span| (span.slot, span.start, span.end)).collect(), trace.warnings)
+    let trace = Trace::decode(
+        &[
+            packets(0, (1, 2), &[&START, frames, &STOP].concat()),
+            vec![0; 16],
+        ]
+        .concat(),
+    );
+    (
+        trace.streams[0]
+            .spans
+            .iter()
+            .map(|span| (span.slot, span.start, span.end))
+            .collect(),
+        trace.warnings,
+    )
 }
 
 #[test]
 fn a_sync_keeps_its_cycles_and_padding_is_no_event() {
-    assert_eq!(decode(&[0x09, 0xff, 0xa4, 0xae, 0x39]), (vec![(0, 10, 11), (1, 306_756, 306_757)], vec![]));
-    assert_eq!(decode(&[0xff, 0xe2, 0x00]).0, [(0, 3 << 18 | 1, 3 << 18 | 2)]);
+    assert_eq!(
+        decode(&[0x09, 0xff, 0xa4, 0xae, 0x39]),
+        (vec![(0, 10, 11), (1, 306_756, 306_757)], vec![])
+    );
+    assert_eq!(
+        decode(&[0xff, 0xe2, 0x00]).0,
+        [(0, 3 << 18 | 1, 3 << 18 | 2)]
+    );
 }
 
 #[test]
 fn repeats_lengthen_a_level_and_multiply_a_pulse() {
     assert_eq!(decode(&[0x10, 0xdb, 0xff, 0xe3]).0, [(1, 1, 1028)]);
-    assert_eq!(decode(&[0x12, 0xe1, 0xe1]).0, [(1, 3, 4), (1, 6, 7), (1, 9, 10)]);
+    assert_eq!(
+        decode(&[0x12, 0xe1, 0xe1]).0,
+        [(1, 3, 4), (1, 6, 7), (1, 9, 10)]
+    );
     assert_eq!(
         decode(&[0xc0, 0x35, 0xe3]).0,
-        [6, 12, 18, 24].map(|at| [(0, at, at + 1), (1, at, at + 1)]).concat()
+        [6, 12, 18, 24]
+            .map(|at| [(0, at, at + 1), (1, at, at + 1)])
+            .concat()
     );
-    assert_eq!(decode(&[0xd6, 0x06, 0x00, 0x00]).0, [0, 7].map(|slot| (slot, 131_073, 131_074)));
+    assert_eq!(
+        decode(&[0xd6, 0x06, 0x00, 0x00]).0,
+        [0, 7].map(|slot| (slot, 131_073, 131_074))
+    );
 }
 
 #[test]
@@ -57,10 +91,22 @@ fn damage_execution_mode_and_old_packets_are_reported_and_a_second_channel_is_re
     let mut damaged = packets(1, (1, 2), &whole);
     damaged[0] ^= 1 << 31;
     let shim = packets(2, (2, 0), &whole);
-    let trace =
-        Trace::decode(&[packets(0, (1, 2), &[0xf2; 8]), damaged, vec![0; 8], shim.clone(), shim].concat());
+    let trace = Trace::decode(
+        &[
+            packets(0, (1, 2), &[0xf2; 8]),
+            damaged,
+            vec![0; 8],
+            shim.clone(),
+            shim,
+        ]
+        .concat(),
+    );
     assert_eq!(
-        (trace.streams.len(), trace.streams[0].source.to_string(), trace.streams[0].spans.len()),
+        (
+            trace.streams.len(),
+            trace.streams[0].source.to_string(),
+            trace.streams[0].spans.len()
+        ),
         (1, "shim at column 2, row 0".to_owned(), 1)
     );
     for (warning, text) in trace.warnings.iter().zip([
@@ -68,7 +114,10 @@ fn damage_execution_mode_and_old_packets_are_reported_and_a_second_channel_is_re
         "execution mode",
         "of an earlier run",
     ]) {
-        assert!(warning.contains(text) && trace.warnings.len() == 3, "{warning}");
+        assert!(
+            warning.contains(text) && trace.warnings.len() == 3,
+            "{warning}"
+        );
     }
 }
 
@@ -77,13 +126,18 @@ fn output_is_bounded() {
     let (spans, warnings) = decode(&[&[0xcf, 0xf1][..], &[0xdb; 9000]].concat());
     assert!(
         spans.len() < 1_200_000
-            && warnings.iter().any(|warning| warning.contains("more events than are kept"))
+            && warnings
+                .iter()
+                .any(|warning| warning.contains("more events than are kept"))
     );
 }
 
 fn names(design: &[u8], columns: &[u32]) -> (u8, Vec<(String, Option<String>)>) {
     let mut trace = Trace::decode(
-        &columns.iter().flat_map(|column| packets(0, (*column, 2), &START)).collect::<Vec<_>>(),
+        &columns
+            .iter()
+            .flat_map(|column| packets(0, (*column, 2), &START))
+            .collect::<Vec<_>>(),
     );
     let shift = Design::parse(design).unwrap().name(&mut trace, None);
     (shift, trace.streams[0].names[..3].to_vec())
@@ -103,7 +157,10 @@ fn unlowered_mlir_names_slots_though_its_first_column_sent_nothing() {
         aie.trace @b(%b) {\naie.trace.packet id=1 type=core\n// aie.trace.event<\"TRUE\">\naie.trace.event<\"LOCK_STALL\">
         aie.trace.event<\"PORT_RUNNING_1\">\naie.trace.port<1> port=DMA channel=0 direction=MM2S\n}
         aie.trace @m(%b) {\naie.trace.packet id=2 type=mem\naie.trace.event<\"TRUE\">\n}";
-    assert_eq!(names(design, &[2]), (1, expected("LOCK_STALL", "DMA 0 MM2S")));
+    assert_eq!(
+        names(design, &[2]),
+        (1, expected("LOCK_STALL", "DMA 0 MM2S"))
+    );
     assert_eq!(names(design, &[3, 4]).0, 3);
 }
 
@@ -111,7 +168,10 @@ fn unlowered_mlir_names_slots_though_its_first_column_sent_nothing() {
 fn npu2_has_its_own_names_in_mlir_and_in_instructions() {
     let mlir = b"aie.device(npu2_1col) {\n%a = arith.constant 0x2340E0 : i32\n%v = arith.constant -2147463354 : i32\naiex.npu.write32(%a, %v) : i32, i32
         aiex.npu.write32 {address = 261888 : ui32, column = 0 : i32, row = 2 : i32, value = 0x2100 : ui32}";
-    assert_eq!(names(mlir, &[0]), (0, expected("SPARSITY_OVERFLOW", "master 1")));
+    assert_eq!(
+        names(mlir, &[0]),
+        (0, expected("SPARSITY_OVERFLOW", "master 1"))
+    );
     let header = [0x0604_0100, 0x0108, 4, 4 * 25];
     let writes = [
         &header[..],
@@ -120,8 +180,18 @@ fn npu2_has_its_own_names_in_mlir_and_in_instructions() {
         &[3, 0, 0x23_40e0, 0, 70, 0xff, 28],
         &[0, 0, 0x23_ff00, 0, 0x2100, 24],
     ];
-    let mut bytes: Vec<_> = writes.concat().into_iter().flat_map(u32::to_le_bytes).collect();
-    assert_eq!(names(&bytes, &[0]), (0, expected("SPARSITY_OVERFLOW", "master 1")));
+    let mut bytes: Vec<_> = writes
+        .concat()
+        .into_iter()
+        .flat_map(u32::to_le_bytes)
+        .collect();
+    assert_eq!(
+        names(&bytes, &[0]),
+        (0, expected("SPARSITY_OVERFLOW", "master 1"))
+    );
     bytes[36] = 0x55;
-    assert_eq!(Design::parse(&bytes).unwrap_err(), DesignError::Instruction(9));
+    assert_eq!(
+        Design::parse(&bytes).unwrap_err(),
+        DesignError::Instruction(9)
+    );
 }

@@ -16,7 +16,12 @@ pub enum WordsError {
 
 /// Little-endian words.
 pub fn from_binary(bytes: &[u8]) -> Vec<u32> {
-    bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect()
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|word| u32::from_le_bytes(*word))
+        .collect()
 }
 
 /// Reads either form. Every packet's header has a byte that text never has.
@@ -25,11 +30,19 @@ pub fn parse(file: &[u8]) -> Result<Vec<u32>, WordsError> {
         return Err(WordsError::Wide);
     }
     if file.iter().take(4).any(|byte| *byte < 9) {
-        return file.len().is_multiple_of(4).then(|| from_binary(file)).ok_or(WordsError::Length(file.len()));
+        return file
+            .len()
+            .is_multiple_of(4)
+            .then(|| from_binary(file))
+            .ok_or(WordsError::Length(file.len()));
     }
     let text = file.strip_prefix(b"\xef\xbb\xbf").unwrap_or(file);
     let mut words = Vec::with_capacity(text.len() / 9 + 1);
-    for (line, number) in text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).zip(1..) {
+    for (line, number) in text
+        .split(|byte| *byte == b'\n')
+        .map(<[u8]>::trim_ascii)
+        .zip(1..)
+    {
         if !line.is_empty() {
             words.push(word(line).ok_or_else(|| {
                 WordsError::Line(number, crate::text::from_bytes(&line[..line.len().min(40)]))
@@ -45,14 +58,18 @@ fn word(line: &[u8]) -> Option<u32> {
     static VALUES: [u8; 256] = {
         let (mut values, mut digit) = ([u8::MAX; 256], 0);
         while digit < 16 {
-            (values[b"0123456789abcdef"[digit] as usize], values[b"0123456789ABCDEF"[digit] as usize]) =
-                (digit as u8, digit as u8);
+            (
+                values[b"0123456789abcdef"[digit] as usize],
+                values[b"0123456789ABCDEF"[digit] as usize],
+            ) = (digit as u8, digit as u8);
             digit += 1;
         }
         values
     };
     let ([b'0', b'x' | b'X', digits @ ..] | digits) = line;
     let values = digits.iter().map(|digit| VALUES[usize::from(*digit)]);
-    let (word, all) = values.fold((0, 0), |(word, all), value| (word << 4 | u32::from(value), all | value));
+    let (word, all) = values.fold((0, 0), |(word, all), value| {
+        (word << 4 | u32::from(value), all | value)
+    });
     (all < 16 && (1..=8).contains(&digits.len())).then_some(word)
 }

@@ -24,7 +24,15 @@ const DIRECTIONS: [Direction; 10] = {
 };
 const MEMORIES: [Memory; 7] = {
     use Memory::{Array, Device, DeviceStatic, Managed, ManagedStatic, Pageable, Pinned};
-    [Pageable, Pinned, Device, Array, Managed, DeviceStatic, ManagedStatic]
+    [
+        Pageable,
+        Pinned,
+        Device,
+        Array,
+        Managed,
+        DeviceStatic,
+        ManagedStatic,
+    ]
 };
 
 /// The 32-bit members of an environment record's union, by its kind from 1: metric, unit, and CUPTI's units in one.
@@ -90,14 +98,19 @@ struct Fields<'a> {
 
 impl Decoder {
     pub(super) fn set_layout(&mut self, number: u64, entries: &[u8]) -> Result<(), DecodeError> {
-        let kind = u32::try_from(number).ok().and_then(Kind::from_number).ok_or(DecodeError::Kind(number))?;
+        let kind = u32::try_from(number)
+            .ok()
+            .and_then(Kind::from_number)
+            .ok_or(DecodeError::Kind(number))?;
         // Records that follow a refused layout must not be read by the one before it.
         self.layouts[kind.index()] = None;
         let mut places = Vec::<Place>::new();
         for bytes in entries.chunks(size_of::<LayoutEntry>()) {
             let entry = LayoutEntry::read_from_bytes(bytes).map_err(|_| DecodeError::Short)?;
-            let Some(field) =
-                kind.fields().get(usize::from(entry.field)).filter(|field| field.is_selectable())
+            let Some(field) = kind
+                .fields()
+                .get(usize::from(entry.field))
+                .filter(|field| field.is_selectable())
             else {
                 continue;
             };
@@ -108,7 +121,10 @@ impl Decoder {
                 Type::Union => true,
             };
             if !fits {
-                return Err(DecodeError::Width { field: field.name, size: entry.size });
+                return Err(DecodeError::Width {
+                    field: field.name,
+                    size: entry.size,
+                });
             }
             places.retain(|place| place.field.id != field.id);
             places.push(Place { field, entry });
@@ -119,8 +135,10 @@ impl Decoder {
 
     pub(super) fn name_callback(&mut self, record: CallbackName, name: &[u8]) {
         if self.callbacks.len() < MAX_CALLBACK_NAMES {
-            self.callbacks
-                .insert((record.kind, record.cbid), text::from_bytes(&name[..name.len().min(256)]).into());
+            self.callbacks.insert(
+                (record.kind, record.cbid),
+                text::from_bytes(&name[..name.len().min(256)]).into(),
+            );
         }
     }
 
@@ -134,22 +152,38 @@ impl Decoder {
         now: BootTime,
     ) -> Result<Message, DecodeError> {
         let number = u32::from_ne_bytes(*bytes.first_chunk().ok_or(DecodeError::Short)?);
-        let known =
-            Kind::from_number(number).and_then(|kind| Some((kind, self.layouts[kind.index()].as_deref()?)));
+        let known = Kind::from_number(number)
+            .and_then(|kind| Some((kind, self.layouts[kind.index()].as_deref()?)));
         let (kind, layout) = known.ok_or(DecodeError::Kind(number.into()))?;
         if bytes.len() < layout.length {
             return Err(DecodeError::Short);
         }
-        let fields = Fields { bytes, names, clock_offset_ns: self.clock_offset_ns, now };
+        let fields = Fields {
+            bytes,
+            names,
+            clock_offset_ns: self.clock_offset_ns,
+            now,
+        };
         let (start, device) = (fields.time(layout.start), fields.small(layout.device));
-        let values =
-            || layout.others.iter().filter_map(|place| Some((place.field, fields.value(*place)?))).collect();
+        let values = || {
+            layout
+                .others
+                .iter()
+                .filter_map(|place| Some((place.field, fields.value(*place)?)))
+                .collect()
+        };
 
         if kind == Kind::Environment {
-            return Ok(Message::Metrics(fields.samples(layout, start.unwrap_or(now), device)));
+            return Ok(Message::Metrics(fields.samples(
+                layout,
+                start.unwrap_or(now),
+                device,
+            )));
         }
         if !kind.is_device_work() {
-            let api = fields.small(layout.cbid).and_then(|cbid| self.callbacks.get(&(number, cbid)).cloned());
+            let api = fields
+                .small(layout.cbid)
+                .and_then(|cbid| self.callbacks.get(&(number, cbid)).cloned());
             return Ok(Message::Cupti(CuptiRow {
                 time: start.unwrap_or(now),
                 process,
@@ -165,10 +199,14 @@ impl Decoder {
             vendor: Vendor::Nvidia,
             device,
             stream: fields.small(layout.stream),
-            name: transfers.of(&work).or_else(|| names.get(fields.raw(layout.name)?)),
+            name: transfers
+                .of(&work)
+                .or_else(|| names.get(fields.raw(layout.name)?)),
             seen: now,
             start,
-            end: fields.time(layout.end).filter(|end| start.is_some_and(|start| start <= *end)),
+            end: fields
+                .time(layout.end)
+                .filter(|end| start.is_some_and(|start| start <= *end)),
             vendor_id: fields.small(layout.correlation).and_then(NonZeroU32::new),
             graph_id: fields.small(layout.graph).and_then(NonZeroU32::new),
             graph_node_id: fields.raw(layout.graph_node).and_then(NonZeroU64::new),
@@ -177,16 +215,29 @@ impl Decoder {
             caller: None,
             range: None,
             predecessor: Predecessor::Unknown,
-            extra: if layout.others.is_empty() { Box::default() } else { values() },
+            extra: if layout.others.is_empty() {
+                Box::default()
+            } else {
+                values()
+            },
         }))
     }
 }
 
 impl Layout {
     fn new(kind: Kind, places: &[Place]) -> Self {
-        let find = |name: &str| places.iter().find(|place| place.field.name == name).copied();
+        let find = |name: &str| {
+            places
+                .iter()
+                .find(|place| place.field.name == name)
+                .copied()
+        };
         let has_own_column = |field: &Field| {
-            if kind.is_device_work() { Selection::is_default(kind, field) } else { field.name == "device_id" }
+            if kind.is_device_work() {
+                Selection::is_default(kind, field)
+            } else {
+                field.name == "device_id"
+            }
         };
         Self {
             length: places
@@ -211,7 +262,11 @@ impl Layout {
             peers: ["dst_device_id", "src_device_id"].map(find),
             cbid: find("cbid"),
             environment: ["environment_kind", "environment_kind_data"].map(find),
-            others: places.iter().filter(|place| !has_own_column(place.field)).copied().collect(),
+            others: places
+                .iter()
+                .filter(|place| !has_own_column(place.field))
+                .copied()
+                .collect(),
         }
     }
 }
@@ -244,7 +299,9 @@ impl Fields<'_> {
     }
 
     fn member<T: Copy>(&self, place: Option<Place>, members: &[T]) -> Option<T> {
-        members.get((self.small(place)? as usize).checked_sub(1)?).copied()
+        members
+            .get((self.small(place)? as usize).checked_sub(1)?)
+            .copied()
     }
 
     fn value(&self, place: Place) -> Option<Value> {
@@ -253,7 +310,9 @@ impl Fields<'_> {
             _ if place.field.is_time() => Value::Time(self.time(Some(place))?),
             _ if place.field.name == "correlation_id" => Value::Integer((raw as u32).into()),
             (Type::Unsigned, _) => Value::Integer(raw as i64),
-            (Type::Signed, size) => Value::Integer((raw << (64 - 8 * size)) as i64 >> (64 - 8 * size)),
+            (Type::Signed, size) => {
+                Value::Integer((raw << (64 - 8 * size)) as i64 >> (64 - 8 * size))
+            }
             (Type::Float, 4) => Value::Float(f32::from_bits(raw as u32).into()),
             (Type::Float, _) => Value::Float(f64::from_bits(raw)),
             (Type::String, _) => Value::Text(self.names.get(raw)?),
@@ -266,10 +325,14 @@ impl Fields<'_> {
         let dimensions =
             |[x, y, z]: [Option<Place>; 3]| Some([self.small(x)?, self.small(y)?, self.small(z)?]);
         match kind {
-            Kind::Kernel => Work::Kernel { grid: dimensions(layout.grid), block: dimensions(layout.block) },
-            Kind::Memset => {
-                Work::Memset { bytes: self.raw(layout.bytes), dst: self.member(layout.dst_memory, &MEMORIES) }
-            }
+            Kind::Kernel => Work::Kernel {
+                grid: dimensions(layout.grid),
+                block: dimensions(layout.block),
+            },
+            Kind::Memset => Work::Memset {
+                bytes: self.raw(layout.bytes),
+                dst: self.member(layout.dst_memory, &MEMORIES),
+            },
             _ => Work::Copy {
                 bytes: self.raw(layout.bytes),
                 direction: self.member(layout.direction, &DIRECTIONS),
@@ -286,8 +349,12 @@ impl Fields<'_> {
 
     fn samples(&self, layout: &Layout, time: BootTime, device: Option<u32>) -> Vec<Metric> {
         let [which, data] = layout.environment;
-        let (Some(members), Some(data)) = (self.member(which, &ENVIRONMENT), data) else { return Vec::new() };
-        let words = self.bytes[data.entry.offset.into()..][..data.entry.size.into()].as_chunks().0;
+        let (Some(members), Some(data)) = (self.member(which, &ENVIRONMENT), data) else {
+            return Vec::new();
+        };
+        let words = self.bytes[data.entry.offset.into()..][..data.entry.size.into()]
+            .as_chunks()
+            .0;
         let sample = |(&(metric, unit, per_unit), word): (&(_, _, f64), &[u8; 4])| {
             let value = f64::from(u32::from_ne_bytes(*word)) / per_unit;
             Metric {

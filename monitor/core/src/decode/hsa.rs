@@ -18,20 +18,40 @@ pub(super) fn dispatch(
     now: BootTime,
 ) -> Activity {
     let mut name = names.get(record.name.into());
-    let Blit { bytes, from, to } = blit.unwrap_or(Blit { bytes: 0, from: UNKNOWN_END, to: UNKNOWN_END });
+    let Blit { bytes, from, to } = blit.unwrap_or(Blit {
+        bytes: 0,
+        from: UNKNOWN_END,
+        to: UNKNOWN_END,
+    });
     let bytes = (bytes != 0).then_some(bytes);
     let work = match name.as_ref().map(|name| name.category) {
         Some(Category::Copy) => copy_between(from, to, bytes, record.ordinal),
-        Some(Category::Memset) => Work::Memset { bytes, dst: memory_at(to) },
-        _ => Work::Kernel { grid: Some(record.grid), block: Some(record.block) },
+        Some(Category::Memset) => Work::Memset {
+            bytes,
+            dst: memory_at(to),
+        },
+        _ => Work::Kernel {
+            grid: Some(record.grid),
+            block: Some(record.block),
+        },
     };
     if let Some(kernel) = &mut name
         && let Some(labelled) = transfers.by_kernel(kernel, &work)
     {
         *kernel = labelled;
     }
-    let row = activity(process, record.id, [record.start_ns, record.end_ns], work, now);
-    Activity { device: Some(record.ordinal), name, ..row }
+    let row = activity(
+        process,
+        record.id,
+        [record.start_ns, record.end_ns],
+        work,
+        now,
+    );
+    Activity {
+        device: Some(record.ordinal),
+        name,
+        ..row
+    }
 }
 
 pub(super) fn copy(
@@ -40,12 +60,20 @@ pub(super) fn copy(
     names: &mut TransferNames,
     now: BootTime,
 ) -> Activity {
-    let device = [record.from, record.to].into_iter().find(|ordinal| *ordinal != HOST);
+    let device = [record.from, record.to]
+        .into_iter()
+        .find(|ordinal| *ordinal != HOST);
     let work = copy_between(record.from, record.to, Some(record.bytes), record.from);
     Activity {
         device,
         name: names.of(&work),
-        ..activity(process, record.id, [record.start_ns, record.end_ns], work, now)
+        ..activity(
+            process,
+            record.id,
+            [record.start_ns, record.end_ns],
+            work,
+            now,
+        )
     }
 }
 
@@ -59,9 +87,17 @@ fn copy_between(from: u32, to: u32, bytes: Option<u64>, device: u32) -> Work {
         _ if from == to => Some(Direction::DtoD),
         _ => Some(Direction::PtoP),
     };
-    let peer =
-        [to, from].into_iter().find(|end| *end != device).filter(|_| direction == Some(Direction::PtoP));
-    Work::Copy { bytes, direction, src: memory_at(from), dst: memory_at(to), peer }
+    let peer = [to, from]
+        .into_iter()
+        .find(|end| *end != device)
+        .filter(|_| direction == Some(Direction::PtoP));
+    Work::Copy {
+        bytes,
+        direction,
+        src: memory_at(from),
+        dst: memory_at(to),
+        peer,
+    }
 }
 
 fn memory_at(end: u32) -> Option<Memory> {

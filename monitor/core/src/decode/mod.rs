@@ -9,7 +9,9 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use monitor_wire::api::Vendor;
-use monitor_wire::record::{self, Binding, MAX_NAME_BYTES, MAX_NAMES, MAX_TOTAL_NAME_BYTES, Record};
+use monitor_wire::record::{
+    self, Binding, MAX_NAME_BYTES, MAX_NAMES, MAX_TOTAL_NAME_BYTES, Record,
+};
 
 use crate::identity::Variables;
 use crate::ids::{BootTime, CallId, ProcessId};
@@ -160,27 +162,44 @@ impl Decoder {
     }
 
     /// Decodes one record, read at `now`.
-    pub fn decode(&mut self, tag: u16, payload: &[u8], now: BootTime) -> Result<Message, DecodeError> {
+    pub fn decode(
+        &mut self,
+        tag: u16,
+        payload: &[u8],
+        now: BootTime,
+    ) -> Result<Message, DecodeError> {
         match tag {
             Binding::TAG => return Ok(Message::Binding(split(payload)?.0)),
             record::CuptiRecord::TAG => {
-                return self.cupti.decode(payload, self.process, &self.names, &mut self.transfers, now);
+                return self.cupti.decode(
+                    payload,
+                    self.process,
+                    &self.names,
+                    &mut self.transfers,
+                    now,
+                );
             }
             record::Call::TAG => return Ok(Message::Call(split(payload)?.0)),
             record::LaunchBinding::TAG => {
                 let record::LaunchBinding { binding, subject } = split(payload)?.0;
                 let subject = NonZeroU64::new(subject);
-                return Ok(subject
-                    .map_or(Message::Binding(binding), |subject| Message::LaunchBinding(binding, subject)));
+                return Ok(subject.map_or(Message::Binding(binding), |subject| {
+                    Message::LaunchBinding(binding, subject)
+                }));
             }
             record::LaunchCall::TAG => {
                 let record::LaunchCall { call, subject } = split(payload)?.0;
                 let subject = NonZeroU64::new(subject);
-                return Ok(subject.map_or(Message::Call(call), |subject| Message::LaunchCall(call, subject)));
+                return Ok(subject.map_or(Message::Call(call), |subject| {
+                    Message::LaunchCall(call, subject)
+                }));
             }
             record::InRange::TAG => {
                 let record::InRange { id, range } = split(payload)?.0;
-                let name = self.ranges.name_of(range).ok_or(DecodeError::Range(range))?;
+                let name = self
+                    .ranges
+                    .name_of(range)
+                    .ok_or(DecodeError::Range(range))?;
                 return Ok(Message::InRange(CallId(id), name));
             }
             record::Range::TAG => {
@@ -192,15 +211,21 @@ impl Decoder {
             }
             record::CuptiNodeRecord::TAG => {
                 let (record::CuptiNodeRecord { range }, payload) = split(payload)?;
-                let mut message =
-                    self.cupti.decode(payload, self.process, &self.names, &mut self.transfers, now)?;
+                let mut message = self.cupti.decode(
+                    payload,
+                    self.process,
+                    &self.names,
+                    &mut self.transfers,
+                    now,
+                )?;
                 if let Message::Activity(row) = &mut message {
                     row.range = self.names.get(range);
                 }
                 return Ok(message);
             }
             record::Device::TAG => {
-                return split(payload).map(|(record, name)| Message::Device(device(&record, name, now)));
+                return split(payload)
+                    .map(|(record, name)| Message::Device(device(&record, name, now)));
             }
             record::HsaDispatch::TAG => return Ok(self.dispatch(&split(payload)?.0, None, now)),
             record::HsaBlit::TAG => {
@@ -220,7 +245,11 @@ impl Decoder {
             record::Status::TAG => {
                 let (record::Status { tracing }, text) = split(payload)?;
                 let text = text::from_bytes(text);
-                return Ok(Message::Status(if tracing == 0 { Err(text) } else { Ok(text) }));
+                return Ok(Message::Status(if tracing == 0 {
+                    Err(text)
+                } else {
+                    Ok(text)
+                }));
             }
             record::Name::TAG => {
                 let (record::Name { id }, symbol) = split(payload)?;
@@ -244,7 +273,10 @@ impl Decoder {
             }
             record::Identity::TAG => {
                 let (record::Identity { has_worked }, variables) = split(payload)?;
-                return Ok(Message::Identity(Variables::parse(variables), has_worked != 0));
+                return Ok(Message::Identity(
+                    Variables::parse(variables),
+                    has_worked != 0,
+                ));
             }
             _ => return hint(tag, payload).map(Message::Hint),
         }
@@ -257,7 +289,14 @@ impl Decoder {
         blit: Option<record::Blit>,
         now: BootTime,
     ) -> Message {
-        Message::Activity(hsa::dispatch(record, blit, self.process, &self.names, &mut self.transfers, now))
+        Message::Activity(hsa::dispatch(
+            record,
+            blit,
+            self.process,
+            &self.names,
+            &mut self.transfers,
+            now,
+        ))
     }
 }
 
@@ -280,7 +319,9 @@ impl Names {
     }
 
     fn get(&self, id: u64) -> Option<Arc<Name>> {
-        self.by_id.get(usize::try_from(id).ok()?.checked_sub(1)?).cloned()
+        self.by_id
+            .get(usize::try_from(id).ok()?.checked_sub(1)?)
+            .cloned()
     }
 }
 
@@ -288,11 +329,21 @@ fn hint(tag: u16, payload: &[u8]) -> Result<Hint, DecodeError> {
     Ok(match tag {
         record::Symbol::TAG => {
             let (record::Symbol { key }, symbol) = split(payload)?;
-            Hint::Symbol(key, Symbol::Mangled(symbol[..symbol.len().min(MAX_NAME_BYTES)].into()))
+            Hint::Symbol(
+                key,
+                Symbol::Mangled(symbol[..symbol.len().min(MAX_NAME_BYTES)].into()),
+            )
         }
         record::GraphNodes::TAG => {
             let (record, keys) = split(payload)?;
-            Hint::Nodes(record, keys.as_chunks().0.iter().map(|key| u64::from_ne_bytes(*key)).collect())
+            Hint::Nodes(
+                record,
+                keys.as_chunks()
+                    .0
+                    .iter()
+                    .map(|key| u64::from_ne_bytes(*key))
+                    .collect(),
+            )
         }
         record::Unfinished::TAG => Hint::Unfinished(split(payload)?.0),
         record::Running::TAG => Hint::Running(split(payload)?.0),
@@ -312,21 +363,36 @@ fn split<R: Record>(payload: &[u8]) -> Result<(R, &[u8]), DecodeError> {
 }
 
 fn device(record: &record::Device, name: &[u8], now: BootTime) -> Device {
-    let some_text =
-        |bytes: &[u8]| (!bytes.is_empty()).then(|| text::from_bytes(&bytes[..bytes.len().min(256)]));
+    let some_text = |bytes: &[u8]| {
+        (!bytes.is_empty()).then(|| text::from_bytes(&bytes[..bytes.len().min(256)]))
+    };
     let uuid = u128::from_be_bytes(record.uuid);
     let hex = format!("{uuid:032x}");
     let version = record.driver_version;
-    let vendor = if record.vendor == Vendor::Amd as u16 { Vendor::Amd } else { Vendor::Nvidia };
+    let vendor = if record.vendor == Vendor::Amd as u16 {
+        Vendor::Amd
+    } else {
+        Vendor::Nvidia
+    };
     Device {
         time: now,
         vendor,
         device: record.ordinal.into(),
         uuid: (uuid != 0).then(|| match vendor {
             Vendor::Nvidia => {
-                format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+                format!(
+                    "GPU-{}-{}-{}-{}-{}",
+                    &hex[..8],
+                    &hex[8..12],
+                    &hex[12..16],
+                    &hex[16..20],
+                    &hex[20..]
+                )
             }
-            Vendor::Amd => format!("GPU-{}", text::from_bytes(&record.uuid).trim_end_matches('\0')),
+            Vendor::Amd => format!(
+                "GPU-{}",
+                text::from_bytes(&record.uuid).trim_end_matches('\0')
+            ),
         }),
         name: some_text(name),
         pci_bus_id: CStr::from_bytes_until_nul(&record.pci_bus_id)
@@ -334,7 +400,8 @@ fn device(record: &record::Device, name: &[u8], now: BootTime) -> Device {
             .and_then(|id| some_text(id.to_bytes()))
             .map(|id| id.to_lowercase()),
         memory_bytes: (record.memory_bytes != 0).then_some(record.memory_bytes),
-        driver_version: (version != 0).then(|| format!("CUDA {}.{}", version / 1000, version % 1000 / 10)),
+        driver_version: (version != 0)
+            .then(|| format!("CUDA {}.{}", version / 1000, version % 1000 / 10)),
     }
 }
 

@@ -45,7 +45,10 @@ impl Ranges {
             return Ok(Some(row));
         }
         self.open.insert(record.id, row);
-        Ok((self.open.len() > MAX_OPEN).then(|| self.open.pop_first()).flatten().map(|(_, row)| row))
+        Ok((self.open.len() > MAX_OPEN)
+            .then(|| self.open.pop_first())
+            .flatten()
+            .map(|(_, row)| row))
     }
 
     pub(super) fn name_of(&self, id: u64) -> Option<Arc<Name>> {
@@ -63,6 +66,9 @@ impl Ranges {
         if self.names.len() >= MAX_SHARED_NAMES {
             self.names.clear();
         }
-        self.names.entry(text.into()).or_insert_with(|| Arc::new(Name::of_range(text))).clone()
+        self.names
+            .entry(text.into())
+            .or_insert_with(|| Arc::new(Name::of_range(text)))
+            .clone()
     }
 }

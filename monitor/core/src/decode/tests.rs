@@ -16,10 +16,24 @@ fn decoder() -> Decoder {
 
 fn layout(kind: Kind, fields: &[(&str, u16, u16)]) -> Vec<u8> {
     let entry = |&(name, offset, size): &(&str, u16, u16)| {
-        let field = kind.fields().iter().find(|field| field.name == name).unwrap().id;
-        LayoutEntry { field, offset, size, nibble: 0 }
+        let field = kind
+            .fields()
+            .iter()
+            .find(|field| field.name == name)
+            .unwrap()
+            .id;
+        LayoutEntry {
+            field,
+            offset,
+            size,
+            nibble: 0,
+        }
     };
-    [(kind as u64).as_bytes(), fields.iter().map(entry).collect::<Vec<_>>().as_bytes()].concat()
+    [
+        (kind as u64).as_bytes(),
+        fields.iter().map(entry).collect::<Vec<_>>().as_bytes(),
+    ]
+    .concat()
 }
 
 fn kernel(decoder: &mut Decoder, words: [u64; 3]) -> Activity {
@@ -33,8 +47,14 @@ fn kernel(decoder: &mut Decoder, words: [u64; 3]) -> Activity {
 #[test]
 fn the_width_comes_from_the_layout_and_the_sign_from_the_catalogue() {
     let mut decoder = decoder();
-    let fields = [("correlation_id", 8, 8), ("launch_priority", 16, 2), ("registers_per_thread", 24, 2)];
-    decoder.decode(record::Layout::TAG, &layout(Kind::Kernel, &fields), now()).unwrap();
+    let fields = [
+        ("correlation_id", 8, 8),
+        ("launch_priority", 16, 2),
+        ("registers_per_thread", 24, 2),
+    ];
+    decoder
+        .decode(record::Layout::TAG, &layout(Kind::Kernel, &fields), now())
+        .unwrap();
     let row = kernel(&mut decoder, [1 << 32 | 7, 0xfffe, 0xfffe]);
     assert_eq!(row.vendor_id.unwrap().get(), 7);
     assert_eq!(
@@ -47,22 +67,56 @@ fn the_width_comes_from_the_layout_and_the_sign_from_the_catalogue() {
 fn zero_reversed_and_huge_times_give_no_duration() {
     let mut decoder = decoder();
     decoder
-        .decode(record::Layout::TAG, &layout(Kind::Kernel, &[("start", 8, 8), ("end", 16, 8)]), now())
+        .decode(
+            record::Layout::TAG,
+            &layout(Kind::Kernel, &[("start", 8, 8), ("end", 16, 8)]),
+            now(),
+        )
         .unwrap();
     assert_eq!(kernel(&mut decoder, [100, 130, 0]).duration_ns(), Some(30));
-    for (start, end) in [(0, 0), (0, 130), (100, 0), (130, 100), (100, 1 << 63), (1 << 63, (1 << 63) + 5)] {
-        assert_eq!(kernel(&mut decoder, [start, end, 0]).duration_ns(), None, "{start} to {end}");
+    for (start, end) in [
+        (0, 0),
+        (0, 130),
+        (100, 0),
+        (130, 100),
+        (100, 1 << 63),
+        (1 << 63, (1 << 63) + 5),
+    ] {
+        assert_eq!(
+            kernel(&mut decoder, [start, end, 0]).duration_ns(),
+            None,
+            "{start} to {end}"
+        );
     }
 }
 
 #[test]
 fn a_refused_layout_takes_the_old_one_with_it() {
     let mut decoder = decoder();
-    decoder.decode(record::Layout::TAG, &layout(Kind::Kernel, &[("start", 8, 8)]), now()).unwrap();
-    let error =
-        decoder.decode(record::Layout::TAG, &layout(Kind::Kernel, &[("start", 8, 3)]), now()).unwrap_err();
-    assert_eq!(error, DecodeError::Width { field: "start", size: 3 });
-    let error = decoder.decode(record::CuptiRecord::TAG, [10_u64, 5].as_bytes(), now()).unwrap_err();
+    decoder
+        .decode(
+            record::Layout::TAG,
+            &layout(Kind::Kernel, &[("start", 8, 8)]),
+            now(),
+        )
+        .unwrap();
+    let error = decoder
+        .decode(
+            record::Layout::TAG,
+            &layout(Kind::Kernel, &[("start", 8, 3)]),
+            now(),
+        )
+        .unwrap_err();
+    assert_eq!(
+        error,
+        DecodeError::Width {
+            field: "start",
+            size: 3
+        }
+    );
+    let error = decoder
+        .decode(record::CuptiRecord::TAG, [10_u64, 5].as_bytes(), now())
+        .unwrap_err();
     assert_eq!(error, DecodeError::Kind(10));
 }
 

@@ -21,7 +21,8 @@ impl Held {
     #[inline]
     pub(super) fn push(&mut self, row: Activity) {
         let (list, time) = (self.current, row.time());
-        self.keys.push((time, list as u32, self.rows[list].len() as u32));
+        self.keys
+            .push((time, list as u32, self.rows[list].len() as u32));
         self.latest[list] = self.latest[list].max(Some(time));
         self.rows[list].push(Some(row));
     }
@@ -33,7 +34,9 @@ impl Held {
         self.current = 1 - self.current;
         let due = mem::take(&mut self.latest[self.current]);
         self.keys.sort_by_key(|(time, ..)| *time);
-        let count = self.keys.partition_point(|(time, ..)| all || Some(*time) <= due);
+        let count = self
+            .keys
+            .partition_point(|(time, ..)| all || Some(*time) <= due);
         for (_, list, position) in self.keys.drain(..count) {
             take(&mut self.rows[list as usize][position as usize]);
         }

@@ -20,10 +20,18 @@ impl HipStreams {
     pub(super) fn describe(&mut self, call: &mut Call) -> bool {
         let api = call.caller.api.api();
         // A blocking transfer names no stream, and runs on the null one.
-        let is_blocking = matches!(api.class, Class::Copy | Class::Memset) && !api.library.is_driver();
+        let is_blocking =
+            matches!(api.class, Class::Copy | Class::Memset) && !api.library.is_driver();
         let handle = call.stream_handle.or(is_blocking.then_some(0));
-        call.stream =
-            handle.map(|handle| self.number(handle, &Call { stream_handle: Some(handle), ..*call }));
+        call.stream = handle.map(|handle| {
+            self.number(
+                handle,
+                &Call {
+                    stream_handle: Some(handle),
+                    ..*call
+                },
+            )
+        });
         match (api.class, call.stream) {
             (Class::BeginCapture, Some(stream))
                 if call.error().is_none() && self.capturing.len() < MAX_STREAMS =>
@@ -37,14 +45,20 @@ impl HipStreams {
             return false;
         }
         // An event can draw another stream into a capture, unseen.
-        let is_captured = call.stream.is_some_and(|stream| self.capturing.contains(&stream));
+        let is_captured = call
+            .stream
+            .is_some_and(|stream| self.capturing.contains(&stream));
         call.captured = (is_captured || self.capturing.is_empty()).then_some(is_captured);
         !self.capturing.is_empty()
     }
 
     fn number(&mut self, handle: u64, call: &Call) -> u32 {
         const LEGACY: u64 = 1;
-        let key = if names_one_stream(call) { (handle, None) } else { (0, Some(call.caller.tid)) };
+        let key = if names_one_stream(call) {
+            (handle, None)
+        } else {
+            (0, Some(call.caller.tid))
+        };
         if matches!(key, (0 | LEGACY, None)) {
             return 0;
         }

@@ -35,7 +35,11 @@ impl Kernels {
 
     /// Takes the nodes of a graph from `first` on. They must follow those that it has.
     pub(super) fn add_nodes(&mut self, graph: u64, first: u64, keys: &[u64]) {
-        let mut nodes = self.graphs.remove(graph).filter(|_| first > 0).unwrap_or_default();
+        let mut nodes = self
+            .graphs
+            .remove(graph)
+            .filter(|_| first > 0)
+            .unwrap_or_default();
         if nodes.len() as u64 == first && nodes.len() + keys.len() <= MAX_GRAPH_NODES {
             nodes.extend(keys);
             let bytes = size_of_val(&nodes[..]) + ENTRY_BYTES;
@@ -66,7 +70,9 @@ impl Kernels {
     pub(super) fn note_duration(&mut self, name: &Name, duration_ns: i64) {
         match self.durations.get(name.key()) {
             Some(last) => *last = [Some(duration_ns), last[0]],
-            None => self.durations.insert(name.key(), [Some(duration_ns), None], 1),
+            None => self
+                .durations
+                .insert(name.key(), [Some(duration_ns), None], 1),
         }
     }
 

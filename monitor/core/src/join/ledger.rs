@@ -36,11 +36,15 @@ impl Ledger {
             {
                 let bytes = call.bytes.unwrap_or(0);
                 let replaced = self.allocations.insert(address, bytes).unwrap_or(0);
-                self.allocated_bytes = self.allocated_bytes.wrapping_add(bytes).wrapping_sub(replaced);
+                self.allocated_bytes = self
+                    .allocated_bytes
+                    .wrapping_add(bytes)
+                    .wrapping_sub(replaced);
             }
             (Class::Free, Some(address)) => {
-                self.allocated_bytes =
-                    self.allocated_bytes.wrapping_sub(self.allocations.remove(&address).unwrap_or(0))
+                self.allocated_bytes = self
+                    .allocated_bytes
+                    .wrapping_sub(self.allocations.remove(&address).unwrap_or(0))
             }
             (Class::Sync, _) => match call.stream_handle {
                 Some(handle) => self.pass(handle, call.caller.start),

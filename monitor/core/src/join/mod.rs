@@ -152,7 +152,9 @@ impl Join {
         origin.captured = binding.flags & CAPTURED != 0;
         origin.vendor_id = vendor_id;
         // Under one runtime call, a module load shares the vendor's id with the launch that follows it.
-        let api = u16::try_from(binding.api).ok().and_then(monitor_wire::api::by_number);
+        let api = u16::try_from(binding.api)
+            .ok()
+            .and_then(monitor_wire::api::by_number);
         if let Some(vendor_id) = vendor_id.filter(|_| api.is_some_and(|api| api.class.enqueues())) {
             self.origins.alias(vendor_id, id, now);
         }
@@ -162,7 +164,9 @@ impl Join {
     #[must_use]
     pub fn add_hook_call(&mut self, record: &record::Call, now: BootTime) -> bool {
         let event = &record.event;
-        let Some(call) = Call::new(self.process, Source::Hook, event) else { return false };
+        let Some(call) = Call::new(self.process, Source::Hook, event) else {
+            return false;
+        };
         if record.flags & UNLISTED == 0 {
             self.add_call(call, now);
         } else {
@@ -241,7 +245,9 @@ impl Join {
             .stream_handle
             .filter(|_| names_one_stream(call))
             .and_then(|handle| self.streams.behind(handle));
-        call.device = call.device.or_else(|| self.devices.index(call.vendor(), Some(behind?.0)));
+        call.device = call
+            .device
+            .or_else(|| self.devices.index(call.vendor(), Some(behind?.0)));
         call.stream = call.stream.or(behind.map(|(_, stream)| stream));
     }
 
@@ -275,14 +281,24 @@ impl Join {
         for mut row in mem::take(&mut self.unjoined) {
             let is_done = self.join(&mut row, now, excess > 0);
             excess = excess.saturating_sub(1);
-            if is_done { &mut rows.activity } else { &mut waiting }.push(row);
+            if is_done {
+                &mut rows.activity
+            } else {
+                &mut waiting
+            }
+            .push(row);
         }
         // A row is large, so it is worked on where it lies and moved once.
         unordered.release(now.is_none(), |place| {
             let Some(row) = place else { return };
             row.stream = row.stream.or_else(|| self.origins.get(row.id?)?.stream);
             row.predecessor = self.streams.append(row);
-            if self.join(row, now, false) { &mut rows.activity } else { &mut waiting }.extend(place.take());
+            if self.join(row, now, false) {
+                &mut rows.activity
+            } else {
+                &mut waiting
+            }
+            .extend(place.take());
         });
         (self.unordered, self.unjoined) = (unordered, waiting);
     }
@@ -301,7 +317,10 @@ impl Join {
                     (origin.stream_handle, origin.device, origin.stream)
                 {
                     self.streams.learn(handle, device, stream);
-                    origin.caller.into_iter().for_each(|caller| self.ledger.pass(handle, caller.start));
+                    origin
+                        .caller
+                        .into_iter()
+                        .for_each(|caller| self.ledger.pass(handle, caller.start));
                 }
             }
             Lookup::Found(..) | Lookup::NotYet if may_wait => return false,
@@ -317,10 +336,13 @@ impl Join {
     /// Completes the calls that arrived by the first of `times`. Without times, none may wait.
     fn release_calls(&mut self, times: Option<(BootTime, BootTime)>, rows: &mut Rows) {
         let mut calls = mem::take(&mut self.calls);
-        let due = times
-            .map_or(calls.len(), |(settled, _)| calls.partition_point(|(arrival, _)| *arrival <= settled));
+        let due = times.map_or(calls.len(), |(settled, _)| {
+            calls.partition_point(|(arrival, _)| *arrival <= settled)
+        });
         let mut excess = calls[..due]
-            .partition_point(|(arrival, _)| times.is_some_and(|(_, now)| now.since(*arrival) > 4 * STEP))
+            .partition_point(|(arrival, _)| {
+                times.is_some_and(|(_, now)| now.since(*arrival) > 4 * STEP)
+            })
             .saturating_sub(MAX_WAITING);
         rows.calls.reserve(due);
         let released = calls.extract_if(..due, |(arrival, call)| {
@@ -337,9 +359,12 @@ impl Join {
 
     /// Adds what the hook knows to `call`. Returns false if more is likely to come.
     fn complete(&mut self, call: &mut Call, waited: Duration) -> bool {
-        let Some(origin) = self.origins.get(call.id) else { return true };
-        let returned =
-            call.returned.or(origin.returned.map(|(end, result)| (end.max(call.caller.start), result)));
+        let Some(origin) = self.origins.get(call.id) else {
+            return true;
+        };
+        let returned = call.returned.or(origin
+            .returned
+            .map(|(end, result)| (end.max(call.caller.start), result)));
         let makes_work = call.caller.api.api().class.enqueues();
         let awaits_work = makes_work
             && !origin.has_work()
@@ -355,16 +380,23 @@ impl Join {
         if has_binding && makes_work && origin.vendor_id.is_some() {
             call.captured = Some(origin.captured);
         }
-        (call.device, call.stream) = (self.devices.index(call.vendor(), origin.device), origin.stream);
-        let is_placed =
-            |call: &Call| call.stream_handle.is_none() || call.stream.is_some() && call.device.is_some();
+        (call.device, call.stream) = (
+            self.devices.index(call.vendor(), origin.device),
+            origin.stream,
+        );
+        let is_placed = |call: &Call| {
+            call.stream_handle.is_none() || call.stream.is_some() && call.device.is_some()
+        };
         origin.unwritten = !is_placed(call) && waited < STREAM_PATIENCE;
         if !is_placed(call) {
             self.locate(call);
             if !is_placed(call) && waited < STREAM_PATIENCE {
                 return false;
             }
-            self.origins.get(call.id).into_iter().for_each(|origin| origin.unwritten = false);
+            self.origins
+                .get(call.id)
+                .into_iter()
+                .for_each(|origin| origin.unwritten = false);
         }
         true
     }
@@ -373,9 +405,14 @@ impl Join {
         self.others.swap(0, 1);
         let host_index = |ordinal| self.devices.index(Vendor::Nvidia, ordinal);
         let old = &mut self.others[0];
-        rows.cupti.extend(old.cupti.drain(..).map(|row| CuptiRow { device: host_index(row.device), ..row }));
-        rows.metrics
-            .extend(old.metrics.drain(..).map(|row| Metric { device: host_index(row.device), ..row }));
+        rows.cupti.extend(old.cupti.drain(..).map(|row| CuptiRow {
+            device: host_index(row.device),
+            ..row
+        }));
+        rows.metrics.extend(old.metrics.drain(..).map(|row| Metric {
+            device: host_index(row.device),
+            ..row
+        }));
     }
 }
 

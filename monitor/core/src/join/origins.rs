@@ -33,7 +33,9 @@ struct Neighbourly(u64);
 
 impl Hasher for Neighbourly {
     fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |id, byte| id << 8 | u64::from(*byte));
+        self.0 = bytes
+            .iter()
+            .fold(self.0, |id, byte| id << 8 | u64::from(*byte));
     }
 
     fn write_u32(&mut self, id: u32) {
@@ -46,7 +48,12 @@ impl Hasher for Neighbourly {
 
     fn finish(&self) -> u64 {
         // The low bits choose the place, and the top seven tell the entries of a group apart.
-        let (run, member) = ((self.0 >> 4).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26), self.0 & 15);
+        let (run, member) = (
+            (self.0 >> 4)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(26),
+            self.0 & 15,
+        );
         (run & !15 | member) ^ member << 60
     }
 }
@@ -98,7 +105,9 @@ impl Origin {
     pub(super) fn note_work(&mut self, row: &Activity, now: Option<BootTime>) {
         if !self.has_work() {
             self.device = row.device;
-            self.stream = self.stream.or(row.stream.filter(|_| self.class().is_some_and(runs_on_its_stream)));
+            self.stream = self.stream.or(row
+                .stream
+                .filter(|_| self.class().is_some_and(runs_on_its_stream)));
         }
         self.records = self.records.saturating_add(1);
         self.used = now.unwrap_or(self.used);
@@ -111,7 +120,9 @@ impl Origin {
 
     /// The key of the kernel that it launched.
     pub(super) fn kernel(&self) -> Option<u64> {
-        self.subject.filter(|_| self.class() == Some(Class::Launch)).map(NonZeroU64::get)
+        self.subject
+            .filter(|_| self.class() == Some(Class::Launch))
+            .map(NonZeroU64::get)
     }
 
     #[inline]
@@ -122,9 +133,9 @@ impl Origin {
     #[inline]
     pub(super) fn in_flight(&self) -> bool {
         let runs = !self.captured && self.returned.is_none_or(|(_, result)| result == 0);
-        runs && self
-            .class()
-            .is_some_and(|class| class.enqueues() && (!self.has_work() || class == Class::GraphLaunch))
+        runs && self.class().is_some_and(|class| {
+            class.enqueues() && (!self.has_work() || class == Class::GraphLaunch)
+        })
     }
 
     #[inline]
@@ -160,7 +171,10 @@ impl Origins {
             unwritten: false,
             used: now,
         };
-        let place = *self.by_id.entry(id).or_insert_with(|| self.all.insert((id, new())));
+        let place = *self
+            .by_id
+            .entry(id)
+            .or_insert_with(|| self.all.insert((id, new())));
         &mut self.all[place].1
     }
 
@@ -171,10 +185,15 @@ impl Origins {
 
     #[inline]
     pub(super) fn alias(&mut self, vendor_id: NonZeroU32, id: CallId, now: BootTime) {
-        let fresh = Alias { id: Some(id), made: now };
+        let fresh = Alias {
+            id: Some(id),
+            made: now,
+        };
         match self.aliases.entry(vendor_id) {
             Entry::Occupied(old) if old.get().id == Some(id) => {}
-            Entry::Occupied(mut old) if now.since(old.get().made) < WRAP_AGE => old.get_mut().id = None,
+            Entry::Occupied(mut old) if now.since(old.get().made) < WRAP_AGE => {
+                old.get_mut().id = None
+            }
             entry => drop(entry.insert_entry(fresh)),
         }
     }
@@ -182,12 +201,19 @@ impl Origins {
     #[inline]
     pub(super) fn lookup(&mut self, row: &Activity) -> Lookup<'_> {
         if let Some(id) = row.id {
-            return self.get(id).map_or(Lookup::NotYet, |origin| Lookup::Found(id, origin));
+            return self
+                .get(id)
+                .map_or(Lookup::NotYet, |origin| Lookup::Found(id, origin));
         }
-        let Some(vendor_id) = row.vendor_id else { return Lookup::Never };
-        let Some(alias) = self.aliases.get(&vendor_id) else { return Lookup::NotYet };
+        let Some(vendor_id) = row.vendor_id else {
+            return Lookup::Never;
+        };
+        let Some(alias) = self.aliases.get(&vendor_id) else {
+            return Lookup::NotYet;
+        };
         let id = alias.id;
-        id.and_then(|id| Some(Lookup::Found(id, self.get(id)?))).unwrap_or(Lookup::Never)
+        id.and_then(|id| Some(Lookup::Found(id, self.get(id)?)))
+            .unwrap_or(Lookup::Never)
     }
 
     pub(super) fn peek(&self, id: CallId) -> Option<&Origin> {
@@ -202,16 +228,25 @@ impl Origins {
         self.remove(|_, origin| now.since(origin.used) > origin.life());
         if self.by_id.len() > MAX_ORIGINS {
             // Those whose work has come go before any that still waits.
-            let rank =
-                |id: &CallId, origin: &Origin| (origin.unwritten || !origin.has_work(), origin.used, *id);
-            let mut ranks: Vec<_> = self.all.iter().map(|(_, (id, origin))| rank(id, origin)).collect();
-            let cutoff = *ranks.select_nth_unstable(self.by_id.len() - MAX_ORIGINS * 3 / 4).1;
+            let rank = |id: &CallId, origin: &Origin| {
+                (origin.unwritten || !origin.has_work(), origin.used, *id)
+            };
+            let mut ranks: Vec<_> = self
+                .all
+                .iter()
+                .map(|(_, (id, origin))| rank(id, origin))
+                .collect();
+            let cutoff = *ranks
+                .select_nth_unstable(self.by_id.len() - MAX_ORIGINS * 3 / 4)
+                .1;
             self.remove(|id, origin| rank(id, origin) < cutoff);
         }
         // Only disputed ids, and the earlier ones of a call that has several, outlive their origin, so this is rare.
         if self.aliases.len() > self.by_id.len() + self.by_id.len() / 2 + 1024 {
             let live = |alias: &Alias| {
-                alias.id.map_or(now.since(alias.made) < PATIENCE, |id| self.by_id.contains_key(&id))
+                alias.id.map_or(now.since(alias.made) < PATIENCE, |id| {
+                    self.by_id.contains_key(&id)
+                })
             };
             self.aliases.retain(|_, alias| live(alias));
         }
@@ -219,7 +254,8 @@ impl Origins {
             *self = Self::default();
         } else if self.all.capacity() > 8 * self.all.len() + 4096 {
             // One call that waits must not keep the room of a burst.
-            self.all.compact(|(id, _), _, place| self.by_id.insert(*id, place).is_some());
+            self.all
+                .compact(|(id, _), _, place| self.by_id.insert(*id, place).is_some());
             self.by_id.shrink_to_fit();
         }
     }

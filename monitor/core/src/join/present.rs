@@ -25,8 +25,10 @@ impl Join {
     pub fn open_launches(&mut self) -> Vec<Call> {
         let mut open = Vec::new();
         self.ledger.last_calls.retain(|_, id| {
-            let Some((origin, caller)) =
-                self.origins.get(*id).and_then(|origin| Some((&*origin, origin.caller?)))
+            let Some((origin, caller)) = self
+                .origins
+                .get(*id)
+                .and_then(|origin| Some((&*origin, origin.caller?)))
             else {
                 return false;
             };
@@ -53,8 +55,9 @@ impl Join {
         let mut streams = FxHashMap::<_, Outstanding>::default();
         for (_, origin, caller) in self.unreported() {
             let vendor = caller.api.api().library.vendor();
-            let stream =
-                streams.entry((vendor, origin.stream_handle, origin.stream)).or_insert_with(|| Outstanding {
+            let stream = streams
+                .entry((vendor, origin.stream_handle, origin.stream))
+                .or_insert_with(|| Outstanding {
                     device: self.devices.index(vendor, self.ordinal_of(origin)),
                     stream: self.stream_of(origin),
                     count: 0,
@@ -69,7 +72,9 @@ impl Join {
     /// The launches that have not been shown to have run to their end.
     pub(super) fn unreported(&self) -> impl Iterator<Item = (CallId, &Origin, Caller)> {
         self.origins.iter().filter_map(|(id, origin)| {
-            let caller = origin.caller.filter(|_| self.traced && origin.in_flight())?;
+            let caller = origin
+                .caller
+                .filter(|_| self.traced && origin.in_flight())?;
             let is_excused = origin.vendor_id.is_none() && Some(caller.start) < self.ledger.excused;
             let is_unreported = caller.api.api().class.is_launch()
                 && !is_excused
@@ -101,17 +106,24 @@ impl Join {
 
     /// The keys of the nodes of a graph's launch that have had no record, if the graph is known.
     pub(super) fn missing_nodes(&self, origin: &Origin) -> Option<&[u64]> {
-        let nodes =
-            self.kernels.nodes(origin.subject.filter(|_| origin.class() == Some(Class::GraphLaunch)))?;
+        let nodes = self.kernels.nodes(
+            origin
+                .subject
+                .filter(|_| origin.class() == Some(Class::GraphLaunch)),
+        )?;
         Some(nodes.get(origin.records as usize..).unwrap_or_default())
     }
 
     /// The ordinal of a call's device, from its own work or that of its stream.
     pub(super) fn ordinal_of(&self, origin: &Origin) -> Option<u32> {
-        origin.device.or_else(|| Some(self.streams.behind(origin.stream_handle?)?.0))
+        origin
+            .device
+            .or_else(|| Some(self.streams.behind(origin.stream_handle?)?.0))
     }
 
     pub(super) fn stream_of(&self, origin: &Origin) -> Option<u32> {
-        origin.stream.or_else(|| Some(self.streams.behind(origin.stream_handle?)?.1))
+        origin
+            .stream
+            .or_else(|| Some(self.streams.behind(origin.stream_handle?)?.1))
     }
 }

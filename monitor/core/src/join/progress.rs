@@ -45,19 +45,25 @@ impl Progress {
     #[inline]
     pub(super) fn add_work(&mut self, row: &Activity) {
         let ordinal = (row.vendor, row.device.unwrap_or(0));
-        let mark = Mark { end: row.end.unwrap_or(row.seen).min(row.seen), seen: row.seen };
+        let mark = Mark {
+            end: row.end.unwrap_or(row.seen).min(row.seen),
+            seen: row.seen,
+        };
         match self.devices.iter().position(|(known, _)| *known == ordinal) {
             Some(index) => self.devices[index].1 = self.devices[index].1.later(mark),
             None if self.devices.len() < MAX_DEVICES => self.devices.push((ordinal, mark)),
             None => {}
         }
         // The hook says again which are still running.
-        self.running.retain(|running| (Vendor::Amd, running.ordinal as u32) != ordinal);
+        self.running
+            .retain(|running| (Vendor::Amd, running.ordinal as u32) != ordinal);
     }
 
     #[inline]
     pub(super) fn add_call(&mut self, call: &Call) {
-        self.last_call = self.last_call.max(Some(call.returned.map_or(call.caller.start, |(end, _)| end)));
+        self.last_call = self.last_call.max(Some(
+            call.returned.map_or(call.caller.start, |(end, _)| end),
+        ));
         if let Some((end, 0)) = call.returned
             && call.caller.api.api().class == Class::Sync
             && end.since(call.caller.start) >= LEAST_WAIT
@@ -69,7 +75,9 @@ impl Progress {
     /// When a wait ended for work whose record has not come. Such work shares a buffer with unfinished work.
     pub(super) fn last_unreported_end(&self, vendor: Vendor) -> Option<BootTime> {
         let (start, end) = self.last_wait.filter(|_| self.held_together(vendor) > 1)?;
-        self.last_work(None).is_none_or(|last| last.end < start).then_some(end)
+        self.last_work(None)
+            .is_none_or(|last| last.end < start)
+            .then_some(end)
     }
 
     pub(super) fn set_unfinished(&mut self, record: Unfinished) {
@@ -82,9 +90,19 @@ impl Progress {
     }
 
     pub(super) fn add_running(&mut self, record: Running) {
-        let identity = |running: &Running| (running.id, running.since_ns, running.symbol, running.ordinal);
+        let identity = |running: &Running| {
+            (
+                running.id,
+                running.since_ns,
+                running.symbol,
+                running.ordinal,
+            )
+        };
         if self.running.len() < MAX_RUNNING
-            && !self.running.iter().any(|known| identity(known) == identity(&record))
+            && !self
+                .running
+                .iter()
+                .any(|known| identity(known) == identity(&record))
         {
             self.running.push(record);
         }
@@ -92,7 +110,10 @@ impl Progress {
 
     /// The last work of a device, or of any if it is not known which.
     pub(super) fn last_work(&self, device: Option<Ordinal>) -> Option<Mark> {
-        let marks = self.devices.iter().filter(|(known, _)| device.is_none_or(|device| device == *known));
+        let marks = self
+            .devices
+            .iter()
+            .filter(|(known, _)| device.is_none_or(|device| device == *known));
         marks.map(|(_, mark)| *mark).reduce(Mark::later)
     }
 
@@ -103,19 +124,27 @@ impl Progress {
     }
 
     /// Whether the hook knows of unfinished work that was submitted by `time`. None if it does not say.
-    pub(super) fn is_unfinished_since(&self, vendor: Vendor, time: Option<BootTime>) -> Option<bool> {
+    pub(super) fn is_unfinished_since(
+        &self,
+        vendor: Vendor,
+        time: Option<BootTime>,
+    ) -> Option<bool> {
         let since = BootTime::new(self.unfinished[vendor as usize]?.since_ns);
         Some(since.is_some_and(|since| time.is_none_or(|time| since <= time)))
     }
 
     /// How many records the oldest unfinished one may hold back, itself included.
     pub(super) fn held_together(&self, vendor: Vendor) -> usize {
-        self.unfinished[vendor as usize].map_or(1, |unfinished| unfinished.records.clamp(1, 1024) as usize)
+        self.unfinished[vendor as usize]
+            .map_or(1, |unfinished| unfinished.records.clamp(1, 1024) as usize)
     }
 }
 
 impl Mark {
     fn later(self, other: Self) -> Self {
-        Self { end: self.end.max(other.end), seen: self.seen.max(other.seen) }
+        Self {
+            end: self.end.max(other.end),
+            seen: self.seen.max(other.seen),
+        }
     }
 }

@@ -15,7 +15,11 @@ pub(super) struct Recent<V, const LIMIT: usize> {
 
 impl<V, const LIMIT: usize> Default for Recent<V, LIMIT> {
     fn default() -> Self {
-        Self { newer: FxHashMap::default(), older: FxHashMap::default(), weight: 0 }
+        Self {
+            newer: FxHashMap::default(),
+            older: FxHashMap::default(),
+            weight: 0,
+        }
     }
 }
 
@@ -31,13 +35,19 @@ impl<V, const LIMIT: usize> Recent<V, LIMIT> {
 
     pub(super) fn remove(&mut self, key: u64) -> Option<V> {
         let older = self.older.remove(&key);
-        let newer = self.newer.remove(&key).inspect(|(_, weight)| self.weight -= weight);
+        let newer = self
+            .newer
+            .remove(&key)
+            .inspect(|(_, weight)| self.weight -= weight);
         newer.or(older).map(|(value, _)| value)
     }
 
     /// The value, without counting as a use.
     pub(super) fn peek(&self, key: u64) -> Option<&V> {
-        self.newer.get(&key).or_else(|| self.older.get(&key)).map(|(value, _)| value)
+        self.newer
+            .get(&key)
+            .or_else(|| self.older.get(&key))
+            .map(|(value, _)| value)
     }
 
     #[inline]

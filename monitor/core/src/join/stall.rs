@@ -50,8 +50,15 @@ impl Join {
         now: BootTime,
         limit: Duration,
     ) -> Option<(Stall, Option<Ordinal>)> {
-        let call = open_calls.iter().min_by_key(|call| call.caller.start).copied();
-        let silent = if self.traced { self.silent_launches(now, limit) } else { Vec::new() };
+        let call = open_calls
+            .iter()
+            .min_by_key(|call| call.caller.start)
+            .copied();
+        let silent = if self.traced {
+            self.silent_launches(now, limit)
+        } else {
+            Vec::new()
+        };
         let Some(first) = silent.first() else {
             let start = self.blocked_since(open_calls, now, limit)?;
             let stall = Stall {
@@ -125,12 +132,18 @@ impl Join {
             }
         }
         // Work can wait only for work that was launched before it.
-        silent.sort_unstable_by_key(|launch| (launch.running.is_none(), launch.launched, launch.id));
+        silent
+            .sort_unstable_by_key(|launch| (launch.running.is_none(), launch.launched, launch.id));
         silent
     }
 
     /// Since when the process has been in a call that waits for the device, if nothing else has moved for too long.
-    fn blocked_since(&self, open_calls: &[Call], now: BootTime, limit: Duration) -> Option<BootTime> {
+    fn blocked_since(
+        &self,
+        open_calls: &[Call],
+        now: BootTime,
+        limit: Duration,
+    ) -> Option<BootTime> {
         // Without device times, another call is the only sign of life.
         let progress = if self.traced {
             self.progress.last_work(None).map(|last| last.end)
@@ -138,11 +151,15 @@ impl Join {
             self.progress.last_call
         };
         let stalled_since = |call: &Call| {
-            let since = progress.map_or(call.caller.start, |progress| progress.max(call.caller.start));
+            let since = progress.map_or(call.caller.start, |progress| {
+                progress.max(call.caller.start)
+            });
             let allowance = match call.caller.api.api().class {
                 // Loading code and pinning memory are the host's own work, however long they take.
                 Class::Load | Class::Alloc => return None,
-                Class::Launch if self.progress.is_unfinished_since(call.vendor(), None) == Some(false) => {
+                Class::Launch
+                    if self.progress.is_unfinished_since(call.vendor(), None) == Some(false) =>
+                {
                     return None;
                 }
                 // No link is slower than a gigabyte a second.
@@ -163,30 +180,48 @@ impl Join {
             let nodes = origin.and_then(|origin| self.missing_nodes(origin));
             match (launch.running, nodes) {
                 (Some(key), _) => keys.push((launch, key)),
-                (None, Some(nodes)) => keys.extend(nodes.iter().take(wanted).map(|key| (launch, *key))),
+                (None, Some(nodes)) => {
+                    keys.extend(nodes.iter().take(wanted).map(|key| (launch, *key)))
+                }
                 (None, None) => keys.push((launch, origin.and_then(Origin::kernel).unwrap_or(0))),
             }
         }
         keys.truncate(wanted);
-        keys.into_iter().map(|(launch, key)| Candidate { launch, name: self.kernels.name(key) }).collect()
+        keys.into_iter()
+            .map(|(launch, key)| Candidate {
+                launch,
+                name: self.kernels.name(key),
+            })
+            .collect()
     }
 
     /// How long a healthy device may take over the candidates, none of whose records come until all have run.
     fn allowance(&self, candidates: &[Candidate<'_>], limit: Duration) -> Duration {
-        let names = || candidates.iter().filter_map(|candidate| candidate.name.as_deref());
+        let names = || {
+            candidates
+                .iter()
+                .filter_map(|candidate| candidate.name.as_deref())
+        };
         let usual = names()
             .map(|name| self.kernels.usual_duration(name))
             .fold(Duration::ZERO, Duration::saturating_add);
-        let untried = names().filter(|name| !self.kernels.has_finished(name)).count() as u32;
+        let untried = names()
+            .filter(|name| !self.kernels.has_finished(name))
+            .count() as u32;
         (limit + limit / 8 * untried.saturating_sub(1)).max(usual.min(Duration::from_hours(24)) * 2)
     }
 
     /// A kernel that has never finished is likelier to hang than one that has, and a collective than any other.
     fn likeliest<'a, 'b>(&self, candidates: &'a [Candidate<'b>]) -> Option<&'a Candidate<'b>> {
-        candidates.iter().min_by_key(|candidate| match &candidate.name {
-            Some(name) => (self.kernels.has_finished(name), name.category != Category::Collective),
-            None => (true, true),
-        })
+        candidates
+            .iter()
+            .min_by_key(|candidate| match &candidate.name {
+                Some(name) => (
+                    self.kernels.has_finished(name),
+                    name.category != Category::Collective,
+                ),
+                None => (true, true),
+            })
     }
 
     fn describe(&self, suspect: &Candidate<'_>, candidates: usize) -> Stuck {
@@ -197,7 +232,9 @@ impl Join {
             candidates: candidates as u32,
             hides_others: self.progress.held_together(launch.vendor) > 1,
             vendor: launch.vendor,
-            device: self.devices.index(launch.vendor, launch.device.map(|(_, ordinal)| ordinal)),
+            device: self
+                .devices
+                .index(launch.vendor, launch.device.map(|(_, ordinal)| ordinal)),
             stream: origin.and_then(|origin| self.stream_of(origin)),
             launch: launch.id.zip(origin.and_then(|origin| origin.caller)),
             range: origin.and_then(|origin| origin.range.clone()),

@@ -28,8 +28,9 @@ pub(super) struct OpenStall {
 
 impl OpenStall {
     pub(super) fn add_work(&mut self, row: &Activity) {
-        let is_its_device =
-            self.device.is_none_or(|(vendor, ordinal)| (vendor, Some(ordinal)) == (row.vendor, row.device));
+        let is_its_device = self
+            .device
+            .is_none_or(|(vendor, ordinal)| (vendor, Some(ordinal)) == (row.vendor, row.device));
         if is_its_device && row.end > Some(self.row.start) && self.finished.len() < MAX_EVIDENCE {
             self.finished.push(row.clone());
         }
@@ -43,7 +44,11 @@ impl OpenStall {
 
     /// While records are held back together, only they can tell whether it was a stall at all.
     fn is_over(&self, is_stalled: bool) -> bool {
-        let awaits_records = self.row.stuck.as_ref().is_some_and(|stuck| stuck.hides_others);
+        let awaits_records = self
+            .row
+            .stuck
+            .as_ref()
+            .is_some_and(|stuck| stuck.hides_others);
         !self.finished.is_empty() || !is_stalled && (!awaits_records || self.returned.is_some())
     }
 
@@ -53,20 +58,22 @@ impl OpenStall {
         let mut reached = self.row.start;
         let mut longest = None;
         for (row, end) in self.finished.iter().filter_map(|row| Some((row, row.end?))) {
-            longest = longest.filter(|(silence, _, _)| *silence >= end.since(reached)).or(Some((
-                end.since(reached),
-                end,
-                row,
-            )));
+            longest = longest
+                .filter(|(silence, _, _)| *silence >= end.since(reached))
+                .or(Some((end.since(reached), end, row)));
             reached = end;
         }
         let ending = match (longest, self.returned) {
-            (Some((silence, end, _)), _) if silence < self.limit + DELIVERY => (Outcome::Refuted, end),
+            (Some((silence, end, _)), _) if silence < self.limit + DELIVERY => {
+                (Outcome::Refuted, end)
+            }
             (Some((_, end, _)), _) | (None, Some(end)) => (Outcome::Recovered, end),
             (None, None) => (otherwise, now),
         };
         if let Some(((silence, _, row), stuck)) = longest.zip(self.row.stuck.as_mut())
-            && row.duration_ns().is_some_and(|duration| Duration::from_nanos(duration as u64) >= silence / 2)
+            && row
+                .duration_ns()
+                .is_some_and(|duration| Duration::from_nanos(duration as u64) >= silence / 2)
         {
             let is_other = row.name != stuck.name;
             *stuck = Stuck {
@@ -78,23 +85,42 @@ impl OpenStall {
                 ..*stuck
             };
         }
-        Stall { time: now, ending: Some(ending), ..self.row }
+        Stall {
+            time: now,
+            ending: Some(ending),
+            ..self.row
+        }
     }
 }
 
 impl Join {
     /// Adds a row to `rows` when a stall begins, every ten seconds while it lasts, and when it ends.
-    pub fn log_stall(&mut self, open_calls: &[Call], now: BootTime, limit: Duration, rows: &mut Rows) {
+    pub fn log_stall(
+        &mut self,
+        open_calls: &[Call],
+        now: BootTime,
+        limit: Duration,
+        rows: &mut Rows,
+    ) {
         let verdict = self.verdict(open_calls, now, limit);
-        if let Some(open) = self.open_stall.take_if(|open| open.is_over(verdict.is_some())) {
+        if let Some(open) = self
+            .open_stall
+            .take_if(|open| open.is_over(verdict.is_some()))
+        {
             rows.stalls.push(open.close(now, Outcome::Recovered));
         }
-        let Some((stall, device)) = verdict else { return };
+        let Some((stall, device)) = verdict else {
+            return;
+        };
         match &mut self.open_stall {
             Some(open)
-                if now.since(open.row.time) < REPEAT && open.row.call.is_some() >= stall.call.is_some() => {}
+                if now.since(open.row.time) < REPEAT
+                    && open.row.call.is_some() >= stall.call.is_some() => {}
             Some(open) => {
-                open.row = Stall { start: open.row.start, ..stall };
+                open.row = Stall {
+                    start: open.row.start,
+                    ..stall
+                };
                 rows.stalls.push(open.row.clone());
             }
             None => {

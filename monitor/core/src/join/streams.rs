@@ -25,11 +25,15 @@ impl Streams {
             return Predecessor::Unknown;
         };
         if let Some((last_start, last_end)) = self.last.get_mut(&key) {
-            let predecessor =
-                last_end.filter(|_| *last_start <= start).map_or(Predecessor::Unknown, Predecessor::Ended);
+            let predecessor = last_end
+                .filter(|_| *last_start <= start)
+                .map_or(Predecessor::Unknown, Predecessor::Ended);
             if *last_start <= start {
-                (*last_start, *last_end) =
-                    (start, row.end.map(|end| last_end.map_or(end, |last| last.max(end))));
+                (*last_start, *last_end) = (
+                    start,
+                    row.end
+                        .map(|end| last_end.map_or(end, |last| last.max(end))),
+                );
             }
             return predecessor;
         }
@@ -38,7 +42,11 @@ impl Streams {
             self.forgot = true;
         }
         self.last.insert(key, (start, row.end));
-        if self.forgot { Predecessor::Unknown } else { Predecessor::None }
+        if self.forgot {
+            Predecessor::Unknown
+        } else {
+            Predecessor::None
+        }
     }
 
     #[inline]
@@ -49,7 +57,10 @@ impl Streams {
         if self.handles.len() >= MAX_STREAMS {
             self.handles.clear();
         }
-        let known = self.handles.entry(handle).or_insert(Some((ordinal, stream)));
+        let known = self
+            .handles
+            .entry(handle)
+            .or_insert(Some((ordinal, stream)));
         *known = known.filter(|known| *known == (ordinal, stream));
     }
 

@@ -20,20 +20,39 @@ impl Rig {
         let mut join = Join::new(PROCESS, now);
         join.set_traced(true);
         join.set_device(Vendor::Nvidia, 0, 3);
-        Self { join, now, rows: Rows::default() }
+        Self {
+            join,
+            now,
+            rows: Rows::default(),
+        }
     }
 
     fn call(&mut self, name: &str, id: u64, start_ns: u64) {
         let api = api::by_name(name).unwrap().id.number();
-        let event =
-            CallEvent { id, start_ns, api, stream: HANDLE, known: CallEvent::STREAM, ..CallEvent::default() };
-        self.join.add_call(Call::new(PROCESS, Source::Probe, &event).unwrap(), self.now);
+        let event = CallEvent {
+            id,
+            start_ns,
+            api,
+            stream: HANDLE,
+            known: CallEvent::STREAM,
+            ..CallEvent::default()
+        };
+        self.join
+            .add_call(Call::new(PROCESS, Source::Probe, &event).unwrap(), self.now);
     }
 
     fn bind(&mut self, name: &str, id: u64, vendor_id: u32) {
         let api = api::by_name(name).unwrap().id.number().into();
-        self.join
-            .add_binding(&Binding { id, end_ns: 1 << 20, vendor_id, api, ..Binding::default() }, self.now);
+        self.join.add_binding(
+            &Binding {
+                id,
+                end_ns: 1 << 20,
+                vendor_id,
+                api,
+                ..Binding::default()
+            },
+            self.now,
+        );
     }
 
     fn launch(&mut self, name: &str, id: u64, vendor_id: u32) {
@@ -54,7 +73,10 @@ impl Rig {
             vendor_id: NonZeroU32::new(vendor_id),
             graph_id: None,
             graph_node_id: None,
-            work: Work::Kernel { grid: None, block: None },
+            work: Work::Kernel {
+                grid: None,
+                block: None,
+            },
             id: None,
             caller: None,
             range: None,
@@ -72,7 +94,11 @@ impl Rig {
     }
 
     fn ids(&self) -> Vec<Option<u64>> {
-        self.rows.activity.iter().map(|row| row.id.map(|id| id.0)).collect()
+        self.rows
+            .activity
+            .iter()
+            .map(|row| row.id.map(|id| id.0))
+            .collect()
     }
 }
 
@@ -173,9 +199,16 @@ fn queue_delay_is_the_wait_behind_the_stream_whatever_the_order_of_records() {
     rig.pass(3 * STEP);
     rig.kernel(4, 601, 700);
     rig.pass(2 * STEP);
-    let delays: Vec<_> =
-        rig.rows.activity.iter().map(|row| (row.launch_delay_ns().unwrap(), row.queue_delay_ns())).collect();
-    assert_eq!(delays, [(5, Some(0)), (393, Some(390)), (5, Some(0)), (481, None)]);
+    let delays: Vec<_> = rig
+        .rows
+        .activity
+        .iter()
+        .map(|row| (row.launch_delay_ns().unwrap(), row.queue_delay_ns()))
+        .collect();
+    assert_eq!(
+        delays,
+        [(5, Some(0)), (393, Some(390)), (5, Some(0)), (481, None)]
+    );
 }
 
 #[test]
@@ -186,7 +219,14 @@ fn a_sync_learns_its_stream_from_the_work_before_it() {
     rig.pass(STEP);
     rig.kernel(1, 10, 20);
     rig.pass(2 * STEP);
-    assert_eq!(rig.rows.calls.iter().map(|call| call.stream).collect::<Vec<_>>(), [Some(7); 2]);
+    assert_eq!(
+        rig.rows
+            .calls
+            .iter()
+            .map(|call| call.stream)
+            .collect::<Vec<_>>(),
+        [Some(7); 2]
+    );
 }
 
 #[test]
@@ -223,7 +263,11 @@ fn a_launch_is_outstanding_until_it_or_a_later_one_of_its_stream_is_reported() {
     };
     assert_eq!(rig.join.outstanding(), [expected]);
     assert_eq!(
-        rig.join.open_launches().iter().map(|call| (call.id.0, call.stream)).collect::<Vec<_>>(),
+        rig.join
+            .open_launches()
+            .iter()
+            .map(|call| (call.id.0, call.stream))
+            .collect::<Vec<_>>(),
         [(5, Some(7))]
     );
     rig.bind("cuLaunchKernel", 5, 5);

@@ -36,13 +36,22 @@ const LOCAL: &str = "layout prepare* sanitize* init initialize dummy epilogue pe
 
 /// The first row with a phrase in the name wins.
 const CLASSES: [(KernelClass, &str); 13] = [
-    (KernelClass::Attention, "attention attn fmha* flashfwd flashbwd flashattn sdpa mha mla pagedattention"),
+    (
+        KernelClass::Attention,
+        "attention attn fmha* flashfwd flashbwd flashattn sdpa mha mla pagedattention",
+    ),
     (
         KernelClass::Convolution,
         "conv convolution convolve fprop *dgrad *wgrad winograd* im2col col2im scudnn",
     ),
-    (KernelClass::Matmul, "*gemm* *gemv* matmul* mulmat mm bmm addmm nvjet cijk xmma marlin splitkreduce"),
-    (KernelClass::Optimizer, "adam adamw sgd adagrad lamb lars rmsprop"),
+    (
+        KernelClass::Matmul,
+        "*gemm* *gemv* matmul* mulmat mm bmm addmm nvjet cijk xmma marlin splitkreduce",
+    ),
+    (
+        KernelClass::Optimizer,
+        "adam adamw sgd adagrad lamb lars rmsprop",
+    ),
     (KernelClass::Softmax, "softmax*"),
     (
         KernelClass::Normalization,
@@ -50,9 +59,15 @@ const CLASSES: [(KernelClass, &str); 13] = [
     ),
     (KernelClass::Quantization, "quant* dequant*"),
     (KernelClass::Elementwise, "rotary rope"),
-    (KernelClass::Random, "distribution dropout bernoulli* philox randperm curand*"),
+    (
+        KernelClass::Random,
+        "distribution dropout bernoulli* philox randperm curand*",
+    ),
     (KernelClass::Sort, "sort sorting topk radix* kthvalue"),
-    (KernelClass::Indexing, "embedding index indexing indices gather scatter getrows setrows cat permute*"),
+    (
+        KernelClass::Indexing,
+        "embedding index indexing indices gather scatter getrows setrows cat permute*",
+    ),
     (
         KernelClass::Reduction,
         "reduce reduction scan cumsum sum norm lpnorm argmax argmin histogram loss pool",
@@ -71,9 +86,15 @@ struct Phrases {
 
 impl Phrases {
     fn of(name: &str) -> Self {
-        let mut phrases = Self { letters: String::new(), edges: vec![0] };
+        let mut phrases = Self {
+            letters: String::new(),
+            edges: vec![0],
+        };
         // FBGEMM is a library of embedding kernels.
-        for word in words::split(name).into_iter().filter(|word| *word != "fbgemm") {
+        for word in words::split(name)
+            .into_iter()
+            .filter(|word| *word != "fbgemm")
+        {
             phrases.letters += &word.to_ascii_lowercase();
             phrases.edges.push(phrases.letters.len());
         }
@@ -88,9 +109,14 @@ impl Phrases {
             if pattern.starts_with('*') {
                 // Such a phrase must lie within one word: `large_mma` holds no `gemm`.
                 let is_in_one_word = |at: usize| !(at + 1..at + phrase.len()).any(is_edge);
-                return self.letters.match_indices(phrase).any(|(at, _)| is_in_one_word(at) && ends_well(at));
+                return self
+                    .letters
+                    .match_indices(phrase)
+                    .any(|(at, _)| is_in_one_word(at) && ends_well(at));
             }
-            self.edges.iter().any(|at| self.letters[*at..].starts_with(phrase) && ends_well(*at))
+            self.edges
+                .iter()
+                .any(|at| self.letters[*at..].starts_with(phrase) && ends_well(*at))
         })
     }
 }
@@ -99,7 +125,9 @@ impl KernelClass {
     /// The class of a kernel, from its signature, its function with the namespaces, and its label.
     pub(super) fn of(full: &str, function: &str, label: &str) -> Self {
         // Inductor names a kernel after the operators that it came from, collectives and products included.
-        let generated = function.strip_prefix("triton_").and_then(|rest| rest.get(..4));
+        let generated = function
+            .strip_prefix("triton_")
+            .and_then(|rest| rest.get(..4));
         match generated {
             Some("poi_" | "for_") => return Self::Elementwise,
             Some("red_" | "per_" | "spl_") => return Self::Reduction,
@@ -108,17 +136,26 @@ impl KernelClass {
         let path = Phrases::of(function);
         let own = Phrases::of(function.rsplit("::").next().unwrap_or_default());
         // Those of pplx-kernels have no namespace, so only their buffers of raw bytes give them away.
-        let is_pplx = ["dispatchKernel", "combineKernel"].contains(&function) && full.contains("std::byte*");
-        if is_pplx || generated != Some("tem_") && path.has_any(COMMUNICATION) && !own.has_any(LOCAL) {
+        let is_pplx =
+            ["dispatchKernel", "combineKernel"].contains(&function) && full.contains("std::byte*");
+        if is_pplx
+            || generated != Some("tem_") && path.has_any(COMMUNICATION) && !own.has_any(LOCAL)
+        {
             return Self::Communication;
         }
         let find = |phrases: &Phrases| {
-            CLASSES.iter().find(|(_, list)| phrases.has_any(list)).map(|(class, _)| *class)
+            CLASSES
+                .iter()
+                .find(|(_, list)| phrases.has_any(list))
+                .map(|(class, _)| *class)
         };
         match find(&own) {
             // These wrappers run the same loop whatever their functor is called.
             Some(class) if own.has_any("elementwise") => class,
-            own => find(&Phrases::of(label)).or(own).or_else(|| find(&path)).unwrap_or(Self::Other),
+            own => find(&Phrases::of(label))
+                .or(own)
+                .or_else(|| find(&path))
+                .unwrap_or(Self::Other),
         }
     }
 

@@ -11,12 +11,17 @@ pub fn cut(label: &str, width: usize) -> String {
 pub fn cut_apart(labels: &[&str], width: usize) -> Vec<String> {
     let plain: Vec<_> = labels.iter().map(|label| cut(label, width)).collect();
     let cut_again = |(label, short): (&&str, &String)| {
-        let alike = labels.iter().zip(&plain).filter(|(other, its)| *its == short && *other != label);
+        let alike = labels
+            .iter()
+            .zip(&plain)
+            .filter(|(other, its)| *its == short && *other != label);
         let alike: Vec<_> = alike.map(|(other, _)| pieces(other)).collect();
         if alike.is_empty() {
             return short.clone();
         }
-        cut_keeping(label, width, &|piece| alike.iter().any(|other| !other.contains(&piece)))
+        cut_keeping(label, width, &|piece| {
+            alike.iter().any(|other| !other.contains(&piece))
+        })
     };
     labels.iter().zip(&plain).map(cut_again).collect()
 }
@@ -34,7 +39,11 @@ fn cut_keeping(label: &str, width: usize, is_wanted: &dyn Fn(&str) -> bool) -> S
         kept[index] = true;
         kept[index] = join(&pieces, &kept).chars().count() <= width;
     }
-    if kept.contains(&true) { join(&pieces, &kept) } else { without_middle(label, width) }
+    if kept.contains(&true) {
+        join(&pieces, &kept)
+    } else {
+        without_middle(label, width)
+    }
 }
 
 /// The words of a label, each with the punctuation before it and the brackets that it closes.
@@ -46,7 +55,9 @@ fn pieces(label: &str) -> Vec<&str> {
     for (at, here) in label.char_indices() {
         let is_hump = here.is_uppercase() && before.is_lowercase();
         if has_word
-            && (is_hump || matches!(here, '_' | ' ' | '<' | ',' | '#' | '…') || before == ':' && here != ':')
+            && (is_hump
+                || matches!(here, '_' | ' ' | '<' | ',' | '#' | '…')
+                || before == ':' && here != ':')
         {
             pieces.push(&label[start..at]);
             start = at;
@@ -61,12 +72,18 @@ fn pieces(label: &str) -> Vec<&str> {
 
 /// The indices of the pieces, those that say most first.
 fn by_worth(pieces: &[&str]) -> Vec<usize> {
-    let name_ends = pieces.iter().position(|piece| piece.starts_with(['<', ' '])).unwrap_or(pieces.len());
-    let name_starts =
-        pieces[..name_ends].iter().rposition(|piece| piece.ends_with("::")).map_or(0, |last| last + 1);
+    let name_ends = pieces
+        .iter()
+        .position(|piece| piece.starts_with(['<', ' ']))
+        .unwrap_or(pieces.len());
+    let name_starts = pieces[..name_ends]
+        .iter()
+        .rposition(|piece| piece.ends_with("::"))
+        .map_or(0, |last| last + 1);
     let is_shape = |piece: &&str| {
         let mut triples = piece.as_bytes().windows(3);
-        triples.any(|bytes| bytes[0].is_ascii_digit() && bytes[1] == b'x' && bytes[2].is_ascii_digit())
+        triples
+            .any(|bytes| bytes[0].is_ascii_digit() && bytes[1] == b'x' && bytes[2].is_ascii_digit())
     };
     let first_shape = pieces.iter().position(is_shape);
     let mut telling_words = 0;
@@ -98,7 +115,11 @@ fn join(pieces: &[&str], kept: &[bool]) -> String {
     let mut follows_gap = false;
     for (piece, is_kept) in pieces.iter().zip(kept) {
         if *is_kept {
-            text += if follows_gap { piece.trim_start_matches(['_', ',', ' ', '…']) } else { piece };
+            text += if follows_gap {
+                piece.trim_start_matches(['_', ',', ' ', '…'])
+            } else {
+                piece
+            };
         } else if !text.ends_with('…') {
             text.push('…');
         }
@@ -108,7 +129,9 @@ fn join(pieces: &[&str], kept: &[bool]) -> String {
 }
 
 fn without_middle(label: &str, width: usize) -> String {
-    let Some(room) = width.checked_sub(1) else { return String::new() };
+    let Some(room) = width.checked_sub(1) else {
+        return String::new();
+    };
     let chars: Vec<_> = label.chars().collect();
     let head = &chars[..room / 2];
     let tail = &chars[chars.len() - (room - head.len())..];

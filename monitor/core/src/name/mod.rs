@@ -115,14 +115,21 @@ impl Name {
     fn of_demangled(full: &str) -> Self {
         let short = shorten(full);
         match short.strip_prefix(monitor_wire::BUILT_IN_KERNEL_PREFIX) {
-            Some(purpose) if purpose.starts_with("copy") => return Self::new(full, &short, Category::Copy),
-            Some(purpose) if purpose.starts_with("fill") => return Self::new(full, &short, Category::Memset),
+            Some(purpose) if purpose.starts_with("copy") => {
+                return Self::new(full, &short, Category::Copy);
+            }
+            Some(purpose) if purpose.starts_with("fill") => {
+                return Self::new(full, &short, Category::Memset);
+            }
             _ => {}
         }
         let described = label::describe(full);
         let class = KernelClass::of(full, &described.function, &described.label);
-        let category =
-            if class == KernelClass::Communication { Category::Collective } else { Category::Compute };
+        let category = if class == KernelClass::Communication {
+            Category::Collective
+        } else {
+            Category::Compute
+        };
         let label = fit(&described.label).into();
         Self {
             hash: FxBuildHasher.hash_one(full),
@@ -150,14 +157,21 @@ fn fit(label: &str) -> String {
         return label.to_owned();
     }
     let name_ends = label.find(['<', ' ']).unwrap_or(label.len());
-    let unqualified = label[..name_ends].rfind("::").map_or(label, |at| &label[at + 2..]);
+    let unqualified = label[..name_ends]
+        .rfind("::")
+        .map_or(label, |at| &label[at + 2..]);
     if unqualified.chars().count() <= LABEL_WIDTH {
         return unqualified.to_owned();
     }
     // FNV-1a, written out because stored labels must not change with a library's version.
-    let hash =
-        label.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    format!("{}#{:04x}", cut(label, LABEL_WIDTH - CHECKSUM_WIDTH), (hash ^ hash >> 16) & 0xffff)
+    let hash = label.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    });
+    format!(
+        "{}#{:04x}",
+        cut(label, LABEL_WIDTH - CHECKSUM_WIDTH),
+        (hash ^ hash >> 16) & 0xffff
+    )
 }
 
 impl Hash for Name {
@@ -182,10 +196,20 @@ impl TransferNames {
     pub(crate) fn of(&mut self, work: &Work) -> Option<Arc<Name>> {
         let key = match *work {
             Work::Kernel { .. } => return None,
-            Work::Copy { direction, src, dst, .. } => (Category::Copy, direction, src, dst),
+            Work::Copy {
+                direction,
+                src,
+                dst,
+                ..
+            } => (Category::Copy, direction, src, dst),
             Work::Memset { dst, .. } => (Category::Memset, None, None, dst),
         };
-        Some(self.own.entry(key).or_insert_with(|| Arc::new(Self::spell(key))).clone())
+        Some(
+            self.own
+                .entry(key)
+                .or_insert_with(|| Arc::new(Self::spell(key)))
+                .clone(),
+        )
     }
 
     /// The name of a transfer that a kernel carries out. It is the kernel's, with the transfer's label.
@@ -196,21 +220,40 @@ impl TransferNames {
         if self.of_kernels.len() >= MAX_NAMES {
             self.of_kernels.clear();
         }
-        let labelled = || Arc::new(Name { label: transfer.label.clone(), ..kernel.clone() });
-        Some(self.of_kernels.entry([kernel.hash, transfer.hash]).or_insert_with(labelled).clone())
+        let labelled = || {
+            Arc::new(Name {
+                label: transfer.label.clone(),
+                ..kernel.clone()
+            })
+        };
+        Some(
+            self.of_kernels
+                .entry([kernel.hash, transfer.hash])
+                .or_insert_with(labelled)
+                .clone(),
+        )
     }
 
     fn spell((category, direction, src, dst): Transfer) -> Name {
         let title = |memory: Option<Memory>| {
             let words = memory.map_or("unknown", Memory::as_str).split('_');
-            words.map(|word| word[..1].to_uppercase() + &word[1..]).collect::<Vec<_>>().join(" ")
+            words
+                .map(|word| word[..1].to_uppercase() + &word[1..])
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         if category == Category::Memset {
             return Name::new(&format!("Memset ({})", title(dst)), "Memset", category);
         }
-        let short = direction
-            .map_or_else(|| "Memcpy".to_owned(), |direction| format!("Memcpy {}", direction.as_str()));
-        Name::new(&format!("{short} ({} -> {})", title(src), title(dst)), &short, category)
+        let short = direction.map_or_else(
+            || "Memcpy".to_owned(),
+            |direction| format!("Memcpy {}", direction.as_str()),
+        );
+        Name::new(
+            &format!("{short} ({} -> {})", title(src), title(dst)),
+            &short,
+            category,
+        )
     }
 }
 
@@ -224,7 +267,11 @@ fn demangle(symbol: &[u8]) -> Option<String> {
     impl fmt::Write for Bounded {
         fn write_str(&mut self, text: &str) -> fmt::Result {
             self.0.push_str(text);
-            if self.0.len() > MAX_DEMANGLED_BYTES { Err(fmt::Error) } else { Ok(()) }
+            if self.0.len() > MAX_DEMANGLED_BYTES {
+                Err(fmt::Error)
+            } else {
+                Ok(())
+            }
         }
     }
     if !symbol.starts_with(b"_Z") {
@@ -258,7 +305,10 @@ pub fn shorten(full: &str) -> String {
             _ => {}
         }
     }
-    kept.split_whitespace().next_back().unwrap_or(full).to_owned()
+    kept.split_whitespace()
+        .next_back()
+        .unwrap_or(full)
+        .to_owned()
 }
 
 #[cfg(test)]

@@ -39,13 +39,19 @@ impl<'a> Path<'a> {
     }
 
     pub(super) fn is_lambda(&self) -> bool {
-        self.segments.last().is_some_and(|segment| segment.lambda.is_some())
+        self.segments
+            .last()
+            .is_some_and(|segment| segment.lambda.is_some())
     }
 }
 
 /// The function of a signature, without its return type.
 pub(super) fn parse(signature: &str) -> Path<'_> {
-    Parser { rest: signature, depth: 0 }.path()
+    Parser {
+        rest: signature,
+        depth: 0,
+    }
+    .path()
 }
 
 struct Parser<'a> {
@@ -55,13 +61,18 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn eat(&mut self, prefix: &str) -> bool {
-        let Some(rest) = self.rest.strip_prefix(prefix) else { return false };
+        let Some(rest) = self.rest.strip_prefix(prefix) else {
+            return false;
+        };
         self.rest = rest;
         true
     }
 
     fn word(&mut self) -> &'a str {
-        let end = self.rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(self.rest.len());
+        let end = self
+            .rest
+            .find(|c: char| !c.is_alphanumeric() && c != '_')
+            .unwrap_or(self.rest.len());
         let (word, rest) = self.rest.split_at(end);
         self.rest = rest;
         word
@@ -110,7 +121,10 @@ impl<'a> Parser<'a> {
         if name == "operator" {
             let _ = self.eat("()") || self.eat(" ()");
         }
-        (!["const", "volatile", "restrict"].contains(&name)).then(|| Segment { name, ..Segment::default() })
+        (!["const", "volatile", "restrict"].contains(&name)).then(|| Segment {
+            name,
+            ..Segment::default()
+        })
     }
 
     fn attach_list(&mut self, path: &mut Path<'a>) {
@@ -154,10 +168,16 @@ impl<'a> Parser<'a> {
     fn lambda(&mut self) -> Option<Segment<'a>> {
         self.rest = &self.rest[1..];
         let name = self.word();
-        let parameters = if self.rest.starts_with('(') { self.list(')') } else { Vec::new() };
+        let parameters = if self.rest.starts_with('(') {
+            self.list(')')
+        } else {
+            Vec::new()
+        };
         let (tail, rest) = self.rest.split_once(['}', ']']).unwrap_or((self.rest, ""));
         self.rest = rest;
-        let number = words::split(tail).into_iter().find_map(|word| word.parse().ok());
+        let number = words::split(tail)
+            .into_iter()
+            .find_map(|word| word.parse().ok());
         (name == "lambda").then(|| Segment {
             name,
             parameters,
@@ -196,7 +216,9 @@ pub(super) fn sketch(symbol: &str) -> Option<String> {
             ('D', Some(b'F')) => Some(4),
             _ => None,
         };
-        rest = rest.get(skipped.unwrap_or(digits).max(first.len_utf8())..).unwrap_or_default();
+        rest = rest
+            .get(skipped.unwrap_or(digits).max(first.len_utf8())..)
+            .unwrap_or_default();
     }
     let (function, arguments) = paths.split_first()?;
     Some(format!("{function}<{}>", arguments.join(", ")))

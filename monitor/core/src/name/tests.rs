@@ -5,15 +5,27 @@ use super::*;
 #[test]
 fn a_symbol_is_demangled_and_shortened() {
     let name = Name::of_kernel(b"_ZN2at6native6kernelILi4EfEEviPT0_");
-    assert_eq!(&*name.full, "void at::native::kernel<4, float>(int, float*)");
-    assert_eq!((&*name.short, name.category), ("at::native::kernel", Category::Compute));
+    assert_eq!(
+        &*name.full,
+        "void at::native::kernel<4, float>(int, float*)"
+    );
+    assert_eq!(
+        (&*name.short, name.category),
+        ("at::native::kernel", Category::Compute)
+    );
 }
 
 #[test]
 fn noise_of_real_names_is_dropped() {
     for (full, short) in [
-        ("void at::(anonymous namespace)::cat<f(int)::{lambda()#1}, (2>1)>(float*)", "at::cat"),
-        ("std::enable_if<!(false), void>::type internal::gemvx::kernel<int>(P)", "internal::gemvx::kernel"),
+        (
+            "void at::(anonymous namespace)::cat<f(int)::{lambda()#1}, (2>1)>(float*)",
+            "at::cat",
+        ),
+        (
+            "std::enable_if<!(false), void>::type internal::gemvx::kernel<int>(P)",
+            "internal::gemvx::kernel",
+        ),
         ("ampere_sgemm_128x64_tn", "ampere_sgemm_128x64_tn"),
         ("my kernel", "my kernel"),
         ("(odd)", "(odd)"),
@@ -24,7 +36,9 @@ fn noise_of_real_names_is_dropped() {
 
 #[test]
 fn nccl_kernels_are_collectives() {
-    let name = Name::of_kernel(b"ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)");
+    let name = Name::of_kernel(
+        b"ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)",
+    );
     assert_eq!(name.category, Category::Collective);
 }
 
@@ -38,7 +52,11 @@ fn a_symbol_that_would_explode_stays_mangled() {
         .collect();
     let symbol = format!("_Z1f1AIiiE{doublings}");
     assert_eq!(&*Name::of_kernel(symbol.as_bytes()).full, symbol);
-    assert!(Name::of_kernel(b"_Z1f1AIiiES_IS0_S0_E").full.starts_with("f(A<int, int>, A<A<int, int>"));
+    assert!(
+        Name::of_kernel(b"_Z1f1AIiiES_IS0_S0_E")
+            .full
+            .starts_with("f(A<int, int>, A<A<int, int>")
+    );
 }
 
 fn label(name: &str) -> String {
@@ -68,7 +86,10 @@ fn a_label_is_the_functor_within_a_wrapper() {
             "void at::native::reduce_kernel<512, 1, ReduceOp<float, MeanOps<float, float>, unsigned int, 4> >()",
             "MeanOps<float> (reduce)",
         ),
-        ("_ZN7cutlass13device_kernelIN4demo9AttentionEEEvNT_6ParamsE", "Attention"),
+        (
+            "_ZN7cutlass13device_kernelIN4demo9AttentionEEEvNT_6ParamsE",
+            "Attention",
+        ),
         (
             "void cutlass::Kernel2<cutlass_80_tensorop_gemm_64x64_nn>(T1::Params)",
             "cutlass_80_tensorop_gemm_64x64_nn",
@@ -89,7 +110,10 @@ fn a_label_is_the_functor_within_a_wrapper() {
             "void RAJA::policy::cuda::impl::forall_cuda_kernel<RAJA::policy::cuda::cuda_exec_explicit<(int)128>, RAJA::Iterators::numeric_iterator<long>, void daxpy(int)::[lambda(long) (instance 4)], long>(T3)",
             "daxpy#4",
         ),
-        ("_ZN4RAJA4expt17launch_global_fcnIZ4mainEUlNS0_13LaunchContextEE_EEvS2_T_", "main#1"),
+        (
+            "_ZN4RAJA4expt17launch_global_fcnIZ4mainEUlNS0_13LaunchContextEE_EEvS2_T_",
+            "main#1",
+        ),
         (
             "void thrust::cuda_cub::core::_kernel_agent<thrust::cuda_cub::__parallel_for::ParallelForAgent<thrust::cuda_cub::__transform::unary_transform_f<Body*, Body*, thrust::cuda_cub::__transform::no_stencil_tag, Gravity>, long>, long>()",
             "Gravity (transform)",
@@ -99,7 +123,10 @@ fn a_label_is_the_functor_within_a_wrapper() {
             "fill::functor<int>",
         ),
         // A wrapper that no list could have.
-        ("void physics::sweep_cells<advance(Mesh&)::{lambda(int)#1}>(int)", "advance (sweep cells)"),
+        (
+            "void physics::sweep_cells<advance(Mesh&)::{lambda(int)#1}>(int)",
+            "advance (sweep cells)",
+        ),
     ] {
         assert_eq!(label(name), expected, "{name}");
     }
@@ -109,7 +136,10 @@ fn a_label_is_the_functor_within_a_wrapper() {
 fn any_other_kernel_keeps_its_own_name() {
     for (name, expected) in [
         ("_ZN4demo7forwardEPfPKfS2_j", "demo::forward"),
-        ("triton_poi_fused_add_cos_sin_0", "triton_poi_fused_add_cos_sin_0"),
+        (
+            "triton_poi_fused_add_cos_sin_0",
+            "triton_poi_fused_add_cos_sin_0",
+        ),
         ("my kernel", "my kernel"),
         (
             "void at::native::(anonymous namespace)::softmax_warp_forward<c10::Half, float, 4, false>(int)",
@@ -120,9 +150,15 @@ fn any_other_kernel_keeps_its_own_name() {
             "k_bin_bcast<op_add, float>",
         ),
         ("void kernel<4>(int)", "kernel"),
-        ("void mul_mat_vec_q<(ggml_type)12, 1, false>(void const*, float*)", "mul_mat_vec_q<ggml_type 12>"),
+        (
+            "void mul_mat_vec_q<(ggml_type)12, 1, false>(void const*, float*)",
+            "mul_mat_vec_q<ggml_type 12>",
+        ),
         // The demangler does not know this spelling of bfloat16.
-        ("_ZN5aiter18add_rmsnorm_kernelIDF16bLi256ELb0EEEvPT_S2_i", "aiter::add_rmsnorm_kernel<bf16>"),
+        (
+            "_ZN5aiter18add_rmsnorm_kernelIDF16bLi256ELb0EEEvPT_S2_i",
+            "aiter::add_rmsnorm_kernel<bf16>",
+        ),
     ] {
         assert_eq!(label(name), expected, "{name}");
     }
@@ -130,7 +166,11 @@ fn any_other_kernel_keeps_its_own_name() {
 
 #[test]
 fn long_names_that_differ_in_the_middle_stay_apart_at_any_width() {
-    for parts in [["MT64x32x256", "MT16x16x512"], ["forward", "backward"], ["v1", "v2"]] {
+    for parts in [
+        ["MT64x32x256", "MT16x16x512"],
+        ["forward", "backward"],
+        ["v1", "v2"],
+    ] {
         let labels = parts.map(|part| {
             label(&format!("library_gemm_bf16_with_bias_and_user_args_and_so_on_and_so_forth_{part}_options_that_all_share"))
         });
@@ -140,10 +180,14 @@ fn long_names_that_differ_in_the_middle_stay_apart_at_any_width() {
             assert_ne!(cuts[0], cuts[1], "{labels:?}");
         }
     }
-    let tiled =
-        label("library_gemm_bf16_with_bias_and_user_args_MT64x32x256_more_options_that_every_variant_shares");
+    let tiled = label(
+        "library_gemm_bf16_with_bias_and_user_args_MT64x32x256_more_options_that_every_variant_shares",
+    );
     assert!(cut(&tiled, 28).contains("MT64x32x256"), "{tiled}");
-    assert_eq!(cut("pytorch_flash::flash_bwd_convert_dq_kernel<bf16>", 24), "…flash_bwd_convert_dq…");
+    assert_eq!(
+        cut("pytorch_flash::flash_bwd_convert_dq_kernel<bf16>", 24),
+        "…flash_bwd_convert_dq…"
+    );
 }
 
 #[test]
@@ -193,7 +237,11 @@ fn local_work_with_a_like_name_is_no_communication() {
         "void moe::dispatchKernel<float>(float*)",
         "dispatch",
     ] {
-        assert_eq!(Name::of_kernel(name.as_bytes()).category, Category::Compute, "{name}");
+        assert_eq!(
+            Name::of_kernel(name.as_bytes()).category,
+            Category::Compute,
+            "{name}"
+        );
     }
 }
 
@@ -202,12 +250,27 @@ fn a_class_follows_from_the_words_of_a_name() {
     for (name, expected) in [
         ("ampere_sgemm_128x64_tn", "matmul"),
         ("nvjet_tst_192x8_64x8_4x1_v_bz_TNT", "matmul"),
-        ("_ZN7cutlass13device_kernelIN4demo11GroupedGemmEEEvNT_6ParamsE", "matmul"),
-        ("_ZN7cutlass13device_kernelIN4demo9AttentionEEEvNT_6ParamsE", "attention"),
-        ("fmha_cutlassB_bf16_aligned_64x64_k32_dropout_sm80", "attention"),
+        (
+            "_ZN7cutlass13device_kernelIN4demo11GroupedGemmEEEvNT_6ParamsE",
+            "matmul",
+        ),
+        (
+            "_ZN7cutlass13device_kernelIN4demo9AttentionEEEvNT_6ParamsE",
+            "attention",
+        ),
+        (
+            "fmha_cutlassB_bf16_aligned_64x64_k32_dropout_sm80",
+            "attention",
+        ),
         ("sm80_xmma_fprop_implicit_gemm_tf32f32", "convolution"),
-        ("void vllm::rms_norm_kernel<c10::BFloat16>(int)", "normalization"),
-        ("void at::native::vectorized_elementwise_kernel<4, index_put_functor<float> >(int)", "elementwise"),
+        (
+            "void vllm::rms_norm_kernel<c10::BFloat16>(int)",
+            "normalization",
+        ),
+        (
+            "void at::native::vectorized_elementwise_kernel<4, index_put_functor<float> >(int)",
+            "elementwise",
+        ),
         (
             "void multi_tensor_apply_kernel<TensorListMetadata<4>, FusedAdamMathFunctor<float, 4> >()",
             "optimizer",
@@ -230,8 +293,17 @@ fn a_stored_name_gives_what_its_row_was_given() {
         peer: None,
     };
     let mut transfers = TransferNames::default();
-    let kernel = Arc::new(Name::of_kernel(b"_ZN7deep_ep9internode8dispatchILb0ELi4EEEvPi"));
-    for name in [transfers.of(&copy), transfers.of(&Work::Memset { bytes: None, dst: None }), Some(kernel)] {
+    let kernel = Arc::new(Name::of_kernel(
+        b"_ZN7deep_ep9internode8dispatchILb0ELi4EEEvPi",
+    ));
+    for name in [
+        transfers.of(&copy),
+        transfers.of(&Work::Memset {
+            bytes: None,
+            dst: None,
+        }),
+        Some(kernel),
+    ] {
         let name = name.unwrap();
         assert_eq!(Name::of_stored(&name.full), *name);
     }

@@ -45,14 +45,18 @@ fn is_in(vocabulary: &Vocabulary, word: &str) -> bool {
 /// The words of `gpu_kernel`, `CUDAFunctor` or `sm90`. A run of digits is a word of its own.
 pub(super) fn split(identifier: &str) -> Vec<&str> {
     let mut words = Vec::new();
-    for part in identifier.split(|c: char| !c.is_alphanumeric()).filter(|part| !part.is_empty()) {
+    for part in identifier
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|part| !part.is_empty())
+    {
         let bytes = part.as_bytes();
         let mut start = 0;
         for at in 1..bytes.len() {
             let before = bytes[at - 1];
             let here = bytes[at];
             let ends_acronym = bytes.get(at + 1).is_some_and(u8::is_ascii_lowercase);
-            let is_capital = here.is_ascii_uppercase() && (before.is_ascii_lowercase() || ends_acronym);
+            let is_capital =
+                here.is_ascii_uppercase() && (before.is_ascii_lowercase() || ends_acronym);
             if is_capital || before.is_ascii_digit() != here.is_ascii_digit() {
                 words.push(&part[start..at]);
                 start = at;
@@ -74,13 +78,17 @@ pub(super) fn is_number(word: &str) -> bool {
 
 /// Whether all of an identifier is about launching, as `vectorized_elementwise_kernel` is.
 pub(super) fn is_generic(identifier: &str) -> bool {
-    split(identifier).into_iter().all(|word| is_plumbing(word) || is_in(&MANNERS, word))
+    split(identifier)
+        .into_iter()
+        .all(|word| is_plumbing(word) || is_in(&MANNERS, word))
 }
 
 /// Whether a type's name marks it as data or as a setting, as `RangePolicy` or `policy_hub` does.
 pub(super) fn is_data(identifier: &str) -> bool {
     let words = split(identifier);
-    let last = words.iter().rfind(|word| word.len() > 1 && !is_number(word));
+    let last = words
+        .iter()
+        .rfind(|word| word.len() > 1 && !is_number(word));
     last.is_some_and(|last| is_in(&DATA, last))
         || words.iter().any(|word| word.eq_ignore_ascii_case("policy"))
         || identifier.ends_with("_tag")
@@ -88,16 +96,22 @@ pub(super) fn is_data(identifier: &str) -> bool {
 
 /// Whether a type's name says that it is called, as `AddOp` or `op_add` does.
 pub(super) fn is_callable(identifier: &str) -> bool {
-    split(identifier)
-        .into_iter()
-        .any(|word| ["functor", "op", "ops"].iter().any(|known| word.eq_ignore_ascii_case(known)))
+    split(identifier).into_iter().any(|word| {
+        ["functor", "op", "ops"]
+            .iter()
+            .any(|known| word.eq_ignore_ascii_case(known))
+    })
 }
 
 /// Whether a namespace would add nothing to a label: `detail`, or a library's inline one such as `CUB_200700_NS`.
 pub(super) fn is_dull_namespace(identifier: &str) -> bool {
-    let is_inline =
-        identifier.ends_with("_NS") || identifier.starts_with("_V_") || identifier.starts_with("_INTERNAL");
-    is_inline || split(identifier).into_iter().all(|word| word.len() > 1 && is_plumbing(word))
+    let is_inline = identifier.ends_with("_NS")
+        || identifier.starts_with("_V_")
+        || identifier.starts_with("_INTERNAL");
+    is_inline
+        || split(identifier)
+            .into_iter()
+            .all(|word| word.len() > 1 && is_plumbing(word))
 }
 
 #[cfg(test)]
@@ -106,7 +120,10 @@ mod tests {
 
     #[test]
     fn words_end_at_underscores_capitals_and_digits() {
-        assert_eq!(split("__CUDAFunctorOnSelf_add"), ["CUDA", "Functor", "On", "Self", "add"]);
+        assert_eq!(
+            split("__CUDAFunctorOnSelf_add"),
+            ["CUDA", "Functor", "On", "Self", "add"]
+        );
         assert_eq!(split("moeA2ADispatch"), ["moe", "A", "2", "A", "Dispatch"]);
         assert_eq!(split("行列2積"), ["行列", "2", "積"]);
     }

@@ -138,14 +138,18 @@ impl Activity {
         match self.predecessor {
             Predecessor::Unknown => None,
             Predecessor::None => Some(0),
-            Predecessor::Ended(end) => Some((end.ns() - self.caller?.start.ns()).clamp(0, launch_delay)),
+            Predecessor::Ended(end) => {
+                Some((end.ns() - self.caller?.start.ns()).clamp(0, launch_delay))
+            }
         }
     }
 
     /// What the time was spent on.
     #[inline]
     pub fn category(&self) -> Category {
-        self.name.as_ref().map_or(Category::Compute, |name| name.category)
+        self.name
+            .as_ref()
+            .map_or(Category::Compute, |name| name.category)
     }
 }
 
@@ -173,14 +177,24 @@ impl Work {
 impl Direction {
     /// The `copy_kind` column.
     pub fn as_str(self) -> &'static str {
-        ["HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"][self as usize]
+        [
+            "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP",
+        ][self as usize]
     }
 }
 
 impl Memory {
     /// The column's text.
     pub fn as_str(self) -> &'static str {
-        ["pageable", "pinned", "device", "array", "managed", "device_static", "managed_static", "host"]
-            [self as usize]
+        [
+            "pageable",
+            "pinned",
+            "device",
+            "array",
+            "managed",
+            "device_static",
+            "managed_static",
+            "host",
+        ][self as usize]
     }
 }

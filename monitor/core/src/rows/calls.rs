@@ -66,9 +66,17 @@ impl Call {
         let known = |flag, value| (event.known & flag != 0).then_some(value);
         let start = BootTime::clamped(event.start_ns);
         let api = monitor_wire::api::by_number(event.api)?;
-        let result =
-            if api.library == Library::Xrt { xrt::result(&api.name, event.result) } else { event.result };
-        let caller = Caller { api: api.id, tid: event.tid, start, stack: None };
+        let result = if api.library == Library::Xrt {
+            xrt::result(&api.name, event.result)
+        } else {
+            event.result
+        };
+        let caller = Caller {
+            api: api.id,
+            tid: event.tid,
+            start,
+            stack: None,
+        };
         Some(Self {
             returned: known(CallEvent::RETURNED, event.end_ns)
                 .map(|end| (BootTime::clamped(end).max(start), result)),
@@ -113,7 +121,10 @@ impl Call {
     /// The vendor's name for its result, if that is a failure.
     #[inline]
     pub fn error(&self) -> Option<&'static str> {
-        let result = self.returned.map(|(_, result)| result).filter(|result| *result != 0)?;
+        let result = self
+            .returned
+            .map(|(_, result)| result)
+            .filter(|result| *result != 0)?;
         let names = match self.caller.api.api().library {
             Library::CudaDriver => error_names::CUDA_DRIVER,
             Library::CudaRuntime => error_names::CUDA_RUNTIME,

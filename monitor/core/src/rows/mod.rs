@@ -49,7 +49,11 @@ impl Rows {
             + self.cupti.len()
             + self.ranges.len()
             + self.stalls.len()
-            + self.stacks.iter().map(|stack| stack.frames.len()).sum::<usize>()
+            + self
+                .stacks
+                .iter()
+                .map(|stack| stack.frames.len())
+                .sum::<usize>()
     }
 
     /// Whether there are none.

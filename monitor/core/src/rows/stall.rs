@@ -62,7 +62,10 @@ pub struct Stuck {
 impl Stall {
     /// Its length so far, or in all once it has ended.
     pub fn duration_ns(&self) -> i64 {
-        self.ending.map_or(self.time, |(_, end)| end).since(self.start).as_nanos() as i64
+        self.ending
+            .map_or(self.time, |(_, end)| end)
+            .since(self.start)
+            .as_nanos() as i64
     }
 }
 
@@ -80,6 +83,8 @@ impl Outcome {
 
     /// The outcome that a value of the column stands for.
     pub fn from_column(text: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|outcome| outcome.as_str() == text)
+        Self::ALL
+            .into_iter()
+            .find(|outcome| outcome.as_str() == text)
     }
 }

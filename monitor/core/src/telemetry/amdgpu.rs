@@ -2,8 +2,8 @@
 
 use super::Measure::{
     self, Clock, Energy, HotspotTemperature, MemoryClock, MemoryTemperature, MemoryUtilization,
-    PcieAccumulated, PcieBandwidth, PcieReplays, PcieSpeed, PcieWidth, Power, Temperature, Utilization,
-    XgmiRead, XgmiSpeed, XgmiUp, XgmiWidth, XgmiWrite,
+    PcieAccumulated, PcieBandwidth, PcieReplays, PcieSpeed, PcieWidth, Power, Temperature,
+    Utilization, XgmiRead, XgmiSpeed, XgmiUp, XgmiWidth, XgmiWrite,
 };
 use super::Reading;
 
@@ -82,13 +82,19 @@ pub enum TableError {
 
 /// A little-endian number, unless it is all ones, which means absent.
 fn number(bytes: &[u8], is_signed: bool) -> Option<i128> {
-    let value = bytes.iter().rev().fold(0, |value, byte| value << 8 | i128::from(*byte));
+    let value = bytes
+        .iter()
+        .rev()
+        .fold(0, |value, byte| value << 8 | i128::from(*byte));
     let unused = 128 - 8 * bytes.len();
-    bytes.iter().any(|byte| *byte != 0xff).then_some(if is_signed {
-        value << unused >> unused
-    } else {
-        value
-    })
+    bytes
+        .iter()
+        .any(|byte| *byte != 0xff)
+        .then_some(if is_signed {
+            value << unused >> unused
+        } else {
+            value
+        })
 }
 
 fn field(bytes: &[u8], offset: usize, length: usize) -> Result<&[u8], TableError> {
@@ -103,19 +109,34 @@ impl Table {
     /// Decodes the file, which may be longer than its table.
     pub fn decode(file: &[u8]) -> Result<Self, TableError> {
         let [low, high, format, content] = *file.first_chunk().ok_or(TableError::Short)?;
-        let (bytes, mut table) = (field(file, 0, u16::from_le_bytes([low, high]).into()), Self::default());
+        let (bytes, mut table) = (
+            field(file, 0, u16::from_le_bytes([low, high]).into()),
+            Self::default(),
+        );
         let clock = match (format, content) {
             (1, 3..=8) => {
                 let (bytes, version) = (bytes?, usize::from(content.min(7) - 3));
-                for (measure, width, scale, offsets, _) in
-                    DISCRETE.into_iter().filter(|(.., offsets, _)| offsets[version] != NO)
+                for (measure, width, scale, offsets, _) in DISCRETE
+                    .into_iter()
+                    .filter(|(.., offsets, _)| offsets[version] != NO)
                 {
-                    let values =
-                        field(bytes, offsets[version], width * if is_per_link(measure) { LINKS } else { 1 })?;
+                    let values = field(
+                        bytes,
+                        offsets[version],
+                        width * if is_per_link(measure) { LINKS } else { 1 },
+                    )?;
                     // The firmware of Radeon cards counts energy in 32 bits.
-                    let bits = if (measure, content) == (Energy, 3) { 32 } else { 64 };
+                    let bits = if (measure, content) == (Energy, 3) {
+                        32
+                    } else {
+                        64
+                    };
                     table.add(
-                        Reading { scale, bits, ..Reading::new(measure, 0) },
+                        Reading {
+                            scale,
+                            bits,
+                            ..Reading::new(measure, 0)
+                        },
                         values.chunks(width),
                         false,
                     );
@@ -129,18 +150,26 @@ impl Table {
                     APU.map(|(measure, places)| (measure, places[version]))
                 {
                     table.add(
-                        Reading { scale, ..Reading::new(measure, 0) },
+                        Reading {
+                            scale,
+                            ..Reading::new(measure, 0)
+                        },
                         field(bytes, offset, width)?.chunks(width),
                         false,
                     );
                 }
                 // Some older APUs give watts, which would read as next to nothing.
-                table.readings.retain(|reading| reading.measure != Power || reading.raw >= 200);
+                table
+                    .readings
+                    .retain(|reading| reading.measure != Power || reading.raw >= 200);
                 field(bytes, APU_CLOCK[version], 8)?
             }
             _ => return Err(TableError::Version(format, content)),
         };
-        Ok(Self { clock_ns: number(clock, false).map(|ns| ns as u64), ..table })
+        Ok(Self {
+            clock_ns: number(clock, false).map(|ns| ns as u64),
+            ..table
+        })
     }
 
     /// Reads version 1.9, whose entries each have a key. Returns the bytes of its clock.
@@ -149,13 +178,20 @@ impl Table {
         for _ in 0..number(field(bytes, 4, 4)?, false).unwrap_or(0) {
             let key = number(field(bytes, offset, 8)?, false).unwrap_or(-1) as u64;
             let (count, id, kind) = (key as usize & 0x3ff, key >> 10 & 0x3ff, key >> 20 & 0xf);
-            let width = *[1, 2, 4, 8].get(kind as usize / 2).ok_or(TableError::Type(kind))?;
+            let width = *[1, 2, 4, 8]
+                .get(kind as usize / 2)
+                .ok_or(TableError::Type(kind))?;
             let values = field(bytes, offset + 8, count * width)?;
             offset += 8 + values.len();
-            if let Some((measure, _, scale, ..)) = DISCRETE.into_iter().find(|(.., known)| *known == Some(id))
+            if let Some((measure, _, scale, ..)) =
+                DISCRETE.into_iter().find(|(.., known)| *known == Some(id))
             {
                 self.add(
-                    Reading { scale, bits: 8 * width as u32, ..Reading::new(measure, 0) },
+                    Reading {
+                        scale,
+                        bits: 8 * width as u32,
+                        ..Reading::new(measure, 0)
+                    },
                     values.chunks(width),
                     kind % 2 == 1,
                 );
@@ -171,9 +207,17 @@ impl Table {
         let has_links = is_per_link(like.measure);
         for (value, link) in values.zip(0..if has_links { 64 } else { 1 }) {
             // Some drivers have other ways to say that a value is absent.
-            let raw = number(value, is_signed)
-                .filter(|raw| !matches!((like.measure, *raw), (Energy, 0 | 0xffff_ffff) | (XgmiUp, 2)));
-            self.readings.extend(raw.map(|raw| Reading { raw, link: has_links.then_some(link), ..like }));
+            let raw = number(value, is_signed).filter(|raw| {
+                !matches!(
+                    (like.measure, *raw),
+                    (Energy, 0 | 0xffff_ffff) | (XgmiUp, 2)
+                )
+            });
+            self.readings.extend(raw.map(|raw| Reading {
+                raw,
+                link: has_links.then_some(link),
+                ..like
+            }));
         }
     }
 }

@@ -34,8 +34,14 @@ mod tests {
         let (mut counter, top) = (Counter::default(), 1 << 32);
         let totals = [top - 10, 5, 1000, 3, 3, 10].map(|raw| counter.advance(raw, 32) - (top - 10));
         assert_eq!(totals, [0, 15, 1010, 1013, 1013, 1020]);
-        assert_eq!([1000, 999, 1001].map(|raw| counter.advance(raw, 32) - (top - 10)), [2010, 2010, 2011]);
+        assert_eq!(
+            [1000, 999, 1001].map(|raw| counter.advance(raw, 32) - (top - 10)),
+            [2010, 2010, 2011]
+        );
         let mut wide = Counter::default();
-        assert_eq!([top - 10, 5].map(|raw| wide.advance(raw, 64)), [top - 10, top - 5]);
+        assert_eq!(
+            [top - 10, 5].map(|raw| wide.advance(raw, 64)),
+            [top - 10, top - 5]
+        );
     }
 }

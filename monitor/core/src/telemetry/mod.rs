@@ -21,7 +21,9 @@ pub enum Group {
     Nvlink,
 }
 
-const GROUPS: [&str; 8] = ["busy", "temp", "power", "clock", "memory", "pcie", "xgmi", "nvlink"];
+const GROUPS: [&str; 8] = [
+    "busy", "temp", "power", "clock", "memory", "pcie", "xgmi", "nvlink",
+];
 
 /// A set of [`Group`]s.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,11 +48,21 @@ impl FromStr for Groups {
         let bits = |word: &str| match word {
             "all" => Ok(u8::MAX),
             "" | "none" | "off" => Ok(0),
-            _ => GROUPS.iter().position(|name| *name == word).map(|index| 1 << index).ok_or_else(|| {
-                format!("there is no group {word:?}; choose from {}, or all, or none", GROUPS.join(","))
-            }),
+            _ => GROUPS
+                .iter()
+                .position(|name| *name == word)
+                .map(|index| 1 << index)
+                .ok_or_else(|| {
+                    format!(
+                        "there is no group {word:?}; choose from {}, or all, or none",
+                        GROUPS.join(",")
+                    )
+                }),
         };
-        list.to_lowercase().split([',', ' ']).try_fold(0, |all, word| Ok(all | bits(word)?)).map(Self)
+        list.to_lowercase()
+            .split([',', ' '])
+            .try_fold(0, |all, word| Ok(all | bits(word)?))
+            .map(Self)
     }
 }
 
@@ -170,7 +182,14 @@ pub struct Reading {
 impl Reading {
     /// A value that is in the measure's unit.
     pub fn new(measure: Measure, raw: impl Into<i128>) -> Self {
-        Self { measure, link: None, pid: None, raw: raw.into(), scale: (1.0, 1.0), bits: 64 }
+        Self {
+            measure,
+            link: None,
+            pid: None,
+            raw: raw.into(),
+            scale: (1.0, 1.0),
+            bits: 64,
+        }
     }
 
     /// The value in the measure's unit.

@@ -68,7 +68,8 @@ pub struct Diff {
 
 impl Profile {
     pub fn of(reader: &Reader<'_>) -> Result<Self, ReadError> {
-        let (mut names, mut profile, mut span) = (Groups::<Spread>::default(), Self::default(), None);
+        let (mut names, mut profile, mut span) =
+            (Groups::<Spread>::default(), Self::default(), None);
         for host in reader.hosts() {
             reader.scan(
                 ("activity", host, &reader.selection),
@@ -85,33 +86,45 @@ impl Profile {
                         };
                         span = Some(span.map_or(times, |span| hull(span, times)));
                         profile.from_graphs += u64::from(graph.get(row).is_some());
-                        names[name.get(row).unwrap_or(unnamed)].add(times.1.saturating_sub(times.0));
+                        names[name.get(row).unwrap_or(unnamed)]
+                            .add(times.1.saturating_sub(times.0));
                     }
                     Ok(())
                 },
             )?;
-            reader.scan(("losses", host, &reader.selection), ["count"], ["stage", "reason"], |chunk| {
-                let [stage, reason] = &chunk.texts;
-                // The probes bring no device times.
-                let is_of_work = |row: &usize| {
-                    stage.get(*row) != Some("probes")
-                        && !reason.get(*row).is_some_and(|reason| {
-                            ["range", "calls", "samples"].iter().any(|other| reason.contains(other))
-                        })
-                };
-                for row in (0..chunk.rows).filter(is_of_work) {
-                    match chunk.ints[0].get(row) {
-                        Some(count) => profile.missing = profile.missing.saturating_add_signed(count),
-                        None => profile.losses_of_unknown_size += 1,
+            reader.scan(
+                ("losses", host, &reader.selection),
+                ["count"],
+                ["stage", "reason"],
+                |chunk| {
+                    let [stage, reason] = &chunk.texts;
+                    // The probes bring no device times.
+                    let is_of_work = |row: &usize| {
+                        stage.get(*row) != Some("probes")
+                            && !reason.get(*row).is_some_and(|reason| {
+                                ["range", "calls", "samples"]
+                                    .iter()
+                                    .any(|other| reason.contains(other))
+                            })
+                    };
+                    for row in (0..chunk.rows).filter(is_of_work) {
+                        match chunk.ints[0].get(row) {
+                            Some(count) => {
+                                profile.missing = profile.missing.saturating_add_signed(count)
+                            }
+                            None => profile.losses_of_unknown_size += 1,
+                        }
                     }
-                }
-                Ok(())
-            })?;
+                    Ok(())
+                },
+            )?;
         }
         (profile.start_ns, profile.end_ns) = span.unwrap_or_default();
         for (name, spread) in names.iter().filter(|(_, spread)| spread.count() > 0) {
-            (profile.count, profile.total_ns) =
-                (profile.count + spread.count(), profile.total_ns.saturating_add(spread.total()));
+            (profile.count, profile.total_ns) = (
+                profile.count + spread.count(),
+                profile.total_ns.saturating_add(spread.total()),
+            );
             profile.work.insert(name.to_owned(), spread.into());
         }
         Ok(profile)
@@ -126,13 +139,20 @@ impl Diff {
     /// A change of `threshold` percent or less is none.
     pub fn new(before: Profile, after: Profile, as_rates: bool, threshold: f64) -> Self {
         let length = |side: &Profile| (side.end_ns - side.start_ns).max(1) as f64;
-        let scale = if as_rates { length(&before) / length(&after) } else { 1.0 };
+        let scale = if as_rates {
+            length(&before) / length(&after)
+        } else {
+            1.0
+        };
         let compare = |name: &String| {
             let (old, new) = (before.work.get(name), after.work.get(name));
             let mean = |work: &Durations| work.total_ns as f64 / work.count as f64;
-            let mean_percent = old.zip(new).and_then(|(old, new)| percent(mean(old), mean(new)));
-            let count_percent =
-                old.zip(new).and_then(|(old, new)| percent(old.count as f64, new.count as f64 * scale));
+            let mean_percent = old
+                .zip(new)
+                .and_then(|(old, new)| percent(mean(old), mean(new)));
+            let count_percent = old
+                .zip(new)
+                .and_then(|(old, new)| percent(old.count as f64, new.count as f64 * scale));
             let moved = |percent: Option<f64>, up, down| {
                 percent
                     .filter(|percent| percent.abs() > threshold)
@@ -147,13 +167,20 @@ impl Diff {
             let total = |work: Option<&Durations>| work.map_or(0, |work| work.total_ns);
             let added_ns = ((total(new) as f64 * scale) as i64).saturating_sub(total(old));
             // The name of a copy has its memory in brackets, which is no noise.
-            let short_name =
-                if name.starts_with("Mem") && name.contains(" (") { name.clone() } else { shorten(name) };
+            let short_name = if name.starts_with("Mem") && name.contains(" (") {
+                name.clone()
+            } else {
+                shorten(name)
+            };
             let described = Name::of_stored(name);
             Changed {
                 name: name.clone(),
                 short_name,
-                label: if name.starts_with('(') { name.clone() } else { described.label.into() },
+                label: if name.starts_with('(') {
+                    name.clone()
+                } else {
+                    described.label.into()
+                },
                 class: described.class.as_str(),
                 changes: changes.into_iter().flatten().collect(),
                 before: old.cloned(),
@@ -164,11 +191,23 @@ impl Diff {
             }
         };
         let names: BTreeSet<_> = before.work.keys().chain(after.work.keys()).collect();
-        let mut kernels: Vec<_> =
-            names.iter().map(|name| compare(name)).filter(|kernel| !kernel.changes.is_empty()).collect();
+        let mut kernels: Vec<_> = names
+            .iter()
+            .map(|name| compare(name))
+            .filter(|kernel| !kernel.changes.is_empty())
+            .collect();
         kernels.sort_by_key(|kernel| std::cmp::Reverse(kernel.added_ns.unsigned_abs()));
-        let (unchanged, total_percent) =
-            (names.len() - kernels.len(), percent(before.total_ns as f64, after.total_ns as f64 * scale));
-        Self { before, after, as_rates, total_percent, kernels, unchanged }
+        let (unchanged, total_percent) = (
+            names.len() - kernels.len(),
+            percent(before.total_ns as f64, after.total_ns as f64 * scale),
+        );
+        Self {
+            before,
+            after,
+            as_rates,
+            total_percent,
+            kernels,
+            unchanged,
+        }
     }
 }

@@ -26,24 +26,38 @@ impl Flames {
     /// Reads the selected work.
     pub fn of(reader: &Reader<'_>) -> Result<Self, ReadError> {
         let mut flames = Self::default();
-        reader.hosts().try_for_each(|host| flames.add(reader, host))?;
+        reader
+            .hosts()
+            .try_for_each(|host| flames.add(reader, host))?;
         Ok(flames)
     }
 
     fn add(&mut self, reader: &Reader<'_>, host: &str) -> Result<(), ReadError> {
-        let (mut names, mut ranges, mut times) =
-            (Groups::<()>::default(), Groups::<()>::default(), FxHashMap::<_, i64>::default());
+        let (mut names, mut ranges, mut times) = (
+            Groups::<()>::default(),
+            Groups::<()>::default(),
+            FxHashMap::<_, i64>::default(),
+        );
         reader.scan(
             ("activity", host, &reader.selection),
             ["process", "stack_id", "duration_ns"],
             ["range", "label"],
             |chunk| {
                 let [process, stack, duration] = &chunk.ints;
-                let (range, unnamed) = (chunk.texts[0].map(|name| ranges.of_range(name)), names.of(UNNAMED));
+                let (range, unnamed) = (
+                    chunk.texts[0].map(|name| ranges.of_range(name)),
+                    names.of(UNNAMED),
+                );
                 let name = chunk.texts[1].map(|label| names.of_label(label));
-                for (row, duration) in (0..chunk.rows).filter_map(|row| Some((row, duration.get(row)?))) {
-                    let mut key =
-                        (process.get(row), stack.get(row), range.get(row), name.get(row).unwrap_or(unnamed));
+                for (row, duration) in
+                    (0..chunk.rows).filter_map(|row| Some((row, duration.get(row)?)))
+                {
+                    let mut key = (
+                        process.get(row),
+                        stack.get(row),
+                        range.get(row),
+                        name.get(row).unwrap_or(unnamed),
+                    );
                     if times.len() >= MAX_PATHS && !times.contains_key(&key) {
                         (key.1, key.2) = (None, None);
                     }
@@ -57,17 +71,22 @@ impl Flames {
         )?;
 
         // By depth, which also drops the rows that are repeated under another date.
-        let mut stacks: FxHashMap<_, BTreeMap<_, _>> =
-            times.keys().map(|(process, stack, ..)| ((*process, *stack), BTreeMap::new())).collect();
+        let mut stacks: FxHashMap<_, BTreeMap<_, _>> = times
+            .keys()
+            .map(|(process, stack, ..)| ((*process, *stack), BTreeMap::new()))
+            .collect();
         let mut functions = rustc_hash::FxHashSet::<std::sync::Arc<str>>::default();
         reader.scan(
             ("stacks", host, &reader.selection),
             ["process", "stack_id", "depth", "address"],
             ["function", "module"],
             |chunk| {
-                let ([process, stack, depth, address], [function, module]) = (&chunk.ints, &chunk.texts);
+                let ([process, stack, depth, address], [function, module]) =
+                    (&chunk.ints, &chunk.texts);
                 for row in 0..chunk.rows {
-                    let Some(frames) = stacks.get_mut(&(process.get(row), stack.get(row))) else { continue };
+                    let Some(frames) = stacks.get_mut(&(process.get(row), stack.get(row))) else {
+                        continue;
+                    };
                     let unknown = || format!("[{}]", module.get(row).map_or("unknown", file_name));
                     let text = function.get(row).map_or_else(unknown, shorten).into();
                     let shared = functions.get(&text).cloned().unwrap_or(text);
@@ -87,7 +106,10 @@ impl Flames {
             path.extend(frames.values().rev().map(|(function, _)| function.clone()));
             path.extend(range.map(|range| format!("range: {}", ranges.name(range)).into()));
             path.push(names.name(name).clone());
-            self.paths.entry(path).and_modify(|total| *total = total.saturating_add(time)).or_insert(time);
+            self.paths
+                .entry(path)
+                .and_modify(|total| *total = total.saturating_add(time))
+                .or_insert(time);
         }
         Ok(())
     }

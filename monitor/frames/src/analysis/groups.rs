@@ -24,7 +24,11 @@ pub(crate) struct Groups<T> {
 
 impl<T: Default> Groups<T> {
     pub(crate) fn of(&mut self, name: &str) -> Group {
-        let name = if self.all.len() < MAX_GROUPS || self.by_name.contains_key(name) { name } else { OTHERS };
+        let name = if self.all.len() < MAX_GROUPS || self.by_name.contains_key(name) {
+            name
+        } else {
+            OTHERS
+        };
         self.by_name.get(name).copied().unwrap_or_else(|| {
             let (name, group) = (Arc::<str>::from(name), Group(self.all.len() as u32));
             self.all.push((name.clone(), T::default()));
@@ -35,7 +39,10 @@ impl<T: Default> Groups<T> {
 
     /// The group of a range. PyTorch numbers each instance of an operator, which would make each a group.
     pub(crate) fn of_range(&mut self, name: &str) -> Group {
-        let numbered = [", seq = ", ", op_id = "].iter().filter_map(|suffix| name.find(suffix)).min();
+        let numbered = [", seq = ", ", op_id = "]
+            .iter()
+            .filter_map(|suffix| name.find(suffix))
+            .min();
         self.of(&name[..numbered.unwrap_or(name.len())])
     }
 
@@ -78,7 +85,10 @@ mod tests {
     #[test]
     fn numbered_ranges_are_one_group_and_names_past_the_bound_another() {
         let mut groups = Groups::<u64>::default();
-        assert_eq!(groups.of_range("aten::mm, seq = 1, op_id = 7"), groups.of_range("aten::mm, op_id = 8"));
+        assert_eq!(
+            groups.of_range("aten::mm, seq = 1, op_id = 7"),
+            groups.of_range("aten::mm, op_id = 8")
+        );
         for number in 0..MAX_GROUPS + 4 {
             let group = groups.of(&number.to_string());
             groups[group] += 1;

@@ -39,7 +39,9 @@ pub(crate) struct Sweep<T> {
 
 /// The part of a gap before the work that ended it was submitted.
 pub(crate) fn unsubmitted_ns(gap: &Gap<Side>) -> Option<i64> {
-    gap.next.call.map(|(_, start)| start.clamp(gap.start, gap.end) - gap.start)
+    gap.next
+        .call
+        .map(|(_, start)| start.clamp(gap.start, gap.end) - gap.start)
 }
 
 impl<T: Default> Sweep<T> {
@@ -51,8 +53,10 @@ impl<T: Default> Sweep<T> {
         lane: Lane,
         work: Side,
     ) {
-        let known =
-            self.tracks.iter().position(|track| track.device == device && track.vendor.as_deref() == vendor);
+        let known = self
+            .tracks
+            .iter()
+            .position(|track| track.device == device && track.vendor.as_deref() == vendor);
         let track = known.unwrap_or_else(|| {
             self.tracks.push(Track {
                 vendor: vendor.map(str::to_owned),
@@ -62,7 +66,8 @@ impl<T: Default> Sweep<T> {
             });
             self.tracks.len() - 1
         });
-        self.pending.push(start, (track as u32, lane, end.max(start), work));
+        self.pending
+            .push(start, (track as u32, lane, end.max(start), work));
     }
 
     /// Runs the timelines up to `horizon`. `each` gets every piece of work, and the gap that it ended.
@@ -73,11 +78,20 @@ impl<T: Default> Sweep<T> {
         mut each: impl FnMut(&mut Track<T>, &Piece, Option<Gap<Side>>),
     ) {
         for (start, (track, lane, end, work)) in self.pending.take_until(horizon) {
-            let piece = Piece { track: track as usize, lane, start, end, side: work };
+            let piece = Piece {
+                track: track as usize,
+                lane,
+                start,
+                end,
+                side: work,
+            };
             let track = &mut self.tracks[piece.track];
-            let timeline = track.timeline.get_or_insert_with(|| Timeline::new(start, work));
-            let gap =
-                timeline.add(start, end, lane, work, |lane, from, to| shown(&mut track.sums, lane, from, to));
+            let timeline = track
+                .timeline
+                .get_or_insert_with(|| Timeline::new(start, work));
+            let gap = timeline.add(start, end, lane, work, |lane, from, to| {
+                shown(&mut track.sums, lane, from, to)
+            });
             each(track, &piece, gap);
         }
     }

@@ -164,22 +164,56 @@ fn calls(
         "address",
         "result",
     ];
-    reader.scan(("calls", host, &reader.selection), ints, ["api", "category", "error"], |chunk| {
-        for row in 0..chunk.rows {
-            let [Some(process), tid, Some(start), end, id, stream, bytes, address, result] =
-                chunk.ints.each_ref().map(|column| column.get(row))
-            else {
-                continue;
-            };
-            let [api, category, error] = chunk.texts.each_ref().map(|column| column.get(row));
-            let (place, api, category) =
-                (Place { process, tid, start }, api.unwrap_or(UNNAMED), category.unwrap_or(UNNAMED));
-            sink.call(&Call { place, end, id, api, category, error, stream, bytes, address, result })?;
-            (counts.calls, counts.calls_without_end) =
-                (counts.calls + 1, counts.calls_without_end + u64::from(end.is_none()));
-        }
-        Ok(())
-    })
+    reader.scan(
+        ("calls", host, &reader.selection),
+        ints,
+        ["api", "category", "error"],
+        |chunk| {
+            for row in 0..chunk.rows {
+                let [
+                    Some(process),
+                    tid,
+                    Some(start),
+                    end,
+                    id,
+                    stream,
+                    bytes,
+                    address,
+                    result,
+                ] = chunk.ints.each_ref().map(|column| column.get(row))
+                else {
+                    continue;
+                };
+                let [api, category, error] = chunk.texts.each_ref().map(|column| column.get(row));
+                let (place, api, category) = (
+                    Place {
+                        process,
+                        tid,
+                        start,
+                    },
+                    api.unwrap_or(UNNAMED),
+                    category.unwrap_or(UNNAMED),
+                );
+                sink.call(&Call {
+                    place,
+                    end,
+                    id,
+                    api,
+                    category,
+                    error,
+                    stream,
+                    bytes,
+                    address,
+                    result,
+                })?;
+                (counts.calls, counts.calls_without_end) = (
+                    counts.calls + 1,
+                    counts.calls_without_end + u64::from(end.is_none()),
+                );
+            }
+            Ok(())
+        },
+    )
 }
 
 fn work(
@@ -205,62 +239,90 @@ fn work(
         "block_y",
         "block_z",
     ];
-    let texts = ["vendor", "kind", "category", "name", "label", "range", "copy_kind"];
+    let texts = [
+        "vendor",
+        "kind",
+        "category",
+        "name",
+        "label",
+        "range",
+        "copy_kind",
+    ];
     let mut pending = InOrder::default();
-    reader.scan(("activity", host, &reader.selection), ints, texts, |chunk| {
-        let texts = chunk.texts.each_ref().map(|column| column.map(|text| Arc::<str>::from(text)));
-        for row in 0..chunk.rows {
-            let [
-                Some(process),
-                tid,
-                Some(start),
-                Some(end),
-                id,
-                device,
-                stream,
-                peer,
-                bytes,
-                gx,
-                gy,
-                gz,
-                bx,
-                by,
-                bz,
-            ] = chunk.ints.each_ref().map(|column| column.get(row))
-            else {
-                counts.untimed_work += 1;
-                continue;
-            };
-            let [vendor, kind, category, name, label, range, direction] =
-                texts.each_ref().map(|column| column.get(row));
-            let [grid, block] = [(gx, gy, gz), (bx, by, bz)].map(|(x, y, z)| Some([x?, y?, z?]));
-            let (place, device) = (Place { process, tid, start }, (vendor, device));
-            // Boxed, since what is pending gets sorted and moved.
-            pending.push(
-                start,
-                Box::new(Work {
-                    place,
-                    end,
+    reader.scan(
+        ("activity", host, &reader.selection),
+        ints,
+        texts,
+        |chunk| {
+            let texts = chunk
+                .texts
+                .each_ref()
+                .map(|column| column.map(|text| Arc::<str>::from(text)));
+            for row in 0..chunk.rows {
+                let [
+                    Some(process),
+                    tid,
+                    Some(start),
+                    Some(end),
                     id,
                     device,
                     stream,
                     peer,
                     bytes,
-                    grid,
-                    block,
-                    kind,
-                    category,
-                    name,
-                    label,
-                    range,
-                    direction,
-                }),
-            );
-            counts.work += 1;
-        }
-        pending.take_until(chunk.horizon).try_for_each(|(_, work)| sink.work(&work))
-    })?;
-    pending.take_until(i64::MAX).try_for_each(|(_, work)| sink.work(&work))
+                    gx,
+                    gy,
+                    gz,
+                    bx,
+                    by,
+                    bz,
+                ] = chunk.ints.each_ref().map(|column| column.get(row))
+                else {
+                    counts.untimed_work += 1;
+                    continue;
+                };
+                let [vendor, kind, category, name, label, range, direction] =
+                    texts.each_ref().map(|column| column.get(row));
+                let [grid, block] =
+                    [(gx, gy, gz), (bx, by, bz)].map(|(x, y, z)| Some([x?, y?, z?]));
+                let (place, device) = (
+                    Place {
+                        process,
+                        tid,
+                        start,
+                    },
+                    (vendor, device),
+                );
+                // Boxed, since what is pending gets sorted and moved.
+                pending.push(
+                    start,
+                    Box::new(Work {
+                        place,
+                        end,
+                        id,
+                        device,
+                        stream,
+                        peer,
+                        bytes,
+                        grid,
+                        block,
+                        kind,
+                        category,
+                        name,
+                        label,
+                        range,
+                        direction,
+                    }),
+                );
+                counts.work += 1;
+            }
+            pending
+                .take_until(chunk.horizon)
+                .try_for_each(|(_, work)| sink.work(&work))
+        },
+    )?;
+    pending
+        .take_until(i64::MAX)
+        .try_for_each(|(_, work)| sink.work(&work))
 }
 
 fn ranges(
@@ -282,13 +344,28 @@ fn ranges(
                 else {
                     continue;
                 };
-                pending.push(start, Range { place: Place { process, tid, start }, end, name: name.get(row) });
+                pending.push(
+                    start,
+                    Range {
+                        place: Place {
+                            process,
+                            tid,
+                            start,
+                        },
+                        end,
+                        name: name.get(row),
+                    },
+                );
                 counts.ranges += 1;
             }
-            pending.take_until(chunk.horizon).try_for_each(|(_, range)| sink.range(&range))
+            pending
+                .take_until(chunk.horizon)
+                .try_for_each(|(_, range)| sink.range(&range))
         },
     )?;
-    pending.take_until(i64::MAX).try_for_each(|(_, range)| sink.range(&range))
+    pending
+        .take_until(i64::MAX)
+        .try_for_each(|(_, range)| sink.range(&range))
 }
 
 fn samples(
@@ -302,8 +379,13 @@ fn samples(
         ["time_ns", "device", "process", "link", "value"],
         ["vendor", "metric", "unit"],
         |chunk| {
-            let ([time, device, process, link, value], texts) =
-                (&chunk.ints, chunk.texts.each_ref().map(|column| column.map(|text| Arc::<str>::from(text))));
+            let ([time, device, process, link, value], texts) = (
+                &chunk.ints,
+                chunk
+                    .texts
+                    .each_ref()
+                    .map(|column| column.map(|text| Arc::<str>::from(text))),
+            );
             for row in 0..chunk.rows {
                 // Those without a device are the monitor's own cost.
                 let (Some(time), device @ Some(_), Some(value), [vendor, Some(metric), unit]) = (
@@ -338,25 +420,45 @@ fn tile_spans(
     sink: &mut impl Sink,
     counts: &mut Exported,
 ) -> Result<(), ReadError> {
-    let ints = ["time_ns", "tile_column", "tile_row", "slot", "start_cycle", "end_cycle"];
-    reader.scan(("aie_events", host, &reader.selection), ints, ["trace", "module", "event"], |chunk| {
-        for at in 0..chunk.rows {
-            let [Some(time), Some(column), Some(row), Some(slot), Some(start), Some(end)] =
-                chunk.ints.each_ref().map(|column| column.get(at))
-            else {
-                continue;
-            };
-            let [trace, module, event] =
-                chunk.texts.each_ref().map(|column| column.get(at).unwrap_or(UNNAMED));
-            let times = (time.saturating_add(start), time.saturating_add(end));
-            counts.tile_spans += u64::from(sink.tile_span(&TileSpan {
-                trace: (trace, time),
-                module,
-                place: [column, row, slot],
-                event,
-                times,
-            })?);
-        }
-        Ok(())
-    })
+    let ints = [
+        "time_ns",
+        "tile_column",
+        "tile_row",
+        "slot",
+        "start_cycle",
+        "end_cycle",
+    ];
+    reader.scan(
+        ("aie_events", host, &reader.selection),
+        ints,
+        ["trace", "module", "event"],
+        |chunk| {
+            for at in 0..chunk.rows {
+                let [
+                    Some(time),
+                    Some(column),
+                    Some(row),
+                    Some(slot),
+                    Some(start),
+                    Some(end),
+                ] = chunk.ints.each_ref().map(|column| column.get(at))
+                else {
+                    continue;
+                };
+                let [trace, module, event] = chunk
+                    .texts
+                    .each_ref()
+                    .map(|column| column.get(at).unwrap_or(UNNAMED));
+                let times = (time.saturating_add(start), time.saturating_add(end));
+                counts.tile_spans += u64::from(sink.tile_span(&TileSpan {
+                    trace: (trace, time),
+                    module,
+                    place: [column, row, slot],
+                    event,
+                    times,
+                })?);
+            }
+            Ok(())
+        },
+    )
 }

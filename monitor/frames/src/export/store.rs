@@ -26,9 +26,13 @@ pub fn to_parquet(reader: &Reader<'_>, root: &Path) -> Result<BTreeMap<String, u
         let mut count = 0;
         for host in reader.hosts() {
             let store = Store::open(root, Some(host))?;
-            let write =
-                |pending: Pending| store.write(table, pending.date, [sorted(pending.rows)], &pending.delta);
-            let (files, mut pending) = (reader.files(table, host, &reader.selection)?, Vec::<Pending>::new());
+            let write = |pending: Pending| {
+                store.write(table, pending.date, [sorted(pending.rows)], &pending.delta)
+            };
+            let (files, mut pending) = (
+                reader.files(table, host, &reader.selection)?,
+                Vec::<Pending>::new(),
+            );
             reader.decode(
                 (table, &files, &reader.selection),
                 None,
@@ -41,10 +45,16 @@ pub fn to_parquet(reader: &Reader<'_>, root: &Path) -> Result<BTreeMap<String, u
                         .find(|open| open.date == date && open.rows.schema() == rows.schema())
                     {
                         Some(open) => _ = open.rows.vstack_mut_owned(rows)?,
-                        None => pending.extend((rows.height() > 0).then_some(Pending { date, rows, delta })),
+                        None => pending.extend((rows.height() > 0).then_some(Pending {
+                            date,
+                            rows,
+                            delta,
+                        })),
                     }
                     Ok(pending
-                        .extract_if(.., |open| open.rows.height() >= FILE_ROWS || open.date < date)
+                        .extract_if(.., |open| {
+                            open.rows.height() >= FILE_ROWS || open.date < date
+                        })
                         .try_for_each(write)?)
                 },
             )?;
@@ -61,8 +71,10 @@ pub fn to_parquet(reader: &Reader<'_>, root: &Path) -> Result<BTreeMap<String, u
         "stalls",
         "metrics",
     ])?) {
-        let (store, date) =
-            (Store::open(root, Some(host))?, Date::of(first.max(reader.selection.since.unwrap_or(first))));
+        let (store, date) = (
+            Store::open(root, Some(host))?,
+            Date::of(first.max(reader.selection.since.unwrap_or(first))),
+        );
         for (table, empty) in crate::tables::NAMES
             .into_iter()
             .filter(|table| counts[*table] == 0)

@@ -68,7 +68,9 @@ impl Chores {
 
     /// With `seal`, all that has been written is made ready for the bucket.
     pub(super) fn pass(&mut self, now_ns: i64, seal: bool) {
-        let Some(root) = self.look(now_ns) else { return };
+        let Some(root) = self.look(now_ns) else {
+            return;
+        };
         for batch in policy::deletions(&self.listing, &self.limits, now_ns) {
             let deleted = self.delete(&root, &batch);
             self.check("delete old files", deleted);
@@ -81,7 +83,9 @@ impl Chores {
     pub(super) fn last_pass(&mut self, now_ns: i64, patience: Duration) {
         let started = Instant::now();
         self.last_merge = Some(started + patience / 5);
-        let (Some(outbox), Some(root)) = (self.outbox.clone(), self.look(now_ns)) else { return };
+        let (Some(outbox), Some(root)) = (self.outbox.clone(), self.look(now_ns)) else {
+            return;
+        };
         self.pack(&root, now_ns, true);
         let left = outbox.close(patience.saturating_sub(started.elapsed()));
         self.record_sent(&root);
@@ -95,7 +99,9 @@ impl Chores {
         let written = self.signal.take();
         let root = Folder::open(&self.root).ok()?;
         self.recover();
-        written.iter().for_each(|partition| self.refresh(&root, partition));
+        written
+            .iter()
+            .for_each(|partition| self.refresh(&root, partition));
         // Nothing is deleted for room on the word of a listing that may be stale.
         if self.surveyed.is_none_or(|time| time.elapsed() > SURVEY)
             || listing::disk_use(&self.listing) > self.limits.max_disk
@@ -112,13 +118,22 @@ impl Chores {
         if self.recover() && self.compact(root, now_ns, seal) && seal {
             let is_local = |(_, entry): &(&Name, &Entry)| entry.stage == Stage::Local;
             let local = |(partition, files): (&Partition, &Files)| {
-                (partition.clone(), files.iter().filter(is_local).map(|(name, _)| *name).collect())
+                (
+                    partition.clone(),
+                    files
+                        .iter()
+                        .filter(is_local)
+                        .map(|(name, _)| *name)
+                        .collect(),
+                )
             };
             for batch in self.listing.iter().map(local).collect::<Vec<Batch>>() {
                 self.advance(root, &batch, Stage::Sealed);
             }
         }
-        self.outbox.iter().for_each(|outbox| outbox.fill(&self.listing));
+        self.outbox
+            .iter()
+            .for_each(|outbox| outbox.fill(&self.listing));
     }
 
     /// Returns whether the journal is settled.
@@ -137,12 +152,16 @@ impl Chores {
                 break;
             }
         }
-        changed.iter().for_each(|partition| self.refresh(root, partition));
+        changed
+            .iter()
+            .for_each(|partition| self.refresh(root, partition));
         is_settled
     }
 
     fn record_sent(&mut self, root: &Folder) {
-        let Some(outbox) = self.outbox.clone() else { return };
+        let Some(outbox) = self.outbox.clone() else {
+            return;
+        };
         for batch in outbox.sent() {
             if self.advance(root, &batch, Stage::Shipped) {
                 outbox.recorded(&batch.0, &batch.1);
@@ -152,7 +171,13 @@ impl Chores {
 
     /// Moves files on to `stage`, and returns whether that is on disk.
     fn advance(&mut self, root: &Folder, (partition, names): &Batch, stage: Stage) -> bool {
-        let Some(files) = self.listing.get_mut(partition).filter(|_| !names.is_empty()) else { return true };
+        let Some(files) = self
+            .listing
+            .get_mut(partition)
+            .filter(|_| !names.is_empty())
+        else {
+            return true;
+        };
         let recorded = Ledger::of(root, &self.host, partition).record(names, stage);
         for name in names.iter().filter(|_| recorded.is_ok()) {
             files.entry(*name).and_modify(|entry| entry.stage = stage);
@@ -163,16 +188,25 @@ impl Chores {
     fn survey(&mut self, root: &Folder, now_ns: i64) -> io::Result<()> {
         self.surveyed = Some(Instant::now());
         let partitions = listing::partitions(root)?;
-        self.listing.retain(|partition, _| partitions.contains(partition));
-        partitions.iter().for_each(|partition| self.refresh(root, partition));
+        self.listing
+            .retain(|partition, _| partitions.contains(partition));
+        partitions
+            .iter()
+            .for_each(|partition| self.refresh(root, partition));
 
         // What a killed writer had staged.
-        let Some(staging) = found(root.enter(STAGING))? else { return Ok(()) };
+        let Some(staging) = found(root.enter(STAGING))? else {
+            return Ok(());
+        };
         let is_stale = |text: &&String| {
             Name::parse(&format!("{text}.parquet"), &self.host)
                 .is_some_and(|name| now_ns - name.time_ns > STALE.as_nanos() as i64)
         };
-        staging.names()?.iter().filter(is_stale).try_for_each(|text| staging.remove(text))
+        staging
+            .names()?
+            .iter()
+            .filter(is_stale)
+            .try_for_each(|text| staging.remove(text))
     }
 
     /// Brings the listing of one partition up to date, and removes its folders if they are empty.
@@ -193,26 +227,52 @@ impl Chores {
 
     fn list(&mut self, root: &Folder, partition: &Partition) -> io::Result<Files> {
         let mut files = Files::new();
-        let Some(folder) = found(partition.open(root, &self.host))? else { return Ok(files) };
+        let Some(folder) = found(partition.open(root, &self.host))? else {
+            return Ok(files);
+        };
         for text in folder.names()? {
             let Some(name) = Name::parse(&text, &self.host) else {
-                self.warn_of(partition, &text, "was not written by monitor, and is left alone");
+                self.warn_of(
+                    partition,
+                    &text,
+                    "was not written by monitor, and is left alone",
+                );
                 continue;
             };
-            if let Some(entry) = self.listing.get(partition).and_then(|known| known.get(&name)) {
+            if let Some(entry) = self
+                .listing
+                .get(partition)
+                .and_then(|known| known.get(&name))
+            {
                 files.insert(name, *entry);
                 continue;
             }
             match found(folder.disk_use(&text))? {
                 _ if self.signal.is_stopped() => return Err(ErrorKind::Interrupted.into()),
                 None => {}
-                Some(None) => self.warn_of(partition, &text, "is not a plain file, and is left alone"),
+                Some(None) => {
+                    self.warn_of(partition, &text, "is not a plain file, and is left alone")
+                }
                 Some(Some(disk)) => {
-                    let shape = folder.file(&text, OFlags::RDONLY).ok().and_then(merge::shape);
+                    let shape = folder
+                        .file(&text, OFlags::RDONLY)
+                        .ok()
+                        .and_then(merge::shape);
                     if shape.is_none() {
-                        self.warn_of(partition, &text, "is damaged or of another format, and is not merged");
+                        self.warn_of(
+                            partition,
+                            &text,
+                            "is damaged or of another format, and is not merged",
+                        );
                     }
-                    files.insert(name, Entry { disk, shape, stage: Stage::Local });
+                    files.insert(
+                        name,
+                        Entry {
+                            disk,
+                            shape,
+                            stage: Stage::Local,
+                        },
+                    );
                 }
             }
         }
@@ -222,11 +282,16 @@ impl Chores {
     }
 
     fn delete(&self, root: &Folder, (partition, names): &Batch) -> io::Result<()> {
-        let Some(folder) = found(partition.open(root, &self.host))? else { return Ok(()) };
+        let Some(folder) = found(partition.open(root, &self.host))? else {
+            return Ok(());
+        };
         let mut result = Ok(());
         for name in names.iter().take_while(|_| !self.signal.is_stopped()) {
             let removed = folder.remove(&name.text(&self.host));
-            let entry = self.listing.get(partition).and_then(|files| files.get(name));
+            let entry = self
+                .listing
+                .get(partition)
+                .and_then(|files| files.get(name));
             if let (Ok(()), Some(outbox), Some(entry)) = (&removed, &self.outbox, entry) {
                 outbox.deleted(partition, *name, *entry);
             }
@@ -245,24 +310,38 @@ impl Chores {
                 return Ok(());
             }
             let (text, mut bytes) = (name.text(&self.host), Vec::new());
-            let Some(mut file) = found(folder.file(&text, OFlags::RDONLY))? else { continue };
+            let Some(mut file) = found(folder.file(&text, OFlags::RDONLY))? else {
+                continue;
+            };
             if file.read_to_end(&mut bytes).is_ok() && merge.add(bytes).is_ok() {
                 inputs.push(*name);
             } else {
                 self.warn_of(partition, &text, "is damaged, and is not merged");
-                if let Some(entry) = self.listing.get_mut(partition).and_then(|files| files.get_mut(name)) {
+                if let Some(entry) = self
+                    .listing
+                    .get_mut(partition)
+                    .and_then(|files| files.get_mut(name))
+                {
                     entry.shape = None;
                 }
             }
         }
-        let Some(output) = Name::merged(&inputs).filter(|_| inputs.len() > 1) else { return Ok(()) };
+        let Some(output) = Name::merged(&inputs).filter(|_| inputs.len() > 1) else {
+            return Ok(());
+        };
         // A copy of an input, put back from a backup, would otherwise overwrite its earlier merge.
         if found(folder.disk_use(&output.text(&self.host)))?.is_some() {
             return Err(ErrorKind::AlreadyExists.into());
         }
         let merged = merge.finish().map_err(io::Error::other)?;
-        let replacement = Replacement { partition: partition.clone(), output, inputs };
-        Step::ALL.into_iter().try_for_each(|step| replacement.take(step, root, &self.host, &merged))
+        let replacement = Replacement {
+            partition: partition.clone(),
+            output,
+            inputs,
+        };
+        Step::ALL
+            .into_iter()
+            .try_for_each(|step| replacement.take(step, root, &self.host, &merged))
     }
 
     /// Reports a failure, and returns whether there was none. The writer reports a full disk.
@@ -291,5 +370,8 @@ impl Chores {
 }
 
 fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+    matches!(
+        error.kind(),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded
+    )
 }

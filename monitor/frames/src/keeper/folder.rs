@@ -12,7 +12,9 @@ pub(super) struct Folder(File);
 impl Folder {
     /// The store's own path is the user's choice, and may be a link.
     pub(super) fn open(root: &Path) -> io::Result<Self> {
-        Ok(Self(fs::open(root, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into()))
+        Ok(Self(
+            fs::open(root, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into(),
+        ))
     }
 
     pub(super) fn enter(&self, name: &str) -> io::Result<Self> {
@@ -81,7 +83,9 @@ impl Folder {
 /// Tells absence from failure. A link or a file in the place of a folder counts as absent.
 pub(super) fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
         result => result.map(Some),
     }
 }

@@ -34,7 +34,13 @@ pub(super) struct Replacement {
 
 impl Replacement {
     /// Takes one step. Whether it succeeds or not, [`settle`] leaves the store in order.
-    pub(super) fn take(&self, step: Step, root: &Folder, host: &str, merged: &[u8]) -> io::Result<()> {
+    pub(super) fn take(
+        &self,
+        step: Step,
+        root: &Folder,
+        host: &str,
+        merged: &[u8],
+    ) -> io::Result<()> {
         let state = root.make(STATE)?;
         let write = |name: &str, bytes: &[u8]| {
             let mut file = state.create(name)?;
@@ -43,16 +49,25 @@ impl Replacement {
         };
         match step {
             Step::Stage => write(&staged(host), merged),
-            Step::Record => write(&journal(host), self.text(host).as_bytes()).and_then(|()| state.sync()),
-            Step::Commit => {
-                state.rename(&staged(host), &self.partition.open(root, host)?, &self.output.text(host))
+            Step::Record => {
+                write(&journal(host), self.text(host).as_bytes()).and_then(|()| state.sync())
             }
+            Step::Commit => state.rename(
+                &staged(host),
+                &self.partition.open(root, host)?,
+                &self.output.text(host),
+            ),
         }
     }
 
     fn text(&self, host: &str) -> String {
         let mut lines = vec![self.partition.table.clone(), self.partition.date_folder()];
-        lines.extend([&self.output].into_iter().chain(&self.inputs).map(|name| name.text(host)));
+        lines.extend(
+            [&self.output]
+                .into_iter()
+                .chain(&self.inputs)
+                .map(|name| name.text(host)),
+        );
         lines.join("\n") + END
     }
 
@@ -60,23 +75,34 @@ impl Replacement {
         let mut lines = str::from_utf8(text).ok()?.strip_suffix(END)?.lines();
         let partition = Partition::parse(lines.next()?, lines.next()?)?;
         let mut names = lines.map(|line| Name::parse(line, host));
-        Some(Self { partition, output: names.next()??, inputs: names.collect::<Option<_>>()? })
+        Some(Self {
+            partition,
+            output: names.next()??,
+            inputs: names.collect::<Option<_>>()?,
+        })
     }
 }
 
 /// Finishes a replacement that was committed, and undoes one that was not. It needs no free space.
 pub(super) fn settle(root: &Folder, host: &str) -> io::Result<()> {
-    let Some(state) = found(root.enter(STATE))? else { return Ok(()) };
+    let Some(state) = found(root.enter(STATE))? else {
+        return Ok(());
+    };
     if let Some(mut file) = found(state.file(&journal(host), OFlags::RDONLY))? {
         let mut text = Vec::new();
         file.read_to_end(&mut text)?;
         if let Some(replacement) = Replacement::parse(&text, host)
             && let Some(folder) = found(replacement.partition.open(root, host))?
-            && found(folder.disk_use(&replacement.output.text(host)))?.flatten().is_some()
+            && found(folder.disk_use(&replacement.output.text(host)))?
+                .flatten()
+                .is_some()
         {
             // After a power cut, the removals must not be there without the rename.
             folder.sync()?;
-            replacement.inputs.iter().try_for_each(|name| folder.remove(&name.text(host)))?;
+            replacement
+                .inputs
+                .iter()
+                .try_for_each(|name| folder.remove(&name.text(host)))?;
             folder.sync()?;
         }
         state.remove(&journal(host))?;
@@ -94,7 +120,11 @@ pub(crate) fn merged_away(
     let text = std::fs::read(root.join(STATE).join(journal(host))).unwrap_or_default();
     let replacement = Replacement::parse(&text, host)
         .filter(|it| it.partition == *partition && is_there(&it.output.text(host)));
-    replacement.into_iter().flat_map(|it| it.inputs).map(|name| name.text(host)).collect()
+    replacement
+        .into_iter()
+        .flat_map(|it| it.inputs)
+        .map(|name| name.text(host))
+        .collect()
 }
 
 fn journal(host: &str) -> String {

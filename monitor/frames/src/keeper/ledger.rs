@@ -37,13 +37,20 @@ pub(super) struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub(super) fn of(root: &'a Folder, host: &str, partition: &Partition) -> Self {
-        Self { root, file: format!("{host}.{}.{}.ship", partition.table, partition.date) }
+        Self {
+            root,
+            file: format!("{host}.{}.{}.ship", partition.table, partition.date),
+        }
     }
 
     /// Gives each of the partition's files its stage. They must be all that there are.
     pub(super) fn apply(&self, files: &mut Files) -> io::Result<()> {
-        let Some(state) = found(self.root.enter(STATE))? else { return Ok(()) };
-        let Some(mut file) = found(state.file(&self.file, OFlags::RDONLY))? else { return Ok(()) };
+        let Some(state) = found(self.root.enter(STATE))? else {
+            return Ok(());
+        };
+        let Some(mut file) = found(state.file(&self.file, OFlags::RDONLY))? else {
+            return Ok(());
+        };
         if files.is_empty() {
             return state.remove(&self.file);
         }
@@ -54,7 +61,10 @@ impl<'a> Ledger<'a> {
             *known = stage.max(*known);
         }
         for (name, entry) in &mut *files {
-            entry.stage = stages.get(&(name.time_ns, name.pid)).copied().unwrap_or_default();
+            entry.stage = stages
+                .get(&(name.time_ns, name.pid))
+                .copied()
+                .unwrap_or_default();
         }
         if stages.len() > files.len() + MOST_DEAD_ENTRIES {
             // The long list is as good, if there is no room for the short one.
@@ -95,6 +105,9 @@ fn text(entries: impl Iterator<Item = (Name, Stage)>) -> String {
 
 fn parse(line: &str) -> Option<((i64, u32), Stage)> {
     let mut words = line.split(' ');
-    let (key, word) = ((words.next()?.parse().ok()?, words.next()?.parse().ok()?), words.next()?);
+    let (key, word) = (
+        (words.next()?.parse().ok()?, words.next()?.parse().ok()?),
+        words.next()?,
+    );
     Some((key, WORDS.iter().find(|(_, known)| *known == word)?.0))
 }

@@ -32,17 +32,31 @@ pub(super) type Listing = BTreeMap<Partition, Files>;
 /// Every date of every table that the store names, whichever hosts have written to it.
 pub(super) fn partitions(root: &Folder) -> io::Result<BTreeSet<Partition>> {
     let mut partitions = BTreeSet::new();
-    for table in root.names()?.iter().filter(|table| Class::of(table).is_some()) {
+    for table in root
+        .names()?
+        .iter()
+        .filter(|table| Class::of(table).is_some())
+    {
         // One unreadable table must not exempt the others from the limits.
-        let dates = found(root.enter(table).and_then(|folder| folder.names())).unwrap_or_else(|error| {
-            tracing::debug!("cannot list the table {table}: {error}");
-            None
-        });
-        partitions.extend(dates.iter().flatten().filter_map(|date| Partition::parse(table, date)));
+        let dates =
+            found(root.enter(table).and_then(|folder| folder.names())).unwrap_or_else(|error| {
+                tracing::debug!("cannot list the table {table}: {error}");
+                None
+            });
+        partitions.extend(
+            dates
+                .iter()
+                .flatten()
+                .filter_map(|date| Partition::parse(table, date)),
+        );
     }
     Ok(partitions)
 }
 
 pub(super) fn disk_use(listing: &Listing) -> u64 {
-    listing.values().flat_map(Files::values).map(|entry| entry.disk).sum()
+    listing
+        .values()
+        .flat_map(Files::values)
+        .map(|entry| entry.disk)
+        .sum()
 }

@@ -26,13 +26,21 @@ pub(super) fn shape(mut file: File) -> Option<Shape> {
     if footer_value(&footer, FORMAT_VERSION_KEY)?.parse() != Ok(FORMAT_VERSION) {
         return None;
     }
-    let columns = footer.row_groups.iter().flat_map(|group| group.parquet_columns().iter());
+    let columns = footer
+        .row_groups
+        .iter()
+        .flat_map(|group| group.parquet_columns().iter());
     let memory = columns.fold(0_u64, |sum, column| {
         let values = (column.num_values() as u64).saturating_mul(VALUE_BYTES);
-        sum.saturating_add(values).saturating_add(column.uncompressed_size() as u64)
+        sum.saturating_add(values)
+            .saturating_add(column.uncompressed_size() as u64)
     });
     let schema = FxBuildHasher.hash_one(format!("{:?}", footer.schema().fields()));
-    Some(Shape { schema, rows: footer.num_rows as u64, memory })
+    Some(Shape {
+        schema,
+        rows: footer.num_rows as u64,
+        memory,
+    })
 }
 
 /// The rows of the files that have been read so far.
@@ -45,7 +53,8 @@ pub(super) struct Merge {
 impl Merge {
     pub(super) fn add(&mut self, file: Vec<u8>) -> PolarsResult<()> {
         guarded(|| {
-            let mut reader = ParquetReader::new(Cursor::new(file)).read_parallel(ParallelStrategy::None);
+            let mut reader =
+                ParquetReader::new(Cursor::new(file)).read_parallel(ParallelStrategy::None);
             if let Some(names) = footer_value(reader.get_metadata()?, DELTA_KEY) {
                 self.delta = names.split_terminator(',').map(Into::into).collect();
             }
@@ -62,7 +71,11 @@ impl Merge {
     pub(super) fn finish(self) -> PolarsResult<Vec<u8>> {
         guarded(|| {
             let mut bytes = Vec::new();
-            crate::parquet::write(&mut bytes, [sorted(self.frame.unwrap_or_default())], &self.delta)?;
+            crate::parquet::write(
+                &mut bytes,
+                [sorted(self.frame.unwrap_or_default())],
+                &self.delta,
+            )?;
             Ok(bytes)
         })
     }

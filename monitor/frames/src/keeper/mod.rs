@@ -68,20 +68,28 @@ impl Keeper {
         limits: Limits,
         destination: Option<(Bucket, Duration)>,
     ) -> Result<Self, StoreError> {
-        let failed = |cause| StoreError::Io { path: store.root.clone(), cause };
+        let failed = |cause| StoreError::Io {
+            path: store.root.clone(),
+            cause,
+        };
         let lock = open_lock(store).map_err(failed)?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::Error(cause)) => return Err(failed(cause)),
             Err(TryLockError::WouldBlock) => {
                 let (path, host) = (store.root.clone(), store.host.clone());
-                return Err(StoreError::Locked { path, host, pid: holder(&lock) });
+                return Err(StoreError::Locked {
+                    path,
+                    host,
+                    pid: holder(&lock),
+                });
             }
         }
         let follows_a_crash = lock.metadata().is_ok_and(|file| file.len() > 0);
         // A full disk is no reason to refuse: the keeper is what makes room.
-        let _ =
-            lock.set_len(0).and_then(|()| lock.write_all_at(std::process::id().to_string().as_bytes(), 0));
+        let _ = lock
+            .set_len(0)
+            .and_then(|()| lock.write_all_at(std::process::id().to_string().as_bytes(), 0));
 
         let signal = Arc::new(Signal::new(limits.max_disk / 20));
         let (bucket, interval) = destination.unzip();
@@ -92,14 +100,21 @@ impl Keeper {
         let period = (limits.retain.min(limits.retain_stats) / 10)
             .clamp(Duration::from_secs(1), Duration::from_mins(1));
         let wake = Arc::clone(&signal);
-        let thread = spawn("keeper", move || keep(&mut chores, &wake, period, interval)).map_err(failed)?;
+        let thread =
+            spawn("keeper", move || keep(&mut chores, &wake, period, interval)).map_err(failed)?;
         if let (Some(bucket), Some(outbox)) = (bucket, outbox.clone()) {
             // Never joined, since a request may hang. One that is cut short leaves no object.
             let (root, host) = (store.root.clone(), store.host.clone());
             spawn("shipper", move || outbox.serve(&root, &host, &bucket)).map_err(failed)?;
         }
         store.listener = Some(signal.clone());
-        Ok(Self { signal, thread: Some(thread), outbox, lock, follows_a_crash })
+        Ok(Self {
+            signal,
+            thread: Some(thread),
+            outbox,
+            lock,
+            follows_a_crash,
+        })
     }
 
     /// What waits for the bucket, if there is one.
@@ -140,8 +155,11 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHan
 fn keep(chores: &mut Chores, signal: &Signal, period: Duration, ship_interval: Option<Duration>) {
     let mut sealed = None::<Instant>;
     let until_seal = |sealed: Option<Instant>| {
-        ship_interval
-            .map(|interval| sealed.map_or(Duration::ZERO, |then| interval.saturating_sub(then.elapsed())))
+        ship_interval.map(|interval| {
+            sealed.map_or(Duration::ZERO, |then| {
+                interval.saturating_sub(then.elapsed())
+            })
+        })
     };
     while !signal.is_ending() {
         let seal = until_seal(sealed) == Some(Duration::ZERO);
@@ -159,7 +177,10 @@ fn keep(chores: &mut Chores, signal: &Signal, period: Duration, ship_interval: O
 /// The file is never removed, since two keepers could then lock different files of one name.
 fn open_lock(store: &Store) -> io::Result<File> {
     let state = Folder::open(&store.root)?.make(STATE)?;
-    state.file(&format!("{}.lock", store.host), OFlags::RDWR | OFlags::CREATE)
+    state.file(
+        &format!("{}.lock", store.host),
+        OFlags::RDWR | OFlags::CREATE,
+    )
 }
 
 fn holder(lock: &File) -> Option<u32> {

@@ -16,12 +16,18 @@ pub(crate) enum Class {
 
 impl Class {
     pub(super) fn of(table: &str) -> Option<Self> {
-        let is_plain = |kind: &str| kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let is_plain = |kind: &str| {
+            kind.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
         match table {
             "activity" | "calls" | "ranges" | "metrics" | "aie_events" => Some(Self::Raw),
             "kernel_stats" | "waits" | "stalls" | "losses" => Some(Self::Small),
             "processes" | "devices" | "stacks" => Some(Self::Context),
-            _ => table.strip_prefix("cupti_").is_some_and(is_plain).then_some(Self::Raw),
+            _ => table
+                .strip_prefix("cupti_")
+                .is_some_and(is_plain)
+                .then_some(Self::Raw),
         }
     }
 }
@@ -36,7 +42,11 @@ pub(crate) struct Partition {
 
 impl Partition {
     pub(crate) fn new(table: &str, date: Date) -> Option<Self> {
-        Some(Self { date, class: Class::of(table)?, table: table.to_owned() })
+        Some(Self {
+            date,
+            class: Class::of(table)?,
+            table: table.to_owned(),
+        })
     }
 
     pub(crate) fn parse(table: &str, date_folder: &str) -> Option<Self> {
@@ -55,11 +65,15 @@ impl Partition {
     }
 
     pub(super) fn open(&self, root: &Folder, host: &str) -> io::Result<Folder> {
-        root.enter(&self.table)?.enter(&self.date_folder())?.enter(&format!("host={host}"))
+        root.enter(&self.table)?
+            .enter(&self.date_folder())?
+            .enter(&format!("host={host}"))
     }
 
     pub(super) fn remove_if_empty(&self, root: &Folder, host: &str) {
-        let Ok(table) = root.enter(&self.table) else { return };
+        let Ok(table) = root.enter(&self.table) else {
+            return;
+        };
         if let Ok(date) = table.enter(&self.date_folder()) {
             date.remove_if_empty(&format!("host={host}"));
             table.remove_if_empty(&self.date_folder());
@@ -82,25 +96,42 @@ impl Name {
         let stem = text.strip_suffix(".parquet")?;
         let (time, writer) = (stem.split_once('-')?.0, stem.rsplit_once('-')?.1);
         let (pid, level) = writer.split_once(".m").unwrap_or((writer, "0"));
-        let name = Self { time_ns: time.parse().ok()?, pid: pid.parse().ok()?, level: level.parse().ok()? };
+        let name = Self {
+            time_ns: time.parse().ok()?,
+            pid: pid.parse().ok()?,
+            level: level.parse().ok()?,
+        };
         (name.text(host) == text).then_some(name)
     }
 
     pub(super) fn text(self, host: &str) -> String {
         match self {
-            Self { time_ns, pid, level: 0 } => format!("{time_ns}-{host}-{pid}.parquet"),
-            Self { time_ns, pid, level } => format!("{time_ns}-{host}-{pid}.m{level}.parquet"),
+            Self {
+                time_ns,
+                pid,
+                level: 0,
+            } => format!("{time_ns}-{host}-{pid}.parquet"),
+            Self {
+                time_ns,
+                pid,
+                level,
+            } => format!("{time_ns}-{host}-{pid}.m{level}.parquet"),
         }
     }
 
     /// The name for the merge of `inputs`. It is free, because a time and a pid pass to one file only.
     pub(super) fn merged(inputs: &[Self]) -> Option<Self> {
         let level = inputs.iter().map(|name| name.level).max()?.checked_add(1)?;
-        Some(Self { level, ..*inputs.iter().max()? })
+        Some(Self {
+            level,
+            ..*inputs.iter().max()?
+        })
     }
 }
 
 /// Whether this is the name of a file that a merge has made.
 pub(crate) fn is_merged(name: &std::ffi::OsStr, host: &str) -> bool {
-    name.to_str().and_then(|name| Name::parse(name, host)).is_some_and(|name| name.level > 0)
+    name.to_str()
+        .and_then(|name| Name::parse(name, host))
+        .is_some_and(|name| name.level > 0)
 }

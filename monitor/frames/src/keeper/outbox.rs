@@ -75,7 +75,11 @@ impl Outbox {
         Shipping {
             shipped_bytes: state.shipped_bytes,
             waiting_bytes: state.waiting.values().map(|entry| entry.disk).sum(),
-            oldest_waiting_ns: state.waiting.keys().map(|ticket| now_ns - ticket.1.time_ns).fold(0, i64::max),
+            oldest_waiting_ns: state
+                .waiting
+                .keys()
+                .map(|ticket| now_ns - ticket.1.time_ns)
+                .fold(0, i64::max),
             failures: state.failures,
             failure: state.last_failure.clone(),
         }
@@ -97,13 +101,17 @@ impl Outbox {
     /// Makes the sealed files of `listing` the ones that wait.
     pub(super) fn fill(&self, listing: &Listing) {
         let sealed = listing.iter().flat_map(|(partition, files)| {
-            let sealed = files.iter().filter(|(_, entry)| entry.stage == Stage::Sealed);
+            let sealed = files
+                .iter()
+                .filter(|(_, entry)| entry.stage == Stage::Sealed);
             sealed.map(|(name, entry)| (Ticket::new(partition, *name), *entry))
         });
         let mut waiting: BTreeMap<_, _> = sealed.collect();
         let mut state = self.state();
         waiting.retain(|ticket, _| !state.sent.contains(ticket));
-        state.attempts.retain(|ticket, _| waiting.contains_key(ticket));
+        state
+            .attempts
+            .retain(|ticket, _| waiting.contains_key(ticket));
         state.waiting = waiting;
         self.changed.notify_all();
     }
@@ -129,7 +137,11 @@ impl Outbox {
     pub(super) fn deleted(&self, partition: &Partition, name: Name, entry: Entry) {
         let (ticket, mut state) = (Ticket::new(partition, name), self.state());
         state.waiting.remove(&ticket);
-        if let Some((_, deleted)) = state.sending.as_mut().filter(|(sending, _)| *sending == ticket) {
+        if let Some((_, deleted)) = state
+            .sending
+            .as_mut()
+            .filter(|(sending, _)| *sending == ticket)
+        {
             *deleted = Some(entry);
         } else if entry.stage != Stage::Shipped && !state.sent.remove(&ticket) {
             state.lose(partition, entry);
@@ -156,16 +168,25 @@ impl Outbox {
                 Ok(None) => Ok(None),
                 Ok(Some(bytes)) => {
                     let size = bytes.len() as u64;
-                    bucket.put(&key, bytes).map(|()| Some(size)).map_err(|error| error.to_string())
+                    bucket
+                        .put(&key, bytes)
+                        .map(|()| Some(size))
+                        .map_err(|error| error.to_string())
                 }
-                Err(error) => Err(format!("cannot read {}: {error}", root.join(&key).display())),
+                Err(error) => Err(format!(
+                    "cannot read {}: {error}",
+                    root.join(&key).display()
+                )),
             };
             let has_failed = outcome.is_err();
             let state = self.note(&ticket, outcome, bucket.url());
             if has_failed {
                 // Closing cuts one pause short.
                 let was_closing = state.is_closing;
-                drop(self.changed.wait_timeout_while(state, pause, |state| state.is_closing == was_closing));
+                drop(
+                    self.changed
+                        .wait_timeout_while(state, pause, |state| state.is_closing == was_closing),
+                );
                 pause = (pause * 2).min(LONGEST_PAUSE);
             } else {
                 pause = FIRST_PAUSE;
@@ -175,11 +196,22 @@ impl Outbox {
 
     fn next(&self) -> Option<Ticket> {
         let is_idle = |state: &mut State| state.waiting.is_empty() && !state.is_closing;
-        let mut state =
-            self.changed.wait_while(self.state(), is_idle).unwrap_or_else(PoisonError::into_inner);
-        let untried = state.waiting.keys().find(|ticket| !state.attempts.contains_key(ticket));
-        let ticket =
-            untried.or_else(|| state.waiting.keys().min_by_key(|ticket| state.attempts.get(ticket)))?.clone();
+        let mut state = self
+            .changed
+            .wait_while(self.state(), is_idle)
+            .unwrap_or_else(PoisonError::into_inner);
+        let untried = state
+            .waiting
+            .keys()
+            .find(|ticket| !state.attempts.contains_key(ticket));
+        let ticket = untried
+            .or_else(|| {
+                state
+                    .waiting
+                    .keys()
+                    .min_by_key(|ticket| state.attempts.get(ticket))
+            })?
+            .clone();
         state.sending = Some((ticket.clone(), None));
         Some(ticket)
     }
@@ -234,17 +266,37 @@ fn files_that_are_refused_wait_behind_the_others() {
     let ticket = |table, time_ns| {
         Ticket::new(
             &Partition::new(table, crate::store::Date(0)).unwrap(),
-            Name { time_ns, pid: 1, level: 0 },
+            Name {
+                time_ns,
+                pid: 1,
+                level: 0,
+            },
         )
     };
-    let (outbox, entry) = (Outbox::default(), Entry { disk: 1, shape: None, stage: Stage::Sealed });
-    let all = [("calls", 1), ("calls", 2), ("processes", 3), ("processes", 4)];
+    let (outbox, entry) = (
+        Outbox::default(),
+        Entry {
+            disk: 1,
+            shape: None,
+            stage: Stage::Sealed,
+        },
+    );
+    let all = [
+        ("calls", 1),
+        ("calls", 2),
+        ("processes", 3),
+        ("processes", 4),
+    ];
     outbox.state().waiting = all.map(|(table, time)| (ticket(table, time), entry)).into();
     let attempt = |()| {
         let next = outbox.next().unwrap();
         drop(outbox.note(
             &next,
-            if next.2.table == "calls" { Ok(Some(1)) } else { Err("denied".to_owned()) },
+            if next.2.table == "calls" {
+                Ok(Some(1))
+            } else {
+                Err("denied".to_owned())
+            },
             "s3://test",
         ));
         next.1.time_ns

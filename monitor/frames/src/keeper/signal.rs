@@ -32,7 +32,11 @@ pub(super) struct Signal {
 
 impl Signal {
     pub(super) fn new(wake_bytes: u64) -> Self {
-        Self { news: Mutex::default(), changed: Condvar::new(), wake_bytes }
+        Self {
+            news: Mutex::default(),
+            changed: Condvar::new(),
+            wake_bytes,
+        }
     }
 
     fn news(&self) -> MutexGuard<'_, News> {
@@ -48,9 +52,10 @@ impl Signal {
 
     pub(super) fn wait(&self, longest: Duration) {
         drop(
-            self.changed.wait_timeout_while(self.news(), longest, |news| {
-                !news.due && !news.stopped && !news.finishing
-            }),
+            self.changed
+                .wait_timeout_while(self.news(), longest, |news| {
+                    !news.due && !news.stopped && !news.finishing
+                }),
         );
     }
 

@@ -11,8 +11,11 @@ use super::names::{Name, Partition};
 use super::*;
 use crate::store::{DAY_NS, Date};
 
-const LIMITS: Limits =
-    Limits { max_disk: 1 << 30, retain: Duration::from_hours(48), retain_stats: Duration::from_hours(240) };
+const LIMITS: Limits = Limits {
+    max_disk: 1 << 30,
+    retain: Duration::from_hours(48),
+    retain_stats: Duration::from_hours(240),
+};
 const FOLDER: &str = "calls/date=1970-01-01/host=box";
 
 fn open() -> (TempDir, Store) {
@@ -36,7 +39,11 @@ fn encode(frame: DataFrame) -> Vec<u8> {
 }
 
 fn name(time_ns: i64) -> Name {
-    Name { time_ns, pid: 1, level: 0 }
+    Name {
+        time_ns,
+        pid: 1,
+        level: 0,
+    }
 }
 
 fn put(store: &Store, time: i64, bytes: &[u8]) -> PathBuf {
@@ -54,8 +61,11 @@ fn pass(store: &Store, now_ns: i64) {
 }
 
 fn files(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> =
-        fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     paths.sort();
     paths
 }
@@ -64,8 +74,17 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 fn times(store: &Store) -> Vec<i64> {
     let mut times = Vec::new();
     for path in files(&store.root.join(FOLDER)) {
-        let frame = ParquetReader::new(File::open(path).unwrap()).finish().unwrap();
-        times.extend(frame["start_ns"].i64().unwrap().iter().flatten().take(frame.height() / 2));
+        let frame = ParquetReader::new(File::open(path).unwrap())
+            .finish()
+            .unwrap();
+        times.extend(
+            frame["start_ns"]
+                .i64()
+                .unwrap()
+                .iter()
+                .flatten()
+                .take(frame.height() / 2),
+        );
     }
     times.sort_unstable();
     times
@@ -88,12 +107,26 @@ fn a_merged_file_is_what_one_write_would_have_made() {
 
     let mut expected = frame(0).clear();
     for row in 0..40 {
-        expected.vstack_mut(&frame(80 + row % 20).slice(row / 20, 1)).unwrap();
+        expected
+            .vstack_mut(&frame(80 + row % 20).slice(row / 20, 1))
+            .unwrap();
     }
     let merged = root.path().join(FOLDER).join("20-box-1.m1.parquet");
-    assert_eq!(files(&root.path().join(FOLDER)), std::slice::from_ref(&merged));
-    assert_eq!(ParquetReader::new(File::open(&merged).unwrap()).finish().unwrap(), expected);
-    assert_eq!(fs::read(merged).unwrap(), encode(expected), "encodings and footer");
+    assert_eq!(
+        files(&root.path().join(FOLDER)),
+        std::slice::from_ref(&merged)
+    );
+    assert_eq!(
+        ParquetReader::new(File::open(&merged).unwrap())
+            .finish()
+            .unwrap(),
+        expected
+    );
+    assert_eq!(
+        fs::read(merged).unwrap(),
+        encode(expected),
+        "encodings and footer"
+    );
 }
 
 #[test]
@@ -103,10 +136,15 @@ fn odd_files_stay_out_of_a_merge() {
     let mut bad_pages = encode(frame(3));
     bad_pages[4..60].fill(0xff);
     let mut unversioned = Vec::new();
-    ParquetWriter::new(&mut unversioned).finish(&mut frame(4)).unwrap();
+    ParquetWriter::new(&mut unversioned)
+        .finish(&mut frame(4))
+        .unwrap();
     let other_columns = encode(frame(5).drop("api").unwrap());
     let odd = [bad_pages, unversioned, other_columns, b"PAR1".to_vec()];
-    let paths: Vec<_> = (3..).zip(&odd).map(|(time, bytes)| put(&store, time, bytes)).collect();
+    let paths: Vec<_> = (3..)
+        .zip(&odd)
+        .map(|(time, bytes)| put(&store, time, bytes))
+        .collect();
     pass(&store, DAY_NS);
 
     assert_eq!(files(&root.path().join(FOLDER)).len(), 5);
@@ -134,24 +172,49 @@ fn every_crash_point_leaves_each_row_once() {
         fill(&store, 0..3);
         let paths = files(&root.path().join(FOLDER));
         let mut merge = merge::Merge::default();
-        paths.iter().for_each(|path| merge.add(fs::read(path).unwrap()).unwrap());
+        paths
+            .iter()
+            .for_each(|path| merge.add(fs::read(path).unwrap()).unwrap());
         let (merged, inputs) = (merge.finish().unwrap(), vec![name(0), name(1), name(2)]);
         let partition = Partition::new("calls", Date(0)).unwrap();
-        let replacement = Replacement { partition, output: Name::merged(&inputs).unwrap(), inputs };
+        let replacement = Replacement {
+            partition,
+            output: Name::merged(&inputs).unwrap(),
+            inputs,
+        };
         for step in &Step::ALL[..steps] {
-            replacement.take(*step, &Folder::open(root.path()).unwrap(), "box", &merged).unwrap();
+            replacement
+                .take(*step, &Folder::open(root.path()).unwrap(), "box", &merged)
+                .unwrap();
         }
         if is_torn {
-            let path = root.path().join(STATE).join(["box.merged", "box.journal"][steps - 1]);
-            File::options().write(true).open(path).unwrap().set_len(60).unwrap();
+            let path = root
+                .path()
+                .join(STATE)
+                .join(["box.merged", "box.journal"][steps - 1]);
+            File::options()
+                .write(true)
+                .open(path)
+                .unwrap()
+                .set_len(60)
+                .unwrap();
         }
-        paths[..removed].iter().for_each(|path| fs::remove_file(path).unwrap());
+        paths[..removed]
+            .iter()
+            .for_each(|path| fs::remove_file(path).unwrap());
         assert!(times(&store).len() >= 3, "every visible file is whole");
 
-        let forever = Limits { retain: Duration::MAX, ..LIMITS };
+        let forever = Limits {
+            retain: Duration::MAX,
+            ..LIMITS
+        };
         drop(Keeper::start(&mut store, forever, None).unwrap());
         assert_eq!(times(&store), [0, 1, 2], "after {steps} steps");
-        assert_eq!(files(&root.path().join(STATE)).len(), 1, "only the lock is left");
+        assert_eq!(
+            files(&root.path().join(STATE)).len(),
+            1,
+            "only the lock is left"
+        );
     }
 }
 
@@ -184,8 +247,11 @@ fn only_this_hosts_own_files_are_deleted() {
     }
     symlink(&target, root.path().join(FOLDER).join("2-box-1.parquet")).unwrap();
     symlink(elsewhere.path().join("calls"), root.path().join("activity")).unwrap();
-    symlink(elsewhere.path().join("calls/date=1970-01-01"), root.path().join("calls/date=1970-01-02"))
-        .unwrap();
+    symlink(
+        elsewhere.path().join("calls/date=1970-01-01"),
+        root.path().join("calls/date=1970-01-02"),
+    )
+    .unwrap();
     fs::write(root.path().join(".staging/1-box-1"), "").unwrap();
     pass(&store, 100 * DAY_NS);
 
@@ -198,7 +264,13 @@ fn only_this_hosts_own_files_are_deleted() {
 fn a_second_keeper_is_refused_unless_it_is_another_hosts() {
     let (root, mut store) = open();
     let first = Keeper::start(&mut store, LIMITS, None).unwrap();
-    let start = |host| Keeper::start(&mut Store::open(root.path(), Some(host)).unwrap(), LIMITS, None);
+    let start = |host| {
+        Keeper::start(
+            &mut Store::open(root.path(), Some(host)).unwrap(),
+            LIMITS,
+            None,
+        )
+    };
     let message = start("box").unwrap_err().to_string();
     assert!(message.contains(&format!(
         "(pid {}) already keeps {}",
@@ -215,10 +287,22 @@ fn a_second_keeper_is_refused_unless_it_is_another_hosts() {
 #[test]
 fn writing_wakes_the_keeper_to_make_room() {
     let (root, mut store) = open();
-    let _keeper = Keeper::start(&mut store, Limits { max_disk: 20_000, ..LIMITS }, None).unwrap();
+    let _keeper = Keeper::start(
+        &mut store,
+        Limits {
+            max_disk: 20_000,
+            ..LIMITS
+        },
+        None,
+    )
+    .unwrap();
     store.write("losses", Date(0), [Ok(frame(0))], &[]).unwrap();
     // One date each, so that merging cannot make the room.
-    (0..40).for_each(|day| store.write("calls", Date(day), [Ok(frame(day))], &[]).unwrap());
+    (0..40).for_each(|day| {
+        store
+            .write("calls", Date(day), [Ok(frame(day))], &[])
+            .unwrap()
+    });
     eventually(|| files(&root.path().join("calls")).len() < 20);
     assert!(store.has_table("losses") && root.path().join("calls/date=1970-02-09").exists());
 }
@@ -230,7 +314,9 @@ fn the_writer_survives_the_removal_of_empty_folders() {
     thread::scope(|scope| {
         let writer = scope.spawn(|| {
             for _ in 0..200 {
-                store.write("calls", Date(0), [Ok(frame(0).clear())], &[]).unwrap();
+                store
+                    .write("calls", Date(0), [Ok(frame(0).clear())], &[])
+                    .unwrap();
                 fs::remove_file(&files(&root.path().join(FOLDER))[0]).unwrap();
             }
         });
@@ -246,13 +332,28 @@ fn the_writer_survives_the_removal_of_empty_folders() {
 fn files_merge_only_within_their_stage_and_a_torn_entry_counts_for_nothing() {
     let (root, store) = open();
     fill(&store, 0..9);
-    let (folder, partition) = (Folder::open(root.path()).unwrap(), Partition::new("calls", Date(0)).unwrap());
+    let (folder, partition) = (
+        Folder::open(root.path()).unwrap(),
+        Partition::new("calls", Date(0)).unwrap(),
+    );
     let ledger = Ledger::of(&folder, "box", &partition);
-    ledger.record(&(0..5).map(name).collect::<Vec<_>>(), Stage::Sealed).unwrap();
+    ledger
+        .record(&(0..5).map(name).collect::<Vec<_>>(), Stage::Sealed)
+        .unwrap();
     ledger.record(&[name(3)], Stage::Shipped).unwrap();
     let path = root.path().join(STATE).join("box.calls.1970-01-01.ship");
-    File::options().write(true).open(&path).unwrap().set_len(path.metadata().unwrap().len() - 1).unwrap();
-    ledger.record(&(0..3).chain(5000..7000).map(name).collect::<Vec<_>>(), Stage::Shipped).unwrap();
+    File::options()
+        .write(true)
+        .open(&path)
+        .unwrap()
+        .set_len(path.metadata().unwrap().len() - 1)
+        .unwrap();
+    ledger
+        .record(
+            &(0..3).chain(5000..7000).map(name).collect::<Vec<_>>(),
+            Stage::Shipped,
+        )
+        .unwrap();
 
     // Twice, since a merge must keep its stage. The second pass finds the ledger rid of the files that are gone.
     for _ in 0..2 {
@@ -261,7 +362,15 @@ fn files_merge_only_within_their_stage_and_a_torn_entry_counts_for_nothing() {
             .iter()
             .map(|path| path.file_name().unwrap().to_owned())
             .collect();
-        assert_eq!(names, ["2-box-1.m1.parquet", "3-box-1.parquet", "4-box-1.parquet", "8-box-1.m1.parquet"]);
+        assert_eq!(
+            names,
+            [
+                "2-box-1.m1.parquet",
+                "3-box-1.parquet",
+                "4-box-1.parquet",
+                "8-box-1.m1.parquet"
+            ]
+        );
         assert!(path.metadata().unwrap().len() < 100);
     }
     assert_eq!(times(&store), (0..9).collect::<Vec<_>>());

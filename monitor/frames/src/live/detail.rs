@@ -53,7 +53,9 @@ fn append<R, T>(
     let rows = &rows[rows.len().saturating_sub(MAX_ROWS)..];
     kept.drain(..(kept.len() + rows.len()).saturating_sub(MAX_ROWS));
     kept.extend(rows.iter().map(convert));
-    let oldest = kept.back().map_or(0, |newest| time(newest).ns() - WINDOW_NS);
+    let oldest = kept
+        .back()
+        .map_or(0, |newest| time(newest).ns() - WINDOW_NS);
     while kept.front().is_some_and(|row| time(row).ns() < oldest) {
         kept.pop_front();
     }
@@ -63,8 +65,11 @@ impl Recent {
     pub(super) fn add_work(&mut self, rows: &[Activity]) {
         let convert = |row: &Activity| {
             let is_kernel = matches!(row.work, Work::Kernel { .. });
-            let amount =
-                if is_kernel { row.launch_delay_ns() } else { row.work.bytes().map(|bytes| bytes as i64) };
+            let amount = if is_kernel {
+                row.launch_delay_ns()
+            } else {
+                row.work.bytes().map(|bytes| bytes as i64)
+            };
             RecentWork {
                 time: row.seen,
                 name: row.name.clone(),
@@ -88,13 +93,19 @@ impl Recent {
 
     /// Sums the rows by name. It takes some milliseconds.
     pub fn summarise(&self) -> Result<Detail, StoreError> {
-        let (kernels, transfers): (Vec<_>, Vec<_>) = self.work.iter().partition(|row| row.is_kernel);
+        let (kernels, transfers): (Vec<_>, Vec<_>) =
+            self.work.iter().partition(|row| row.is_kernel);
         let work = || {
             Columns::<RecentWork>::new()
                 .text("name", |row| Some(&row.name.as_ref()?.label))
                 .text("class", |row| Some(row.name.as_ref()?.class.as_str()))
                 .text("category", |row| {
-                    Some(row.name.as_ref().map_or(Category::Compute, |name| name.category).as_str())
+                    Some(
+                        row.name
+                            .as_ref()
+                            .map_or(Category::Compute, |name| name.category)
+                            .as_str(),
+                    )
                 })
                 .int("duration", |row| row.duration_ns)
                 .int("amount", |row| row.amount)
@@ -105,11 +116,19 @@ impl Recent {
             .int("amount", |call| Some(i64::from(call.failed)));
         let times = self.work.iter().map(|row| row.time.ns());
         Ok(Detail {
-            window_ns: times.clone().max().zip(times.min()).map_or(0, |(newest, oldest)| newest - oldest),
+            window_ns: times
+                .clone()
+                .max()
+                .zip(times.min())
+                .map_or(0, |(newest, oldest)| newest - oldest),
             kernels: groups(
                 &work(),
                 &kernels,
-                &[col("category").first(), col("class").first(), quantile("amount", 0.5)],
+                &[
+                    col("category").first(),
+                    col("class").first(),
+                    quantile("amount", 0.5),
+                ],
                 |group| snapshot::Kernel {
                     name: group.text("name"),
                     category: group.text("category").unwrap_or_default(),
@@ -122,7 +141,10 @@ impl Recent {
                 },
             )?,
             copies: groups(&work(), &transfers, &[col("amount").sum()], |group| {
-                let (bytes, total_ns) = (group.int("amount").unwrap_or(0), group.int("total").unwrap_or(0));
+                let (bytes, total_ns) = (
+                    group.int("amount").unwrap_or(0),
+                    group.int("total").unwrap_or(0),
+                );
                 let bytes_per_second = (total_ns > 0).then(|| bytes as f64 * 1e9 / total_ns as f64);
                 snapshot::Transfer {
                     name: group.text("name").unwrap_or_default(),
@@ -132,16 +154,19 @@ impl Recent {
                     bytes_per_second,
                 }
             })?,
-            calls: groups(&calls, &self.calls.iter().collect::<Vec<_>>(), &[col("amount").sum()], |group| {
-                snapshot::Call {
+            calls: groups(
+                &calls,
+                &self.calls.iter().collect::<Vec<_>>(),
+                &[col("amount").sum()],
+                |group| snapshot::Call {
                     api: group.text("name").unwrap_or_default(),
                     count: group.int("count").unwrap_or(0),
                     failed: group.int("amount").unwrap_or(0),
                     total_ns: group.int("p50").and(group.int("total")),
                     p50_ns: group.int("p50"),
                     p99_ns: group.int("p99"),
-                }
-            })?,
+                },
+            )?,
         })
     }
 }
@@ -155,7 +180,13 @@ impl Group<'_> {
     }
 
     fn text(&self, name: &str) -> Option<String> {
-        self.0.column(name).ok()?.str().ok()?.get(self.1).map(str::to_owned)
+        self.0
+            .column(name)
+            .ok()?
+            .str()
+            .ok()?
+            .get(self.1)
+            .map(str::to_owned)
     }
 }
 
@@ -190,5 +221,7 @@ fn groups<R: 'static, T>(
         )
         .limit(MAX_GROUPS)
         .collect()?;
-    Ok((0..frame.height()).map(|row| read(&Group(&frame, row))).collect())
+    Ok((0..frame.height())
+        .map(|row| read(&Group(&frame, row)))
+        .collect())
 }

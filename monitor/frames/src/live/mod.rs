@@ -75,13 +75,21 @@ impl Live {
                 first_second: first_whole(second),
                 has_worked: false,
             };
-            self.devices.entry((row.vendor, row.device)).or_insert(device).row = row.clone();
+            self.devices
+                .entry((row.vendor, row.device))
+                .or_insert(device)
+                .row = row.clone();
         }
         for row in &rows.metrics {
             self.samples.add(row);
             if let Some(process) = row.process.filter(|_| row.metric == NPU_BUSY_TIME) {
-                let live = self.processes.entry(process).or_insert_with(|| LiveProcess::new(second));
-                live.npu.get_or_insert_default().add_busy_time(row.time, row.value);
+                let live = self
+                    .processes
+                    .entry(process)
+                    .or_insert_with(|| LiveProcess::new(second));
+                live.npu
+                    .get_or_insert_default()
+                    .add_busy_time(row.time, row.value);
             }
         }
         // In pieces that stay in the cache, since each is gone over several times.
@@ -96,10 +104,15 @@ impl Live {
                 self.add_device_work(run, now);
             }
         }
-        for run in
-            rows.calls.chunks(PIECE_ROWS).flat_map(|piece| piece.chunk_by(|a, b| a.process == b.process))
+        for run in rows
+            .calls
+            .chunks(PIECE_ROWS)
+            .flat_map(|piece| piece.chunk_by(|a, b| a.process == b.process))
         {
-            self.processes.entry(run[0].process).or_insert_with(|| LiveProcess::new(second)).add_calls(run);
+            self.processes
+                .entry(run[0].process)
+                .or_insert_with(|| LiveProcess::new(second))
+                .add_calls(run);
         }
         for row in rows.processes.iter().filter(|row| row.end.is_some()) {
             self.processes.remove(&row.id);
@@ -122,7 +135,9 @@ impl Live {
     }
 
     fn add_device_work(&mut self, run: &[rows::Activity], now: BootTime) {
-        let mut device = run[0].device.and_then(|index| self.devices.get_mut(&(run[0].vendor, index)));
+        let mut device = run[0]
+            .device
+            .and_then(|index| self.devices.get_mut(&(run[0].vendor, index)));
         self.health.activity_rows += run.len() as u64;
         for row in run {
             self.health.joined_rows += u64::from(row.caller.is_some());
@@ -151,11 +166,18 @@ impl Live {
             .values_mut()
             .flat_map(|device| &mut device.busy)
             .for_each(|busy| busy.advance(self.second));
-        self.processes.values_mut().for_each(|process| process.advance(self.second));
+        self.processes
+            .values_mut()
+            .for_each(|process| process.advance(self.second));
     }
 
     /// The state now, without details and without the monitor's own cost.
-    pub fn snapshot(&mut self, present: &[Presence], now: BootTime, offset: UnixOffset) -> Snapshot {
+    pub fn snapshot(
+        &mut self,
+        present: &[Presence],
+        now: BootTime,
+        offset: UnixOffset,
+    ) -> Snapshot {
         self.advance(now);
         let unknown = LiveProcess::new(self.second);
         let live = |presence: &Presence| self.processes.get(&presence.row.id).unwrap_or(&unknown);
@@ -174,8 +196,10 @@ impl Live {
                 .filter_map(|presence| live(presence).pending_since(presence, Some(*key)))
                 .min();
             let window = Window::new(device.first_second, self.second).before(pending_since);
-            let [busy, compute, collective, copy] =
-                device.busy.each_ref().map(|history| window.busy(history, None));
+            let [busy, compute, collective, copy] = device
+                .busy
+                .each_ref()
+                .map(|history| window.busy(history, None));
             let samples = self.samples.of_device(*key);
             snapshot::Device {
                 vendor: key.0.as_str().to_owned(),
@@ -187,9 +211,14 @@ impl Live {
                 compute,
                 collective,
                 copy,
-                history: device.busy[0].shares(HISTORY_SECONDS, None).map(|share| share as f32).collect(),
+                history: device.busy[0]
+                    .shares(HISTORY_SECONDS, None)
+                    .map(|share| share as f32)
+                    .collect(),
                 pending_ns: pending_since.map(|since| age_ns(now, since)),
-                stalled: present.iter().any(|presence| live(presence).is_stalled_on(presence, *key)),
+                stalled: present
+                    .iter()
+                    .any(|presence| live(presence).is_stalled_on(presence, *key)),
                 untraced: !device.has_worked && !samples.is_empty(),
                 samples,
             }
@@ -215,7 +244,10 @@ impl Live {
 
     /// A copy of a process's recent rows, to be summed on another thread.
     pub fn recent(&self, process: ProcessId) -> Recent {
-        self.processes.get(&process).map(|process| process.recent.clone()).unwrap_or_default()
+        self.processes
+            .get(&process)
+            .map(|process| process.recent.clone())
+            .unwrap_or_default()
     }
 }
 
@@ -253,12 +285,18 @@ impl Window {
     fn before(self, pending_since: Option<BootTime>) -> Self {
         let oldest = self.end - (HISTORY_SECONDS - RATE_SECONDS) as i64;
         let known_until = pending_since.map_or(self.end, |since| since.ns().div_euclid(SECOND_NS));
-        Self { end: known_until.clamp(oldest, self.end), ..self }
+        Self {
+            end: known_until.clamp(oldest, self.end),
+            ..self
+        }
     }
 
     fn busy(self, history: &History<HISTORY_SECONDS>, open_since: Option<BootTime>) -> Busy {
         let seconds = rate_seconds(self.end - self.first);
         let shares = history.shares_until(self.end, seconds, open_since.map(BootTime::ns));
-        Busy { share: shares.sum::<f64>() / seconds as f64, total_ns: history.total_ns() }
+        Busy {
+            share: shares.sum::<f64>() / seconds as f64,
+            total_ns: history.total_ns(),
+        }
     }
 }

@@ -33,7 +33,10 @@ impl Runs {
                 self.started.insert(call.address, call.caller.start);
             }
             (Class::Sync, Some((end, 0))) => {
-                let Some(start) = self.started.remove(&call.address).or_else(|| self.started.remove(&None))
+                let Some(start) = self
+                    .started
+                    .remove(&call.address)
+                    .or_else(|| self.started.remove(&None))
                 else {
                     return;
                 };
@@ -47,15 +50,23 @@ impl Runs {
     }
 
     pub(super) fn add_busy_time(&mut self, time: BootTime, seconds: f64) {
-        let last = self.busy.replace((time, seconds)).filter(|(then, _)| *then < time);
-        self.totals.busy_share =
-            last.map(|(then, before)| ((seconds - before) / time.since(then).as_secs_f64()).clamp(0.0, 1.0));
+        let last = self
+            .busy
+            .replace((time, seconds))
+            .filter(|(then, _)| *then < time);
+        self.totals.busy_share = last.map(|(then, before)| {
+            ((seconds - before) / time.since(then).as_secs_f64()).clamp(0.0, 1.0)
+        });
         self.totals.busy_ns = Some((seconds * 1e9) as i64);
     }
 
     pub(super) fn describe(&self) -> Npu {
         Npu {
-            run_latency_ns: self.recent.iter().sum::<i64>().checked_div(self.recent.len() as i64),
+            run_latency_ns: self
+                .recent
+                .iter()
+                .sum::<i64>()
+                .checked_div(self.recent.len() as i64),
             ..self.totals.clone()
         }
     }

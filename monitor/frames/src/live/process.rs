@@ -65,10 +65,14 @@ impl LiveProcess {
 
     pub(super) fn add_work(&mut self, rows: &[Activity]) {
         for run in rows.chunk_by(|a, b| (a.device, a.stream) == (b.device, b.stream)) {
-            self.devices.extend(run[0].device.map(|device| (run[0].vendor, device)));
-            let kernels = run.iter().filter(|row| matches!(row.work, Work::Kernel { .. }));
-            let Some((row, end)) =
-                kernels.filter_map(|row| Some((row, row.end?))).max_by_key(|(_, end)| *end)
+            self.devices
+                .extend(run[0].device.map(|device| (run[0].vendor, device)));
+            let kernels = run
+                .iter()
+                .filter(|row| matches!(row.work, Work::Kernel { .. }));
+            let Some((row, end)) = kernels
+                .filter_map(|row| Some((row, row.end?)))
+                .max_by_key(|(_, end)| *end)
             else {
                 continue;
             };
@@ -76,24 +80,37 @@ impl LiveProcess {
             if self.streams.get(&key).is_none_or(|last| last.end <= end) {
                 self.streams.insert(
                     key,
-                    LastKernel { name: row.name.clone(), duration_ns: row.duration_ns().unwrap_or(0), end },
+                    LastKernel {
+                        name: row.name.clone(),
+                        duration_ns: row.duration_ns().unwrap_or(0),
+                        end,
+                    },
                 );
             }
         }
         for row in rows {
-            self.last_work = self.last_work.max(Some(row.end.unwrap_or(row.seen).min(row.seen)));
+            self.last_work = self
+                .last_work
+                .max(Some(row.end.unwrap_or(row.seen).min(row.seen)));
             if let Some((start, end)) = row.start.zip(row.end) {
                 self.busy.add(start.ns(), end.ns());
             }
-            if let Work::Copy { bytes: Some(bytes), .. } = row.work {
+            if let Work::Copy {
+                bytes: Some(bytes), ..
+            } = row.work
+            {
                 self.copied_bytes = self.copied_bytes.saturating_add(bytes);
             }
         }
         if self.streams.len() > MAX_STREAMS {
-            let mut ends: Vec<_> =
-                self.streams.iter().map(|(key, last)| (std::cmp::Reverse(last.end), *key)).collect();
+            let mut ends: Vec<_> = self
+                .streams
+                .iter()
+                .map(|(key, last)| (std::cmp::Reverse(last.end), *key))
+                .collect();
             let cutoff = *ends.select_nth_unstable(MAX_STREAMS / 2).1;
-            self.streams.retain(|key, last| (std::cmp::Reverse(last.end), *key) < cutoff);
+            self.streams
+                .retain(|key, last| (std::cmp::Reverse(last.end), *key) < cutoff);
         }
         self.recent.add_work(rows);
     }
@@ -101,7 +118,10 @@ impl LiveProcess {
     pub(super) fn add_calls(&mut self, calls: &[Call]) {
         let second = |call: &Call| call.caller.start.ns() / SECOND_NS;
         for run in calls.chunk_by(|a, b| second(a) == second(b)) {
-            let launches = run.iter().filter(|call| call.caller.api.api().class.is_launch()).count() as u64;
+            let launches = run
+                .iter()
+                .filter(|call| call.caller.api.api().class.is_launch())
+                .count() as u64;
             self.launches += launches;
             if second(&run[0]).abs_diff(self.second) <= 2 * RATE_SECONDS as u64 {
                 *self.launches_by_second.entry(second(&run[0])).or_default() += launches;
@@ -126,16 +146,25 @@ impl LiveProcess {
         self.second = second;
         self.busy.advance(second);
         self.in_sync.advance(second);
-        self.launches_by_second.retain(|index, _| *index >= second - RATE_SECONDS as i64);
+        self.launches_by_second
+            .retain(|index, _| *index >= second - RATE_SECONDS as i64);
     }
 
     /// Whether the process is stalled on this device, or may be.
-    pub(super) fn is_stalled_on(&self, presence: &Presence, (vendor, device): (Vendor, u32)) -> bool {
-        let Some(stall) = &presence.stall else { return false };
+    pub(super) fn is_stalled_on(
+        &self,
+        presence: &Presence,
+        (vendor, device): (Vendor, u32),
+    ) -> bool {
+        let Some(stall) = &presence.stall else {
+            return false;
+        };
         match &stall.stuck {
-            Some(Stuck { vendor: its_vendor, device: Some(its_device), .. }) => {
-                (*its_vendor, *its_device) == (vendor, device)
-            }
+            Some(Stuck {
+                vendor: its_vendor,
+                device: Some(its_device),
+                ..
+            }) => (*its_vendor, *its_device) == (vendor, device),
             _ => self.devices.contains(&(vendor, device)),
         }
     }
@@ -146,15 +175,29 @@ impl LiveProcess {
         presence: &Presence,
         device: Option<(Vendor, u32)>,
     ) -> Option<BootTime> {
-        if presence.stall.is_some() || device.is_some_and(|device| !self.devices.contains(&device)) {
+        if presence.stall.is_some() || device.is_some_and(|device| !self.devices.contains(&device))
+        {
             return None;
         }
-        let is_on_it =
-            |other: Option<u32>| device.zip(other).is_none_or(|((_, index), other)| index == other);
-        let outstanding = presence.outstanding.iter().filter(|stream| is_on_it(stream.device));
+        let is_on_it = |other: Option<u32>| {
+            device
+                .zip(other)
+                .is_none_or(|((_, index), other)| index == other)
+        };
+        let outstanding = presence
+            .outstanding
+            .iter()
+            .filter(|stream| is_on_it(stream.device));
         let launched = outstanding.map(|stream| stream.oldest).min()?;
-        let streams = self.streams.iter().filter(|((other, _), _)| is_on_it(*other));
-        Some(streams.map(|(_, last)| last.end).fold(launched, BootTime::max))
+        let streams = self
+            .streams
+            .iter()
+            .filter(|((other, _), _)| is_on_it(*other));
+        Some(
+            streams
+                .map(|(_, last)| last.end)
+                .fold(launched, BootTime::max),
+        )
     }
 
     pub(super) fn describe(
@@ -169,7 +212,10 @@ impl LiveProcess {
         let pending_since = self.pending_since(presence, None);
         let window = Window::new(self.first_second, self.second);
         let age = self.second - self.first_second;
-        let open_syncs = presence.open_calls.iter().filter(|call| call.caller.api.api().class == Class::Sync);
+        let open_syncs = presence
+            .open_calls
+            .iter()
+            .filter(|call| call.caller.api.api().class == Class::Sync);
         let recent_launches: u64 = self
             .launches_by_second
             .range(self.second - rate_seconds(age) as i64..self.second)
@@ -206,7 +252,10 @@ impl LiveProcess {
             pending_ns: pending_since.map(|since| age_ns(now, since)),
             devices: self.devices.iter().map(|(_, device)| *device).collect(),
             busy: has_device_times.then(|| window.before(pending_since).busy(&self.busy, None)),
-            in_sync: window.busy(&self.in_sync, open_syncs.map(|call| call.caller.start).min()),
+            in_sync: window.busy(
+                &self.in_sync,
+                open_syncs.map(|call| call.caller.start).min(),
+            ),
             launches_per_second: recent_launches as f64 / rate_seconds(age) as f64,
             launches: self.launches,
             failed_calls: self.failed_calls,
@@ -216,22 +265,36 @@ impl LiveProcess {
             npu: self.npu.as_ref().map(Runs::describe),
             open_calls,
             streams: self.streams(presence, now),
-            last_kernel: self.streams.values().max_by_key(|last| last.end).map(|last| last.describe(now)),
+            last_kernel: self
+                .streams
+                .values()
+                .max_by_key(|last| last.end)
+                .map(|last| last.describe(now)),
             detail: None,
         }
     }
 
     /// The state, and since when the process has waited if that is what it does.
-    fn state(&self, presence: &Presence, now: BootTime, limit: Duration) -> (State, Option<BootTime>) {
+    fn state(
+        &self,
+        presence: &Presence,
+        now: BootTime,
+        limit: Duration,
+    ) -> (State, Option<BootTime>) {
         if let Some(stall) = &presence.stall {
             return (State::Stalled, Some(stall.start));
         }
-        let in_call = presence.open_calls.iter().map(|call| call.caller.start).min();
+        let in_call = presence
+            .open_calls
+            .iter()
+            .map(|call| call.caller.start)
+            .min();
         if in_call.is_some_and(|since| now.since(since) >= limit) {
             return (State::Waiting, in_call);
         }
         let last_sign = self.last_work.max(self.last_call);
-        let is_recent = last_sign.is_some_and(|time| now.since(time).as_secs() < RATE_SECONDS as u64);
+        let is_recent =
+            last_sign.is_some_and(|time| now.since(time).as_secs() < RATE_SECONDS as u64);
         if in_call.is_some() || !presence.outstanding.is_empty() || is_recent {
             (State::Running, None)
         } else if presence.was_found_running && last_sign.is_none() {
@@ -251,15 +314,21 @@ impl LiveProcess {
         let mut streams: Vec<_> = self.streams.iter().map(finished).collect();
         for waiting in presence.outstanding.iter().take(MAX_STREAMS) {
             let is_same = |known: &Stream| {
-                waiting.stream.is_some() && (known.device, known.stream) == (waiting.device, waiting.stream)
+                waiting.stream.is_some()
+                    && (known.device, known.stream) == (waiting.device, waiting.stream)
             };
             let index = streams.iter().position(is_same).unwrap_or_else(|| {
-                streams.push(Stream { device: waiting.device, stream: waiting.stream, ..Stream::default() });
+                streams.push(Stream {
+                    device: waiting.device,
+                    stream: waiting.stream,
+                    ..Stream::default()
+                });
                 streams.len() - 1
             });
             streams[index].outstanding += waiting.count;
-            streams[index].oldest_outstanding_ns =
-                streams[index].oldest_outstanding_ns.max(Some(age_ns(now, waiting.oldest)));
+            streams[index].oldest_outstanding_ns = streams[index]
+                .oldest_outstanding_ns
+                .max(Some(age_ns(now, waiting.oldest)));
         }
         streams.sort_by_key(|stream| (stream.outstanding == 0, stream.device, stream.stream));
         streams
@@ -269,7 +338,10 @@ impl LiveProcess {
 fn describe_stuck(stuck: &Stuck, now: BootTime) -> snapshot::Stuck {
     snapshot::Stuck {
         name: stuck.name.as_ref().map(|name| name.label.to_string()),
-        class: stuck.name.as_ref().map(|name| name.class.as_str().to_owned()),
+        class: stuck
+            .name
+            .as_ref()
+            .map(|name| name.class.as_str().to_owned()),
         candidates: stuck.candidates,
         hides_others: stuck.hides_others,
         device: stuck.device,

@@ -32,37 +32,54 @@ pub(super) struct Samples(BTreeMap<Key, Series>);
 
 impl Samples {
     pub(super) fn add(&mut self, row: &Metric) {
-        let Some((device, measure)) = row.vendor.zip(row.device).zip(Measure::named(row.metric)) else {
+        let Some((device, measure)) = row.vendor.zip(row.device).zip(Measure::named(row.metric))
+        else {
             return;
         };
         let new = (row.time, row.value);
-        let series = self.0.entry((row.process, device, measure, row.link)).or_insert(Series {
-            latest: new,
-            interval: Duration::from_mins(1),
-            anchor: new,
-            per_second: None,
-        });
+        let series = self
+            .0
+            .entry((row.process, device, measure, row.link))
+            .or_insert(Series {
+                latest: new,
+                interval: Duration::from_mins(1),
+                anchor: new,
+                per_second: None,
+            });
         if row.time > series.latest.0 {
             (series.interval, series.latest) = (row.time.since(series.latest.0), new);
         }
         let elapsed = row.time.since(series.anchor.0);
         if measure.about().is_counter && elapsed >= RATE_WINDOW {
-            series.per_second =
-                Some((row.value - series.anchor.1) / elapsed.as_secs_f64()).filter(|rate| *rate >= 0.0);
+            series.per_second = Some((row.value - series.anchor.1) / elapsed.as_secs_f64())
+                .filter(|rate| *rate >= 0.0);
             series.anchor = new;
         }
     }
 
     /// An old value must not pass for the present one.
     pub(super) fn expire(&mut self, now: BootTime) {
-        self.0.retain(|_, series| now.since(series.latest.0) <= series.interval + GRACE);
+        self.0
+            .retain(|_, series| now.since(series.latest.0) <= series.interval + GRACE);
     }
 
     pub(super) fn of_device(&self, device: (Vendor, u32)) -> Vec<Sample> {
-        let own = self.0.iter().filter(|((process, its, ..), _)| process.is_none() && *its == device);
+        let own = self
+            .0
+            .iter()
+            .filter(|((process, its, ..), _)| process.is_none() && *its == device);
         own.map(|((.., measure, link), series)| {
-            let (metric, unit) = (measure.about().name.to_owned(), measure.about().unit.to_owned());
-            Sample { metric, link: *link, value: series.latest.1, unit, per_second: series.per_second }
+            let (metric, unit) = (
+                measure.about().name.to_owned(),
+                measure.about().unit.to_owned(),
+            );
+            Sample {
+                metric,
+                link: *link,
+                value: series.latest.1,
+                unit,
+                per_second: series.per_second,
+            }
         })
         .collect()
     }
@@ -73,6 +90,7 @@ impl Samples {
             .0
             .range((Some(process), (Vendor::Nvidia, 0), Measure::ALL[0], None)..)
             .take_while(|((its, ..), _)| *its == Some(process));
-        own.map(|(_, series)| series.latest.1 as u64).reduce(u64::saturating_add)
+        own.map(|(_, series)| series.latest.1 as u64)
+            .reduce(u64::saturating_add)
     }
 }

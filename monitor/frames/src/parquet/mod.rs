@@ -13,7 +13,8 @@ use polars_parquet::parquet::fallible_streaming_iterator::convert;
 use polars_parquet::parquet::write::compress;
 use polars_parquet::read::FileMetadata;
 use polars_parquet::write::{
-    DynIter, DynStreamingIterator, Encoding, FileWriter, KeyValue, Version, WriteOptions, array_to_columns,
+    DynIter, DynStreamingIterator, Encoding, FileWriter, KeyValue, Version, WriteOptions,
+    array_to_columns,
 };
 
 use self::pages::Encoder;
@@ -30,9 +31,13 @@ pub(crate) fn write(
     delta: &[PlSmallStr],
 ) -> PolarsResult<()> {
     let mut frames = frames.into_iter();
-    let first = frames.next().ok_or_else(|| polars_err!(NoData: "a file needs a frame for its schema"))??;
+    let first = frames
+        .next()
+        .ok_or_else(|| polars_err!(NoData: "a file needs a frame for its schema"))??;
     let mut writer = Writer::new(out, first.schema(), delta)?;
-    std::iter::once(Ok(first)).chain(frames).try_for_each(|frame| writer.add(&frame?))?;
+    std::iter::once(Ok(first))
+        .chain(frames)
+        .try_for_each(|frame| writer.add(&frame?))?;
     writer.finish()
 }
 
@@ -51,7 +56,12 @@ impl<W: Write> Writer<W> {
         let encodings = get_encodings(&arrow).to_vec();
         // This leaves out the index of pages, of which a column has about one. The columns keep their statistics.
         let file = FileWriter::try_new(out, arrow, options(StatisticsOptions::empty()))?;
-        Ok(Self { file, encoder: Encoder::new()?, encodings, delta: delta.to_vec() })
+        Ok(Self {
+            file,
+            encoder: Encoder::new()?,
+            encodings,
+            delta: delta.to_vec(),
+        })
     }
 
     pub(crate) fn add(&mut self, frame: &DataFrame) -> PolarsResult<()> {
@@ -68,8 +78,10 @@ impl<W: Write> Writer<W> {
         }
         let (schema, mut encoded) = (self.file.parquet_schema(), Vec::new());
         // Each of our columns has one leaf, lists too.
-        for (((values, field), leaf), encoding) in
-            columns.zip(schema.fields()).zip(schema.columns()).zip(&self.encodings)
+        for (((values, field), leaf), encoding) in columns
+            .zip(schema.fields())
+            .zip(schema.columns())
+            .zip(&self.encodings)
         {
             encoded.push(match values {
                 Values::Ints(cells) => self.encoder.ints(
@@ -85,31 +97,51 @@ impl<W: Write> Writer<W> {
                     );
                     let is_all_null =
                         array.null_count() == array.len() && *encoding == [Encoding::RleDictionary];
-                    let encoding = if is_all_null { &[Encoding::Plain] } else { encoding.as_slice() };
-                    let pages =
-                        array_to_columns(array, field.clone(), options, encoding)?.into_iter().flatten();
+                    let encoding = if is_all_null {
+                        &[Encoding::Plain]
+                    } else {
+                        encoding.as_slice()
+                    };
+                    let pages = array_to_columns(array, field.clone(), options, encoding)?
+                        .into_iter()
+                        .flatten();
                     pages
                         .map(|page| Ok(compress(page?, Vec::new(), options.compression)?))
                         .collect::<PolarsResult<_>>()?
                 }
             });
         }
-        let columns =
-            encoded.iter().map(|pages| Ok(DynStreamingIterator::new(convert(pages.iter().map(Ok)))));
+        let columns = encoded
+            .iter()
+            .map(|pages| Ok(DynStreamingIterator::new(convert(pages.iter().map(Ok)))));
         self.file.write(rows as u64, DynIter::new(columns))
     }
 
     pub(crate) fn finish(mut self) -> PolarsResult<()> {
-        let footer = [(FORMAT_VERSION_KEY, FORMAT_VERSION.to_string()), (DELTA_KEY, self.delta.join(","))];
+        let footer = [
+            (FORMAT_VERSION_KEY, FORMAT_VERSION.to_string()),
+            (DELTA_KEY, self.delta.join(",")),
+        ];
         self.file.end(Some(
-            footer.map(|(key, value)| KeyValue { key: key.to_owned(), value: Some(value) }).into(),
+            footer
+                .map(|(key, value)| KeyValue {
+                    key: key.to_owned(),
+                    value: Some(value),
+                })
+                .into(),
         ))?;
         Ok(self.file.into_inner().flush()?)
     }
 }
 
 pub(crate) fn footer_value<'a>(footer: &'a FileMetadata, key: &str) -> Option<&'a str> {
-    footer.key_value_metadata.as_ref()?.iter().find(|pair| pair.key == key)?.value.as_deref()
+    footer
+        .key_value_metadata
+        .as_ref()?
+        .iter()
+        .find(|pair| pair.key == key)?
+        .value
+        .as_deref()
 }
 
 /// Polars panics on some damaged files.
@@ -123,14 +155,26 @@ pub(crate) fn sorted(frame: DataFrame) -> PolarsResult<DataFrame> {
     let order = order(&frame);
     // One column at a time, so that the rows are never in memory twice.
     let sort = |column: Column| column.rechunk().take(&order);
-    DataFrame::new(order.len(), frame.into_columns().into_iter().map(sort).collect::<PolarsResult<_>>()?)
+    DataFrame::new(
+        order.len(),
+        frame
+            .into_columns()
+            .into_iter()
+            .map(sort)
+            .collect::<PolarsResult<_>>()?,
+    )
 }
 
 /// By process and time, and stable, since of two equal rows the later wins. It stays on this thread.
 fn order(frame: &DataFrame) -> IdxCa {
     let key = |names: &[&str]| -> Vec<_> {
-        let column = names.iter().find_map(|name| frame.column(name).ok()?.i64().ok());
-        column.map_or_else(|| vec![None; frame.height()], |column| column.iter().collect())
+        let column = names
+            .iter()
+            .find_map(|name| frame.column(name).ok()?.i64().ok());
+        column.map_or_else(
+            || vec![None; frame.height()],
+            |column| column.iter().collect(),
+        )
     };
     let (process, time) = (key(&["process"]), key(&["time_ns", "start_ns"]));
     let mut rows: Vec<_> = (0..frame.height() as IdxSize).collect();

@@ -9,7 +9,9 @@ use polars_parquet::parquet::metadata::Descriptor;
 use polars_parquet::parquet::page::{
     CompressedDataPage, CompressedDictPage, CompressedPage, DataPageHeader, DataPageHeaderV1,
 };
-use polars_parquet::parquet::statistics::{BinaryStatistics, ParquetStatistics, PrimitiveStatistics};
+use polars_parquet::parquet::statistics::{
+    BinaryStatistics, ParquetStatistics, PrimitiveStatistics,
+};
 use rustc_hash::FxHashMap;
 
 use super::values::{Cells, Texts};
@@ -32,7 +34,12 @@ pub(super) struct Encoder {
 impl Encoder {
     pub(super) fn new() -> io::Result<Self> {
         let zstd = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
-        Ok(Self { zstd, page: Vec::new(), keys: Vec::new(), key_of: FxHashMap::default() })
+        Ok(Self {
+            zstd,
+            page: Vec::new(),
+            keys: Vec::new(),
+            key_of: FxHashMap::default(),
+        })
     }
 
     /// With `rises`, the column is stored as differences whatever it holds.
@@ -43,20 +50,30 @@ impl Encoder {
         column: &Descriptor,
     ) -> io::Result<Vec<CompressedPage>> {
         let kept = cells.kept();
-        let range = kept
-            .first()
-            .map(|first| kept.iter().fold((*first, *first), |(min, max), n| (min.min(*n), max.max(*n))));
+        let range = kept.first().map(|first| {
+            kept.iter()
+                .fold((*first, *first), |(min, max), n| (min.min(*n), max.max(*n)))
+        });
         let (min_value, max_value) = range.unzip();
-        let (primitive_type, null_count) =
-            (column.primitive_type.clone(), Some((cells.len - cells.count()) as i64));
-        let statistics =
-            PrimitiveStatistics { primitive_type, null_count, distinct_count: None, min_value, max_value };
+        let (primitive_type, null_count) = (
+            column.primitive_type.clone(),
+            Some((cells.len - cells.count()) as i64),
+        );
+        let statistics = PrimitiveStatistics {
+            primitive_type,
+            null_count,
+            distinct_count: None,
+            min_value,
+            max_value,
+        };
         let mut pages = Vec::new();
-        let dictionary =
-            (!rises && !kept.is_empty()).then(|| self.dictionary_of(kept, cells.count())).flatten();
+        let dictionary = (!rises && !kept.is_empty())
+            .then(|| self.dictionary_of(kept, cells.count()))
+            .flatten();
         let encoding = if let Some(dictionary) = dictionary {
             self.page.clear();
-            self.page.extend(dictionary.iter().flat_map(|value| value.to_le_bytes()));
+            self.page
+                .extend(dictionary.iter().flat_map(|value| value.to_le_bytes()));
             pages.push(self.dictionary_page(dictionary.len())?);
             self.begin(cells)?;
             write_keys(&mut self.page, &self.keys, dictionary.len(), cells.count())?
@@ -68,7 +85,8 @@ impl Encoder {
                 write_differences(&mut self.page, values);
                 Encoding::DeltaBinaryPacked
             } else {
-                self.page.extend(values.iter().flat_map(|value| value.to_le_bytes()));
+                self.page
+                    .extend(values.iter().flat_map(|value| value.to_le_bytes()));
                 Encoding::Plain
             }
         };
@@ -76,7 +94,11 @@ impl Encoder {
         Ok(pages)
     }
 
-    pub(super) fn texts(&mut self, texts: &Texts, column: &Descriptor) -> io::Result<Vec<CompressedPage>> {
+    pub(super) fn texts(
+        &mut self,
+        texts: &Texts,
+        column: &Descriptor,
+    ) -> io::Result<Vec<CompressedPage>> {
         let (cells, dictionary, mut pages) = (&texts.keys, texts.dictionary(), Vec::new());
         // The least and greatest of some kernel names prune nothing, and can take kilobytes.
         let statistics =
@@ -98,9 +120,19 @@ impl Encoder {
             }
             pages.push(self.dictionary_page(dictionary.len())?);
             self.begin(cells)?;
-            write_keys(&mut self.page, cells.kept(), dictionary.len(), cells.count())?
+            write_keys(
+                &mut self.page,
+                cells.kept(),
+                dictionary.len(),
+                cells.count(),
+            )?
         };
-        pages.push(self.data_page(cells.len, encoding, statistics.map(|it| it.serialize()), column)?);
+        pages.push(self.data_page(
+            cells.len,
+            encoding,
+            statistics.map(|it| it.serialize()),
+            column,
+        )?);
         Ok(pages)
     }
 
@@ -134,7 +166,9 @@ impl Encoder {
             count if count == 0 || count == cells.len => {
                 write_run(&mut self.page, cells.len, u8::from(count > 0))
             }
-            _ => hybrid_rle::encode::<bool, _, _>(&mut self.page, cells.present.iter().copied(), 1)?,
+            _ => {
+                hybrid_rle::encode::<bool, _, _>(&mut self.page, cells.present.iter().copied(), 1)?
+            }
         }
         let length = self.page.len() as u32 - 4;
         self.page[..4].copy_from_slice(&length.to_le_bytes());
@@ -167,14 +201,25 @@ impl Encoder {
             statistics,
         });
         let packed = CowBuffer::Owned(self.zstd.compress(&self.page)?);
-        let page =
-            CompressedDataPage::new(header, packed, Compression::Zstd, self.page.len(), column.clone(), rows);
+        let page = CompressedDataPage::new(
+            header,
+            packed,
+            Compression::Zstd,
+            self.page.len(),
+            column.clone(),
+            rows,
+        );
         Ok(CompressedPage::Data(page))
     }
 }
 
 /// `count` keys into a dictionary of `entries`. With one entry, `keys` is not read.
-fn write_keys(page: &mut Vec<u8>, keys: &[u32], entries: usize, count: usize) -> io::Result<Encoding> {
+fn write_keys(
+    page: &mut Vec<u8>,
+    keys: &[u32],
+    entries: usize,
+    count: usize,
+) -> io::Result<Encoding> {
     let bits = entries.next_power_of_two().ilog2().max(1);
     page.push(bits as u8);
     if entries == 1 {
@@ -193,7 +238,12 @@ fn write_run(page: &mut Vec<u8>, length: usize, value: u8) {
 /// Parquet's `DELTA_BINARY_PACKED`, of one value or more. Polars keeps its encoder to itself.
 fn write_differences(page: &mut Vec<u8>, values: &[i64]) {
     let zigzag = |value: i64| (value << 1 ^ value >> 63) as u64;
-    for number in [BLOCK as u64, PARTS as u64, values.len() as u64, zigzag(values[0])] {
+    for number in [
+        BLOCK as u64,
+        PARTS as u64,
+        values.len() as u64,
+        zigzag(values[0]),
+    ] {
         write_number(page, number);
     }
     for (later, earlier) in values[1..].chunks(BLOCK).zip(values.chunks(BLOCK)) {
@@ -204,14 +254,16 @@ fn write_differences(page: &mut Vec<u8>, values: &[i64]) {
             .zip(later.iter().zip(earlier))
             .for_each(|(step, (to, from))| *step = to.wrapping_sub(*from));
         let least = steps.iter().copied().min().unwrap_or(0);
-        steps.iter_mut().for_each(|step| *step = step.wrapping_sub(least));
+        steps
+            .iter_mut()
+            .for_each(|step| *step = step.wrapping_sub(least));
         write_number(page, zigzag(least));
         // The last part is padded with zeros, and those after it have width 0.
         let parts = block.as_chunks::<{ BLOCK / PARTS }>().0;
         // Whole bytes, in which zstd finds more than tighter packing would save.
-        let bytes = parts
-            .iter()
-            .map(|part| 8 - part.iter().fold(0, |all, step| all | step).leading_zeros() as usize / 8);
+        let bytes = parts.iter().map(|part| {
+            8 - part.iter().fold(0, |all, step| all | step).leading_zeros() as usize / 8
+        });
         page.extend(bytes.clone().map(|bytes| 8 * bytes as u8));
         for (part, bytes) in parts.iter().zip(bytes) {
             for step in part {

@@ -16,13 +16,23 @@ fn cells() -> impl Strategy<Value = Vec<Cell>> {
         Just(i64::MIN),
         Just(i64::MAX)
     ]);
-    let text =
-        proptest::option::of((0..2_usize, 0..5_usize).prop_map(|(long, n)| {
-            format!("{}{}", "a name that is long enough, é".repeat(long), "x".repeat(n))
-        }));
+    let text = proptest::option::of((0..2_usize, 0..5_usize).prop_map(|(long, n)| {
+        format!(
+            "{}{}",
+            "a name that is long enough, é".repeat(long),
+            "x".repeat(n)
+        )
+    }));
     let stretch = (int, text, prop_oneof![9 => 1..3_usize, 1 => 1..700_usize]);
-    prop_oneof![proptest::collection::vec(stretch.clone(), 1..4), proptest::collection::vec(stretch, 1..200)]
-        .prop_map(|all| all.into_iter().flat_map(|(int, text, length)| vec![(int, text); length]).collect())
+    prop_oneof![
+        proptest::collection::vec(stretch.clone(), 1..4),
+        proptest::collection::vec(stretch, 1..200)
+    ]
+    .prop_map(|all| {
+        all.into_iter()
+            .flat_map(|(int, text, length)| vec![(int, text); length])
+            .collect()
+    })
 }
 
 proptest! {

@@ -48,7 +48,9 @@ impl<T: Copy + PartialEq> Cells<T> {
             if let Some(other) = cells.find(|cell| *cell != first) {
                 let same = end - cells.len() - 1;
                 self.present.resize(same, first.is_some());
-                first.into_iter().for_each(|first| self.values.resize(same, first));
+                first
+                    .into_iter()
+                    .for_each(|first| self.values.resize(same, first));
                 self.present.push(other.is_some());
                 self.values.extend(other);
             }
@@ -71,18 +73,28 @@ impl<T: Copy + PartialEq> Cells<T> {
 
     /// The cells that are not null, or the one that they all are.
     pub(super) fn kept(&self) -> &[T] {
-        if self.present.is_empty() { self.first.as_slice() } else { &self.values }
+        if self.present.is_empty() {
+            self.first.as_slice()
+        } else {
+            &self.values
+        }
     }
 
     /// How many cells are not null.
     pub(super) fn count(&self) -> usize {
-        if self.present.is_empty() { self.first.map_or(0, |_| self.len) } else { self.values.len() }
+        if self.present.is_empty() {
+            self.first.map_or(0, |_| self.len)
+        } else {
+            self.values.len()
+        }
     }
 
     fn iter(&self) -> impl Iterator<Item = Option<T>> {
         let mut values = self.values.iter().copied();
         (0..self.len).map(move |row| {
-            self.present.get(row).map_or(self.first, |is_there| is_there.then(|| values.next())?)
+            self.present
+                .get(row)
+                .map_or(self.first, |is_there| is_there.then(|| values.next())?)
         })
     }
 }
@@ -91,7 +103,11 @@ impl Texts {
     /// The strings must all stay where they are until the last call.
     #[inline]
     pub(crate) fn extend<'a>(&mut self, cells: impl ExactSizeIterator<Item = Option<&'a str>>) {
-        let Self { keys, by_text, by_address } = self;
+        let Self {
+            keys,
+            by_text,
+            by_address,
+        } = self;
         let mut last = ((0, 0), 0);
         keys.extend(cells.map(|cell| {
             let text = cell?;
@@ -106,7 +122,9 @@ impl Texts {
     /// In the order of their keys.
     pub(super) fn dictionary(&self) -> Vec<&str> {
         let mut texts = vec![""; self.by_text.len()];
-        self.by_text.iter().for_each(|(text, key)| texts[*key as usize] = text);
+        self.by_text
+            .iter()
+            .for_each(|(text, key)| texts[*key as usize] = text);
         texts
     }
 }
@@ -125,7 +143,9 @@ fn key_of(
     if text.len() <= SHORT_BYTES {
         return look_up();
     }
-    *by_address.entry((text.as_ptr().addr(), text.len())).or_insert_with(look_up)
+    *by_address
+        .entry((text.as_ptr().addr(), text.len()))
+        .or_insert_with(look_up)
 }
 
 impl Values {
@@ -133,11 +153,15 @@ impl Values {
         let series = column.as_materialized_series();
         if let Some(chunks) = series.try_i64() {
             let mut cells = Cells::default();
-            chunks.downcast_iter().for_each(|chunk| cells.extend(chunk.iter().map(Option::<&i64>::copied)));
+            chunks
+                .downcast_iter()
+                .for_each(|chunk| cells.extend(chunk.iter().map(Option::<&i64>::copied)));
             Self::Ints(cells)
         } else if let Some(chunks) = series.try_str() {
             let mut texts = Texts::default();
-            chunks.downcast_iter().for_each(|chunk| texts.extend(chunk.iter()));
+            chunks
+                .downcast_iter()
+                .for_each(|chunk| texts.extend(chunk.iter()));
             Self::Texts(texts)
         } else {
             Self::Other(series.clone())
@@ -147,12 +171,13 @@ impl Values {
     pub(crate) fn into_series(self) -> PolarsResult<Series> {
         match self {
             Self::Ints(cells) => Ok(cells.iter().collect::<Int64Chunked>().into_series()),
-            Self::Texts(texts) if texts.by_text.is_empty() => {
-                Ok(Series::full_null(PlSmallStr::EMPTY, texts.keys.len, &DataType::String))
-            }
-            Self::Texts(texts) => {
-                Series::new(PlSmallStr::EMPTY, texts.dictionary()).take(&texts.keys.iter().collect())
-            }
+            Self::Texts(texts) if texts.by_text.is_empty() => Ok(Series::full_null(
+                PlSmallStr::EMPTY,
+                texts.keys.len,
+                &DataType::String,
+            )),
+            Self::Texts(texts) => Series::new(PlSmallStr::EMPTY, texts.dictionary())
+                .take(&texts.keys.iter().collect()),
             Self::Other(series) => Ok(series),
         }
     }

@@ -38,7 +38,11 @@ pub fn schemas(reader: &Reader<'_>) -> Result<BTreeMap<String, Columns>, ReadErr
     for name in reader.tables() {
         frames.push((
             name,
-            with_partition(DataFrame::empty_with_schema(&files(reader, name)?.0).lazy(), 0, ""),
+            with_partition(
+                DataFrame::empty_with_schema(&files(reader, name)?.0).lazy(),
+                0,
+                "",
+            ),
         ));
     }
     let describe = |(name, mut frame): (&str, LazyFrame)| {
@@ -61,14 +65,19 @@ fn files<'a>(reader: &'a Reader<'_>, name: &str) -> Result<Files<'a>, ReadError>
     for host in reader.hosts() {
         let mut files = reader.files(name, host, &reader.selection)?;
         files.retain(|file| !skipped.contains_key(&file.path));
-        files.iter().for_each(|file| schema.merge_from_ref(&file.schema));
+        files
+            .iter()
+            .for_each(|file| schema.merge_from_ref(&file.schema));
         hosts.push((host, files));
     }
     Ok((schema, hosts))
 }
 
 fn with_partition(rows: LazyFrame, date: i64, host: &str) -> LazyFrame {
-    rows.with_columns([lit(date as i32).cast(DataType::Date).alias("date"), lit(host).alias("host")])
+    rows.with_columns([
+        lit(date as i32).cast(DataType::Date).alias("date"),
+        lit(host).alias("host"),
+    ])
 }
 
 /// A lazy scan of a table's selected rows, with `date` and `host` from their paths.
@@ -82,9 +91,12 @@ fn table(reader: &Reader<'_>, name: &str) -> Result<(LazyFrame, Vec<DataFile>), 
             if labels::are_missing(name, &file.schema) {
                 without_labels.insert((file.date.0, host));
             }
-            partitions.entry((file.date.0, host)).or_default().push(PlRefPath::try_from_pathbuf(
-                std::path::absolute(file.location()).map_err(PolarsError::from)?,
-            )?);
+            partitions
+                .entry((file.date.0, host))
+                .or_default()
+                .push(PlRefPath::try_from_pathbuf(
+                    std::path::absolute(file.location()).map_err(PolarsError::from)?,
+                )?);
             all.push(file);
         }
     }
@@ -98,8 +110,21 @@ fn table(reader: &Reader<'_>, name: &str) -> Result<(LazyFrame, Vec<DataFile>), 
         }
         parts.push(with_partition(rows, date, host));
     }
-    let none = || with_partition(selected(DataFrame::empty_with_schema(&schema).lazy()), 0, "");
-    Ok((if parts.is_empty() { none() } else { concat(parts, UnionArgs::default())? }, all))
+    let none = || {
+        with_partition(
+            selected(DataFrame::empty_with_schema(&schema).lazy()),
+            0,
+            "",
+        )
+    };
+    Ok((
+        if parts.is_empty() {
+            none()
+        } else {
+            concat(parts, UnionArgs::default())?
+        },
+        all,
+    ))
 }
 
 fn scan(paths: Vec<PlRefPath>, schema: Option<SchemaRef>) -> PolarsResult<LazyFrame> {
@@ -119,22 +144,38 @@ fn scan(paths: Vec<PlRefPath>, schema: Option<SchemaRef>) -> PolarsResult<LazyFr
 impl<'a> Query<'a> {
     /// Plans a query. Only the tables that it mentions are looked at.
     pub fn new(reader: &'a Reader<'a>, sql: &'a str) -> Result<Self, ReadError> {
-        let words: Vec<_> = sql.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
-        let is_mentioned =
-            |name: &str| sql.trim_start().to_lowercase().starts_with("show") || words.contains(&name);
-        let (mut context, mut files, mut spooled) = (SQLContext::new(), BTreeMap::new(), Vec::new());
-        for name in reader.tables().into_iter().filter(|name| is_mentioned(name)) {
+        let words: Vec<_> = sql
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .collect();
+        let is_mentioned = |name: &str| {
+            sql.trim_start().to_lowercase().starts_with("show") || words.contains(&name)
+        };
+        let (mut context, mut files, mut spooled) =
+            (SQLContext::new(), BTreeMap::new(), Vec::new());
+        for name in reader
+            .tables()
+            .into_iter()
+            .filter(|name| is_mentioned(name))
+        {
             let (frame, its_files) = table(reader, name)?;
             context.register(name, frame);
             files.insert(name.to_owned(), its_files);
         }
         // First without the views' rows, so that a mistake is told at once.
-        views::empty()?.into_iter().for_each(|(name, frame)| context.register(name, frame));
+        views::empty()?
+            .into_iter()
+            .for_each(|(name, frame)| context.register(name, frame));
         let text = literals::with_points(sql);
         let mut plan = guarded(|| context.execute(&text))?;
-        let columns = guarded(|| plan.collect_schema())?.iter_names().map(ToString::to_string).collect();
+        let columns = guarded(|| plan.collect_schema())?
+            .iter_names()
+            .map(ToString::to_string)
+            .collect();
         let named = polars::sql::extract_table_identifiers(sql, false, true)?;
-        if views::NAMES.iter().any(|view| named.iter().any(|name| name == view)) {
+        if views::NAMES
+            .iter()
+            .any(|view| named.iter().any(|name| name == view))
+        {
             for (name, file) in views::NAMES.into_iter().zip(views::spool(reader)?) {
                 let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file));
                 context.register(name, scan(vec![PlRefPath::new(path.as_str())], None)?);
@@ -142,13 +183,22 @@ impl<'a> Query<'a> {
             }
             plan = guarded(|| context.execute(&text))?;
         }
-        Ok(Self { reader, sql, plan, columns, files, spooled })
+        Ok(Self {
+            reader,
+            sql,
+            plan,
+            columns,
+            files,
+            spooled,
+        })
     }
 
     /// Whether no process is selected, or none of the tables that it reads has a file in the window.
     pub fn has_no_input(&self) -> bool {
         self.reader.selects_no_process()
-            || !self.files.is_empty() && self.spooled.is_empty() && self.files.values().all(Vec::is_empty)
+            || !self.files.is_empty()
+                && self.spooled.is_empty()
+                && self.files.values().all(Vec::is_empty)
     }
 
     /// Hands over the rows of the result as they come, until `each` returns false.
@@ -187,7 +237,8 @@ impl<'a> Query<'a> {
             None,
         )?;
         std::thread::scope(|scope| {
-            let engine = scope.spawn(|| guarded(|| sink.collect_with_engine(Engine::Streaming).map(drop)));
+            let engine =
+                scope.spawn(|| guarded(|| sink.collect_with_engine(Engine::Streaming).map(drop)));
             frames.into_iter().all(|frame| {
                 (0..frame.height()).all(|row| {
                     each(
@@ -199,7 +250,9 @@ impl<'a> Query<'a> {
                     )
                 })
             });
-            engine.join().unwrap_or_else(|_| Err(polars_err!(ComputeError: "Polars panicked")))
+            engine
+                .join()
+                .unwrap_or_else(|_| Err(polars_err!(ComputeError: "Polars panicked")))
         })
     }
 }

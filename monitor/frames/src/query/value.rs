@@ -28,7 +28,11 @@ impl From<AnyValue<'_>> for Value {
             AnyValue::Decimal(..) => value.to_string().parse().map_or(Self::Null, Self::Float),
             _ if value.is_integer() => value.extract().map_or(Self::Null, Self::Integer),
             _ if value.is_float() => value.extract().map_or(Self::Null, Self::Float),
-            _ => Self::Text(value.get_str().map_or_else(|| value.to_string(), str::to_owned)),
+            _ => Self::Text(
+                value
+                    .get_str()
+                    .map_or_else(|| value.to_string(), str::to_owned),
+            ),
         }
     }
 }

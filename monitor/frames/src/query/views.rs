@@ -67,11 +67,20 @@ impl Spool {
             columns.frame(&[], UnixOffset(0))?.schema(),
             &columns.delta,
         )?;
-        Ok(Self { columns, rows: Vec::new(), writer, file })
+        Ok(Self {
+            columns,
+            rows: Vec::new(),
+            writer,
+            file,
+        })
     }
 
     fn flush(&mut self) -> PolarsResult<()> {
-        self.writer.add(&self.columns.frame(&self.rows.iter().collect::<Vec<_>>(), UnixOffset(0))?)?;
+        self.writer.add(
+            &self
+                .columns
+                .frame(&self.rows.iter().collect::<Vec<_>>(), UnixOffset(0))?,
+        )?;
         self.rows.clear();
         Ok(())
     }
@@ -90,48 +99,84 @@ pub(super) fn spool(reader: &Reader<'_>) -> Result<[File; 2], ReadError> {
     for host in reader.hosts() {
         let (mut sweep, mut names) = (Sweep::<Option<Place>>::default(), Groups::<()>::default());
         let stretch = |track: &mut Track<Option<Place>>, start, end, sides| {
-            let place =
-                track.sums.get_or_insert_with(|| Arc::new((host.to_owned(), track.vendor.clone()))).clone();
-            Stretch { place, device: track.device, start, end, sides }
-        };
-        let advance = |sweep: &mut Sweep<_>, names: &Groups<()>, [busy, gaps]: &mut [Spool; 2], horizon| {
-            sweep.advance(
-                horizon,
-                |_, _, _, _| {},
-                |track, _, gap| {
-                    let Some(gap) = gap else { return };
-                    let sides = (
-                        gap.next.process,
-                        [gap.previous, gap.next].map(|side| names.name(side.name).clone()),
-                        unsubmitted_ns(&gap),
-                    );
-                    busy.rows.push(stretch(track, gap.busy_since, gap.start, None));
-                    gaps.rows.push(stretch(track, gap.start, gap.end, Some(sides)));
-                },
-            )
-        };
-        let ints = ["process", "device", "start_ns", "end_ns", "tid", "call_start_ns"];
-        reader.scan(("activity", host, &reader.selection), ints, ["vendor", "short_name"], |chunk| {
-            let ([process, device, start, end, tid, call_start], [vendor, name]) =
-                (&chunk.ints, &chunk.texts);
-            let (unnamed, name) = (names.of(UNNAMED), name.map(|name| names.of(name)));
-            for (row, times) in
-                (0..chunk.rows).filter_map(|row| Some((row, start.get(row).zip(end.get(row))?)))
-            {
-                let work = Side {
-                    name: name.get(row).unwrap_or(unnamed),
-                    process: process.get(row).unwrap_or(0),
-                    call: tid.get(row).zip(call_start.get(row)),
-                };
-                sweep.push((vendor.get(row), device.get(row)), times, Lane::Compute, work);
+            let place = track
+                .sums
+                .get_or_insert_with(|| Arc::new((host.to_owned(), track.vendor.clone())))
+                .clone();
+            Stretch {
+                place,
+                device: track.device,
+                start,
+                end,
+                sides,
             }
-            advance(&mut sweep, &names, &mut spools, chunk.horizon);
-            Ok(spools.iter_mut().filter(|spool| spool.rows.len() >= GROUP_ROWS).try_for_each(Spool::flush)?)
-        })?;
+        };
+        let advance =
+            |sweep: &mut Sweep<_>, names: &Groups<()>, [busy, gaps]: &mut [Spool; 2], horizon| {
+                sweep.advance(
+                    horizon,
+                    |_, _, _, _| {},
+                    |track, _, gap| {
+                        let Some(gap) = gap else { return };
+                        let sides = (
+                            gap.next.process,
+                            [gap.previous, gap.next].map(|side| names.name(side.name).clone()),
+                            unsubmitted_ns(&gap),
+                        );
+                        busy.rows
+                            .push(stretch(track, gap.busy_since, gap.start, None));
+                        gaps.rows
+                            .push(stretch(track, gap.start, gap.end, Some(sides)));
+                    },
+                )
+            };
+        let ints = [
+            "process",
+            "device",
+            "start_ns",
+            "end_ns",
+            "tid",
+            "call_start_ns",
+        ];
+        reader.scan(
+            ("activity", host, &reader.selection),
+            ints,
+            ["vendor", "short_name"],
+            |chunk| {
+                let ([process, device, start, end, tid, call_start], [vendor, name]) =
+                    (&chunk.ints, &chunk.texts);
+                let (unnamed, name) = (names.of(UNNAMED), name.map(|name| names.of(name)));
+                for (row, times) in
+                    (0..chunk.rows).filter_map(|row| Some((row, start.get(row).zip(end.get(row))?)))
+                {
+                    let work = Side {
+                        name: name.get(row).unwrap_or(unnamed),
+                        process: process.get(row).unwrap_or(0),
+                        call: tid.get(row).zip(call_start.get(row)),
+                    };
+                    sweep.push(
+                        (vendor.get(row), device.get(row)),
+                        times,
+                        Lane::Compute,
+                        work,
+                    );
+                }
+                advance(&mut sweep, &names, &mut spools, chunk.horizon);
+                Ok(spools
+                    .iter_mut()
+                    .filter(|spool| spool.rows.len() >= GROUP_ROWS)
+                    .try_for_each(Spool::flush)?)
+            },
+        )?;
         advance(&mut sweep, &names, &mut spools, i64::MAX);
         for track in &mut sweep.tracks {
-            let last = track.timeline.as_ref().map(|timeline| (timeline.busy_since, timeline.end()));
-            spools[0].rows.extend(last.map(|(start, end)| stretch(track, start, end, None)));
+            let last = track
+                .timeline
+                .as_ref()
+                .map(|timeline| (timeline.busy_since, timeline.end()));
+            spools[0]
+                .rows
+                .extend(last.map(|(start, end)| stretch(track, start, end, None)));
         }
     }
     let [busy, gaps] = spools.map(Spool::finish);

@@ -26,13 +26,16 @@ enum Root {
 
 /// The names in a folder, bar those that every reader of Parquet passes over. One that has gone has none.
 fn names(folder: &Path) -> Result<BTreeSet<OsString>, ReadError> {
-    let listed =
-        std::fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+    let listed = std::fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
     let mut names: BTreeSet<OsString> = match listed {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             BTreeSet::new()
         }
-        listed => listed.map_err(|cause| ReadError::Io { path: folder.to_owned(), cause })?,
+        listed => listed.map_err(|cause| ReadError::Io {
+            path: folder.to_owned(),
+            cause,
+        })?,
     };
     names.retain(|name| !matches!(name.as_bytes().first(), Some(b'.' | b'_')));
     Ok(names)
@@ -46,15 +49,25 @@ impl Root {
             let name = bucket.url().into();
             return Ok((Self::Bucket(Arc::new(bucket)), name));
         }
-        let name = path.canonicalize().map_err(|cause| ReadError::Io { path: path.to_owned(), cause })?;
+        let name = path.canonicalize().map_err(|cause| ReadError::Io {
+            path: path.to_owned(),
+            cause,
+        })?;
         Ok((Self::Folder(path.to_owned()), name))
     }
 
     fn folders(&self, within: &str) -> Result<Vec<String>, ReadError> {
         Ok(match self {
             Self::Folder(root) => {
-                let folder = if within.is_empty() { root.clone() } else { root.join(within) };
-                names(&folder)?.into_iter().filter_map(|name| name.into_string().ok()).collect()
+                let folder = if within.is_empty() {
+                    root.clone()
+                } else {
+                    root.join(within)
+                };
+                names(&folder)?
+                    .into_iter()
+                    .filter_map(|name| name.into_string().ok())
+                    .collect()
             }
             Self::Bucket(bucket) => bucket.folders(within)?,
         })
@@ -73,16 +86,30 @@ impl Catalog {
                 continue;
             }
             let mut partitions = Vec::new();
-            for table in root.folders("")?.iter().filter(|table| Partition::new(table, Date(0)).is_some()) {
-                partitions
-                    .extend(root.folders(table)?.iter().filter_map(|date| Partition::parse(table, date)));
+            for table in root
+                .folders("")?
+                .iter()
+                .filter(|table| Partition::new(table, Date(0)).is_some())
+            {
+                partitions.extend(
+                    root.folders(table)?
+                        .iter()
+                        .filter_map(|date| Partition::parse(table, date)),
+                );
             }
             if partitions.is_empty() {
                 return Err(ReadError::NoStore(path.clone()));
             }
-            for partition in partitions.into_iter().filter(|partition| dates.contains(&partition.date)) {
-                let folders = root.folders(&format!("{}/{}", partition.table, partition.date_folder()))?;
-                for host in folders.iter().filter_map(|folder| folder.strip_prefix("host=")) {
+            for partition in partitions
+                .into_iter()
+                .filter(|partition| dates.contains(&partition.date))
+            {
+                let folders =
+                    root.folders(&format!("{}/{}", partition.table, partition.date_folder()))?;
+                for host in folders
+                    .iter()
+                    .filter_map(|folder| folder.strip_prefix("host="))
+                {
                     if wanted.is_empty() || wanted.iter().any(|name| name == host) {
                         let tables = hosts.entry(host.to_owned()).or_default();
                         tables
@@ -97,8 +124,11 @@ impl Catalog {
     }
 
     pub(super) fn first_and_last_date(&self, tables: &[&str]) -> BTreeSet<Date> {
-        let partitions =
-            self.0.values().flat_map(|all| tables.iter().filter_map(|table| all.get(*table))).flatten();
+        let partitions = self
+            .0
+            .values()
+            .flat_map(|all| tables.iter().filter_map(|table| all.get(*table)))
+            .flatten();
         let dates = partitions.map(|(_, partition)| partition.date);
         dates.clone().min().into_iter().chain(dates.max()).collect()
     }
@@ -111,7 +141,12 @@ impl Reader<'_> {
 
     /// The format's own tables, and those that `--kinds` has added.
     pub(crate) fn tables(&self) -> BTreeSet<&str> {
-        let found = self.catalog.0.values().flat_map(BTreeMap::keys).map(String::as_str);
+        let found = self
+            .catalog
+            .0
+            .values()
+            .flat_map(BTreeMap::keys)
+            .map(String::as_str);
         found.chain(crate::tables::NAMES).collect()
     }
 
@@ -123,8 +158,13 @@ impl Reader<'_> {
         selection: &Selection,
     ) -> Result<Vec<DataFile>, ReadError> {
         let mut files = Vec::new();
-        for (root, partition) in
-            self.catalog.0.get(host).and_then(|tables| tables.get(table)).into_iter().flatten()
+        for (root, partition) in self
+            .catalog
+            .0
+            .get(host)
+            .and_then(|tables| tables.get(table))
+            .into_iter()
+            .flatten()
         {
             let all = match root {
                 Root::Folder(root) => open_partition(root, partition, host)?,
@@ -138,7 +178,8 @@ impl Reader<'_> {
             }
         }
         files.retain(|file| {
-            file.rows > 0 && (file.has_untimed || file.times.is_none_or(|times| selection.overlaps(times)))
+            file.rows > 0
+                && (file.has_untimed || file.times.is_none_or(|times| selection.overlaps(times)))
         });
         files.sort_by_key(|file| (file.times, file.date));
         Ok(files)
@@ -146,24 +187,37 @@ impl Reader<'_> {
 }
 
 /// Opens the files of one moment, so that a merge neither hides rows nor shows them twice.
-fn open_partition(root: &Path, partition: &Partition, host: &str) -> Result<Vec<Opened>, ReadError> {
+fn open_partition(
+    root: &Path,
+    partition: &Partition,
+    host: &str,
+) -> Result<Vec<Opened>, ReadError> {
     let folder = root.join(partition.path(host));
     let mut opened = BTreeMap::<OsString, _>::new();
     let mut listed = names(&folder)?;
     for _ in 0..ATTEMPTS {
         opened.retain(|name, _| listed.contains(name));
         for name in listed {
-            opened.entry(name).or_insert_with_key(|name| DataFile::open(folder.join(name), partition));
+            opened
+                .entry(name)
+                .or_insert_with_key(|name| DataFile::open(folder.join(name), partition));
         }
         let merged = keeper::merged_away(root, partition, host, |output| {
             opened.contains_key(std::ffi::OsStr::new(output))
         });
         listed = names(&folder)?;
-        let is_new_merge = |name: &OsString| !opened.contains_key(name) && keeper::is_merged(name, host);
+        let is_new_merge =
+            |name: &OsString| !opened.contains_key(name) && keeper::is_merged(name, host);
         if opened.keys().all(|name| listed.contains(name)) && !listed.iter().any(is_new_merge) {
             opened.retain(|name, _| !merged.iter().any(|input| name == input.as_str()));
-            return Ok(opened.into_iter().map(|(name, file)| (folder.join(name), file)).collect());
+            return Ok(opened
+                .into_iter()
+                .map(|(name, file)| (folder.join(name), file))
+                .collect());
         }
     }
-    Err(ReadError::Io { path: folder, cause: std::io::Error::other("its files keep changing") })
+    Err(ReadError::Io {
+        path: folder,
+        cause: std::io::Error::other("its files keep changing"),
+    })
 }

@@ -33,7 +33,16 @@ impl Reader<'_> {
     pub(super) fn read_processes(&self) -> Result<BTreeMap<i64, Process>, ReadError> {
         let mut processes = BTreeMap::<_, Process>::new();
         for host in self.hosts() {
-            let ints = ["process", "time_ns", "pid", "rank", "start_ns", "end_ns", "exit_code", "signal"];
+            let ints = [
+                "process",
+                "time_ns",
+                "pid",
+                "rank",
+                "start_ns",
+                "end_ns",
+                "exit_code",
+                "signal",
+            ];
             self.scan(
                 ("processes", host, &self.selection),
                 ints,
@@ -45,7 +54,8 @@ impl Reader<'_> {
                         // A row that is repeated under a new date may have the end with an earlier time.
                         let is_latest = |key: &i64| {
                             processes.get(key).is_none_or(|known| {
-                                (known.end_ns.is_some(), known.time_ns) <= (end_ns.is_some(), time_ns)
+                                (known.end_ns.is_some(), known.time_ns)
+                                    <= (end_ns.is_some(), time_ns)
                             })
                         };
                         if let Some(process) = key.filter(is_latest) {
@@ -82,14 +92,26 @@ impl Reader<'_> {
     /// The name of each of a host's devices.
     pub(crate) fn device_names(&self, host: &str) -> Result<BTreeMap<Device, String>, ReadError> {
         let mut rows = Vec::new();
-        self.scan(("devices", host, &self.selection), ["time_ns", "device"], ["vendor", "name"], |chunk| {
-            let ([time, device], [vendor, name]) = (&chunk.ints, &chunk.texts);
-            rows.extend((0..chunk.rows).filter_map(|row| {
-                Some((time.get(row), (vendor.owned(row), device.get(row)), name.owned(row)?))
-            }));
-            Ok(())
-        })?;
+        self.scan(
+            ("devices", host, &self.selection),
+            ["time_ns", "device"],
+            ["vendor", "name"],
+            |chunk| {
+                let ([time, device], [vendor, name]) = (&chunk.ints, &chunk.texts);
+                rows.extend((0..chunk.rows).filter_map(|row| {
+                    Some((
+                        time.get(row),
+                        (vendor.owned(row), device.get(row)),
+                        name.owned(row)?,
+                    ))
+                }));
+                Ok(())
+            },
+        )?;
         rows.sort();
-        Ok(rows.into_iter().map(|(_, device, name)| (device, name)).collect())
+        Ok(rows
+            .into_iter()
+            .map(|(_, device, name)| (device, name))
+            .collect())
     }
 }

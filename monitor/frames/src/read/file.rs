@@ -62,13 +62,20 @@ impl DataFile {
     pub(super) fn open(path: PathBuf, partition: &Partition) -> Result<Self, Refusal> {
         let metadata = path.metadata()?;
         // Opening a FIFO would hang.
-        let mut file = if metadata.is_file() { File::open(&path)? } else { return Err(Refusal::NotParquet) };
+        let mut file = if metadata.is_file() {
+            File::open(&path)?
+        } else {
+            return Err(Refusal::NotParquet);
+        };
         let mut magic = [0; 4];
         if file.read_exact_at(&mut magic, 0).is_ok() && magic != *b"PAR1" {
             return Err(Refusal::NotParquet);
         }
         let described = Self::from_footer(path, partition, &mut file)?;
-        let is_recent = metadata.modified()?.elapsed().map_or(true, |age| age < SETTLED);
+        let is_recent = metadata
+            .modified()?
+            .elapsed()
+            .map_or(true, |age| age < SETTLED);
         let has_room = rustix::process::getrlimit(Resource::Nofile)
             .current
             .is_none_or(|limit| (file.as_raw_fd() as u64) < limit / 2);
@@ -89,23 +96,38 @@ impl DataFile {
         if version > u64::from(FORMAT_VERSION) {
             return Err(Refusal::Newer(version));
         }
-        let schema =
-            shared(guarded(|| Ok(Schema::from_arrow_schema(&infer_schema(&footer)?)))?, &partition.table)?;
+        let schema = shared(
+            guarded(|| Ok(Schema::from_arrow_schema(&infer_schema(&footer)?)))?,
+            &partition.table,
+        )?;
         let (times, has_untimed) =
             time_column(&partition.table).map_or((None, true), |name| times(&footer, name));
         let (date, rows) = (partition.date, footer.num_rows as u64);
-        Ok(Self { path, date, rows, schema, times, has_untimed, held: None, remote: None })
+        Ok(Self {
+            path,
+            date,
+            rows,
+            schema,
+            times,
+            has_untimed,
+            held: None,
+            remote: None,
+        })
     }
 
     /// A path that leads to the rows for as long as `self` lives. An object must be downloaded first.
     pub(crate) fn location(&self) -> PathBuf {
-        self.held
-            .as_ref()
-            .map_or_else(|| self.path.clone(), |file| format!("/proc/self/fd/{}", file.as_raw_fd()).into())
+        self.held.as_ref().map_or_else(
+            || self.path.clone(),
+            |file| format!("/proc/self/fd/{}", file.as_raw_fd()).into(),
+        )
     }
 
     /// Reads some columns or all, and names those that are delta-encoded.
-    pub(super) fn load(&self, columns: Option<Vec<String>>) -> Result<(DataFrame, Vec<PlSmallStr>), Refusal> {
+    pub(super) fn load(
+        &self,
+        columns: Option<Vec<String>>,
+    ) -> Result<(DataFrame, Vec<PlSmallStr>), Refusal> {
         let bytes = match self.remote.as_ref().filter(|_| self.held.is_none()) {
             Some(remote) => remote.read()?,
             None => std::fs::read(self.location())?,
@@ -151,14 +173,21 @@ fn shared(schema: Schema, table: &str) -> Result<SchemaRef, Refusal> {
 fn times(footer: &FileMetadata, name: &str) -> (Option<(i64, i64)>, bool) {
     let (mut times, mut has_untimed) = (None, false);
     for group in &footer.row_groups {
-        let column = group.columns_under_root_iter(name).and_then(|mut columns| columns.next());
+        let column = group
+            .columns_under_root_iter(name)
+            .and_then(|mut columns| columns.next());
         let Some(Ok(Statistics::Int64(statistics))) =
             column.and_then(|column| column.statistics(&footer.footer_buf))
         else {
             return (None, true);
         };
         has_untimed |= statistics.null_count != Some(0);
-        times = statistics.min_value.zip(statistics.max_value).into_iter().chain(times).reduce(hull);
+        times = statistics
+            .min_value
+            .zip(statistics.max_value)
+            .into_iter()
+            .chain(times)
+            .reduce(hull);
     }
     (times, has_untimed)
 }

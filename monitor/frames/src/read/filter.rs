@@ -6,7 +6,10 @@ use super::Process;
 
 /// What the reading commands share. An empty list lets everything through.
 #[derive(Clone, Debug, Default)]
-#[expect(missing_docs, reason = "each list is of values of the column of its name")]
+#[expect(
+    missing_docs,
+    reason = "each list is of values of the column of its name"
+)]
 pub struct Filter {
     /// The first Unix time, in nanoseconds.
     pub since: Option<i64>,
@@ -62,16 +65,21 @@ impl Selection {
         let mut conditions = Vec::new();
         if let Some(name) = time_column(table).filter(|name| schema.contains(name)) {
             // Work that could not be timed counts from its call.
-            let time =
-                if table == "activity" { col(name).fill_null(col("call_start_ns")) } else { col(name) };
+            let time = if table == "activity" {
+                col(name).fill_null(col("call_start_ns"))
+            } else {
+                col(name)
+            };
             conditions.extend(self.since.map(|since| time.clone().gt_eq(lit(since))));
             conditions.extend(self.until.map(|until| time.lt(lit(until))));
         }
         let devices = Some(&self.devices).filter(|devices| !devices.is_empty());
         for (name, values) in [("process", self.processes.as_ref()), ("device", devices)] {
             if let Some(values) = values.filter(|_| schema.contains(name)) {
-                let is_wanted =
-                    col(name).is_in(lit(Series::new(PlSmallStr::EMPTY, values)).implode(true), false);
+                let is_wanted = col(name).is_in(
+                    lit(Series::new(PlSmallStr::EMPTY, values)).implode(true),
+                    false,
+                );
                 // A loss may be no one process's, and an allocation is on no known device.
                 conditions.push(if table == "activity" {
                     is_wanted

@@ -54,7 +54,11 @@ impl Labeller {
                 distinct.len() as IdxSize - 1
             })
         };
-        let rows: IdxCa = names.str()?.iter().map(|full| full.map(&mut position)).collect();
+        let rows: IdxCa = names
+            .str()?
+            .iter()
+            .map(|full| full.map(&mut position))
+            .collect();
         let labels: Vec<_> = distinct.iter().map(|name| &*name.label).collect();
         let classes: Vec<_> = distinct.iter().map(|name| name.class.as_str()).collect();
         Ok([

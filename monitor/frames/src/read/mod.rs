@@ -42,7 +42,9 @@ pub enum ReadError {
     #[error("{0}")]
     Bucket(#[from] BucketError),
     /// There is no room for a query's files.
-    #[error("cannot copy the query's files to TMPDIR: {cause}; narrow it with --since, --until or --host")]
+    #[error(
+        "cannot copy the query's files to TMPDIR: {cause}; narrow it with --since, --until or --host"
+    )]
     Download {
         /// The system's error.
         cause: io::Error,
@@ -104,7 +106,11 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// Lists the partitions that `filter` needs, and reads their processes. A root may be `s3://BUCKET/PREFIX`.
-    pub fn open(roots: &[PathBuf], filter: &Filter, progress: &'a dyn Progress) -> Result<Self, ReadError> {
+    pub fn open(
+        roots: &[PathBuf],
+        filter: &Filter,
+        progress: &'a dyn Progress,
+    ) -> Result<Self, ReadError> {
         let mut reader = Self {
             roots: roots.to_vec(),
             catalog: Catalog::list(roots, filter)?,
@@ -134,19 +140,33 @@ impl<'a> Reader<'a> {
 
     /// The files that were left out, each with the reason. A warning has been logged for each.
     pub fn skipped(&self) -> BTreeMap<PathBuf, String> {
-        self.skipped.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.skipped
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     /// Leaves a file out, unless the answer would then be wrong for no fault of the file's.
     fn skip(&self, path: &Path, refusal: Refusal) -> Result<(), ReadError> {
         match refusal {
-            Refusal::Newer(version) => return Err(ReadError::Newer { path: path.to_owned(), version }),
+            Refusal::Newer(version) => {
+                return Err(ReadError::Newer {
+                    path: path.to_owned(),
+                    version,
+                });
+            }
             Refusal::Bucket(error) => return Err(error.into()),
             _ => {}
         }
         let mut skipped = self.skipped.lock().unwrap_or_else(PoisonError::into_inner);
-        if skipped.insert(path.to_owned(), refusal.to_string()).is_none() {
-            tracing::warn!("{}", printable(&format!("skipped {}: {refusal}", path.display())));
+        if skipped
+            .insert(path.to_owned(), refusal.to_string())
+            .is_none()
+        {
+            tracing::warn!(
+                "{}",
+                printable(&format!("skipped {}: {refusal}", path.display()))
+            );
         }
         Ok(())
     }
@@ -154,15 +174,17 @@ impl<'a> Reader<'a> {
     /// The first and last time of a call or of device work in the whole stores, whatever the filter.
     pub fn extent(&self) -> Result<Option<(i64, i64)>, ReadError> {
         let mut times = Vec::new();
-        for date in
-            Catalog::list(&self.roots, &Filter::default())?.first_and_last_date(&["activity", "calls"])
+        for date in Catalog::list(&self.roots, &Filter::default())?
+            .first_and_last_date(&["activity", "calls"])
         {
             let day = Filter {
                 since: Some(date.0 * DAY_NS),
                 until: Some((date.0 + 1) * DAY_NS),
                 ..Filter::default()
             };
-            times.extend(Reader::open(&self.roots, &day, self.progress)?.span(&["activity", "calls"])?);
+            times.extend(
+                Reader::open(&self.roots, &day, self.progress)?.span(&["activity", "calls"])?,
+            );
         }
         Ok(times.into_iter().reduce(hull))
     }
@@ -170,7 +192,10 @@ impl<'a> Reader<'a> {
     /// The times that the footers of the selected files cover.
     pub(crate) fn span(&self, tables: &[&str]) -> Result<Option<(i64, i64)>, ReadError> {
         let mut span = None;
-        for (table, host) in tables.iter().flat_map(|table| self.hosts().map(move |host| (table, host))) {
+        for (table, host) in tables
+            .iter()
+            .flat_map(|table| self.hosts().map(move |host| (table, host)))
+        {
             span = self
                 .files(table, host, &self.selection)?
                 .iter()

@@ -29,13 +29,25 @@ pub(super) fn open_partition(
     host: &str,
 ) -> Result<Vec<Opened>, ReadError> {
     let mut objects = bucket.objects(&partition.path(host))?;
-    objects.retain(|object| !object.key.rsplit('/').next().is_some_and(|name| name.starts_with(['.', '_'])));
+    objects.retain(|object| {
+        !object
+            .key
+            .rsplit('/')
+            .next()
+            .is_some_and(|name| name.starts_with(['.', '_']))
+    });
     let open = |object: &Object, end: &[u8]| {
         let path = std::path::PathBuf::from(format!("{}/{}", bucket.url(), object.key));
         let file = footer_bytes(end)
             .ok_or(Refusal::NotParquet)
             .and_then(|_| DataFile::from_footer(path.clone(), partition, &mut Cursor::new(end)));
-        (path, file.map(|file| DataFile { remote: Some(Remote(bucket.clone(), object.clone())), ..file }))
+        (
+            path,
+            file.map(|file| DataFile {
+                remote: Some(Remote(bucket.clone(), object.clone())),
+                ..file
+            }),
+        )
     };
     let (mut opened, mut longer) = (Vec::new(), Vec::new());
     bucket.read_ends(&objects, USUAL_END, |index, end| {
@@ -62,13 +74,19 @@ fn footer_bytes(end: &[u8]) -> Option<u64> {
 /// Copies those of `files` that are in a bucket to unnamed files, for Polars to scan.
 pub(crate) fn download(files: &mut [DataFile]) -> Result<(), ReadError> {
     let bucket = |file: &DataFile| file.remote.as_ref().map(|remote| remote.0.clone());
-    for run in files
-        .chunk_by_mut(|a, b| bucket(a).map(|it| Arc::as_ptr(&it)) == bucket(b).map(|it| Arc::as_ptr(&it)))
-    {
-        let Some(bucket) = bucket(&run[0]) else { continue };
-        let objects: Vec<_> = run.iter().filter_map(|file| Some(file.remote.as_ref()?.1.clone())).collect();
+    for run in files.chunk_by_mut(|a, b| {
+        bucket(a).map(|it| Arc::as_ptr(&it)) == bucket(b).map(|it| Arc::as_ptr(&it))
+    }) {
+        let Some(bucket) = bucket(&run[0]) else {
+            continue;
+        };
+        let objects: Vec<_> = run
+            .iter()
+            .filter_map(|file| Some(file.remote.as_ref()?.1.clone()))
+            .collect();
         bucket.read_ends(&objects, u64::MAX, |index, bytes| {
-            let copy = tempfile::tempfile().and_then(|mut copy| copy.write_all(bytes).map(|()| copy));
+            let copy =
+                tempfile::tempfile().and_then(|mut copy| copy.write_all(bytes).map(|()| copy));
             run[index].held = Some(copy.map_err(|cause| ReadError::Download { cause })?);
             Ok::<_, ReadError>(())
         })?;

@@ -56,7 +56,10 @@ impl Texts {
                 last.insert((view.as_u128(), key)).1
             }
         };
-        Self { keys: strings.views().iter().enumerate().map(key).collect(), values }
+        Self {
+            keys: strings.views().iter().enumerate().map(key).collect(),
+            values,
+        }
     }
 
     #[inline]
@@ -72,7 +75,11 @@ impl Texts {
     pub(crate) fn map<T>(&self, mut each: impl FnMut(&str) -> T) -> Mapped<'_, T> {
         Mapped {
             keys: &self.keys,
-            values: self.values.iter().map(|text| text.as_deref().map(&mut each)).collect(),
+            values: self
+                .values
+                .iter()
+                .map(|text| text.as_deref().map(&mut each))
+                .collect(),
         }
     }
 }
@@ -103,13 +110,18 @@ impl Reader<'_> {
             let int = |name| {
                 let column = frame.column(name)?;
                 Ok(Ints(match column.try_f64() {
-                    Some(floats) => {
-                        floats.iter().map(|value| value.map(|value| value.to_bits() as i64)).collect()
-                    }
+                    Some(floats) => floats
+                        .iter()
+                        .map(|value| value.map(|value| value.to_bits() as i64))
+                        .collect(),
                     None => column.i64()?.rechunk().downcast_as_array().clone(),
                 }))
             };
-            let text = |name| Ok(Texts::new(frame.column(name)?.str()?.rechunk().downcast_as_array()));
+            let text = |name| {
+                Ok(Texts::new(
+                    frame.column(name)?.str()?.rechunk().downcast_as_array(),
+                ))
+            };
             Ok(Chunk {
                 rows: frame.height(),
                 ints: all(ints.map(int))?,
@@ -123,9 +135,9 @@ impl Reader<'_> {
             Some(&[&ints[..], &texts[..]].concat()),
             extract,
             |index, chunk| {
-                let horizon = files
-                    .get(index + 1)
-                    .map_or(i64::MAX, |next| next.times.map_or(i64::MIN, |(first, _)| first));
+                let horizon = files.get(index + 1).map_or(i64::MAX, |next| {
+                    next.times.map_or(i64::MIN, |(first, _)| first)
+                });
                 each(&Chunk { horizon, ..chunk })
             },
         )
@@ -141,9 +153,14 @@ impl Reader<'_> {
     ) -> Result<(), ReadError> {
         let read = |file: &DataFile| {
             let condition = selection.condition(table, &file.schema);
-            let tested = condition.clone().map(|condition| condition.meta().root_names()).unwrap_or_default();
+            let tested = condition
+                .clone()
+                .map(|condition| condition.meta().root_names())
+                .unwrap_or_default();
             let wants_labels = labels::are_missing(table, &file.schema)
-                && columns.is_none_or(|columns| labels::COLUMNS.iter().any(|name| columns.contains(name)));
+                && columns.is_none_or(|columns| {
+                    labels::COLUMNS.iter().any(|name| columns.contains(name))
+                });
             let needed = |columns: &[&str]| {
                 let names = file.schema.iter_names().filter(|name| {
                     columns.contains(&name.as_str())
@@ -162,21 +179,31 @@ impl Reader<'_> {
             }
             Ok::<_, super::file::Refusal>(extract(frame, delta)?)
         };
-        self.progress.begin(table, files.iter().map(|file| file.rows).sum());
-        let decoders =
-            std::thread::available_parallelism().map_or(1, usize::from).min(MAX_DECODERS).min(files.len());
+        self.progress
+            .begin(table, files.iter().map(|file| file.rows).sum());
+        let decoders = std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(MAX_DECODERS)
+            .min(files.len());
         std::thread::scope(|scope| {
             let start = |first| {
                 let (sender, receiver) = sync_channel(1);
                 let read = &read;
                 scope.spawn(move || {
-                    files.iter().skip(first).step_by(decoders).all(|file| sender.send(read(file)).is_ok())
+                    files
+                        .iter()
+                        .skip(first)
+                        .step_by(decoders)
+                        .all(|file| sender.send(read(file)).is_ok())
                 });
                 receiver
             };
             let decoded: Vec<_> = (0..decoders).map(start).collect();
             for (index, file) in files.iter().enumerate() {
-                match decoded[index % decoders].recv().map_err(|_| ReadError::Interrupted)? {
+                match decoded[index % decoders]
+                    .recv()
+                    .map_err(|_| ReadError::Interrupted)?
+                {
                     Ok(rows) => each(index, rows)?,
                     Err(refusal) => self.skip(&file.path, refusal)?,
                 }
@@ -191,7 +218,9 @@ impl Reader<'_> {
 
 fn all<T, const N: usize>(results: [PolarsResult<T>; N]) -> PolarsResult<[T; N]> {
     let values = results.into_iter().collect::<PolarsResult<Vec<_>>>()?;
-    values.try_into().map_err(|_| polars_err!(ShapeMismatch: "a column is missing"))
+    values
+        .try_into()
+        .map_err(|_| polars_err!(ShapeMismatch: "a column is missing"))
 }
 
 /// Puts the rows of a scan in order of time. It holds only those of files that overlap.
@@ -212,6 +241,7 @@ impl<T> InOrder<T> {
     /// The rows that nothing can come before any more.
     pub(crate) fn take_until(&mut self, horizon: i64) -> impl Iterator<Item = (i64, T)> {
         self.0.sort_by_key(|(time, _)| *time);
-        self.0.drain(..self.0.partition_point(|(time, _)| *time <= horizon))
+        self.0
+            .drain(..self.0.partition_point(|(time, _)| *time <= horizon))
     }
 }

@@ -74,18 +74,32 @@ impl Disk {
         thread
             .spawn(move || serve(&store, queue, &report))
             .map_err(|cause| StoreError::Io { path, cause })?;
-        Ok(Self { jobs, waiting: Arc::default(), failures })
+        Ok(Self {
+            jobs,
+            waiting: Arc::default(),
+            failures,
+        })
     }
 
     /// Queues a file. It blocks while too much waits.
     pub(super) fn send(&self, table: &str, date: Date, content: Content) {
         let size = match &content {
-            Content::Rows { bytes: Ok(bytes), .. } => bytes.capacity().max(LEAST_BYTES),
+            Content::Rows {
+                bytes: Ok(bytes), ..
+            } => bytes.capacity().max(LEAST_BYTES),
             _ => LEAST_BYTES,
         };
         *self.wait_until(MAX_WAITING_BYTES) += size;
-        let job = Job { table: table.to_owned(), date, content, _room: Room(self.waiting.clone(), size) };
-        assert!(self.jobs.send(job).is_ok(), "the thread that writes files has failed");
+        let job = Job {
+            table: table.to_owned(),
+            date,
+            content,
+            _room: Room(self.waiting.clone(), size),
+        };
+        assert!(
+            self.jobs.send(job).is_ok(),
+            "the thread that writes files has failed"
+        );
     }
 
     /// Waits until each file has been written, or has failed.
@@ -94,18 +108,40 @@ impl Disk {
     }
 
     fn wait_until(&self, most: usize) -> std::sync::MutexGuard<'_, usize> {
-        let bytes = self.waiting.bytes.lock().unwrap_or_else(PoisonError::into_inner);
-        self.waiting.fallen.wait_while(bytes, |bytes| *bytes > most).unwrap_or_else(PoisonError::into_inner)
+        let bytes = self
+            .waiting
+            .bytes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        self.waiting
+            .fallen
+            .wait_while(bytes, |bytes| *bytes > most)
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 fn serve(store: &Store, queue: Receiver<Job>, report: &Sender<Unwritten>) {
     let mut is_failing = false;
-    for Job { table, date, content, _room } in queue {
+    for Job {
+        table,
+        date,
+        content,
+        _room,
+    } in queue
+    {
         let written = match content {
-            Content::Rows { bytes, settles, settle, unwritten } => bytes
+            Content::Rows {
+                bytes,
+                settles,
+                settle,
+                unwritten,
+            } => bytes
                 .and_then(|bytes| store.publish(&table, date, &bytes, true))
-                .map(|()| settles.into_iter().for_each(|(process, work)| settle(process, work)))
+                .map(|()| {
+                    settles
+                        .into_iter()
+                        .for_each(|(process, work)| settle(process, work))
+                })
                 .inspect_err(|_| drop(report.send(unwritten))),
             // Looked at each time, since retention can empty a table.
             Content::Placeholder(..) if store.has_table(&table) => continue,

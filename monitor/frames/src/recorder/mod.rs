@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
-use monitor_core::rows::{Activity, Call, CuptiRow, Device, Loss, Metric, Process, Range, Rows, Stall, Wait};
+use monitor_core::rows::{
+    Activity, Call, CuptiRow, Device, Loss, Metric, Process, Range, Rows, Stall, Wait,
+};
 use monitor_core::stats::{KernelStats, Stats};
 use monitor_wire::api::Vendor;
 use monitor_wire::cupti::{Field, Kind, Selection};
@@ -63,7 +65,11 @@ impl Recorder {
     ) -> Result<Self, StoreError> {
         let kinds = selection.kinds().filter(|kind| kind.is_device_work());
         let added_fields: Vec<_> = kinds
-            .flat_map(|kind| selection.fields(kind).filter(move |field| !Selection::is_default(kind, field)))
+            .flat_map(|kind| {
+                selection
+                    .fields(kind)
+                    .filter(move |field| !Selection::is_default(kind, field))
+            })
             .collect();
         let own_table = |kind: &Kind| !kind.is_device_work() && *kind != Kind::Environment;
         Ok(Self {
@@ -84,7 +90,11 @@ impl Recorder {
             losses: Table::new("losses", tables::losses()),
             ranges: Table::new("ranges", tables::ranges()),
             stacks: Table::new("stacks", tables::stacks()),
-            cupti: selection.kinds().filter(own_table).map(|kind| (kind, cupti_table(kind))).collect(),
+            cupti: selection
+                .kinds()
+                .filter(own_table)
+                .map(|kind| (kind, cupti_table(kind)))
+                .collect(),
             added_fields,
             unwritten: Vec::new(),
             owed: FxHashMap::default(),
@@ -110,22 +120,39 @@ impl Recorder {
             self.stats.add(row, output.offset);
         }
         for row in &rows.processes {
-            let known = self.known_processes.entry(row.id).or_insert_with(|| (row.clone(), Vec::new()));
+            let known = self
+                .known_processes
+                .entry(row.id)
+                .or_insert_with(|| (row.clone(), Vec::new()));
             known.0.clone_from(row);
             note(&mut known.1, date(row.time));
         }
         for row in &rows.devices {
-            self.known_devices.insert((row.vendor, row.device), (row.clone(), vec![date(row.time)]));
+            self.known_devices.insert(
+                (row.vendor, row.device),
+                (row.clone(), vec![date(row.time)]),
+            );
         }
         let mut by_kind = BTreeMap::<_, Vec<_>>::new();
-        rows.cupti.into_iter().for_each(|row| by_kind.entry(row.kind).or_default().push(row));
+        rows.cupti
+            .into_iter()
+            .for_each(|row| by_kind.entry(row.kind).or_default().push(row));
         for (kind, rows) in by_kind {
-            self.cupti.entry(kind).or_insert_with(|| cupti_table(kind)).add(rows, output);
+            self.cupti
+                .entry(kind)
+                .or_insert_with(|| cupti_table(kind))
+                .add(rows, output);
         }
         self.activity.add(rows.activity, output);
         self.calls.add(rows.calls, output);
         self.ranges.add(rows.ranges, output);
-        self.stacks.add(rows.stacks.into_iter().flat_map(StackFrame::all_of).collect(), output);
+        self.stacks.add(
+            rows.stacks
+                .into_iter()
+                .flat_map(StackFrame::all_of)
+                .collect(),
+            output,
+        );
         self.waits.add(rows.waits, output);
         self.stalls.add(rows.stalls, output);
         self.processes.add(rows.processes, output);
@@ -137,7 +164,11 @@ impl Recorder {
     fn make_columns_for(&mut self, rows: &[Activity]) {
         let known = self.added_fields.len();
         for (field, _) in rows.iter().flat_map(|row| &row.extra) {
-            if !self.added_fields.iter().any(|known| std::ptr::eq(*known, *field)) {
+            if !self
+                .added_fields
+                .iter()
+                .any(|known| std::ptr::eq(*known, *field))
+            {
                 self.added_fields.push(field);
             }
         }
@@ -175,7 +206,11 @@ impl Recorder {
         self.wait_for_disk();
         self.flush_losses(now);
         self.wait_for_disk();
-        Ok(self.tally.map(Tally::finish).transpose()?.unwrap_or_default())
+        Ok(self
+            .tally
+            .map(Tally::finish)
+            .transpose()?
+            .unwrap_or_default())
     }
 
     fn wait_for_disk(&self) {
@@ -185,7 +220,9 @@ impl Recorder {
     fn flush_until(&mut self, now: BootTime, stats_until_ns: i64) {
         let today = Date::of(now.unix(self.output.offset));
         let closed = self.stats.take_closed(stats_until_ns);
-        self.tally.iter_mut().for_each(|tally| tally.add_stats(&closed));
+        self.tally
+            .iter_mut()
+            .for_each(|tally| tally.add_stats(&closed));
         let output = &mut self.output;
         self.kernel_stats.add(closed, output);
 
@@ -197,42 +234,62 @@ impl Recorder {
         self.stalls.flush(today, output);
         self.metrics.flush(today, output);
         self.kernel_stats.flush(today, output);
-        self.cupti.values_mut().for_each(|table| table.flush(today, output));
+        self.cupti
+            .values_mut()
+            .for_each(|table| table.flush(today, output));
         self.repeat_under_new_dates(now);
         let output = &mut self.output;
         self.processes.flush(today, output);
         self.devices.flush(today, output);
-        self.output.create("aie_events", today, &crate::aie::columns());
+        self.output
+            .create("aie_events", today, &crate::aie::columns());
     }
 
     /// A reader of one date must find there every process and device that its rows name.
     fn repeat_under_new_dates(&mut self, now: BootTime) {
         let offset = self.output.offset;
-        let losses =
-            self.losses.batches.iter().flatten().map(|loss| (Date::of(loss.time_ns(offset)), loss.process));
+        let losses = self
+            .losses
+            .batches
+            .iter()
+            .flatten()
+            .map(|loss| (Date::of(loss.time_ns(offset)), loss.process));
         let (mut processes, mut devices) = (Vec::new(), Vec::new());
         for (date, process) in self.output.used.drain().chain(losses) {
             let midnight = date.0 * DAY_NS - offset.0;
             let within = |time: BootTime| {
                 BootTime::clamped(time.ns().clamp(midnight, midnight + DAY_NS - 1).max(0) as u64)
             };
-            if let Some((row, dates)) = process.and_then(|process| self.known_processes.get_mut(&process))
+            if let Some((row, dates)) =
+                process.and_then(|process| self.known_processes.get_mut(&process))
                 && note(dates, date)
             {
-                processes.push(Process { time: within(row.time), ..row.clone() });
+                processes.push(Process {
+                    time: within(row.time),
+                    ..row.clone()
+                });
             }
             for (row, dates) in self.known_devices.values_mut() {
-                devices.extend(note(dates, date).then(|| Device { time: within(row.time), ..row.clone() }));
+                devices.extend(note(dates, date).then(|| Device {
+                    time: within(row.time),
+                    ..row.clone()
+                }));
             }
         }
-        self.known_processes.retain(|_, (row, _)| row.end.is_none_or(|end| now.since(end) < LINGER));
+        self.known_processes
+            .retain(|_, (row, _)| row.end.is_none_or(|end| now.since(end) < LINGER));
         self.processes.add(processes, &mut self.output);
         self.devices.add(devices, &mut self.output);
     }
 
     /// Counts the rows of the files that could not be written. Losses among them are kept until they can.
     fn note_failures(&mut self, now: BootTime) {
-        for failure in self.output.disk.iter().flat_map(|disk| disk.failures.try_iter()) {
+        for failure in self
+            .output
+            .disk
+            .iter()
+            .flat_map(|disk| disk.failures.try_iter())
+        {
             let losses = match failure {
                 Unwritten::Losses(losses) => losses,
                 Unwritten::Counts(reason, counts) => {
@@ -243,24 +300,34 @@ impl Recorder {
                         reason,
                         count: Some(count),
                     };
-                    let new = Rows { losses: counts.into_iter().map(loss).collect(), ..Rows::default() };
+                    let new = Rows {
+                        losses: counts.into_iter().map(loss).collect(),
+                        ..Rows::default()
+                    };
                     self.tally.iter_mut().for_each(|tally| tally.add(&new));
                     self.unwritten.extend_from_slice(&new.losses);
                     new.losses
                 }
             };
             for loss in losses {
-                let add =
-                    |sum: &mut Loss| sum.count = sum.count.zip(loss.count).map(|(a, b)| a.saturating_add(b));
-                self.owed.entry((loss.process, loss.stage, loss.reason)).and_modify(add).or_insert(loss);
+                let add = |sum: &mut Loss| {
+                    sum.count = sum.count.zip(loss.count).map(|(a, b)| a.saturating_add(b))
+                };
+                self.owed
+                    .entry((loss.process, loss.stage, loss.reason))
+                    .and_modify(add)
+                    .or_insert(loss);
             }
         }
     }
 
     fn flush_losses(&mut self, now: BootTime) {
         self.note_failures(now);
-        self.losses.batches.push(self.owed.drain().map(|(_, loss)| loss).collect());
-        self.losses.flush(Date::of(now.unix(self.output.offset)), &mut self.output);
+        self.losses
+            .batches
+            .push(self.owed.drain().map(|(_, loss)| loss).collect());
+        self.losses
+            .flush(Date::of(now.unix(self.output.offset)), &mut self.output);
     }
 }
 

@@ -31,7 +31,11 @@ pub(super) struct Output {
 
 impl<R: Row> Table<R> {
     pub(super) fn new(name: &str, columns: Columns<R>) -> Self {
-        Self { name: name.to_owned(), columns, batches: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            columns,
+            batches: Vec::new(),
+        }
     }
 
     pub(super) fn add(&mut self, rows: Vec<R>, output: &mut Output) {
@@ -54,7 +58,9 @@ impl<R: Row> Table<R> {
 
     /// Writes one file for each date among the rows.
     pub(super) fn write(&mut self, output: &mut Output) {
-        let (batches, Some(disk)) = (std::mem::take(&mut self.batches), &output.disk) else { return };
+        let (batches, Some(disk)) = (std::mem::take(&mut self.batches), &output.disk) else {
+            return;
+        };
         let key = |row: &&R| {
             let time = row.time_ns(output.offset);
             (Date::of(time), row.process(), time)
@@ -69,8 +75,12 @@ impl<R: Row> Table<R> {
         }
         let mut rest = &rows[..];
         for file in runs.unwrap_or_default().0.chunk_by(|a, b| a.date == b.date) {
-            let rows = rest.split_off(..file.iter().map(|run| run.rows).sum::<usize>()).unwrap_or_default();
-            output.used.extend(file.iter().map(|run| (run.date, run.process)));
+            let rows = rest
+                .split_off(..file.iter().map(|run| run.rows).sum::<usize>())
+                .unwrap_or_default();
+            output
+                .used
+                .extend(file.iter().map(|run| (run.date, run.process)));
             let content = Content::Rows {
                 bytes: self.columns.encode(rows, output.offset).map_err(Into::into),
                 settles: file
@@ -79,8 +89,12 @@ impl<R: Row> Table<R> {
                     .filter(|(_, work)| *work > 0)
                     .collect(),
                 settle: output.settle.clone(),
-                unwritten: self
-                    .if_unwritten(rows, file.iter().map(|run| (run.process, run.rows as u64)).collect()),
+                unwritten: self.if_unwritten(
+                    rows,
+                    file.iter()
+                        .map(|run| (run.process, run.rows as u64))
+                        .collect(),
+                ),
             };
             disk.send(&self.name, file[0].date, content);
         }
@@ -97,7 +111,9 @@ impl<R: Row> Table<R> {
             "activity" => Unwritten::Counts("write failed: activity", counts),
             "calls" => Unwritten::Counts("write failed: calls", counts),
             "losses" => Unwritten::Losses(
-                rows.iter().filter_map(|row| (*row as &dyn Any).downcast_ref::<Loss>().cloned()).collect(),
+                rows.iter()
+                    .filter_map(|row| (*row as &dyn Any).downcast_ref::<Loss>().cloned())
+                    .collect(),
             ),
             _ => Unwritten::Counts("write failed: other tables", counts),
         }
@@ -109,7 +125,11 @@ impl Output {
         if let Some(disk) = &self.disk
             && let Ok(frame) = columns.frame(&[], self.offset)
         {
-            disk.send(table, today, Content::Placeholder(frame, columns.delta.clone()));
+            disk.send(
+                table,
+                today,
+                Content::Placeholder(frame, columns.delta.clone()),
+            );
         }
     }
 }
@@ -128,7 +148,10 @@ struct Runs(Vec<Run>);
 
 impl Runs {
     /// None unless the rows are in the order of `key`.
-    fn of<R: Row>(rows: &[&R], key: impl Fn(&&R) -> (Date, Option<ProcessId>, i64)) -> Option<Self> {
+    fn of<R: Row>(
+        rows: &[&R],
+        key: impl Fn(&&R) -> (Date, Option<ProcessId>, i64),
+    ) -> Option<Self> {
         let (mut runs, mut last) = (Vec::<Run>::new(), None);
         for row in rows {
             let (date, process, time) = key(row);
@@ -139,7 +162,12 @@ impl Runs {
                 Some(run) if (run.date, run.process) == (date, process) => {
                     (run.rows, run.work) = (run.rows + 1, run.work.saturating_add(row.settles()))
                 }
-                _ => runs.push(Run { date, process, rows: 1, work: row.settles() }),
+                _ => runs.push(Run {
+                    date,
+                    process,
+                    rows: 1,
+                    work: row.settles(),
+                }),
             }
         }
         Some(Self(runs))

@@ -16,8 +16,13 @@ fn second(n: u64) -> BootTime {
 }
 
 fn recorder(folder: &Path) -> Recorder {
-    Recorder::new(Some(Store::open(folder, Some("box")).unwrap()), &Selection::default(), true, OFFSET)
-        .unwrap()
+    Recorder::new(
+        Some(Store::open(folder, Some("box")).unwrap()),
+        &Selection::default(),
+        true,
+        OFFSET,
+    )
+    .unwrap()
 }
 
 fn sample(time: BootTime) -> Rows {
@@ -31,7 +36,10 @@ fn sample(time: BootTime) -> Rows {
         value: 1.0,
         unit: "s",
     };
-    Rows { metrics: vec![metric], ..Rows::default() }
+    Rows {
+        metrics: vec![metric],
+        ..Rows::default()
+    }
 }
 
 fn column(folder: &Path, table: &str, date: &str, name: &str) -> Vec<i64> {
@@ -40,10 +48,20 @@ fn column(folder: &Path, table: &str, date: &str, name: &str) -> Vec<i64> {
         .map(|entry| entry.unwrap().path())
         .collect();
     files.sort();
-    let read = |path| ParquetReader::new(File::open(path).unwrap()).finish().unwrap();
+    let read = |path| {
+        ParquetReader::new(File::open(path).unwrap())
+            .finish()
+            .unwrap()
+    };
     files
         .into_iter()
-        .flat_map(|path| read(path)[name].i64().unwrap().into_no_null_iter().collect::<Vec<_>>())
+        .flat_map(|path| {
+            read(path)[name]
+                .i64()
+                .unwrap()
+                .into_no_null_iter()
+                .collect::<Vec<_>>()
+        })
         .collect()
 }
 
@@ -80,15 +98,32 @@ fn rows_split_at_midnight_and_their_process_and_device_follow() {
         memory_bytes: None,
         driver_version: None,
     };
-    recorder.add(Rows { processes: vec![process], devices: vec![device], ..Rows::default() });
-    [101, 99, 95].into_iter().for_each(|n| recorder.add(sample(second(n))));
+    recorder.add(Rows {
+        processes: vec![process],
+        devices: vec![device],
+        ..Rows::default()
+    });
+    [101, 99, 95]
+        .into_iter()
+        .for_each(|n| recorder.add(sample(second(n))));
     recorder.flush(second(102), OFFSET);
     recorder.add(sample(second(103)));
     recorder.finish(second(104)).unwrap();
 
-    let unix = |seconds: &[u64]| seconds.iter().map(|n| second(*n).unix(OFFSET)).collect::<Vec<_>>();
-    assert_eq!(column(folder.path(), "metrics", "2026-12-24", "time_ns"), unix(&[95, 99]));
-    assert_eq!(column(folder.path(), "metrics", "2026-12-25", "time_ns"), unix(&[101, 103]));
+    let unix = |seconds: &[u64]| {
+        seconds
+            .iter()
+            .map(|n| second(*n).unix(OFFSET))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        column(folder.path(), "metrics", "2026-12-24", "time_ns"),
+        unix(&[95, 99])
+    );
+    assert_eq!(
+        column(folder.path(), "metrics", "2026-12-25", "time_ns"),
+        unix(&[101, 103])
+    );
     for date in ["2026-12-24", "2026-12-25"] {
         assert_eq!(column(folder.path(), "processes", date, "process"), [7]);
         assert_eq!(column(folder.path(), "devices", date, "device"), [3]);
@@ -129,5 +164,8 @@ fn rows_that_cannot_be_written_are_counted_once_the_store_is_back() {
 
     assert_eq!(column(&folder, "metrics", "2026-12-25", "time_ns").len(), 1);
     assert_eq!(column(&folder, "losses", "2026-12-25", "count"), [3]);
-    assert_eq!(summary.losses[&("store", "write failed: other tables")], Some(3));
+    assert_eq!(
+        summary.losses[&("store", "write failed: other tables")],
+        Some(3)
+    );
 }

@@ -50,33 +50,59 @@ pub(super) struct Code {
 }
 
 fn metadata(image: &[u8]) -> Option<Metadata> {
-    let segments = FileHeader64::parse(image).ok()?.program_headers(LittleEndian, image).ok()?;
-    let notes =
-        segments.iter().filter_map(|segment| segment.notes(LittleEndian, image).ok()?).flatten().flatten();
-    notes.filter(|note| note.name() == b"AMDGPU").find_map(|note| rmp_serde::from_slice(note.desc()).ok())
+    let segments = FileHeader64::parse(image)
+        .ok()?
+        .program_headers(LittleEndian, image)
+        .ok()?;
+    let notes = segments
+        .iter()
+        .filter_map(|segment| segment.notes(LittleEndian, image).ok()?)
+        .flatten()
+        .flatten();
+    notes
+        .filter(|note| note.name() == b"AMDGPU")
+        .find_map(|note| rmp_serde::from_slice(note.desc()).ok())
 }
 
 impl Code {
     pub(super) fn read(&mut self, reader: Handle, image: &[u8]) {
-        self.readers.insert(reader, Arc::new(metadata(image).unwrap_or(Metadata { kernels: Vec::new() })));
+        self.readers.insert(
+            reader,
+            Arc::new(metadata(image).unwrap_or(Metadata {
+                kernels: Vec::new(),
+            })),
+        );
     }
 
     pub(super) fn load(&mut self, executable: Handle, reader: Handle) {
-        self.executables.entry(executable).or_default().extend(self.readers.get(&reader).cloned());
+        self.executables
+            .entry(executable)
+            .or_default()
+            .extend(self.readers.get(&reader).cloned());
     }
 
     pub(super) fn freeze(&mut self, executable: Handle, kernels: Vec<(u64, KernelName)>) {
         let loaded = self.executables.remove(&executable).unwrap_or_default();
         let described = loaded.iter().flat_map(|metadata| &metadata.kernels);
         let by_symbol: FxHashMap<_, _> = described
-            .map(|kernel| (kernel.symbol.trim_end_matches(".kd").as_bytes(), &kernel.arguments))
+            .map(|kernel| {
+                (
+                    kernel.symbol.trim_end_matches(".kd").as_bytes(),
+                    &kernel.arguments,
+                )
+            })
             .collect();
         for (object, symbol) in kernels {
             let arguments = by_symbol.get(&*symbol).map(|all| {
-                let passed = all.iter().filter(|argument| !argument.kind.starts_with("hidden_"));
-                passed.map(|argument| argument.offset..argument.offset + argument.size).collect()
+                let passed = all
+                    .iter()
+                    .filter(|argument| !argument.kind.starts_with("hidden_"));
+                passed
+                    .map(|argument| argument.offset..argument.offset + argument.size)
+                    .collect()
             });
-            self.objects.insert(object, Arc::new(Kernel { symbol, arguments }));
+            self.objects
+                .insert(object, Arc::new(Kernel { symbol, arguments }));
         }
     }
 }

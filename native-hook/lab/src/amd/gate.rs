@@ -69,10 +69,18 @@ impl<T> Gate<T> {
     }
 
     pub(crate) fn submit(&mut self, queue: QueueId, kind: Kind, packet: T) {
-        let ticket = Ticket { queue, kind, epoch: self.epoch, is_serial: self.is_serial };
+        let ticket = Ticket {
+            queue,
+            kind,
+            epoch: self.epoch,
+            is_serial: self.is_serial,
+        };
         self.queues
             .entry(queue)
-            .or_insert(Queue { waiting: VecDeque::new(), running: 0 })
+            .or_insert(Queue {
+                waiting: VecDeque::new(),
+                running: 0,
+            })
             .waiting
             .push_back((ticket, packet));
         if kind != Kind::Other {
@@ -82,10 +90,14 @@ impl<T> Gate<T> {
 
     /// A ticket of a queue that has been destroyed must not be given.
     pub(crate) fn complete(&mut self, ticket: Ticket) {
-        self.queues.entry(ticket.queue).and_modify(|queue| queue.running -= 1);
+        self.queues
+            .entry(ticket.queue)
+            .and_modify(|queue| queue.running -= 1);
         if ticket.kind != Kind::Other {
             self.holder.take_if(|holder| *holder == ticket.queue);
-            self.unfinished.entry((ticket.epoch, ticket.queue)).and_modify(|count| *count -= 1);
+            self.unfinished
+                .entry((ticket.epoch, ticket.queue))
+                .and_modify(|count| *count -= 1);
             self.unfinished.retain(|_, count| *count > 0);
         }
     }
@@ -102,9 +114,14 @@ impl<T> Gate<T> {
     pub(crate) fn release(&mut self) -> Option<(Ticket, T)> {
         let (oldest, mut free) = (self.unfinished.keys().next().map(|(epoch, _)| *epoch), None);
         for (&id, queue) in &self.queues {
-            let Some((first, _)) = queue.waiting.front() else { continue };
+            let Some((first, _)) = queue.waiting.front() else {
+                continue;
+            };
             let is_due = Some(first.epoch) == oldest;
-            if first.kind == Kind::Other || Some(first.epoch) <= self.opened || is_due && !first.is_serial {
+            if first.kind == Kind::Other
+                || Some(first.epoch) <= self.opened
+                || is_due && !first.is_serial
+            {
                 free = free.or(Some(id));
             } else if is_due && queue.running == 0 && !self.ready.contains(&id) {
                 self.ready.push_back(id);
@@ -122,10 +139,9 @@ impl<T> Gate<T> {
     /// Whether a kernel waits that would be running without the gate. If that lasts, those that run may need it.
     pub(crate) fn is_holding_back(&self) -> bool {
         self.queues.values().any(|queue| {
-            queue
-                .waiting
-                .front()
-                .is_some_and(|(first, _)| queue.running == 0 || first.kind == Kind::Kernel { ordered: false })
+            queue.waiting.front().is_some_and(|(first, _)| {
+                queue.running == 0 || first.kind == Kind::Kernel { ordered: false }
+            })
         })
     }
 }

@@ -32,9 +32,12 @@ impl Signals {
         if self.free.is_empty() {
             let mut signal = Signal(0);
             // SAFETY: there are no consumers to list, and the pointer is to a local.
-            let status =
-                unsafe { (hsa().hsa_amd_signal_create)(1, 0, std::ptr::null(), GPU_ONLY, &raw mut signal) };
-            self.free.extend(Some(signal).filter(|signal| status == SUCCESS && self.all.insert(*signal)));
+            let status = unsafe {
+                (hsa().hsa_amd_signal_create)(1, 0, std::ptr::null(), GPU_ONLY, &raw mut signal)
+            };
+            self.free.extend(
+                Some(signal).filter(|signal| status == SUCCESS && self.all.insert(*signal)),
+            );
         }
         !self.free.is_empty()
     }
@@ -63,8 +66,12 @@ impl Lane {
     /// The queue must be new, and outlive the lane.
     pub(super) unsafe fn new(queue: *const Queue, agent: Handle) -> Self {
         // SAFETY: the caller's promise.
-        let (doorbell, index) =
-            unsafe { ((*queue).doorbell, (hsa().hsa_queue_load_write_index_scacquire)(queue)) };
+        let (doorbell, index) = unsafe {
+            (
+                (*queue).doorbell,
+                (hsa().hsa_queue_load_write_index_scacquire)(queue),
+            )
+        };
         Self {
             address: queue.expose_provenance(),
             agent,
@@ -82,7 +89,9 @@ impl Lane {
     }
 
     fn slot(&self, index: u64) -> *mut Packet {
-        self.queue().packets.wrapping_add((index % u64::from(self.queue().size)) as usize)
+        self.queue()
+            .packets
+            .wrapping_add((index % u64::from(self.queue().size)) as usize)
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -99,9 +108,12 @@ impl Lane {
             let header = (*packet).header.load(Acquire);
             let admitted = match header & 0xff {
                 PACKET_INVALID => return None,
-                PACKET_DISPATCH => {
-                    (Kind::Kernel { ordered: header & BARRIER_BIT != 0 }, Some((*packet).kernel))
-                }
+                PACKET_DISPATCH => (
+                    Kind::Kernel {
+                        ordered: header & BARRIER_BIT != 0,
+                    },
+                    Some((*packet).kernel),
+                ),
                 _ => (Kind::Other, None),
             };
             self.admitted += 1;
@@ -119,7 +131,10 @@ impl Lane {
             .filter(|theirs| *theirs != Signal(0) && !signals.all.contains(theirs));
         if capture::wanted().is_some() {
             // Or what it writes could still be in the GPU's cache when a buffer is copied.
-            packet.header.store(packet.header.load(Acquire) & !RELEASE_SCOPE | RELEASE_TO_SYSTEM, Release);
+            packet.header.store(
+                packet.header.load(Acquire) & !RELEASE_SCOPE | RELEASE_TO_SYSTEM,
+                Release,
+            );
         }
         let capture = chosen.and_then(|(number, kernel)| {
             let block = packet.block.map(u32::from);
@@ -127,12 +142,17 @@ impl Lane {
             let read = |place: &std::ops::Range<usize>| {
                 // SAFETY: the host has written the arguments there, and they stay until the kernel has finished.
                 unsafe {
-                    std::slice::from_raw_parts((packet.arguments as *const u8).add(place.start), place.len())
+                    std::slice::from_raw_parts(
+                        (packet.arguments as *const u8).add(place.start),
+                        place.len(),
+                    )
                 }
                 .to_vec()
             };
-            let places =
-                kernel.arguments.as_ref().ok_or_else(|| "its code object has no metadata".to_owned());
+            let places = kernel
+                .arguments
+                .as_ref()
+                .ok_or_else(|| "its code object has no metadata".to_owned());
             let begun = places.and_then(|places| {
                 Capture::begin(
                     number,
@@ -146,7 +166,12 @@ impl Lane {
             unsafe { (hsa.hsa_amd_profiling_set_profiler_enabled)(self.queue(), 1) };
             Some((number, capture::or_note(number, begun)?))
         });
-        self.running.push_back(Running { ticket, ours, theirs, capture });
+        self.running.push_back(Running {
+            ticket,
+            ours,
+            theirs,
+            capture,
+        });
         self.published += 1;
         // SAFETY: the queue exists, and every packet below the index is whole.
         unsafe {
@@ -163,8 +188,16 @@ impl Lane {
             .rev()
             .filter(|index| unsafe { self.running[*index].ours.value() } < 1)
             .collect();
-        let done: Vec<_> = done.into_iter().filter_map(|index| self.running.remove(index)).collect();
-        let finish = |Running { ticket, ours, theirs, capture }| {
+        let done: Vec<_> = done
+            .into_iter()
+            .filter_map(|index| self.running.remove(index))
+            .collect();
+        let finish = |Running {
+                          ticket,
+                          ours,
+                          theirs,
+                          capture,
+                      }| {
             // SAFETY: as above. The program's signal must last until its packet has completed it.
             unsafe {
                 if let Some((number, capture)) = capture {
@@ -172,11 +205,16 @@ impl Lane {
                     (hsa().hsa_amd_profiling_get_dispatch_time)(self.agent, ours, &raw mut times);
                     capture::or_note(
                         number,
-                        capture.finish(times[1].checked_sub(times[0]).filter(|ns| *ns > 0), &Allocations),
+                        capture.finish(
+                            times[1].checked_sub(times[0]).filter(|ns| *ns > 0),
+                            &Allocations,
+                        ),
                     );
                 }
                 ours.hand_times_to(theirs);
-                theirs.into_iter().for_each(|theirs| (hsa().hsa_signal_subtract_screlease)(theirs, 1));
+                theirs
+                    .into_iter()
+                    .for_each(|theirs| (hsa().hsa_signal_subtract_screlease)(theirs, 1));
                 (hsa().hsa_signal_store_relaxed)(ours, 1);
             }
             signals.free.push(ours);

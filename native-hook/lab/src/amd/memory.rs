@@ -14,11 +14,16 @@ const PAGE_BYTES: u64 = 4096;
 pub(super) struct Allocations;
 
 fn find(address: u64) -> Option<PointerInfo> {
-    let mut info = PointerInfo { size: size_of::<PointerInfo>() as u32, ..PointerInfo::default() };
+    let mut info = PointerInfo {
+        size: size_of::<PointerInfo>() as u32,
+        ..PointerInfo::default()
+    };
     // SAFETY: any address may be asked about, the struct says its own size, and no list of agents is asked for.
     let status = unsafe { (hsa().hsa_amd_pointer_info)(address, &raw mut info, 0, 0, 0) };
     Some(info).filter(|info| {
-        status == SUCCESS && info.kind != UNKNOWN && address.wrapping_sub(info.agent_base) < info.bytes
+        status == SUCCESS
+            && info.kind != UNKNOWN
+            && address.wrapping_sub(info.agent_base) < info.bytes
     })
 }
 
@@ -30,7 +35,12 @@ impl Memory for Allocations {
         let mut pages = (address.next_multiple_of(PAGE_BYTES)..end)
             .step_by(PAGE_BYTES as usize)
             .take_while(|_| info.kind > IPC);
-        Some(pages.find(|page| find(*page).is_none_or(|its| its.kind != info.kind)).unwrap_or(end) - address)
+        Some(
+            pages
+                .find(|page| find(*page).is_none_or(|its| its.kind != info.kind))
+                .unwrap_or(end)
+                - address,
+        )
     }
 
     fn read(&self, address: u64, to: &mut [u8]) -> Result<(), String> {
@@ -38,8 +48,10 @@ impl Memory for Allocations {
         // SAFETY: the bytes are within an allocation.
         unsafe {
             if info.kind == LOCKED {
-                to.as_mut_ptr()
-                    .copy_from((info.host_base + address - info.agent_base) as *const u8, to.len());
+                to.as_mut_ptr().copy_from(
+                    (info.host_base + address - info.agent_base) as *const u8,
+                    to.len(),
+                );
                 return Ok(());
             }
             match (hsa().hsa_memory_copy)(to.as_mut_ptr(), address, to.len()) {

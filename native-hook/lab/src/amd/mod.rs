@@ -60,7 +60,8 @@ pub(crate) unsafe fn load(root: &Root, run: &Run) -> Result<(), String> {
     if monitor_vendor::is_set("DEBUG_CLR_DIRECT_DOORBELL") {
         return Err("DEBUG_CLR_DIRECT_DOORBELL is set".to_owned());
     }
-    let switch = Switch::open(&run.folder).map_err(|error| format!("cannot open the switch: {error}"))?;
+    let switch =
+        Switch::open(&run.folder).map_err(|error| format!("cannot open the switch: {error}"))?;
     // SAFETY: the caller's promise; the table is changed only once its version is known.
     unsafe {
         root.check()?;
@@ -88,8 +89,15 @@ pub(crate) fn unload() {
 fn serve() {
     let mut state = lock(&STATE);
     loop {
-        let pause = if state.as_mut().is_some_and(State::step) { BUSY_PAUSE } else { IDLE_PAUSE };
-        state = RUNG.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
+        let pause = if state.as_mut().is_some_and(State::step) {
+            BUSY_PAUSE
+        } else {
+            IDLE_PAUSE
+        };
+        state = RUNG
+            .wait_timeout(state, pause)
+            .unwrap_or_else(PoisonError::into_inner)
+            .0;
     }
 }
 
@@ -99,14 +107,18 @@ impl State {
         let mode = self.switch.get();
         if std::mem::replace(&mut self.mode, mode) != mode {
             for Gpu { gate, .. } in self.gpus.values_mut() {
-                if mode == Mode::TimedOut { gate.open() } else { gate.switch(mode == Mode::On) }
+                if mode == Mode::TimedOut {
+                    gate.open()
+                } else {
+                    gate.switch(mode == Mode::On)
+                }
             }
         }
         for lane in &mut self.lanes {
-            let gpu = self
-                .gpus
-                .entry(lane.agent)
-                .or_insert_with(|| Gpu { gate: Gate::new(mode == Mode::On), stuck_since: None });
+            let gpu = self.gpus.entry(lane.agent).or_insert_with(|| Gpu {
+                gate: Gate::new(mode == Mode::On),
+                stuck_since: None,
+            });
             while let Some((kind, object)) = lane.admit() {
                 let kernel = object
                     .and_then(|object| self.code.objects.get(&object))
@@ -132,7 +144,10 @@ impl State {
             }
             while self.signals.has_one()
                 && let Some((ticket, mut chosen)) = gpu.gate.release()
-                && let Some(lane) = self.lanes.iter_mut().find(|lane| lane.address == ticket.queue)
+                && let Some(lane) = self
+                    .lanes
+                    .iter_mut()
+                    .find(|lane| lane.address == ticket.queue)
             {
                 if let Some((number, _)) = chosen.take_if(|_| self.mode != Mode::On) {
                     note(&format!(
@@ -141,9 +156,15 @@ impl State {
                 }
                 lane.publish(ticket, chosen, &mut self.signals);
             }
-            gpu.stuck_since =
-                gpu.gate.is_holding_back().then(|| gpu.stuck_since.unwrap_or_else(Instant::now));
-            if gpu.stuck_since.take_if(|since| since.elapsed() > self.patience).is_some() {
+            gpu.stuck_since = gpu
+                .gate
+                .is_holding_back()
+                .then(|| gpu.stuck_since.unwrap_or_else(Instant::now));
+            if gpu
+                .stuck_since
+                .take_if(|since| since.elapsed() > self.patience)
+                .is_some()
+            {
                 self.switch.set(Mode::TimedOut);
             }
         }

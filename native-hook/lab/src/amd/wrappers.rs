@@ -56,14 +56,21 @@ fn on_success(status: Status, change: impl FnOnce(&mut State)) -> Status {
 /// Changes a queue's shadow index and returns the old one, if it has one.
 fn change_index(queue: *const Queue, change: impl FnOnce(u64) -> u64) -> Option<u64> {
     let mut state = lock(&STATE);
-    let index = &mut state.as_mut()?.lanes.iter_mut().find(|lane| lane.address == queue.addr())?.reserved;
+    let index = &mut state
+        .as_mut()?
+        .lanes
+        .iter_mut()
+        .find(|lane| lane.address == queue.addr())?
+        .reserved;
     Some(std::mem::replace(index, change(*index)))
 }
 
 /// Returns false if the signal is no lane's doorbell.
 fn ring(signal: Signal) -> bool {
     let mut state = lock(&STATE);
-    let Some(state) = state.as_mut().filter(|state| state.lanes.iter().any(|lane| lane.doorbell == signal))
+    let Some(state) = state
+        .as_mut()
+        .filter(|state| state.lanes.iter().any(|lane| lane.doorbell == signal))
     else {
         return false;
     };
@@ -105,12 +112,19 @@ unsafe extern "C" fn queue_create(
 
 unsafe extern "C" fn queue_destroy(queue: *const Queue) -> Status {
     // The destruction waits for the runtime's own thread, which may need the lock, so it comes after.
-    if let Some(State { lanes, gpus, signals, .. }) = lock(&STATE).as_mut() {
+    if let Some(State {
+        lanes,
+        gpus,
+        signals,
+        ..
+    }) = lock(&STATE).as_mut()
+    {
         for mut lane in lanes.extract_if(.., |lane| lane.address == queue.addr()) {
             // SAFETY: see the module. The turn may pass on only once the queue's kernel has been stopped.
             unsafe { (hsa().hsa_queue_inactivate)(queue) };
             lane.reap(signals);
-            gpus.entry(lane.agent).and_modify(|gpu| gpu.gate.destroy(lane.address));
+            gpus.entry(lane.agent)
+                .and_modify(|gpu| gpu.gate.destroy(lane.address));
         }
     }
     RUNG.notify_one();
@@ -140,7 +154,9 @@ unsafe extern "C" fn add_index(queue: *const Queue, count: u64) -> u64 {
 unsafe extern "C" fn swap_index(queue: *const Queue, expected: u64, new: u64) -> u64 {
     change_index(queue, |index| if index == expected { new } else { index })
         // SAFETY: see the module.
-        .unwrap_or_else(|| unsafe { (hsa().hsa_queue_cas_write_index_scacq_screl)(queue, expected, new) })
+        .unwrap_or_else(|| unsafe {
+            (hsa().hsa_queue_cas_write_index_scacq_screl)(queue, expected, new)
+        })
 }
 
 unsafe extern "C" fn store_signal(signal: Signal, value: i64) {
@@ -160,9 +176,14 @@ unsafe extern "C" fn store_silently(signal: Signal, value: i64) {
 unsafe extern "C" fn read_memory(image: *const u8, size: usize, out: *mut Handle) -> Status {
     // SAFETY: see the module.
     unsafe {
-        on_success((hsa().hsa_code_object_reader_create_from_memory)(image, size, out), |state| {
-            state.code.read(*out, std::slice::from_raw_parts(image, size))
-        })
+        on_success(
+            (hsa().hsa_code_object_reader_create_from_memory)(image, size, out),
+            |state| {
+                state
+                    .code
+                    .read(*out, std::slice::from_raw_parts(image, size))
+            },
+        )
     }
 }
 
@@ -170,9 +191,10 @@ unsafe extern "C" fn read_file(file: c_int, out: *mut Handle) -> Status {
     let image = std::fs::read(format!("/proc/self/fd/{file}")).unwrap_or_default();
     // SAFETY: see the module.
     unsafe {
-        on_success((hsa().hsa_code_object_reader_create_from_file)(file, out), |state| {
-            state.code.read(*out, &image)
-        })
+        on_success(
+            (hsa().hsa_code_object_reader_create_from_file)(file, out),
+            |state| state.code.read(*out, &image),
+        )
     }
 }
 
@@ -184,17 +206,19 @@ unsafe extern "C" fn load_code(
     out: *mut Handle,
 ) -> Status {
     // SAFETY: see the module.
-    let status =
-        unsafe { (hsa().hsa_executable_load_agent_code_object)(executable, agent, reader, options, out) };
+    let status = unsafe {
+        (hsa().hsa_executable_load_agent_code_object)(executable, agent, reader, options, out)
+    };
     on_success(status, |state| state.code.load(executable, reader))
 }
 
 unsafe extern "C" fn freeze(executable: Handle, options: *const c_char) -> Status {
     // SAFETY: see the module; the executable is listed only once it is frozen.
     unsafe {
-        on_success((hsa().hsa_executable_freeze)(executable, options), |state| {
-            state.code.freeze(executable, kernels::list(executable))
-        })
+        on_success(
+            (hsa().hsa_executable_freeze)(executable, options),
+            |state| state.code.freeze(executable, kernels::list(executable)),
+        )
     }
 }
 

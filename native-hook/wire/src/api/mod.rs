@@ -132,7 +132,9 @@ static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
 
 /// A C++ symbol's names are each a length and that many letters.
 fn unmangled(symbol: &str) -> String {
-    let Some(mut rest) = symbol.strip_prefix("_Z") else { return symbol.to_owned() };
+    let Some(mut rest) = symbol.strip_prefix("_Z") else {
+        return symbol.to_owned();
+    };
     let count = if rest.starts_with('N') { 3 } else { 1 };
     rest = rest.trim_start_matches(['N', 'K']);
     let name = |_| {
@@ -214,7 +216,10 @@ impl Class {
 
     /// Whether the call makes device work.
     pub fn enqueues(self) -> bool {
-        matches!(self, Self::Launch | Self::GraphLaunch | Self::Copy | Self::Memset)
+        matches!(
+            self,
+            Self::Launch | Self::GraphLaunch | Self::Copy | Self::Memset
+        )
     }
 
     /// The `category` column of `calls`.
@@ -303,14 +308,23 @@ mod tests {
         let names: std::collections::HashSet<_> = all().iter().map(|api| &api.symbol).collect();
         assert_eq!(names.len(), all().len());
         assert!(all().len() < monitor_ebpf::MAX_APIS as usize);
-        assert_eq!([&hsa_dispatch().name, &hsa_copy().name], ["hsa_dispatch", "hsa_amd_memory_async_copy"]);
+        assert_eq!(
+            [&hsa_dispatch().name, &hsa_copy().name],
+            ["hsa_dispatch", "hsa_amd_memory_async_copy"]
+        );
         assert!(by_number(0).is_none() && by_number(u16::MAX).is_none());
     }
 
     #[test]
     fn libraries_are_known_by_file_name() {
-        assert_eq!(Library::of_file("libcuda.so.595.45.04"), Some(Library::CudaDriver));
-        assert_eq!(Library::of_file("libcudart-9335f6a2.so.12"), Some(Library::CudaRuntime));
+        assert_eq!(
+            Library::of_file("libcuda.so.595.45.04"),
+            Some(Library::CudaDriver)
+        );
+        assert_eq!(
+            Library::of_file("libcudart-9335f6a2.so.12"),
+            Some(Library::CudaRuntime)
+        );
         assert_eq!(Library::of_file("libcudadebugger.so.1"), None);
     }
 }

@@ -41,9 +41,17 @@ const REGISTERS: u8 = 6;
 pub(super) fn in_registers(args: &[Arg]) -> Recipe {
     let (mut register, mut stack) = (0, REGISTERS);
     recipe(args, |arg| {
-        let words = if matches!(arg, Arg::Dim3 | Arg::WidthDim3) { 2 } else { 1 };
+        let words = if matches!(arg, Arg::Dim3 | Arg::WidthDim3) {
+            2
+        } else {
+            1
+        };
         // A struct that does not fit goes on the stack whole, and leaves the register to a later argument.
-        let next = if register + words <= REGISTERS { &mut register } else { &mut stack };
+        let next = if register + words <= REGISTERS {
+            &mut register
+        } else {
+            &mut stack
+        };
         *next += words;
         *next - words
     })
@@ -70,8 +78,16 @@ fn recipe(args: &[Arg], mut place: impl FnMut(Arg) -> u8) -> Recipe {
     let mut unit = 1;
     for &arg in args {
         let position = place(arg);
-        let direct = Operand { mode: Operand::DIRECT, position, offset: 0 };
-        let behind = |offset| Operand { mode: Operand::BEHIND, position, offset };
+        let direct = Operand {
+            mode: Operand::DIRECT,
+            position,
+            offset: 0,
+        };
+        let behind = |offset| Operand {
+            mode: Operand::BEHIND,
+            position,
+            offset,
+        };
         match arg {
             Arg::Word | Arg::Int | Arg::Dim3 => {}
             Arg::Width | Arg::WidthDim3 => recipe.width = [direct, recipe.width[0]],
@@ -80,7 +96,12 @@ fn recipe(args: &[Arg], mut place: impl FnMut(Arg) -> u8) -> Recipe {
             Arg::StreamAt(offset) => recipe.stream = behind(offset),
             Arg::Address => recipe.address = direct,
             Arg::AddressAt(offset) => recipe.address = behind(offset),
-            Arg::Out => recipe.address = Operand { mode: Operand::OUT, ..direct },
+            Arg::Out => {
+                recipe.address = Operand {
+                    mode: Operand::OUT,
+                    ..direct
+                }
+            }
             Arg::Size => factors.push(direct),
             Arg::Count(bytes) => {
                 factors.push(direct);
@@ -103,13 +124,33 @@ mod tests {
 
     #[test]
     fn a_dim3_takes_two_registers_or_none() {
-        assert_eq!(in_registers(&[Word, Dim3, Dim3, Word, Word, Stream]).stream.position, 7);
-        assert_eq!(in_registers(&[Word, Dim3, Dim3, Dim3, Stream]).stream.position, 5);
+        assert_eq!(
+            in_registers(&[Word, Dim3, Dim3, Word, Word, Stream])
+                .stream
+                .position,
+            7
+        );
+        assert_eq!(
+            in_registers(&[Word, Dim3, Dim3, Dim3, Stream])
+                .stream
+                .position,
+            5
+        );
     }
 
     #[test]
     fn struct_members_are_packed_as_in_c() {
-        assert_eq!(in_struct(&[Word, Int, Int, Int, Int, Int, Int, Int, Stream]).stream.position, 5);
-        assert_eq!(in_struct(&[Word, Dim3, Dim3, Word, Word, Stream]).stream.position, 6);
+        assert_eq!(
+            in_struct(&[Word, Int, Int, Int, Int, Int, Int, Int, Stream])
+                .stream
+                .position,
+            5
+        );
+        assert_eq!(
+            in_struct(&[Word, Dim3, Dim3, Word, Word, Stream])
+                .stream
+                .position,
+            6
+        );
     }
 }

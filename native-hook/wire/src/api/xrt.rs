@@ -11,10 +11,26 @@ const TIMEOUT: i32 = 8;
 pub(super) const XRT: &[Row] = &[
     Row("_ZN3xrt3run5startEv", Launch, &[AddressAt(0)]),
     Row("_ZN3xrt7runlist7executeEv", Launch, &[AddressAt(0)]),
-    Row("_ZNK3xrt3run4waitERKNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE", Sync, &[AddressAt(0)]),
-    Row("_ZNK3xrt3run5wait2ERKNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE", Sync, &[AddressAt(0)]),
-    Row("_ZNK3xrt7runlist4waitERKNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE", Sync, &[AddressAt(0)]),
-    Row("_ZN3xrt2bo4syncE18xclBOSyncDirectionmm", Copy, &[AddressAt(0), Int, Size]),
+    Row(
+        "_ZNK3xrt3run4waitERKNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE",
+        Sync,
+        &[AddressAt(0)],
+    ),
+    Row(
+        "_ZNK3xrt3run5wait2ERKNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE",
+        Sync,
+        &[AddressAt(0)],
+    ),
+    Row(
+        "_ZNK3xrt7runlist4waitERKNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE",
+        Sync,
+        &[AddressAt(0)],
+    ),
+    Row(
+        "_ZN3xrt2bo4syncE18xclBOSyncDirectionmm",
+        Copy,
+        &[AddressAt(0), Int, Size],
+    ),
     Row("xrtKernelRun", Launch, &[]),
     Row("xrtRunStart", Launch, &[Address]),
     Row("xrtRunWait", Sync, &[Address]),

@@ -108,7 +108,10 @@ impl Kind {
 
     /// Its position in [`Self::ALL`].
     pub fn index(self) -> usize {
-        Self::ALL.iter().position(|kind| *kind == self).unwrap_or_default()
+        Self::ALL
+            .iter()
+            .position(|kind| *kind == self)
+            .unwrap_or_default()
     }
 
     /// Its name in `--kinds` and `--fields`.
@@ -131,7 +134,10 @@ impl Kind {
 
     /// Whether its records are rows of `activity`.
     pub fn is_device_work(self) -> bool {
-        matches!(self, Self::Kernel | Self::Memcpy | Self::PeerMemcpy | Self::Memset)
+        matches!(
+            self,
+            Self::Kernel | Self::Memcpy | Self::PeerMemcpy | Self::Memset
+        )
     }
 
     /// Its fields, indexed by id. Field 0 is the kind itself.
@@ -142,15 +148,27 @@ impl Kind {
     /// The length of its classic record in `version`, if that version has the kind.
     pub fn classic_size(self, version: u32) -> Option<u16> {
         let sizes = catalogue::classic_sizes(self);
-        sizes.iter().rev().find(|(since, _)| *since <= version).map(|(_, size)| *size)
+        sizes
+            .iter()
+            .rev()
+            .find(|(since, _)| *since <= version)
+            .map(|(_, size)| *size)
     }
 }
 
 impl Field {
     /// Whether it holds a time, which is stored like every other: as nanoseconds since the Unix epoch.
     pub fn is_time(&self) -> bool {
-        ["start", "end", "completed", "queued", "submitted", "timestamp", "device_timestamp"]
-            .contains(&self.name)
+        [
+            "start",
+            "end",
+            "completed",
+            "queued",
+            "submitted",
+            "timestamp",
+            "device_timestamp",
+        ]
+        .contains(&self.name)
     }
 
     /// Whether the user may ask for it.
@@ -166,7 +184,12 @@ pub fn version_name(version: u32) -> String {
         20..=24 => format!("12.{}", version - 18),
         26 => "12.8".to_owned(),
         27 | 28 => "12.9".to_owned(),
-        10_000.. => format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100),
+        10_000.. => format!(
+            "{}.{}.{}",
+            version / 10_000,
+            version / 100 % 100,
+            version % 100
+        ),
         _ => format!("API version {version}"),
     }
 }

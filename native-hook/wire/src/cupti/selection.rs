@@ -34,7 +34,9 @@ const STANDARD: &[&str] = &[
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum SelectionError {
     /// No such kind.
-    #[error("there is no record kind {name:?}; the nearest are {nearest}. `monitor fields` lists them all")]
+    #[error(
+        "there is no record kind {name:?}; the nearest are {nearest}. `monitor fields` lists them all"
+    )]
     UnknownKind {
         /// As typed.
         name: String,
@@ -65,7 +67,10 @@ pub struct Selection(BTreeMap<Kind, BTreeSet<u16>>);
 impl Default for Selection {
     fn default() -> Self {
         let mut selection = Self(BTreeMap::new());
-        Kind::ALL.into_iter().filter(|kind| kind.is_device_work()).for_each(|kind| selection.add(kind));
+        Kind::ALL
+            .into_iter()
+            .filter(|kind| kind.is_device_work())
+            .for_each(|kind| selection.add(kind));
         selection
     }
 }
@@ -96,8 +101,10 @@ impl Selection {
             if current.is_none() && name != "all" {
                 return Err(SelectionError::NoKind(name.to_owned()));
             }
-            for (kind, ids) in
-                selection.0.iter_mut().filter(|(kind, _)| current.is_none_or(|only| only == **kind))
+            for (kind, ids) in selection
+                .0
+                .iter_mut()
+                .filter(|(kind, _)| current.is_none_or(|only| only == **kind))
             {
                 ids.extend(matching(*kind, name)?);
             }
@@ -107,15 +114,19 @@ impl Selection {
 
     fn add(&mut self, kind: Kind) {
         let by_default = |field: &&Field| Self::is_default(kind, field);
-        self.0
-            .entry(kind)
-            .or_insert_with(|| kind.fields().iter().filter(by_default).map(|field| field.id).collect());
+        self.0.entry(kind).or_insert_with(|| {
+            kind.fields()
+                .iter()
+                .filter(by_default)
+                .map(|field| field.id)
+                .collect()
+        });
         // CUPTI is silent about these kinds unless others are on too.
         match kind {
             Kind::CudaEvent => self.add(Kind::Synchronization),
-            Kind::ExternalCorrelation => {
-                [Kind::Runtime, Kind::Driver].into_iter().for_each(|kind| self.add(kind))
-            }
+            Kind::ExternalCorrelation => [Kind::Runtime, Kind::Driver]
+                .into_iter()
+                .for_each(|kind| self.add(kind)),
             _ => {}
         }
     }
@@ -132,12 +143,18 @@ impl Selection {
 
     /// The kinds, in the order of [`Kind::ALL`].
     pub fn kinds(&self) -> impl Iterator<Item = Kind> {
-        Kind::ALL.into_iter().filter(|kind| self.0.contains_key(kind))
+        Kind::ALL
+            .into_iter()
+            .filter(|kind| self.0.contains_key(kind))
     }
 
     /// The fields of `kind` by rising id, which puts the kind first as CUPTI demands.
     pub fn fields(&self, kind: Kind) -> impl Iterator<Item = &'static Field> {
-        self.0.get(&kind).into_iter().flatten().map(move |id| &kind.fields()[usize::from(*id)])
+        self.0
+            .get(&kind)
+            .into_iter()
+            .flatten()
+            .map(move |id| &kind.fields()[usize::from(*id)])
     }
 }
 
@@ -150,32 +167,50 @@ impl Kind {
             "synchronisation" | "sync" => "synchronization",
             name => name,
         };
-        Self::ALL.into_iter().find(|kind| kind.name() == name).ok_or_else(|| SelectionError::UnknownKind {
-            name: name.to_owned(),
-            nearest: nearest(name, Self::ALL.into_iter().map(Self::name)),
-        })
+        Self::ALL
+            .into_iter()
+            .find(|kind| kind.name() == name)
+            .ok_or_else(|| SelectionError::UnknownKind {
+                name: name.to_owned(),
+                nearest: nearest(name, Self::ALL.into_iter().map(Self::name)),
+            })
     }
 }
 
 fn items(list: &str) -> impl Iterator<Item = String> {
-    list.split(',').map(|item| item.trim().to_lowercase().replace('-', "_")).filter(|item| !item.is_empty())
+    list.split(',')
+        .map(|item| item.trim().to_lowercase().replace('-', "_"))
+        .filter(|item| !item.is_empty())
 }
 
 fn matching(kind: Kind, name: &str) -> Result<Vec<u16>, SelectionError> {
     let selectable = || kind.fields().iter().filter(|field| field.is_selectable());
-    let ids: Vec<_> =
-        selectable().filter(|field| name == "all" || field.name == name).map(|field| field.id).collect();
+    let ids: Vec<_> = selectable()
+        .filter(|field| name == "all" || field.name == name)
+        .map(|field| field.id)
+        .collect();
     if ids.is_empty() {
         let nearest = nearest(name, selectable().map(|field| field.name));
-        return Err(SelectionError::UnknownField { kind: kind.name(), name: name.to_owned(), nearest });
+        return Err(SelectionError::UnknownField {
+            kind: kind.name(),
+            name: name.to_owned(),
+            nearest,
+        });
     }
     Ok(ids)
 }
 
 fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> String {
-    let mut scored: Vec<_> = names.map(|name| (strsim::jaro_winkler(typed, name), name)).collect();
+    let mut scored: Vec<_> = names
+        .map(|name| (strsim::jaro_winkler(typed, name), name))
+        .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-    scored.iter().take(3).map(|(_, name)| *name).collect::<Vec<_>>().join(", ")
+    scored
+        .iter()
+        .take(3)
+        .map(|(_, name)| *name)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 #[cfg(test)]
@@ -192,8 +227,12 @@ mod tests {
 
     #[test]
     fn a_field_belongs_to_the_last_kind_named() {
-        let selection = Selection::parse("", "Kernel = registers-per-thread, queued,memcpy=flags,").unwrap();
-        assert_eq!(added(&selection, Kind::Kernel), ["registers_per_thread", "queued"]);
+        let selection =
+            Selection::parse("", "Kernel = registers-per-thread, queued,memcpy=flags,").unwrap();
+        assert_eq!(
+            added(&selection, Kind::Kernel),
+            ["registers_per_thread", "queued"]
+        );
         assert_eq!(added(&selection, Kind::Memcpy), ["flags"]);
         assert!(added(&selection, Kind::Memset).is_empty());
     }
@@ -210,16 +249,28 @@ mod tests {
 
     #[test]
     fn kinds_bring_those_that_they_need() {
-        let kinds: Vec<_> = Selection::parse("cuda_event", "").unwrap().kinds().skip(4).collect();
+        let kinds: Vec<_> = Selection::parse("cuda_event", "")
+            .unwrap()
+            .kinds()
+            .skip(4)
+            .collect();
         assert_eq!(kinds, [Kind::CudaEvent, Kind::Synchronization]);
     }
 
     #[test]
     fn a_misspelt_name_gets_the_nearest_first() {
-        let error = Selection::parse("", "kernel=registers").unwrap_err().to_string();
-        assert!(error.contains("the nearest are registers_per_thread,"), "{error}");
+        let error = Selection::parse("", "kernel=registers")
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.contains("the nearest are registers_per_thread,"),
+            "{error}"
+        );
         let error = Selection::parse("overhed", "").unwrap_err().to_string();
         assert!(error.contains("the nearest are overhead,"), "{error}");
-        assert_eq!(Selection::parse("", "queued"), Err(SelectionError::NoKind("queued".to_owned())));
+        assert_eq!(
+            Selection::parse("", "queued"),
+            Err(SelectionError::NoKind("queued".to_owned()))
+        );
     }
 }

@@ -28,7 +28,10 @@ fn concurrent_writers_keep_their_order_and_lose_nothing() {
         while next != [EACH; 4] {
             let check = |tag: u16, payload: &[u8]| {
                 let n = &mut next[usize::from(tag)];
-                assert_eq!(payload, [n.as_bytes(), &[*n as u8; 40][..*n as usize % 41]].concat());
+                assert_eq!(
+                    payload,
+                    [n.as_bytes(), &[*n as u8; 40][..*n as usize % 41]].concat()
+                );
                 *n += 1;
             };
             reader.drain(check).unwrap();
@@ -57,7 +60,10 @@ fn records_behind_a_dead_writer_are_recovered() {
 fn a_file_that_could_shrink_is_refused() {
     let file = rustix::fs::memfd_create("test", MemfdFlags::ALLOW_SEALING).unwrap();
     rustix::fs::ftruncate(&file, (CONTROL_WORDS * 8 + MIN_BYTES) as u64).unwrap();
-    assert!(matches!(Reader::open(file.as_fd()), Err(RingError::Unsealed)));
+    assert!(matches!(
+        Reader::open(file.as_fd()),
+        Err(RingError::Unsealed)
+    ));
 }
 
 proptest! {

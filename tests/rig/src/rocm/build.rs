@@ -31,7 +31,12 @@ pub(super) fn require_packages() -> Result<()> {
         ensure!(found, "{program} is not installed; run `{}`", install());
     }
     let header = Path::new("/usr/include/hip/hip_runtime_api.h");
-    ensure!(header.exists(), "{} is missing; run `{}`", header.display(), install());
+    ensure!(
+        header.exists(),
+        "{} is missing; run `{}`",
+        header.display(),
+        install()
+    );
     Ok(())
 }
 
@@ -43,9 +48,23 @@ pub(super) fn driver(headers: &Path) -> Result<PathBuf> {
 
 pub(super) fn counting_tool(headers: &Path) -> Result<PathBuf> {
     // With this definition, `hsa_api_trace.h` looks for the other headers beside itself.
-    let mut flags = words(&["-std=c++17", "-O2", "-shared", "-fPIC", "-DAMD_INTERNAL_BUILD"]);
-    flags.extend([flag("-isystem", headers.join("hsa")), flag("-Wl,-soname,", COUNTING_TOOL)]);
-    compile("g++", &[sources().join("counting_tool.cpp")], &flags, COUNTING_TOOL)
+    let mut flags = words(&[
+        "-std=c++17",
+        "-O2",
+        "-shared",
+        "-fPIC",
+        "-DAMD_INTERNAL_BUILD",
+    ]);
+    flags.extend([
+        flag("-isystem", headers.join("hsa")),
+        flag("-Wl,-soname,", COUNTING_TOOL),
+    ]);
+    compile(
+        "g++",
+        &[sources().join("counting_tool.cpp")],
+        &flags,
+        COUNTING_TOOL,
+    )
 }
 
 pub(super) fn hsa_program(runtime: &Runtime, headers: &Path) -> Result<PathBuf> {
@@ -53,21 +72,41 @@ pub(super) fn hsa_program(runtime: &Runtime, headers: &Path) -> Result<PathBuf> 
     flags.push(flag("-isystem", headers));
     flags.extend(workload_flags()?);
     flags.extend(link_flags(runtime, &runtime.hsa));
-    compile("gcc", &files(&sources().join("hsa"), &["c"])?, &flags, "hsa")
+    compile(
+        "gcc",
+        &files(&sources().join("hsa"), &["c"])?,
+        &flags,
+        "hsa",
+    )
 }
 
 pub(super) fn hip_program(runtime: &Runtime) -> Result<PathBuf> {
     let folder = sources().join("hip");
     let mut device = words(&["-c", "-O1", "-fPIC", HIP_PLATFORM, "--offload-arch=gfx90a"]);
-    device.extend(words(&["-mcode-object-version=5", "-nogpulib", "-nogpuinc", "-fhip-new-launch-api"]));
-    let kernels = compile("clang-22", &[folder.join("kernels.hip")], &device, "kernels.o")?;
+    device.extend(words(&[
+        "-mcode-object-version=5",
+        "-nogpulib",
+        "-nogpuinc",
+        "-fhip-new-launch-api",
+    ]));
+    let kernels = compile(
+        "clang-22",
+        &[folder.join("kernels.hip")],
+        &device,
+        "kernels.o",
+    )?;
 
     // One object for every release, as only the link differs.
     let mut host = words(&["-r", "-std=c++17", "-O1", HIP_PLATFORM]);
     host.push(format!("-DCOUNTING_TOOL=\"{COUNTING_TOOL}\"").into());
     host.extend(workload_flags()?);
     let cases = compile("g++", &files(&folder, &["cpp"])?, &host, "cases.o")?;
-    compile("g++", &[kernels, cases], &link_flags(runtime, &runtime.hip), "hip")
+    compile(
+        "g++",
+        &[kernels, cases],
+        &link_flags(runtime, &runtime.hip),
+        "hip",
+    )
 }
 
 fn workload_flags() -> Result<[OsString; 2]> {
@@ -89,19 +128,38 @@ fn link_flags(runtime: &Runtime, library: &Path) -> Vec<OsString> {
 
 fn code_objects() -> Result<PathBuf> {
     let source = [sources().join("code_object.c")];
-    cache::entry("rocm", &entry_name("code-objects", &source, &[])?, |folder| {
-        LOADED_KERNELS.iter().try_for_each(|name| {
-            let mut flags = words(&["--target=amdgcn-amd-amdhsa", "-mcpu=gfx90a", "-O2", "-nogpulib"]);
-            flags.extend(words(&["-mcode-object-version=5", &format!("-DNAME=\"{name}\"")]));
-            run("clang-22", &source, &flags, &folder.join(format!("{name}.hsaco")))
-        })
-    })
+    cache::entry(
+        "rocm",
+        &entry_name("code-objects", &source, &[])?,
+        |folder| {
+            LOADED_KERNELS.iter().try_for_each(|name| {
+                let mut flags = words(&[
+                    "--target=amdgcn-amd-amdhsa",
+                    "-mcpu=gfx90a",
+                    "-O2",
+                    "-nogpulib",
+                ]);
+                flags.extend(words(&[
+                    "-mcode-object-version=5",
+                    &format!("-DNAME=\"{name}\""),
+                ]));
+                run(
+                    "clang-22",
+                    &source,
+                    &flags,
+                    &folder.join(format!("{name}.hsaco")),
+                )
+            })
+        },
+    )
 }
 
 /// Builds a file called `name`, unless the inputs, the flags and all workload headers are unchanged.
 fn compile(compiler: &str, inputs: &[PathBuf], flags: &[OsString], name: &str) -> Result<PathBuf> {
     let entry = entry_name(name, inputs, flags)?;
-    let folder = cache::entry("rocm", &entry, |folder| run(compiler, inputs, flags, &folder.join(name)))?;
+    let folder = cache::entry("rocm", &entry, |folder| {
+        run(compiler, inputs, flags, &folder.join(name))
+    })?;
     Ok(folder.join(name))
 }
 
@@ -119,7 +177,12 @@ fn entry_name(name: &str, inputs: &[PathBuf], flags: &[OsString]) -> Result<Stri
 fn run(compiler: &str, inputs: &[PathBuf], flags: &[OsString], output: &Path) -> Result<()> {
     fs::create_dir_all(output.with_file_name(""))?;
     let mut command = Command::new(compiler);
-    command.args(WARNINGS).args(inputs).args(flags).arg("-o").arg(output);
+    command
+        .args(WARNINGS)
+        .args(inputs)
+        .args(flags)
+        .arg("-o")
+        .arg(output);
     cache::run(&mut command, &install()).map(drop)
 }
 

@@ -31,9 +31,11 @@ impl Runtime {
     pub(super) fn fetch(version: Version) -> Result<Self> {
         let (libraries, hip, loader) = match version {
             Version::V6_3 => (conda()?.join("lib"), "libamdhip64.so.6", None),
-            Version::V7_2 => {
-                (debian()?.join("usr/lib/x86_64-linux-gnu"), "libamdhip64.so.7", Some("ld-linux-x86-64.so.2"))
-            }
+            Version::V7_2 => (
+                debian()?.join("usr/lib/x86_64-linux-gnu"),
+                "libamdhip64.so.7",
+                Some("ld-linux-x86-64.so.2"),
+            ),
         };
         Ok(Self {
             hip: libraries.join(hip),
@@ -46,11 +48,17 @@ impl Runtime {
     /// A folder of links to HIP and ROCr alone. It lets a search of `LD_LIBRARY_PATH` find them without
     /// pressing their libc or libstdc++ on other programs; workloads find the rest by their rpath.
     pub(super) fn search_dir(&self, version: Version) -> Result<PathBuf> {
-        let name = format!("links-{version}-{}", fingerprint(&[], &[self.libraries.clone().into()])?);
+        let name = format!(
+            "links-{version}-{}",
+            fingerprint(&[], &[self.libraries.clone().into()])?
+        );
         cache::entry("rocm", &name, |folder| {
             fs::create_dir(folder)?;
             for library in [&self.hip, &self.hsa] {
-                symlink(library, folder.join(library.file_name().unwrap_or_default()))?;
+                symlink(
+                    library,
+                    folder.join(library.file_name().unwrap_or_default()),
+                )?;
             }
             Ok(())
         })
@@ -59,7 +67,11 @@ impl Runtime {
     pub(super) fn command(&self, program: PathBuf) -> Vec<OsString> {
         let mut words = Vec::new();
         if let Some(loader) = &self.loader {
-            words.extend([loader.into(), "--library-path".into(), self.libraries.clone().into()]);
+            words.extend([
+                loader.into(),
+                "--library-path".into(),
+                self.libraries.clone().into(),
+            ]);
         }
         words.push(program.into());
         words
@@ -92,7 +104,9 @@ fn debian() -> Result<PathBuf> {
         &["-texperimental", "libamdhip64-7"],
         "/libamdhip64-7_7.2.",
     )
-    .context("cannot fetch HIP 7.2 from Debian experimental; unset MONITOR_TEST_ROCM to test on 6.3")
+    .context(
+        "cannot fetch HIP 7.2 from Debian experimental; unset MONITOR_TEST_ROCM to test on 6.3",
+    )
 }
 
 /// AMD's libroctx64, which conda-forge lacks. It runs on any glibc.
@@ -104,8 +118,13 @@ pub fn roctx() -> Result<PathBuf> {
 
 /// Unpacks llama.cpp with its HIP back end and all that they need, glibc included.
 pub(super) fn llama() -> Result<PathBuf> {
-    unpack("llama", &["sid"], &["llama.cpp-tools", "libggml0-backend-hip"], "/libggml0-backend-hip_")
-        .context("cannot fetch llama.cpp from Debian sid")
+    unpack(
+        "llama",
+        &["sid"],
+        &["llama.cpp-tools", "libggml0-backend-hip"],
+        "/libggml0-backend-hip_",
+    )
+    .context("cannot fetch llama.cpp from Debian sid")
 }
 
 /// Unpacks a package and all that it needs, without touching the system's. One file's path must have `wanted` in it.
@@ -119,17 +138,32 @@ fn unpack(name: &str, suites: &[&str], request: &[&str], wanted: &str) -> Result
         fs::write(state.join("status"), "")?;
         let mirror = debian_mirror()?;
         let source = |suite| format!("deb [signed-by={DEBIAN_KEYRING}] {mirror} {suite} main\n");
-        fs::write(state.join("sources.list"), suites.iter().map(source).collect::<Vec<_>>().concat())?;
+        fs::write(
+            state.join("sources.list"),
+            suites.iter().map(source).collect::<Vec<_>>().concat(),
+        )?;
 
         apt(state, &["update", "--error-on=any"])?;
-        apt(state, &[&["install", "--download-only", "--no-install-recommends"], request].concat())?;
+        apt(
+            state,
+            &[
+                &["install", "--download-only", "--no-install-recommends"],
+                request,
+            ]
+            .concat(),
+        )?;
         let packages = files(&state.join("archives"), &["deb"])?;
         ensure!(
-            packages.iter().any(|path| path.to_string_lossy().contains(wanted)),
+            packages
+                .iter()
+                .any(|path| path.to_string_lossy().contains(wanted)),
             "it no longer has {wanted}"
         );
         for package in packages {
-            cache::run(Command::new("dpkg-deb").arg("-x").arg(package).arg(folder), USE_DEBIAN)?;
+            cache::run(
+                Command::new("dpkg-deb").arg("-x").arg(package).arg(folder),
+                USE_DEBIAN,
+            )?;
         }
         Ok(())
     })
@@ -140,7 +174,10 @@ fn debian_mirror() -> Result<String> {
     let mut apt = Command::new("apt-get");
     apt.args(["indextargets", "--format", "$(REPO_URI)", "Label: Debian"]);
     let mirrors = String::from_utf8(cache::run(&mut apt, USE_DEBIAN)?)?;
-    let first = mirrors.lines().next().context("apt knows no Debian mirror; run `apt-get update`")?;
+    let first = mirrors
+        .lines()
+        .next()
+        .context("apt knows no Debian mirror; run `apt-get update`")?;
     Ok(first.to_owned())
 }
 
@@ -156,7 +193,8 @@ fn apt(state: &Path, arguments: &[&str]) -> Result<()> {
         ("Dir::Cache", ""),
         ("Dir::Cache::Archives", "archives"),
     ] {
-        apt.arg("-o").arg(flag(&format!("{option}="), state.join(path)));
+        apt.arg("-o")
+            .arg(flag(&format!("{option}="), state.join(path)));
     }
     cache::run(apt.args(["--quiet", "--yes"]).args(arguments), USE_DEBIAN).map(drop)
 }

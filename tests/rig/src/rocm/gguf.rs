@@ -25,7 +25,10 @@ const METADATA: [(&str, Value); 10] = [
     ("llama.embedding_length", Value::Integer(EMBEDDING)),
     ("llama.feed_forward_length", Value::Integer(FEED_FORWARD)),
     ("llama.attention.head_count", Value::Integer(HEADS)),
-    ("llama.attention.head_count_kv", Value::Integer(KEY_VALUE_HEADS)),
+    (
+        "llama.attention.head_count_kv",
+        Value::Integer(KEY_VALUE_HEADS),
+    ),
     ("llama.attention.layer_norm_rms_epsilon", Value::Float(1e-6)),
 ];
 
@@ -46,7 +49,11 @@ struct Tensor {
 
 impl Tensor {
     fn new(name: &str, format: Format, shape: &[u32]) -> Self {
-        Self { name: format!("{name}.weight"), format, shape: shape.to_vec() }
+        Self {
+            name: format!("{name}.weight"),
+            format,
+            shape: shape.to_vec(),
+        }
     }
 
     fn bytes(&self) -> usize {
@@ -62,9 +69,15 @@ impl Tensor {
 
 fn tensors() -> Vec<Tensor> {
     let key_value_width = EMBEDDING / HEADS * KEY_VALUE_HEADS;
-    let mut tensors = vec![Tensor::new("token_embd", Format::F16, &[EMBEDDING, VOCABULARY])];
+    let mut tensors = vec![Tensor::new(
+        "token_embd",
+        Format::F16,
+        &[EMBEDDING, VOCABULARY],
+    )];
     for block in 0..BLOCKS {
-        let tensor = |part, format, shape: &[u32]| Tensor::new(&format!("blk.{block}.{part}"), format, shape);
+        let tensor = |part, format, shape: &[u32]| {
+            Tensor::new(&format!("blk.{block}.{part}"), format, shape)
+        };
         tensors.extend([
             tensor("attn_norm", Format::F32, &[EMBEDDING]),
             tensor("attn_q", Format::F16, &[EMBEDDING, EMBEDDING]),

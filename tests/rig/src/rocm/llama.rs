@@ -44,7 +44,10 @@ impl Llama {
             ("LD_PRELOAD", self.driver.clone().into()),
             ("SIM_KFD_TOPOLOGY", self.topology.clone().into()),
             ("SIM_KFD_TWINS_OPTIONAL", "1".into()),
-            ("ROCBLAS_TENSILE_LIBPATH", self.rocblas_kernels.clone().into()),
+            (
+                "ROCBLAS_TENSILE_LIBPATH",
+                self.rocblas_kernels.clone().into(),
+            ),
         ]
     }
 
@@ -73,13 +76,19 @@ impl Llama {
 fn rocblas_kernels(libraries: &Path) -> Result<PathBuf> {
     let versions = libraries.join("rocblas");
     let missing = || format!("rocBLAS has no kernels in {}", versions.display());
-    let version = fs::read_dir(&versions).with_context(missing)?.next().with_context(missing)??;
+    let version = fs::read_dir(&versions)
+        .with_context(missing)?
+        .next()
+        .with_context(missing)??;
     Ok(version.path().join("library"))
 }
 
 fn model() -> Result<PathBuf> {
     const FILE: &str = "tiny.gguf";
-    let name = format!("model-{}", fingerprint(&[], &[include_str!("gguf.rs").into()])?);
+    let name = format!(
+        "model-{}",
+        fingerprint(&[], &[include_str!("gguf.rs").into()])?
+    );
     let folder = cache::entry("rocm", &name, |folder| {
         fs::create_dir(folder)?;
         Ok(fs::write(folder.join(FILE), gguf::model())?)

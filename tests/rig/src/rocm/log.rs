@@ -23,7 +23,8 @@ pub fn executed(log: &Path) -> Result<Vec<Work>> {
     let text = fs::read_to_string(log).with_context(|| format!("cannot read {}", log.display()))?;
     text.lines()
         .map(|line| {
-            serde_json::from_str(line).with_context(|| format!("bad line in the driver's log: {line}"))
+            serde_json::from_str(line)
+                .with_context(|| format!("bad line in the driver's log: {line}"))
         })
         .collect()
 }

@@ -59,8 +59,14 @@ const GPU: Properties = &[
 pub(super) fn folder() -> Result<PathBuf> {
     // ROCr checks the number of cores against this file.
     let cpuinfo = fs::read_to_string("/proc/cpuinfo")?;
-    let cores = cpuinfo.lines().filter(|line| line.starts_with("processor")).count() as u64;
-    let name = format!("topology-{cores}-{}", fingerprint(&[], &[include_str!("topology.rs").into()])?);
+    let cores = cpuinfo
+        .lines()
+        .filter(|line| line.starts_with("processor"))
+        .count() as u64;
+    let name = format!(
+        "topology-{cores}-{}",
+        fingerprint(&[], &[include_str!("topology.rs").into()])?
+    );
     cache::entry("rocm", &name, |root| {
         write(
             &root.join("system_properties"),
@@ -68,7 +74,9 @@ pub(super) fn folder() -> Result<PathBuf> {
         )?;
         fs::write(root.join("generation_id"), "1\n")?;
         write_cpu(&root.join("nodes/0"), cores)?;
-        (1..).zip(BUSES).try_for_each(|(node, bus)| write_gpu(&root.join(format!("nodes/{node}")), node, bus))
+        (1..)
+            .zip(BUSES)
+            .try_for_each(|(node, bus)| write_gpu(&root.join(format!("nodes/{node}")), node, bus))
     })
 }
 
@@ -90,7 +98,13 @@ fn write_cpu(folder: &Path, cores: u64) -> Result<()> {
     fs::write(folder.join("gpu_id"), "0\n")?;
     write(
         &folder.join("mem_banks/0/properties"),
-        &[("heap_type", 0), ("size_in_bytes", 8 << 30), ("flags", 0), ("width", 64), ("mem_clk_max", 3200)],
+        &[
+            ("heap_type", 0),
+            ("size_in_bytes", 8 << 30),
+            ("flags", 0),
+            ("width", 64),
+            ("mem_clk_max", 3200),
+        ],
     )?;
     write_links(folder, CPU_NODE)
 }
@@ -107,11 +121,23 @@ fn write_gpu(folder: &Path, node: u64, bus: u64) -> Result<()> {
     fs::write(folder.join("gpu_id"), format!("{}\n", 1000 + node))?;
     write(
         &folder.join("mem_banks/0/properties"),
-        &[("heap_type", 1), ("size_in_bytes", 4 << 30), ("flags", 0), ("width", 4096), ("mem_clk_max", 1600)],
+        &[
+            ("heap_type", 1),
+            ("size_in_bytes", 4 << 30),
+            ("flags", 0),
+            ("width", 4096),
+            ("mem_clk_max", 1600),
+        ],
     )?;
     write(
         &folder.join("caches/0/properties"),
-        &[("processor_id_low", first_simd), ("level", 1), ("size", 16), ("cache_line_size", 64), ("type", 9)],
+        &[
+            ("processor_id_low", first_simd),
+            ("level", 1),
+            ("size", 16),
+            ("cache_line_size", 64),
+            ("type", 9),
+        ],
     )?;
     write_links(folder, node)
 }
@@ -120,7 +146,11 @@ fn write_links(folder: &Path, from: u64) -> Result<()> {
     const PCIE: (u64, u64) = (2, 20);
     const XGMI: (u64, u64) = (11, 15);
     for (index, to) in (0..=GPUS).filter(|&to| to != from).enumerate() {
-        let (kind, weight) = if from == CPU_NODE || to == CPU_NODE { PCIE } else { XGMI };
+        let (kind, weight) = if from == CPU_NODE || to == CPU_NODE {
+            PCIE
+        } else {
+            XGMI
+        };
         write(
             &folder.join(format!("io_links/{index}/properties")),
             &[
@@ -139,6 +169,9 @@ fn write_links(folder: &Path, from: u64) -> Result<()> {
 
 fn write(path: &Path, properties: Properties) -> Result<()> {
     fs::create_dir_all(path.with_file_name(""))?;
-    let lines: Vec<_> = properties.iter().map(|(name, value)| format!("{name} {value}\n")).collect();
+    let lines: Vec<_> = properties
+        .iter()
+        .map(|(name, value)| format!("{name} {value}\n"))
+        .collect();
     Ok(fs::write(path, lines.concat())?)
 }

@@ -17,10 +17,16 @@ const REQUIREMENTS: &str = include_str!("../../../workloads/torch/requirements.t
 const LAYOUT: u32 = 1;
 
 /// The wheels' run paths win over `LD_LIBRARY_PATH`, so these files have to go.
-const SIMULATED: [&str; 4] = ["libcudart.so.13", "libcupti.so.13", "libcublas.so.13", "libcublasLt.so.13"];
+const SIMULATED: [&str; 4] = [
+    "libcudart.so.13",
+    "libcupti.so.13",
+    "libcublas.so.13",
+    "libcublasLt.so.13",
+];
 
 /// Importing these compiles the bytecode that a job needs. Compiling all of it would take a minute more.
-const WARM_UP: &str = "import torch, torch._dynamo, torch._inductor.compile_fx, torch.distributed.run";
+const WARM_UP: &str =
+    "import torch, torch._dynamo, torch._inductor.compile_fx, torch.distributed.run";
 
 /// A virtual environment with PyTorch.
 #[derive(Clone, Debug)]
@@ -34,27 +40,39 @@ impl Installation {
     /// Returns the environment for the present `python3`, after installing it if it is missing.
     pub(super) fn get() -> Result<Self> {
         let describe = "import sys; print('%d.%d' % sys.version_info[:2], sys.base_prefix)";
-        let description = cache::run(Command::new("python3").args(["-c", describe]), INSTALL_PYTHON)?;
+        let description = cache::run(
+            Command::new("python3").args(["-c", describe]),
+            INSTALL_PYTHON,
+        )?;
         let description = String::from_utf8(description)?;
-        let (python, _) = description.split_once(' ').context("python3 does not tell its version")?;
+        let (python, _) = description
+            .split_once(' ')
+            .context("python3 does not tell its version")?;
 
         let mut hasher = DefaultHasher::new();
         (LAYOUT, REQUIREMENTS, &description).hash(&mut hasher);
         let name = format!("python{python}-{:016x}", hasher.finish());
         let folder = cache::entry("torch", &name, |draft| {
             eprintln!("Installing PyTorch under target/rig/torch, once. This takes a few minutes.");
-            let draft = Self { folder: draft.to_owned(), python: python.to_owned() };
+            let draft = Self {
+                folder: draft.to_owned(),
+                python: python.to_owned(),
+            };
             draft.install_wheels()?;
             draft.compile_bytecode()?;
             draft.remove_simulated_libraries()?;
             draft.write_torchrun(&cache::root().join("torch").join(&name))
         })?;
-        Ok(Self { folder, python: python.to_owned() })
+        Ok(Self {
+            folder,
+            python: python.to_owned(),
+        })
     }
 
     /// The environment's `site-packages`.
     pub(super) fn packages(&self) -> PathBuf {
-        self.folder.join(format!("lib/python{}/site-packages", self.python))
+        self.folder
+            .join(format!("lib/python{}/site-packages", self.python))
     }
 
     /// The folder with the `include` and `lib` of NVIDIA's wheels.
@@ -75,27 +93,41 @@ impl Installation {
         // pip unpacks into a temporary folder first, and `/tmp` may be too small for that.
         let scratch = tempfile::tempdir_in(&self.folder)?;
         let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", "--only-binary", ":all:"])
-            .args(REQUIREMENTS.lines().filter(|line| !line.starts_with('#')))
-            .arg("--target")
-            .arg(self.packages())
-            .env("TMPDIR", scratch.path());
-        cache::run(&mut pip, INSTALL_PYTHON).context("the pinned wheels need Python 3.11 to 3.14")?;
+        pip.args([
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            "--no-compile",
+            "--only-binary",
+            ":all:",
+        ])
+        .args(REQUIREMENTS.lines().filter(|line| !line.starts_with('#')))
+        .arg("--target")
+        .arg(self.packages())
+        .env("TMPDIR", scratch.path());
+        cache::run(&mut pip, INSTALL_PYTHON)
+            .context("the pinned wheels need Python 3.11 to 3.14")?;
         Ok(())
     }
 
     fn compile_bytecode(&self) -> Result<()> {
         let mut python = Command::new(self.folder.join("bin/python"));
-        python
-            .args(["-I", "-c", WARM_UP])
-            .env("TORCHINDUCTOR_CACHE_DIR", self.folder.join("caches/inductor"));
+        python.args(["-I", "-c", WARM_UP]).env(
+            "TORCHINDUCTOR_CACHE_DIR",
+            self.folder.join("caches/inductor"),
+        );
         cache::run(&mut python, INSTALL_PYTHON).map(drop)
     }
 
     fn remove_simulated_libraries(&self) -> Result<()> {
         for name in SIMULATED {
             let library = self.cuda().join("lib").join(name);
-            fs::write(self.exports(name), functions(&library, Symbols::Exported)?.join("\n"))?;
+            fs::write(
+                self.exports(name),
+                functions(&library, Symbols::Exported)?.join("\n"),
+            )?;
             fs::remove_file(library)?;
         }
         Ok(())

@@ -83,13 +83,19 @@ pub(super) fn build(installation: &Installation) -> Result<PathBuf> {
 fn generate(installation: &Installation, library: &str, folder: &Path) -> Result<[OsString; 2]> {
     sim::write_name_lists(RELEASE, folder)?;
     let expected = expected_functions(installation, library)?;
-    let lines: Vec<_> = expected.iter().map(|name| format!("MISSING({name})\n")).collect();
+    let lines: Vec<_> = expected
+        .iter()
+        .map(|name| format!("MISSING({name})\n"))
+        .collect();
     fs::write(folder.join("expected.inc"), lines.concat())?;
 
     // NVIDIA's driver has no symbol versions. In the other libraries the version is the file's name.
     let version = if library == DRIVER { "" } else { library };
     let script = folder.join("exports.map");
-    fs::write(&script, format!("{version} {}", include_str!("../../../sim/exports.map")))?;
+    fs::write(
+        &script,
+        format!("{version} {}", include_str!("../../../sim/exports.map")),
+    )?;
     Ok([flag("-I", folder), flag("-Wl,--version-script=", script)])
 }
 
@@ -98,7 +104,11 @@ fn expected_functions(installation: &Installation, library: &str) -> Result<Vec<
     if library != DRIVER {
         let exports = fs::read_to_string(installation.exports(library))?;
         let is_exported = |name: &&str| name.starts_with("cu") || name.starts_with("__cuda");
-        return Ok(exports.lines().filter(is_exported).map(String::from).collect());
+        return Ok(exports
+            .lines()
+            .filter(is_exported)
+            .map(String::from)
+            .collect());
     }
     let importer = installation.packages().join("torch/lib/libcaffe2_nvrtc.so");
     let mut names = functions(&importer, Symbols::Imported)?;

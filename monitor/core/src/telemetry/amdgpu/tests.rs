@@ -8,11 +8,22 @@ use super::*;
 
 fn listing(file: &[u8]) -> String {
     let table = Table::decode(file).unwrap();
-    table.readings.iter().fold(format!("{:?}", table.clock_ns), |mut text, reading| {
-        let link = reading.link.map(|link| format!("[{link}]")).unwrap_or_default();
-        let _ = write!(text, " {}{link}={}", reading.measure.about().name, reading.value());
-        text
-    })
+    table
+        .readings
+        .iter()
+        .fold(format!("{:?}", table.clock_ns), |mut text, reading| {
+            let link = reading
+                .link
+                .map(|link| format!("[{link}]"))
+                .unwrap_or_default();
+            let _ = write!(
+                text,
+                " {}{link}={}",
+                reading.measure.about().name,
+                reading.value()
+            );
+            text
+        })
 }
 
 /// A table in which all is absent but these, each an offset, a width and a value.
@@ -45,11 +56,25 @@ fn each_fixed_version_gives_the_fields_that_are_present() {
             (read + 8, 8, 1),
             (read + 120, 8, 2),
         ];
-        let counters =
-            [(accumulated, 8, 700), (accumulated + 8, 8, 18), (accumulated + 24, 8, 3), (energy, 8, 2 << 16)];
-        let others = [(4, 2, 61), (10, 2, 550), (clock, 8, 9), (gfx, 2, 2100), (gfx + 2, 2, 1)];
+        let counters = [
+            (accumulated, 8, 700),
+            (accumulated + 8, 8, 18),
+            (accumulated + 24, 8, 3),
+            (energy, 8, 2 << 16),
+        ];
+        let others = [
+            (4, 2, 61),
+            (10, 2, 550),
+            (clock, 8, 9),
+            (gfx, 2, 2100),
+            (gfx + 2, 2, 1),
+        ];
         assert_eq!(
-            listing(&fixed(content, size, &[&links[..], &counters, &others].concat())),
+            listing(&fixed(
+                content,
+                size,
+                &[&links[..], &counters, &others].concat()
+            )),
             EXPECTED,
             "1.{content}"
         );
@@ -76,14 +101,22 @@ fn version_1_9_is_read_by_its_keys() {
         (23, 6, &[18]),
         (25, 4, &[3]),
         (29, 6, &[ABSENT, 1]),
-        (30, 6, &[ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, 2]),
+        (
+            30,
+            6,
+            &[ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, ABSENT, 2],
+        ),
         (33, 2, &[2100, 1]),
         (4, 2, &[]),
     ];
     let mut table = vec![0, 0, 1, 9, entries.len() as u8, 0, 0, 0];
     for (id, kind, values) in entries {
         table.extend((5 << 24 | kind << 20 | id << 10 | values.len() as u64).to_le_bytes());
-        table.extend(values.iter().flat_map(|value| value.to_le_bytes().into_iter().take(1 << (kind / 2))));
+        table.extend(
+            values
+                .iter()
+                .flat_map(|value| value.to_le_bytes().into_iter().take(1 << (kind / 2))),
+        );
     }
     let size = table.len() as u16;
     table[..2].copy_from_slice(&size.to_le_bytes());
@@ -94,8 +127,14 @@ fn version_1_9_is_read_by_its_keys() {
 
 #[test]
 fn an_unknown_version_and_a_short_file_are_refused() {
-    assert_eq!(Table::decode(&fixed(10, 288, &[])), Err(TableError::Version(1, 10)));
-    assert_eq!(Table::decode(&fixed(5, 360, &[])[..359]), Err(TableError::Short));
+    assert_eq!(
+        Table::decode(&fixed(10, 288, &[])),
+        Err(TableError::Version(1, 10))
+    );
+    assert_eq!(
+        Table::decode(&fixed(5, 360, &[])[..359]),
+        Err(TableError::Short)
+    );
     assert_eq!(Table::decode(&fixed(5, 120, &[])), Err(TableError::Short));
 }
 

@@ -21,7 +21,9 @@ impl Effect {
     pub(super) fn of(name: &str) -> Option<Self> {
         let api = api::by_name(name)?;
         match api.class {
-            Class::Alloc => Some(Self::Allocate { on_host: api.takes_host_memory() }),
+            Class::Alloc => Some(Self::Allocate {
+                on_host: api.takes_host_memory(),
+            }),
             Class::Free => Some(Self::Free),
             _ => None,
         }
@@ -60,7 +62,11 @@ impl Allocations {
     ) {
         // In this order a free comes before the reuse of its address, even if the two calls overlap.
         self.pending.push(
-            if matches!(effect, Effect::Free) { start } else { end },
+            if matches!(effect, Effect::Free) {
+                start
+            } else {
+                end
+            },
             ((process, address), effect, bytes),
         );
     }
@@ -92,9 +98,11 @@ impl Allocations {
             });
             let (first, last) = self.spans.get(&process).copied().unwrap_or_default();
             let quarter = ((time - first) / ((last - first) / 4 + 1)).clamp(0, 3) as usize;
-            (unfreed.count, unfreed.bytes) = (unfreed.count + 1, unfreed.bytes.saturating_add(bytes));
+            (unfreed.count, unfreed.bytes) =
+                (unfreed.count + 1, unfreed.bytes.saturating_add(bytes));
             unfreed.count_by_quarter[quarter] += 1;
-            unfreed.bytes_by_quarter[quarter] = unfreed.bytes_by_quarter[quarter].saturating_add(bytes);
+            unfreed.bytes_by_quarter[quarter] =
+                unfreed.bytes_by_quarter[quarter].saturating_add(bytes);
         }
         all.into_values()
     }

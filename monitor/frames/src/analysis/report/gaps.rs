@@ -35,7 +35,11 @@ pub(super) struct Inquiry {
 
 impl Longest {
     pub(super) fn new(wanted: usize) -> Self {
-        Self { wanted, floor: 0, gaps: Vec::new() }
+        Self {
+            wanted,
+            floor: 0,
+            gaps: Vec::new(),
+        }
     }
 
     #[inline]
@@ -54,9 +58,13 @@ impl Longest {
     }
 
     fn trim(&mut self) {
-        self.gaps.sort_by_key(|inquiry| Reverse(inquiry.gap.end - inquiry.gap.start));
+        self.gaps
+            .sort_by_key(|inquiry| Reverse(inquiry.gap.end - inquiry.gap.start));
         self.gaps.truncate(self.wanted);
-        self.floor = self.gaps.last().map_or(i64::MAX, |inquiry| inquiry.gap.end - inquiry.gap.start);
+        self.floor = self
+            .gaps
+            .last()
+            .map_or(i64::MAX, |inquiry| inquiry.gap.end - inquiry.gap.start);
     }
 
     pub(super) fn finish(mut self) -> Vec<Inquiry> {
@@ -82,14 +90,20 @@ impl Inquiry {
     ) {
         let gap = &self.gap;
         // Another thread may sit in a sync all day, and hold nothing up.
-        let Some((_, submitted)) =
-            gap.next.call.filter(|(thread, _)| (gap.next.process, Some(*thread)) == (process, tid))
+        let Some((_, submitted)) = gap
+            .next
+            .call
+            .filter(|(thread, _)| (gap.next.process, Some(*thread)) == (process, tid))
         else {
             return;
         };
         let overlap = |until: i64| (end.min(until) - start.max(gap.start)).max(0);
         // What the thread did after that call cannot have delayed the work.
-        let within = if start <= submitted { overlap(gap.end) } else { 0 };
+        let within = if start <= submitted {
+            overlap(gap.end)
+        } else {
+            0
+        };
         if within > 0 {
             self.before_submission += overlap(submitted.min(gap.end));
             let (total, longest) = &mut self.spent[cause];
@@ -103,7 +117,8 @@ impl Inquiry {
     /// Gives the gap the cause that accounts for most of it.
     pub(super) fn finish(self, names: &Groups<Named>) -> Gap {
         let (gap, duration_ns) = (self.gap, self.gap.end - self.gap.start);
-        let idle = unsubmitted_ns(&gap).map_or(0, |unsubmitted| unsubmitted - self.before_submission);
+        let idle =
+            unsubmitted_ns(&gap).map_or(0, |unsubmitted| unsubmitted - self.before_submission);
         let unknown = duration_ns - idle - self.spent.iter().map(|(total, _)| total).sum::<i64>();
         let calls = self
             .spent
@@ -112,7 +127,9 @@ impl Inquiry {
             .map(|((total, longest), (_, cause))| (total, cause, longest.map(|(_, api)| api)));
         let (cause_ns, cause, api) = calls
             .chain([(idle, Cause::NothingSubmitted, None)])
-            .fold((unknown, Cause::Unknown, None), |most, other| if other.0 > most.0 { other } else { most });
+            .fold((unknown, Cause::Unknown, None), |most, other| {
+                if other.0 > most.0 { other } else { most }
+            });
         Gap {
             device: self.device,
             start_ns: gap.start,

@@ -70,7 +70,13 @@ pub struct Durations {
 impl From<&Spread> for Durations {
     fn from(spread: &Spread) -> Self {
         let (p50_ns, p99_ns) = (spread.percentile(50), spread.percentile(99));
-        Self { count: spread.count(), total_ns: spread.total(), p50_ns, p99_ns, max_ns: spread.max() }
+        Self {
+            count: spread.count(),
+            total_ns: spread.total(),
+            p50_ns,
+            p99_ns,
+            max_ns: spread.max(),
+        }
     }
 }
 
@@ -346,11 +352,16 @@ impl Report {
 
     /// Whether a process was still starting up at that time.
     pub fn is_starting_up(&self, process: i64, time_ns: i64) -> bool {
-        self.start_up.iter().any(|start_up| start_up.process == process && time_ns < start_up.end_ns)
+        self.start_up
+            .iter()
+            .any(|start_up| start_up.process == process && time_ns < start_up.end_ns)
     }
 
     /// The process with this key.
     pub fn process(&self, key: i64) -> Option<&Process> {
-        self.processes.iter().map(|totals| &totals.process).find(|process| process.process == key)
+        self.processes
+            .iter()
+            .map(|totals| &totals.process)
+            .find(|process| process.process == key)
     }
 }

@@ -31,19 +31,35 @@ pub(super) fn read(reader: &Reader<'_>, host: &str) -> Result<Vec<Stall>, ReadEr
         for row in 0..chunk.rows {
             let [process, start_ns, time_ns, duration_ns, rest @ ..] =
                 chunk.ints.each_ref().map(|column| column.get(row));
-            let (Some(process), Some(start_ns), Some(time_ns)) = (process, start_ns, time_ns) else {
+            let (Some(process), Some(start_ns), Some(time_ns)) = (process, start_ns, time_ns)
+            else {
                 continue;
             };
-            let [device, stream, candidates, outstanding, launch_start_ns, tid, call_start_ns] = rest;
+            let [
+                device,
+                stream,
+                candidates,
+                outstanding,
+                launch_start_ns,
+                tid,
+                call_start_ns,
+            ] = rest;
             let [outcome, vendor, kernel, class, range, api] =
                 chunk.texts.each_ref().map(|column| column.owned(row));
             let stall = Stall {
                 process,
-                device: DeviceId { host: host.to_owned(), vendor, device },
+                device: DeviceId {
+                    host: host.to_owned(),
+                    vendor,
+                    device,
+                },
                 stream,
                 start_ns,
                 duration_ns: duration_ns.unwrap_or(0),
-                outcome: outcome.as_deref().and_then(Outcome::from_column).map(Outcome::as_str),
+                outcome: outcome
+                    .as_deref()
+                    .and_then(Outcome::from_column)
+                    .map(Outcome::as_str),
                 kernel,
                 class,
                 candidates,
@@ -56,15 +72,23 @@ pub(super) fn read(reader: &Reader<'_>, host: &str) -> Result<Vec<Stall>, ReadEr
             };
             let near = (process, start_ns.saturating_sub(SAME_START_NS))
                 ..=(process, start_ns.saturating_add(SAME_START_NS));
-            let key = latest.range(near).next().map_or((process, start_ns), |(key, _)| *key);
-            if latest.get(&key).is_none_or(|(known_ns, _)| *known_ns <= time_ns) {
+            let key = latest
+                .range(near)
+                .next()
+                .map_or((process, start_ns), |(key, _)| *key);
+            if latest
+                .get(&key)
+                .is_none_or(|(known_ns, _)| *known_ns <= time_ns)
+            {
                 latest.insert(key, (time_ns, stall));
             }
         }
         Ok(())
     })?;
     let stalls = latest.into_values().map(|(_, stall)| stall);
-    Ok(stalls.filter(|stall| stall.outcome != Some(Outcome::Refuted.as_str())).collect())
+    Ok(stalls
+        .filter(|stall| stall.outcome != Some(Outcome::Refuted.as_str()))
+        .collect())
 }
 
 impl Stall {

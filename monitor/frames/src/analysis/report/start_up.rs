@@ -44,27 +44,52 @@ impl Beginnings {
             now: Mark::default(),
             first_runs: FxHashMap::default(),
         };
-        let Beginning { now, first_runs, .. } = self.0.entry(piece.side.process).or_insert_with(new);
+        let Beginning {
+            now, first_runs, ..
+        } = self.0.entry(piece.side.process).or_insert_with(new);
         now.totals.activity += 1;
         if now.totals.activity > MAX_PIECES {
             return;
         }
         now.end_ns = now.end_ns.max(piece.end);
         now.totals.collectives += u64::from(piece.lane == Lane::Collective);
-        now.totals.add_time(piece.lane, piece.end.saturating_sub(piece.start));
-        match now.idle_ns.iter_mut().find(|(track, _)| *track == piece.track) {
+        now.totals
+            .add_time(piece.lane, piece.end.saturating_sub(piece.start));
+        match now
+            .idle_ns
+            .iter_mut()
+            .find(|(track, _)| *track == piece.track)
+        {
             Some((_, sum)) => *sum += idle_ns,
             None => now.idle_ns.push((piece.track, idle_ns)),
         }
         let first_run = first_runs.entry(piece.side.name);
-        first_run.and_modify(|(_, is_repeated)| *is_repeated = true).or_insert_with(|| (now.clone(), false));
+        first_run
+            .and_modify(|(_, is_repeated)| *is_repeated = true)
+            .or_insert_with(|| (now.clone(), false));
     }
 
     /// The start-ups that are in the window. `count_idle` is told of the idle time of each track in them.
-    pub(super) fn finish(self, reader: &Reader<'_>, mut count_idle: impl FnMut(usize, i64)) -> Vec<StartUp> {
+    pub(super) fn finish(
+        self,
+        reader: &Reader<'_>,
+        mut count_idle: impl FnMut(usize, i64),
+    ) -> Vec<StartUp> {
         let mut start_ups = Vec::new();
-        for (process, Beginning { first_work_ns, now, first_runs }) in self.0 {
-            let Some(start_ns) = reader.processes.get(&process).and_then(|process| process.start_ns) else {
+        for (
+            process,
+            Beginning {
+                first_work_ns,
+                now,
+                first_runs,
+            },
+        ) in self.0
+        {
+            let Some(start_ns) = reader
+                .processes
+                .get(&process)
+                .and_then(|process| process.start_ns)
+            else {
                 continue;
             };
             if !reader.selection.overlaps((start_ns, start_ns))
@@ -72,12 +97,16 @@ impl Beginnings {
             {
                 continue;
             }
-            let repeated =
-                first_runs.into_values().filter_map(|(mark, is_repeated)| is_repeated.then_some(mark));
+            let repeated = first_runs
+                .into_values()
+                .filter_map(|(mark, is_repeated)| is_repeated.then_some(mark));
             let end = repeated
                 .filter(|mark| mark.totals.activity <= now.totals.activity / 4)
                 .max_by_key(|mark| mark.totals.activity)
-                .unwrap_or(Mark { end_ns: first_work_ns, ..Mark::default() });
+                .unwrap_or(Mark {
+                    end_ns: first_work_ns,
+                    ..Mark::default()
+                });
             for (track, idle_ns) in &end.idle_ns {
                 count_idle(*track, *idle_ns);
             }

@@ -32,7 +32,9 @@ impl Waits {
                             api: chunk.texts[0].owned(row),
                             start_ns,
                             open_ns: 0,
-                            returned: first_call.is_some_and(|first| first <= start_ns).then_some(false),
+                            returned: first_call
+                                .is_some_and(|first| first <= start_ns)
+                                .then_some(false),
                             last_work: None,
                             work_ended_ns: None,
                         };
@@ -62,9 +64,14 @@ impl Waits {
         last_work: impl Fn(i64) -> Option<(String, i64)>,
     ) -> impl Iterator<Item = Wait> {
         self.0.into_values().map(move |wait| {
-            let (last_work, work_ended_ns) =
-                last_work(wait.process).filter(|_| wait.returned != Some(true)).unzip();
-            Wait { last_work, work_ended_ns, ..wait }
+            let (last_work, work_ended_ns) = last_work(wait.process)
+                .filter(|_| wait.returned != Some(true))
+                .unzip();
+            Wait {
+                last_work,
+                work_ended_ns,
+                ..wait
+            }
         })
     }
 }

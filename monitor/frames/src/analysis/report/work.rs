@@ -28,8 +28,17 @@ const INTS: [&str; 11] = [
     "queue_delay_ns",
     "correlation_id",
 ];
-const TEXTS: [&str; 9] =
-    ["vendor", "kind", "category", "label", "class", "range", "copy_kind", "src_memory", "dst_memory"];
+const TEXTS: [&str; 9] = [
+    "vendor",
+    "kind",
+    "category",
+    "label",
+    "class",
+    "range",
+    "copy_kind",
+    "src_memory",
+    "dst_memory",
+];
 
 /// The sums of a name. Only kernels have a category.
 #[derive(Default)]
@@ -76,8 +85,11 @@ impl Steps {
         shown.steps.resize(TIMELINE_STEPS as usize, [0; 3]);
         while from < to {
             let step = (from.saturating_sub(self.start) / self.length).clamp(0, TIMELINE_STEPS - 1);
-            let until =
-                if step + 1 == TIMELINE_STEPS { to } else { to.min(self.start + (step + 1) * self.length) };
+            let until = if step + 1 == TIMELINE_STEPS {
+                to
+            } else {
+                to.min(self.start + (step + 1) * self.length)
+            };
             shown.steps[step as usize][lane as usize] += until - from;
             from = until;
         }
@@ -88,13 +100,24 @@ impl Work {
     pub(super) fn new(reader: &Reader<'_>) -> Result<Self, ReadError> {
         let (first, last) = reader.span(&["activity"])?.unwrap_or_default();
         // The files hold other jobs' work too.
-        let life = |process: &Process| (process.start_ns.unwrap_or(first), process.end_ns.unwrap_or(last));
-        let chosen = reader.processes.values().filter(|_| reader.selection.processes.is_some());
+        let life = |process: &Process| {
+            (
+                process.start_ns.unwrap_or(first),
+                process.end_ns.unwrap_or(last),
+            )
+        };
+        let chosen = reader
+            .processes
+            .values()
+            .filter(|_| reader.selection.processes.is_some());
         let (born, ended) = chosen.map(life).reduce(hull).unwrap_or((first, last));
         let start = first.max(born).max(reader.selection.since.unwrap_or(first));
         let end = last.min(ended).min(reader.selection.until.unwrap_or(last));
         Ok(Self {
-            steps: Steps { start, length: end.saturating_sub(start).max(0) / (TIMELINE_STEPS - 1) + 1 },
+            steps: Steps {
+                start,
+                length: end.saturating_sub(start).max(0) / (TIMELINE_STEPS - 1) + 1,
+            },
             names: Groups::default(),
             ranges: Groups::default(),
             delays: Default::default(),
@@ -113,7 +136,8 @@ impl Work {
         report: &mut Report,
         processes: &mut PerProcess,
     ) -> Result<Vec<Inquiry>, ReadError> {
-        let (mut sweep, mut longest, steps) = (Sweep::<Shown>::default(), Longest::new(top), self.steps);
+        let (mut sweep, mut longest, steps) =
+            (Sweep::<Shown>::default(), Longest::new(top), self.steps);
         let id = |vendor: &Option<String>, device| DeviceId {
             host: host.to_owned(),
             vendor: vendor.clone(),
@@ -128,7 +152,9 @@ impl Work {
                 |track, piece, gap| {
                     latest.insert(piece.side.process, (piece.side.name, piece.end));
                     let has_worked = !track.sums.processes.insert(piece.side.process);
-                    let starved_ns = gap.filter(|_| has_worked).map_or(0, |gap| gap.end - gap.start);
+                    let starved_ns = gap
+                        .filter(|_| has_worked)
+                        .map_or(0, |gap| gap.end - gap.start);
                     track.sums.starved_ns += starved_ns;
                     beginnings.add(piece, starved_ns);
                     if let Some(gap) = gap {
@@ -137,20 +163,31 @@ impl Work {
                 },
             )
         };
-        reader.scan(("activity", host, &reader.selection), INTS, TEXTS, |chunk| {
-            self.add(chunk, &mut sweep, report, processes);
-            advance(&mut sweep, chunk.horizon);
-            Ok(())
-        })?;
+        reader.scan(
+            ("activity", host, &reader.selection),
+            INTS,
+            TEXTS,
+            |chunk| {
+                self.add(chunk, &mut sweep, report, processes);
+                advance(&mut sweep, chunk.horizon);
+                Ok(())
+            },
+        )?;
         advance(&mut sweep, i64::MAX);
         self.latest = latest;
-        let count_idle = |track: usize, idle_ns| sweep.tracks[track].sums.start_up_idle_ns += idle_ns;
-        report.start_up.extend(beginnings.finish(reader, count_idle));
+        let count_idle =
+            |track: usize, idle_ns| sweep.tracks[track].sums.start_up_idle_ns += idle_ns;
+        report
+            .start_up
+            .extend(beginnings.finish(reader, count_idle));
 
         let names = reader.device_names(host)?;
         for mut track in sweep.tracks {
-            let Some(mut timeline) = track.timeline else { continue };
-            let totals = timeline.finish(|lane, from, to| steps.add(&mut track.sums, lane, from, to));
+            let Some(mut timeline) = track.timeline else {
+                continue;
+            };
+            let totals =
+                timeline.finish(|lane, from, to| steps.add(&mut track.sums, lane, from, to));
             report.cover((timeline.start, timeline.end()));
             report.devices.push(Device {
                 id: id(&track.vendor, track.device),
@@ -180,16 +217,45 @@ impl Work {
         report: &mut Report,
         processes: &mut PerProcess,
     ) {
-        let [process, device, start, end, bytes, graph, tid, call_start, launch_delay, queue_delay, id] =
-            &chunk.ints;
-        let [vendor, kind, category, label, class, range, direction, src, dst] = &chunk.texts;
-        let (unnamed, name) = (self.names.of(UNNAMED), label.map(|label| self.names.of_label(label)));
+        let [
+            process,
+            device,
+            start,
+            end,
+            bytes,
+            graph,
+            tid,
+            call_start,
+            launch_delay,
+            queue_delay,
+            id,
+        ] = &chunk.ints;
+        let [
+            vendor,
+            kind,
+            category,
+            label,
+            class,
+            range,
+            direction,
+            src,
+            dst,
+        ] = &chunk.texts;
+        let (unnamed, name) = (
+            self.names.of(UNNAMED),
+            label.map(|label| self.names.of_label(label)),
+        );
         // An earlier release stored communication outside NCCL as compute.
         let communicates = class.map(|class| class == KernelClass::Communication.as_str());
-        let (lane, range) = (category.map(Lane::of), range.map(|name| self.ranges.of_range(name)));
+        let (lane, range) = (
+            category.map(Lane::of),
+            range.map(|name| self.ranges.of_range(name)),
+        );
         let direction = direction.map(|name| self.directions.of(name));
         let host_memory = |memory: &str| {
-            ["pageable", "pinned", "managed", "host"].into_iter().find(|name| memory.starts_with(name))
+            ["pageable", "pinned", "managed", "host"]
+                .into_iter()
+                .find(|name| memory.starts_with(name))
         };
         let (src, dst) = (src.map(host_memory), dst.map(host_memory));
         let rows = &mut report.rows;
@@ -226,55 +292,82 @@ impl Work {
                     rows.copies += 1;
                     let sums = self
                         .copies
-                        .entry((direction.get(row), src.get(row).flatten().or(dst.get(row).flatten())))
+                        .entry((
+                            direction.get(row),
+                            src.get(row).flatten().or(dst.get(row).flatten()),
+                        ))
                         .or_default();
-                    let is_later =
-                        start.get(row) >= Some(self.steps.start + TIMELINE_STEPS / 4 * self.steps.length);
+                    let is_later = start.get(row)
+                        >= Some(self.steps.start + TIMELINE_STEPS / 4 * self.steps.length);
                     let duration = duration.unwrap_or(0);
                     sums.count += 1;
                     sums.bytes = sums.bytes.saturating_add(bytes.get(row).unwrap_or(0));
                     sums.total_ns = sums.total_ns.saturating_add(duration);
-                    sums.after_first_quarter_ns =
-                        sums.after_first_quarter_ns.saturating_add(i64::from(is_later) * duration);
+                    sums.after_first_quarter_ns = sums
+                        .after_first_quarter_ns
+                        .saturating_add(i64::from(is_later) * duration);
                 }
                 Some("memset") => rows.memsets += 1,
                 _ => {}
             }
             for (spread, delay) in self.delays.iter_mut().zip([launch_delay, queue_delay]) {
-                delay.get(row).into_iter().for_each(|delay| spread.add(delay));
+                delay
+                    .get(row)
+                    .into_iter()
+                    .for_each(|delay| spread.add(delay));
             }
             let totals = processes.entry(process).or_default();
             totals.activity += 1;
             totals.collectives += u64::from(lane == Lane::Collective);
-            let Some((times, duration)) = times.zip(duration) else { continue };
+            let Some((times, duration)) = times.zip(duration) else {
+                continue;
+            };
             totals.add_time(lane, duration);
-            range.get(row).into_iter().for_each(|range| self.ranges[range][0].add(duration));
-            let work = Side { name, process, call: tid.get(row).zip(call_start.get(row)) };
+            range
+                .get(row)
+                .into_iter()
+                .for_each(|range| self.ranges[range][0].add(duration));
+            let work = Side {
+                name,
+                process,
+                call: tid.get(row).zip(call_start.get(row)),
+            };
             sweep.push((vendor.get(row), device.get(row)), times, lane, work);
         }
     }
 
     fn read_ranges(&mut self, reader: &Reader<'_>, host: &str) -> Result<(), ReadError> {
-        reader.scan(("ranges", host, &reader.selection), ["duration_ns"], ["name"], |chunk| {
-            let range = chunk.texts[0].map(|name| self.ranges.of_range(name));
-            for (range, duration) in
-                (0..chunk.rows).filter_map(|row| range.get(row).zip(chunk.ints[0].get(row)))
-            {
-                self.ranges[range][1].add(duration);
-            }
-            Ok(())
-        })
+        reader.scan(
+            ("ranges", host, &reader.selection),
+            ["duration_ns"],
+            ["name"],
+            |chunk| {
+                let range = chunk.texts[0].map(|name| self.ranges.of_range(name));
+                for (range, duration) in
+                    (0..chunk.rows).filter_map(|row| range.get(row).zip(chunk.ints[0].get(row)))
+                {
+                    self.ranges[range][1].add(duration);
+                }
+                Ok(())
+            },
+        )
     }
 
     pub(super) fn last_of(&self, process: i64) -> Option<(String, i64)> {
-        self.latest.get(&process).map(|(name, end)| (self.names.name(*name).to_string(), *end))
+        self.latest
+            .get(&process)
+            .map(|(name, end)| (self.names.name(*name).to_string(), *end))
     }
 
     /// Whether a stall was only a kernel that always takes about that long, before this was known of it.
     pub(super) fn is_usual(&self, stall: &Stall) -> bool {
-        let sums = stall.kernel.as_deref().and_then(|label| self.names.get(label));
-        let median =
-            sums.filter(|sums| sums.durations.count() >= 3).and_then(|sums| sums.durations.percentile(50));
+        let sums = stall
+            .kernel
+            .as_deref()
+            .and_then(|label| self.names.get(label));
+        let median = sums
+            .filter(|sums| sums.durations.count() >= 3)
+            .and_then(|sums| sums.durations.percentile(50));
         stall.has_recovered()
             && !stall.is_in_collective()
             && median.is_some_and(|median| median >= stall.duration_ns / 2)
@@ -285,9 +378,14 @@ impl Work {
         report.devices.sort_by(|a, b| a.id.cmp(&b.id));
         [report.launch_delay, report.queue_delay] = self.delays.each_ref().map(Into::into);
 
-        let mut kernels: Vec<_> = self.names.iter().filter(|(_, sums)| sums.category.is_some()).collect();
-        report.kernel_ns =
-            kernels.iter().fold(0, |total, (_, sums)| total.saturating_add(sums.durations.total()));
+        let mut kernels: Vec<_> = self
+            .names
+            .iter()
+            .filter(|(_, sums)| sums.category.is_some())
+            .collect();
+        report.kernel_ns = kernels.iter().fold(0, |total, (_, sums)| {
+            total.saturating_add(sums.durations.total())
+        });
         kernels.sort_by_key(|(name, sums)| (Reverse(sums.durations.total()), *name));
         let kernel = |(name, sums): (&str, &Named)| Kernel {
             name: name.to_owned(),
@@ -300,9 +398,14 @@ impl Work {
         };
         report.kernels = kernels.into_iter().take(top).map(kernel).collect();
 
-        let mut ranges: Vec<_> =
-            self.ranges.iter().filter(|(_, sums)| sums.iter().any(|spread| spread.count() > 0)).collect();
-        ranges.sort_by_key(|(name, sums)| (sums.each_ref().map(|spread| Reverse(spread.total())), *name));
+        let mut ranges: Vec<_> = self
+            .ranges
+            .iter()
+            .filter(|(_, sums)| sums.iter().any(|spread| spread.count() > 0))
+            .collect();
+        ranges.sort_by_key(|(name, sums)| {
+            (sums.each_ref().map(|spread| Reverse(spread.total())), *name)
+        });
         let range = |(name, [work, instances]): (&str, &[Spread; 2])| Range {
             name: name.to_owned(),
             work: work.into(),
@@ -312,7 +415,11 @@ impl Work {
 
         for ((direction, host_memory), sums) in self.copies {
             let direction = direction.map(|direction| self.directions.name(direction).to_string());
-            report.copies.push(Copies { direction, host_memory, ..sums });
+            report.copies.push(Copies {
+                direction,
+                host_memory,
+                ..sums
+            });
         }
         report.copies.sort_by_key(|copies| Reverse(copies.total_ns));
     }

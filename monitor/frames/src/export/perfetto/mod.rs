@@ -89,14 +89,34 @@ impl<W: Write> Trace<'_, W> {
         let process = events::describe(self.reader, key);
         let (pid, rank) = (
             self.ids.claim(process.pid),
-            process.rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default(),
+            process
+                .rank
+                .map(|rank| format!("rank {rank}, "))
+                .unwrap_or_default(),
         );
-        let command: String = process.command.unwrap_or_default().chars().take(80).collect();
-        let name = format!("{command} ({rank}pid {} on {})", label(process.pid), self.host.name);
-        let track = self
-            .stream
-            .track(Track { process: Some(proto::Process { pid: pid as i32, name }), ..Track::default() })?;
-        Ok(*self.host.processes.entry(key).or_insert((track, process.pid, pid)))
+        let command: String = process
+            .command
+            .unwrap_or_default()
+            .chars()
+            .take(80)
+            .collect();
+        let name = format!(
+            "{command} ({rank}pid {} on {})",
+            label(process.pid),
+            self.host.name
+        );
+        let track = self.stream.track(Track {
+            process: Some(proto::Process {
+                pid: pid as i32,
+                name,
+            }),
+            ..Track::default()
+        })?;
+        Ok(*self
+            .host
+            .processes
+            .entry(key)
+            .or_insert((track, process.pid, pid)))
     }
 
     fn thread(&mut self, Place { process, tid, .. }: Place) -> io::Result<u64> {
@@ -106,10 +126,17 @@ impl<W: Write> Trace<'_, W> {
         let (_, true_pid, pid) = self.process(process)?;
         let thread = proto::Thread {
             pid: pid as i32,
-            tid: if tid == true_pid { pid } else { self.ids.claim(tid) },
+            tid: if tid == true_pid {
+                pid
+            } else {
+                self.ids.claim(tid)
+            },
             name: format!("Calls of thread {}", label(tid)),
         };
-        let track = self.stream.track(Track { thread: Some(thread), ..Track::default() })?;
+        let track = self.stream.track(Track {
+            thread: Some(thread),
+            ..Track::default()
+        })?;
         Ok(*self.host.threads.entry((process, tid)).or_insert(track))
     }
 
@@ -125,13 +152,22 @@ impl<W: Write> Trace<'_, W> {
             }
         }
         let name = match *row {
-            Row::Stream((_, device), stream) => format!("GPU {} stream {}", label(device), label(stream)),
+            Row::Stream((_, device), stream) => {
+                format!("GPU {} stream {}", label(device), label(stream))
+            }
             Row::Ranges(tid) => format!("Ranges of thread {}", label(tid)),
         };
         // Tracks of one name would be merged into one.
-        let name = if lanes.is_empty() { name } else { format!("{name} (overlap {})", lanes.len()) };
-        let track =
-            self.stream.track(Track { name: Some(name), parent: Some(parent), ..Track::default() })?;
+        let name = if lanes.is_empty() {
+            name
+        } else {
+            format!("{name} (overlap {})", lanes.len())
+        };
+        let track = self.stream.track(Track {
+            name: Some(name),
+            parent: Some(parent),
+            ..Track::default()
+        })?;
         lanes.push((track, vec![end]));
         Ok(track)
     }
@@ -156,17 +192,32 @@ impl<W: Write> Trace<'_, W> {
                     child_order: Some(proto::ORDER_BY_NAME),
                     ..Track::default()
                 })?;
-                *self.host.devices.entry(series.device.clone()).or_insert(track)
+                *self
+                    .host
+                    .devices
+                    .entry(series.device.clone())
+                    .or_insert(track)
             }
         };
-        let title = series.measure().map_or(&*series.metric, |measure| measure.about().title);
+        let title = series
+            .measure()
+            .map_or(&*series.metric, |measure| measure.about().title);
         let name = format!(
             "GPU [{index}] {title}{}",
-            series.link.map(|link| format!(" [{link:02}]")).unwrap_or_default()
+            series
+                .link
+                .map(|link| format!(" [{link:02}]"))
+                .unwrap_or_default()
         );
         let counter = match series.unit.as_deref() {
-            Some("bytes") => proto::Counter { unit: Some(proto::UNIT_BYTES), unit_name: None },
-            other => proto::Counter { unit: None, unit_name: other.map(str::to_owned) },
+            Some("bytes") => proto::Counter {
+                unit: Some(proto::UNIT_BYTES),
+                unit_name: None,
+            },
+            other => proto::Counter {
+                unit: None,
+                unit_name: other.map(str::to_owned),
+            },
         };
         let track = self.stream.track(Track {
             name: Some(name),
@@ -189,8 +240,11 @@ impl<W: Write> Trace<'_, W> {
 
 impl<W: Write> Sink for Trace<'_, W> {
     fn host(&mut self, name: &str, devices: Vec<(Device, String)>) -> Result<(), ReadError> {
-        self.host =
-            Host { name: name.to_owned(), device_names: devices.into_iter().collect(), ..Host::default() };
+        self.host = Host {
+            name: name.to_owned(),
+            device_names: devices.into_iter().collect(),
+            ..Host::default()
+        };
         Ok(())
     }
 
@@ -210,7 +264,11 @@ impl<W: Write> Sink for Trace<'_, W> {
             .id
             .filter(|_| ["launch", "copy", "memset"].contains(&call.category))
             .map(|id| link_id(call.place.process, id));
-        let event = Event { annotations, flow, ..self.named(track, "call", call.api) };
+        let event = Event {
+            annotations,
+            flow,
+            ..self.named(track, "call", call.api)
+        };
         Ok(self.stream.slice(call.place.start, call.end, event)?)
     }
 
@@ -232,22 +290,39 @@ impl<W: Write> Sink for Trace<'_, W> {
         ];
         let annotations = self.stream.annotations(
             &texts,
-            &[("correlation_id", work.id), ("bytes", work.bytes), ("peer_device", work.peer)],
+            &[
+                ("correlation_id", work.id),
+                ("bytes", work.bytes),
+                ("peer_device", work.peer),
+            ],
             &[],
         );
         // A flow has one head, so that of a call with several pieces of work runs on from one to the next.
         let flow = work.id.map(|id| link_id(work.place.process, id));
-        let event =
-            Event { annotations, flow, ..self.named(track, or_unnamed(work.category.as_ref()), label) };
+        let event = Event {
+            annotations,
+            flow,
+            ..self.named(track, or_unnamed(work.category.as_ref()), label)
+        };
         Ok(self.stream.slice(work.place.start, Some(work.end), event)?)
     }
 
     fn range(&mut self, range: &Range) -> Result<(), ReadError> {
-        let Place { process, tid, start } = range.place;
-        let track = self.lane(process, &Row::Ranges(tid), (start, range.end.unwrap_or(i64::MAX)))?;
+        let Place {
+            process,
+            tid,
+            start,
+        } = range.place;
+        let track = self.lane(
+            process,
+            &Row::Ranges(tid),
+            (start, range.end.unwrap_or(i64::MAX)),
+        )?;
         // One that never ends is drawn as such.
-        let event =
-            Event { kind: proto::SLICE_BEGIN, ..self.named(track, "range", or_unnamed(range.name.as_ref())) };
+        let event = Event {
+            kind: proto::SLICE_BEGIN,
+            ..self.named(track, "range", or_unnamed(range.name.as_ref()))
+        };
         Ok(if range.end.is_some() {
             self.stream.slice(start, range.end, event)
         } else {
@@ -258,22 +333,33 @@ impl<W: Write> Sink for Trace<'_, W> {
     fn tile_span(&mut self, span: &TileSpan<'_>) -> Result<bool, ReadError> {
         let ((name, time), _) = &self.host.npu_trace;
         if (name.as_str(), *time) != span.trace {
-            let name = Some(format!("{} NPU trace {} (1 ns is 1 cycle)", self.host.name, span.trace.0));
+            let name = Some(format!(
+                "{} NPU trace {} (1 ns is 1 cycle)",
+                self.host.name, span.trace.0
+            ));
             let track = self.stream.track(Track {
                 name,
                 child_order: Some(proto::ORDER_BY_NAME),
                 ..Track::default()
             })?;
-            (self.host.npu_trace, self.host.slots) =
-                (((span.trace.0.to_owned(), span.trace.1), track), FxHashMap::default());
+            (self.host.npu_trace, self.host.slots) = (
+                ((span.trace.0.to_owned(), span.trace.1), track),
+                FxHashMap::default(),
+            );
         }
         let (key, [column, row, slot]) = ((span.module.to_owned(), span.place), span.place);
         let track = if let Some(track) = self.host.slots.get(&key) {
             *track
         } else {
-            let name = Some(format!("Column {column}, row {row}, {} {slot}: {}", span.module, span.event));
-            let track =
-                self.stream.track(Track { name, parent: Some(self.host.npu_trace.1), ..Track::default() })?;
+            let name = Some(format!(
+                "Column {column}, row {row}, {} {slot}: {}",
+                span.module, span.event
+            ));
+            let track = self.stream.track(Track {
+                name,
+                parent: Some(self.host.npu_trace.1),
+                ..Track::default()
+            })?;
             *self.host.slots.entry(key).or_insert(track)
         };
         let event = self.named(track, "aie", span.event);
@@ -283,8 +369,14 @@ impl<W: Write> Sink for Trace<'_, W> {
 
     fn sample(&mut self, series: &Series, time: i64, value: f64) -> Result<(), ReadError> {
         let track = self.counter(series)?;
-        Ok(self
-            .stream
-            .event(time, Event { kind: proto::COUNTER, track, value: Some(value), ..Event::default() })?)
+        Ok(self.stream.event(
+            time,
+            Event {
+                kind: proto::COUNTER,
+                track,
+                value: Some(value),
+                ..Event::default()
+            },
+        )?)
     }
 }

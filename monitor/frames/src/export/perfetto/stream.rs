@@ -29,8 +29,17 @@ pub(super) struct Stream<W> {
 
 impl<W: Write> Stream<W> {
     pub(super) fn new(out: W) -> io::Result<Self> {
-        let mut stream = Self { out, buffer: Vec::new(), texts: Default::default(), new: None, last_id: 0 };
-        stream.write(Packet { flags: proto::STATE_CLEARED, ..Packet::default() })?;
+        let mut stream = Self {
+            out,
+            buffer: Vec::new(),
+            texts: Default::default(),
+            new: None,
+            last_id: 0,
+        };
+        stream.write(Packet {
+            flags: proto::STATE_CLEARED,
+            ..Packet::default()
+        })?;
         Ok(stream)
     }
 
@@ -39,7 +48,11 @@ impl<W: Write> Stream<W> {
         // A trace is its packets, each as field 1.
         prost::encoding::message::encode(
             1,
-            &Packet { sequence: 1, interned: self.new.take(), ..packet },
+            &Packet {
+                sequence: 1,
+                interned: self.new.take(),
+                ..packet
+            },
             &mut self.buffer,
         );
         self.out.write_all(&self.buffer)
@@ -49,7 +62,10 @@ impl<W: Write> Stream<W> {
     pub(super) fn track(&mut self, track: Track) -> io::Result<u64> {
         self.last_id += 1;
         self.write(Packet {
-            track: Some(Box::new(Track { id: self.last_id, ..track })),
+            track: Some(Box::new(Track {
+                id: self.last_id,
+                ..track
+            })),
             ..Packet::default()
         })?;
         Ok(self.last_id)
@@ -69,9 +85,25 @@ impl<W: Write> Stream<W> {
         let track = event.track;
         self.event(
             start,
-            Event { kind: if end.is_some() { proto::SLICE_BEGIN } else { proto::INSTANT }, ..event },
+            Event {
+                kind: if end.is_some() {
+                    proto::SLICE_BEGIN
+                } else {
+                    proto::INSTANT
+                },
+                ..event
+            },
         )?;
-        end.map_or(Ok(()), |end| self.event(end, Event { kind: proto::SLICE_END, track, ..Event::default() }))
+        end.map_or(Ok(()), |end| {
+            self.event(
+                end,
+                Event {
+                    kind: proto::SLICE_END,
+                    track,
+                    ..Event::default()
+                },
+            )
+        })
     }
 
     pub(super) fn text(&mut self, kind: Kind, text: &str) -> u64 {
@@ -85,9 +117,16 @@ impl<W: Write> Stream<W> {
         self.last_id += 1;
         known.insert(text.into(), self.last_id);
         let new = self.new.get_or_insert_default();
-        let list =
-            [&mut new.categories, &mut new.names, &mut new.annotation_names, &mut new.annotation_values];
-        list[kind as usize].push(proto::Text { id: self.last_id, text: text.to_owned() });
+        let list = [
+            &mut new.categories,
+            &mut new.names,
+            &mut new.annotation_names,
+            &mut new.annotation_values,
+        ];
+        list[kind as usize].push(proto::Text {
+            id: self.last_id,
+            text: text.to_owned(),
+        });
         self.last_id
     }
 
@@ -99,7 +138,10 @@ impl<W: Write> Stream<W> {
         pointers: &[(&str, Option<i64>)],
     ) -> Vec<Annotation> {
         let mut all = Vec::with_capacity(texts.len() + numbers.len() + pointers.len());
-        for (name, text) in texts.iter().filter_map(|(name, text)| Some((name, (*text)?))) {
+        for (name, text) in texts
+            .iter()
+            .filter_map(|(name, text)| Some((name, (*text)?)))
+        {
             all.push(Annotation {
                 name: self.text(Kind::AnnotationName, name),
                 text: Some(self.text(Kind::AnnotationValue, text)),

@@ -72,7 +72,9 @@ pub(super) struct Database {
 
 fn definition(column: &str, suffix: &str) -> String {
     match (column.split_once('>'), column.split_once(':')) {
-        (Some((name, table)), _) => format!(r#""{name}" INTEGER REFERENCES rocpd_{table}{suffix} (id)"#),
+        (Some((name, table)), _) => {
+            format!(r#""{name}" INTEGER REFERENCES rocpd_{table}{suffix} (id)"#)
+        }
         (_, Some((name, "json"))) => format!(r#""{name}" JSONB NOT NULL DEFAULT '{{}}'"#),
         (_, Some((name, kind))) => format!(r#""{name}" {}"#, kind.to_uppercase()),
         _ => format!(r#""{column}" INTEGER"#),
@@ -85,7 +87,14 @@ impl Database {
         let connection = Connection::open(path)?;
         let random: String =
             connection.query_row("SELECT lower(hex(randomblob(16)))", [], |row| row.get(0))?;
-        let guid = [&random[..8], &random[8..12], &random[12..16], &random[16..20], &random[20..]].join("-");
+        let guid = [
+            &random[..8],
+            &random[8..12],
+            &random[12..16],
+            &random[16..20],
+            &random[20..],
+        ]
+        .join("-");
         let suffix = format!("_{}", guid.replace('-', "_"));
         // A draft that fails is thrown away, so it needs no journal.
         let mut sql = format!(
@@ -95,9 +104,13 @@ impl Database {
              INSERT INTO rocpd_metadata{suffix} (tag, value) VALUES ('schema_version', '3'), ('uuid', '{suffix}'), ('guid', '{guid}');"
         );
         for (table, columns) in TABLES {
-            let columns =
-                columns.split_whitespace().chain(columns.starts_with("nid").then_some("extdata:json"));
-            let columns = columns.map(|column| definition(column, &suffix)).collect::<Vec<_>>().join(", ");
+            let columns = columns
+                .split_whitespace()
+                .chain(columns.starts_with("nid").then_some("extdata:json"));
+            let columns = columns
+                .map(|column| definition(column, &suffix))
+                .collect::<Vec<_>>()
+                .join(", ");
             let _ = write!(
                 sql,
                 "CREATE TABLE rocpd_{table}{suffix} (id INTEGER PRIMARY KEY, guid TEXT NOT NULL DEFAULT '{guid}', {columns});
@@ -109,7 +122,12 @@ impl Database {
             include_str!("views.sql")
         ))?;
         connection.set_prepared_statement_cache_capacity(2 * TABLES.len());
-        Ok(Self { connection, suffix, inserts: FxHashMap::default(), strings: FxHashMap::default() })
+        Ok(Self {
+            connection,
+            suffix,
+            inserts: FxHashMap::default(),
+            strings: FxHashMap::default(),
+        })
     }
 
     /// Adds a row with values for `columns`, which are apart by spaces, and returns its id.
@@ -120,7 +138,10 @@ impl Database {
         values: &[&dyn ToSql],
     ) -> Result<i64> {
         let sql = self.inserts.entry((table, columns)).or_insert_with(|| {
-            let names = columns.split_whitespace().map(|name| format!(r#""{name}""#)).collect::<Vec<_>>();
+            let names = columns
+                .split_whitespace()
+                .map(|name| format!(r#""{name}""#))
+                .collect::<Vec<_>>();
             format!(
                 "INSERT INTO rocpd_{table}{} ({}) VALUES ({})",
                 self.suffix,
@@ -142,7 +163,10 @@ impl Database {
             "INSERT INTO rocpd_string{} (string) VALUES (?) ON CONFLICT DO UPDATE SET string = string RETURNING id",
             self.suffix
         );
-        let id = self.connection.prepare_cached(&sql)?.query_row([text], |row| row.get(0))?;
+        let id = self
+            .connection
+            .prepare_cached(&sql)?
+            .query_row([text], |row| row.get(0))?;
         Ok(*self.strings.entry(text.into()).or_insert(id))
     }
 

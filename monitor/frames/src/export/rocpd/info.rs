@@ -92,14 +92,27 @@ impl<'a> Info<'a> {
                         .unwrap_or_else(|| "unknown".to_owned())
                 ],
             )?;
-            Ok((id, db.insert("info_code_object", "nid pid", params![self.node, id])?))
+            Ok((
+                id,
+                db.insert("info_code_object", "nid pid", params![self.node, id])?,
+            ))
         })
     }
 
     /// A process and its thread. An unknown thread is 0.
-    pub(super) fn thread(&mut self, db: &mut Database, key: i64, tid: Option<i64>) -> Result<(i64, i64)> {
+    pub(super) fn thread(
+        &mut self,
+        db: &mut Database,
+        key: i64,
+        tid: Option<i64>,
+    ) -> Result<(i64, i64)> {
         let process = self.process(db, key)?.0;
-        let name = || tid.map_or_else(|| "Unknown thread".to_owned(), |tid| format!("Thread {tid}"));
+        let name = || {
+            tid.map_or_else(
+                || "Unknown thread".to_owned(),
+                |tid| format!("Thread {tid}"),
+            )
+        };
         let thread = once(&mut self.threads, (key, tid), || {
             db.insert(
                 "info_thread",
@@ -116,13 +129,19 @@ impl<'a> Info<'a> {
             let (kind, index) = device.map_or(("CPU", Some(0)), |(_, index)| ("GPU", *index));
             // ROCm numbers the CPU first.
             let absolute = device.and(index).map_or(0, |index| index + 1);
-            let name = device.and_then(|device| self.device_names.get(device)).map_or(kind, String::as_str);
-            let vendor = device.and_then(|(vendor, _)| vendor.as_deref()).map(str::to_uppercase);
+            let name = device
+                .and_then(|device| self.device_names.get(device))
+                .map_or(kind, String::as_str);
+            let vendor = device
+                .and_then(|(vendor, _)| vendor.as_deref())
+                .map(str::to_uppercase);
             let columns = "nid pid type absolute_index logical_index type_index name model_name vendor_name product_name";
             db.insert(
                 "info_agent",
                 columns,
-                params![self.node, process, kind, absolute, absolute, index, name, name, vendor, name],
+                params![
+                    self.node, process, kind, absolute, absolute, index, name, name, vendor, name
+                ],
             )
         })
     }
@@ -136,8 +155,10 @@ impl<'a> Info<'a> {
         stream: Option<i64>,
     ) -> Result<(i64, i64)> {
         once(&mut self.streams, (process, device.clone(), stream), || {
-            let name =
-                stream.map_or_else(|| "Unknown stream".to_owned(), |stream| format!("Stream {stream}"));
+            let name = stream.map_or_else(
+                || "Unknown stream".to_owned(),
+                |stream| format!("Stream {stream}"),
+            );
             let row = params![self.node, process, name];
             Ok((
                 db.insert("info_queue", "nid pid name", row)?,
@@ -168,7 +189,11 @@ impl<'a> Info<'a> {
     ) -> Result<i64> {
         let name = db.string(name)?;
         once(&mut self.tracks, (thread, name), || {
-            db.insert("track", "nid pid tid name_id", params![self.node, process, thread, name])
+            db.insert(
+                "track",
+                "nid pid tid name_id",
+                params![self.node, process, thread, name],
+            )
         })
     }
 
@@ -181,16 +206,31 @@ impl<'a> Info<'a> {
             self.thread(db, series.process.or(self.owner).unwrap_or(0), None)?,
             self.agent(db, Some(&series.device))?,
         );
-        let about = series.measure().map(monitor_core::telemetry::Measure::about);
-        let base = about.map_or_else(|| format!("device_{}", series.metric), |about| about.rocpd.to_owned());
-        let name = series.link.map_or_else(|| base.clone(), |link| format!("{base}_link{link}"));
+        let about = series
+            .measure()
+            .map(monitor_core::telemetry::Measure::about);
+        let base = about.map_or_else(
+            || format!("device_{}", series.metric),
+            |about| about.rocpd.to_owned(),
+        );
+        let name = series
+            .link
+            .map_or_else(|| base.clone(), |link| format!("{base}_link{link}"));
         let capital = |word: &str| {
-            word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect::<String>()
+            word.chars()
+                .take(1)
+                .flat_map(char::to_uppercase)
+                .chain(word.chars().skip(1))
+                .collect::<String>()
         };
         let symbol: String = name.split('_').skip(1).map(capital).collect();
         let (title, kind) = (
             about.map_or(&*series.metric, |about| about.title),
-            if about.is_some_and(|about| about.is_counter) { "ACCUM" } else { "ABS" },
+            if about.is_some_and(|about| about.is_counter) {
+                "ACCUM"
+            } else {
+                "ABS"
+            },
         );
         let columns = "nid pid agent_id target_arch instance_id name symbol description units value_type is_constant is_derived";
         let row = params![
@@ -208,9 +248,18 @@ impl<'a> Info<'a> {
             0
         ];
         let counter = db.insert("info_pmc", columns, row)?;
-        let link = series.link.map(|link| format!(" [Link {link}]")).unwrap_or_default();
-        let track =
-            self.track(db, owner, &format!("{base} [{}]{link}", series.device.1.unwrap_or_default()))?;
-        Ok(*self.counters.entry(series.clone()).or_insert((counter, track)))
+        let link = series
+            .link
+            .map(|link| format!(" [Link {link}]"))
+            .unwrap_or_default();
+        let track = self.track(
+            db,
+            owner,
+            &format!("{base} [{}]{link}", series.device.1.unwrap_or_default()),
+        )?;
+        Ok(*self
+            .counters
+            .entry(series.clone())
+            .or_insert((counter, track)))
     }
 }

@@ -11,7 +11,9 @@ use rustc_hash::FxHashMap;
 
 use self::database::Database;
 use self::info::Info;
-use super::events::{self, Call, Device, Exported, Place, Range, Series, Sink, Work, link_id, or_unnamed};
+use super::events::{
+    self, Call, Device, Exported, Place, Range, Series, Sink, Work, link_id, or_unnamed,
+};
 use crate::analysis::sweep::UNNAMED;
 use crate::read::{ReadError, Reader};
 
@@ -42,14 +44,19 @@ struct Export<'a> {
 
 impl<'a> Export<'a> {
     fn parts(&mut self) -> (&mut Database, &mut Info<'a>) {
-        (&mut self.db, self.info.as_mut().expect("a host begins before its events"))
+        (
+            &mut self.db,
+            self.info.as_mut().expect("a host begins before its events"),
+        )
     }
 
     /// ROCm's tools tie a call to its work by `stack_id`, so an event without a call gets one of its own.
     fn event(&mut self, category: &str, process: i64, id: Option<i64>) -> rusqlite::Result<i64> {
         self.events += 1;
-        let (category, link) =
-            (self.db.string(category)?, id.map_or(link_id(0, self.events), |id| link_id(process, id)) as i64);
+        let (category, link) = (
+            self.db.string(category)?,
+            id.map_or(link_id(0, self.events), |id| link_id(process, id)) as i64,
+        );
         self.db.insert(
             "event",
             "category_id stack_id parent_stack_id correlation_id",
@@ -58,7 +65,13 @@ impl<'a> Export<'a> {
     }
 
     /// A region, or without an end a sample: a region's end would have to be made up.
-    fn span(&mut self, place: Place, end: Option<i64>, name: &str, event: i64) -> rusqlite::Result<()> {
+    fn span(
+        &mut self,
+        place: Place,
+        end: Option<i64>,
+        name: &str,
+        event: i64,
+    ) -> rusqlite::Result<()> {
         let (db, info) = self.parts();
         let (process, thread) = info.thread(db, place.process, place.tid)?;
         if let Some(end) = end {
@@ -70,7 +83,11 @@ impl<'a> Export<'a> {
             )?;
         } else {
             let track = info.track(db, (process, thread), name)?;
-            db.insert("sample", "track_id timestamp event_id", params![track, place.start, event])?;
+            db.insert(
+                "sample",
+                "track_id timestamp event_id",
+                params![track, place.start, event],
+            )?;
         }
         Ok(())
     }
@@ -78,7 +95,11 @@ impl<'a> Export<'a> {
 
 /// A copy's name, and whether its source and its target are the host.
 fn direction(work: &Work) -> (&'static str, bool, bool) {
-    match work.direction.as_deref().map(|kind| (kind.starts_with('H'), kind.ends_with('H'))) {
+    match work
+        .direction
+        .as_deref()
+        .map(|kind| (kind.starts_with('H'), kind.ends_with('H')))
+    {
         _ if work.kind.as_deref() == Some("memset") => ("MEMORY_SET", false, false),
         Some((true, true)) => ("MEMORY_COPY_HOST_TO_HOST", true, true),
         Some((true, false)) => ("MEMORY_COPY_HOST_TO_DEVICE", true, false),
@@ -95,7 +116,12 @@ impl Sink for Export<'_> {
     }
 
     fn call(&mut self, call: &Call<'_>) -> Result<(), ReadError> {
-        let find = || api::all().iter().find(|api| api.name == call.api).map(|api| (api.library, api.class));
+        let find = || {
+            api::all()
+                .iter()
+                .find(|api| api.name == call.api)
+                .map(|api| (api.library, api.class))
+        };
         let (library, class) = self
             .apis
             .get(call.api)
@@ -122,8 +148,10 @@ impl Sink for Export<'_> {
             ("void*", "stream", hex(call.stream)),
             ("int", "result", decimal(call.result)),
         ];
-        for ((kind, name, value), position) in
-            arguments.into_iter().filter(|(.., value)| value.is_some()).zip(0..)
+        for ((kind, name, value), position) in arguments
+            .into_iter()
+            .filter(|(.., value)| value.is_some())
+            .zip(0..)
         {
             db.insert(
                 "arg",
@@ -131,9 +159,15 @@ impl Sink for Export<'_> {
                 params![event, position, kind, name, value],
             )?;
         }
-        if let (Some(class @ (Class::Alloc | Class::Free)), Some(end), None) = (class, call.end, call.error) {
+        if let (Some(class @ (Class::Alloc | Class::Free)), Some(end), None) =
+            (class, call.end, call.error)
+        {
             let (process, thread) = info.thread(db, call.place.process, call.place.tid)?;
-            let kind = if class == Class::Alloc { "ALLOC" } else { "FREE" };
+            let kind = if class == Class::Alloc {
+                "ALLOC"
+            } else {
+                "FREE"
+            };
             // ROCm's converter needs an agent. An allocation's device is not recorded, so it gets the host.
             let agent = info.agent(db, None)?;
             let row = params![
@@ -159,22 +193,44 @@ impl Sink for Export<'_> {
     }
 
     fn work(&mut self, work: &Work) -> Result<(), ReadError> {
-        let (Place { process: key, tid, start }, is_kernel) =
-            (work.place, work.kind.as_deref() == Some("kernel"));
-        let event =
-            self.event(if is_kernel { "rocm_kernel_dispatch" } else { "rocm_memory_copy" }, key, work.id)?;
+        let (
+            Place {
+                process: key,
+                tid,
+                start,
+            },
+            is_kernel,
+        ) = (work.place, work.kind.as_deref() == Some("kernel"));
+        let event = self.event(
+            if is_kernel {
+                "rocm_kernel_dispatch"
+            } else {
+                "rocm_memory_copy"
+            },
+            key,
+            work.id,
+        )?;
         self.dispatches += i64::from(is_kernel);
         let (dispatch, (db, info)) = (self.dispatches, self.parts());
-        let ((process, thread), agent) = (info.thread(db, key, tid)?, info.agent(db, Some(&work.device))?);
+        let ((process, thread), agent) = (
+            info.thread(db, key, tid)?,
+            info.agent(db, Some(&work.device))?,
+        );
         let ((queue, stream), region) = (
             info.stream(db, process, &work.device, work.stream)?,
             db.string(work.range.as_deref().unwrap_or_default())?,
         );
         if is_kernel {
-            let symbol = info.symbol(db, key, &work.name.clone().unwrap_or_else(|| UNNAMED.into()))?;
+            let symbol = info.symbol(
+                db,
+                key,
+                &work.name.clone().unwrap_or_else(|| UNNAMED.into()),
+            )?;
             // rocpd's grid is in work-items.
-            let ([bx, by, bz], [gx, gy, gz]) =
-                (work.block.unwrap_or_default(), work.grid.unwrap_or_default());
+            let ([bx, by, bz], [gx, gy, gz]) = (
+                work.block.unwrap_or_default(),
+                work.grid.unwrap_or_default(),
+            );
             let [gx, gy, gz] =
                 [(gx, bx), (gy, by), (gz, bz)].map(|(blocks, size)| blocks.saturating_mul(size));
             let columns = "nid pid tid agent_id kernel_id dispatch_id queue_id stream_id start end workgroup_size_x workgroup_size_y workgroup_size_z
@@ -183,8 +239,8 @@ impl Sink for Export<'_> {
                 "kernel_dispatch",
                 columns,
                 params![
-                    info.node, process, thread, agent, symbol, dispatch, queue, stream, start, work.end, bx,
-                    by, bz, gx, gy, gz, region, event
+                    info.node, process, thread, agent, symbol, dispatch, queue, stream, start,
+                    work.end, bx, by, bz, gx, gy, gz, region, event
                 ],
             )?;
         } else {
@@ -216,15 +272,28 @@ impl Sink for Export<'_> {
 
     fn range(&mut self, range: &Range) -> Result<(), ReadError> {
         let event = self.event("rocm_marker_api", range.place.process, None)?;
-        Ok(self.span(range.place, range.end, or_unnamed(range.name.as_ref()), event)?)
+        Ok(self.span(
+            range.place,
+            range.end,
+            or_unnamed(range.name.as_ref()),
+            event,
+        )?)
     }
 
     fn sample(&mut self, series: &Series, time: i64, value: f64) -> Result<(), ReadError> {
         let event = self.event("device_telemetry", 0, None)?;
         let (db, info) = self.parts();
         let (counter, track) = info.counter(db, series)?;
-        db.insert("sample", "track_id timestamp event_id", params![track, time, event])?;
-        db.insert("pmc_event", "event_id pmc_id value", params![event, counter, value])?;
+        db.insert(
+            "sample",
+            "track_id timestamp event_id",
+            params![track, time, event],
+        )?;
+        db.insert(
+            "pmc_event",
+            "event_id pmc_id value",
+            params![event, counter, value],
+        )?;
         Ok(())
     }
 }

@@ -3,26 +3,52 @@ use crate::keeper::listing::{Files, Shape};
 use crate::store::DAY_NS;
 
 const SECOND: i64 = 1_000_000_000;
-const LIMITS: Limits =
-    Limits { max_disk: 1 << 40, retain: Duration::from_hours(48), retain_stats: Duration::from_hours(240) };
+const LIMITS: Limits = Limits {
+    max_disk: 1 << 40,
+    retain: Duration::from_hours(48),
+    retain_stats: Duration::from_hours(240),
+};
 
 fn add(listing: &mut Listing, table: &str, time_ns: i64, rows: u64) {
-    let entry =
-        Entry { disk: 1000, shape: Some(Shape { schema: 0, rows, memory: rows * 440 }), stage: Stage::Local };
-    let files = listing.entry(Partition::new(table, Date::of(time_ns)).unwrap()).or_default();
-    files.insert(Name { time_ns, pid: 1, level: 0 }, entry);
+    let entry = Entry {
+        disk: 1000,
+        shape: Some(Shape {
+            schema: 0,
+            rows,
+            memory: rows * 440,
+        }),
+        stage: Stage::Local,
+    };
+    let files = listing
+        .entry(Partition::new(table, Date::of(time_ns)).unwrap())
+        .or_default();
+    files.insert(
+        Name {
+            time_ns,
+            pid: 1,
+            level: 0,
+        },
+        entry,
+    );
 }
 
 /// One file in each of the tables, on each of the days.
 fn store(tables: &[&str], days: std::ops::Range<i64>) -> Listing {
     let mut listing = Listing::new();
-    days.for_each(|day| tables.iter().for_each(|table| add(&mut listing, table, day * DAY_NS, 1)));
+    days.for_each(|day| {
+        tables
+            .iter()
+            .for_each(|table| add(&mut listing, table, day * DAY_NS, 1))
+    });
     listing
 }
 
 fn deleted(listing: &Listing, limits: Limits, day: i64) -> String {
     let batches = deletions(listing, &limits, day * DAY_NS + 1);
-    let labels: Vec<_> = batches.iter().map(|(part, _)| format!("{}{}", part.table, part.date.0)).collect();
+    let labels: Vec<_> = batches
+        .iter()
+        .map(|(part, _)| format!("{}{}", part.table, part.date.0))
+        .collect();
     labels.join(" ")
 }
 
@@ -38,11 +64,28 @@ fn simulate(rows: u64) -> (usize, f64) {
             .flatten()
         {
             let files = listing.get_mut(&partition).unwrap();
-            let rows: u64 = names.iter().map(|name| files.remove(name).unwrap().shape.unwrap().rows).sum();
+            let rows: u64 = names
+                .iter()
+                .map(|name| files.remove(name).unwrap().shape.unwrap().rows)
+                .sum();
             assert!(rows < 67_000);
-            assert_eq!(names[0].time_ns / (3600 * SECOND), names[names.len() - 1].time_ns / (3600 * SECOND));
-            let shape = Some(Shape { schema: 0, rows, memory: rows * 440 });
-            files.insert(Name::merged(&names).unwrap(), Entry { stage: Stage::Local, disk: 1000, shape });
+            assert_eq!(
+                names[0].time_ns / (3600 * SECOND),
+                names[names.len() - 1].time_ns / (3600 * SECOND)
+            );
+            let shape = Some(Shape {
+                schema: 0,
+                rows,
+                memory: rows * 440,
+            });
+            files.insert(
+                Name::merged(&names).unwrap(),
+                Entry {
+                    stage: Stage::Local,
+                    disk: 1000,
+                    shape,
+                },
+            );
             rewritten += rows;
         }
     }
@@ -52,7 +95,10 @@ fn simulate(rows: u64) -> (usize, f64) {
 #[test]
 fn a_quiet_day_stays_at_a_few_dozen_files() {
     let (most, rewrites) = simulate(2);
-    assert!(most <= 48 && rewrites <= 3.0, "{most} files, {rewrites} rewrites");
+    assert!(
+        most <= 48 && rewrites <= 3.0,
+        "{most} files, {rewrites} rewrites"
+    );
 }
 
 #[test]
@@ -65,9 +111,14 @@ fn a_busy_day_is_rewritten_little() {
 fn a_short_retention_shortens_the_buckets() {
     let mut listing = Listing::new();
     (0..12).for_each(|flush| add(&mut listing, "calls", flush * 10 * SECOND, 1));
-    let limits = Limits { retain: Duration::from_mins(10), ..LIMITS };
-    let sizes: Vec<_> =
-        merges(&listing, &limits, 120 * SECOND, false).iter().map(|batch| batch.1.len()).collect();
+    let limits = Limits {
+        retain: Duration::from_mins(10),
+        ..LIMITS
+    };
+    let sizes: Vec<_> = merges(&listing, &limits, 120 * SECOND, false)
+        .iter()
+        .map(|batch| batch.1.len())
+        .collect();
     assert_eq!(sizes, [6, 6]);
 }
 
@@ -76,8 +127,21 @@ fn each_table_ages_by_its_own_limit() {
     let listing = store(&["cupti_memory", "losses", "processes"], 0..2);
     assert_eq!(deleted(&listing, LIMITS, 1), "");
     assert_eq!(deleted(&listing, LIMITS, 2), "cupti_memory0");
-    assert_eq!(deleted(&listing, LIMITS, 10), "cupti_memory0 losses0 processes0 cupti_memory1");
-    assert_eq!(deleted(&listing, Limits { retain: Duration::MAX, ..LIMITS }, 10), "losses0");
+    assert_eq!(
+        deleted(&listing, LIMITS, 10),
+        "cupti_memory0 losses0 processes0 cupti_memory1"
+    );
+    assert_eq!(
+        deleted(
+            &listing,
+            Limits {
+                retain: Duration::MAX,
+                ..LIMITS
+            },
+            10
+        ),
+        "losses0"
+    );
 }
 
 #[test]

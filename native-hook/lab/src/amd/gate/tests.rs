@@ -48,27 +48,46 @@ struct Model {
 
 impl Model {
     fn new() -> Self {
-        Self { gate: Gate::new(true), packets: Vec::new(), rule: Some((0, true)), switches: 0, clock: 0 }
+        Self {
+            gate: Gate::new(true),
+            packets: Vec::new(),
+            rule: Some((0, true)),
+            switches: 0,
+            clock: 0,
+        }
     }
 
     fn unfinished(&self) -> impl Iterator<Item = (usize, Packet)> {
-        self.packets.iter().copied().enumerate().filter(|(_, packet)| packet.state != State::Done)
+        self.packets
+            .iter()
+            .copied()
+            .enumerate()
+            .filter(|(_, packet)| packet.state != State::Done)
     }
 
     fn running(&self) -> Vec<usize> {
-        self.unfinished().filter(|(_, packet)| packet.state != State::Waiting).map(|(id, _)| id).collect()
+        self.unfinished()
+            .filter(|(_, packet)| packet.state != State::Waiting)
+            .map(|(id, _)| id)
+            .collect()
     }
 
     fn can_finish(&self) -> Vec<usize> {
         let mut running = self.running();
         running.retain(|id| {
-            self.packets[*id].awaits.is_none_or(|other| self.packets[other].state == State::Done)
+            self.packets[*id]
+                .awaits
+                .is_none_or(|other| self.packets[other].state == State::Done)
         });
         running
     }
 
     fn submit(&mut self, queue: QueueId, is_kernel: bool, awaits: Option<usize>) {
-        self.gate.submit(queue, if is_kernel { KERNEL } else { Kind::Other }, self.packets.len());
+        self.gate.submit(
+            queue,
+            if is_kernel { KERNEL } else { Kind::Other },
+            self.packets.len(),
+        );
         self.packets.push(Packet {
             queue,
             is_kernel,
@@ -83,7 +102,9 @@ impl Model {
         self.clock += 1;
         match step {
             Step::Kernel(queue) => self.submit(queue, true, None),
-            Step::Barrier(queue, back) => self.submit(queue, false, self.packets.len().checked_sub(back + 1)),
+            Step::Barrier(queue, back) => {
+                self.submit(queue, false, self.packets.len().checked_sub(back + 1))
+            }
             Step::Complete(which) => {
                 let candidates = self.can_finish();
                 if let Some(&id) = candidates.get(which % candidates.len().max(1))
@@ -110,19 +131,29 @@ impl Model {
             Step::TimeOut => {
                 self.gate.open();
                 self.rule = None;
-                self.packets.iter_mut().for_each(|packet| (packet.rule, packet.ready_at) = (None, None));
+                self.packets
+                    .iter_mut()
+                    .for_each(|packet| (packet.rule, packet.ready_at) = (None, None));
             }
         }
         loop {
             self.note_readiness();
-            let Some((ticket, id)) = self.gate.release() else { break };
+            let Some((ticket, id)) = self.gate.release() else {
+                break;
+            };
             self.check_start(id);
             self.packets[id].state = State::Running(ticket);
         }
-        assert!(self.unfinished().next().is_none() || !self.can_finish().is_empty(), "deadlock");
+        assert!(
+            self.unfinished().next().is_none() || !self.can_finish().is_empty(),
+            "deadlock"
+        );
         let has_kernel = self.running().iter().any(|id| self.packets[*id].is_kernel);
         assert!(
-            has_kernel || self.unfinished().all(|(_, packet)| packet.ready_at.is_none()),
+            has_kernel
+                || self
+                    .unfinished()
+                    .all(|(_, packet)| packet.ready_at.is_none()),
             "the turn is unused"
         );
         self
@@ -159,11 +190,25 @@ impl Model {
                 .all(|other| other.queue != packet.queue || other.state != State::Waiting),
             "out of order"
         );
-        assert!(!packet.is_kernel || !self.follows_older_work(&packet), "it overtakes a switch");
+        assert!(
+            !packet.is_kernel || !self.follows_older_work(&packet),
+            "it overtakes a switch"
+        );
         if packet.is_kernel && packet.rule.is_some_and(|rule| rule.1) {
-            assert!(self.running().iter().all(|other| !self.packets[*other].is_kernel), "overlap");
-            let first_ready = self.unfinished().filter_map(|(_, other)| other.ready_at).min();
-            assert!(packet.ready_at.is_some() && packet.ready_at == first_ready, "another was ready first");
+            assert!(
+                self.running()
+                    .iter()
+                    .all(|other| !self.packets[*other].is_kernel),
+                "overlap"
+            );
+            let first_ready = self
+                .unfinished()
+                .filter_map(|(_, other)| other.ready_at)
+                .min();
+            assert!(
+                packet.ready_at.is_some() && packet.ready_at == first_ready,
+                "another was ready first"
+            );
         }
     }
 
@@ -172,7 +217,9 @@ impl Model {
             self.take(Step::Complete(0));
         }
         assert!(
-            self.gate.unfinished.is_empty() && self.gate.holder.is_none() && !self.gate.is_holding_back()
+            self.gate.unfinished.is_empty()
+                && self.gate.holder.is_none()
+                && !self.gate.is_holding_back()
         );
     }
 }
@@ -208,8 +255,14 @@ fn after(steps: &[Step]) -> Model {
 #[test]
 fn a_completion_while_nobody_holds_the_turn_is_harmless() {
     assert_eq!(
-        after(&[Step::Kernel(0), Step::TimeOut, Step::Switch(true), Step::Kernel(1), Step::Complete(0)])
-            .running(),
+        after(&[
+            Step::Kernel(0),
+            Step::TimeOut,
+            Step::Switch(true),
+            Step::Kernel(1),
+            Step::Complete(0)
+        ])
+        .running(),
         [1]
     );
 }
