@@ -1,44 +1,21 @@
 //! The `monitor` command.
 
-mod aie;
-mod ask;
-mod client;
-mod control;
-mod daemon;
-mod diff;
-mod doctor;
-mod env;
-mod export;
-mod fields;
-mod hook_file;
-mod injection;
-mod lab;
-mod limits;
-mod log;
-mod manual;
-mod moment;
-mod options;
-mod output;
-mod pipeline;
-mod query;
-mod reading;
-mod record;
-mod report;
-mod run;
-mod socket;
-mod summary;
-mod table;
-mod top;
-mod units;
-mod writer;
+mod commands;
+mod format;
+mod runtime;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::control::Request;
-use crate::options::SocketFlag;
+use crate::commands::{
+    aie, daemon, diff, doctor, dump, env, export, fields, lab, manual, query, record, report, run,
+    top,
+};
+use crate::runtime::control::Request;
+use crate::runtime::options::SocketFlag;
+use crate::runtime::{limits, log};
 
 /// An always-on, low-overhead monitor for GPUs and NPUs.
 #[derive(Parser)]
@@ -64,7 +41,7 @@ enum Command {
     /// Show what the GPUs and their processes are doing
     Top(top::Arguments),
     /// Print each process's open calls and the last kernel of each stream
-    Dump(ask::Dump),
+    Dump(dump::Dump),
     /// Take all probes off and stop recording, without stopping the daemon
     Pause(SocketFlag),
     /// Undo `pause`
@@ -136,9 +113,9 @@ fn dispatch(command: &Command, inherited: limits::Inherited) -> Result<ExitCode>
         }
         Command::Env(arguments) => env::run(arguments),
         Command::Top(arguments) => top::run(arguments),
-        Command::Dump(arguments) => ask::dump(arguments),
-        Command::Pause(socket) => ask::switch(socket, Request::Pause),
-        Command::Resume(socket) => ask::switch(socket, Request::Resume),
+        Command::Dump(arguments) => dump::dump(arguments),
+        Command::Pause(socket) => dump::switch(socket, Request::Pause),
+        Command::Resume(socket) => dump::switch(socket, Request::Resume),
         Command::Report(arguments) => report::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),
         Command::Query(arguments) => query::run(arguments),

@@ -1,0 +1,79 @@
+//! `monitor env`.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use monitor_wire::api::LaunchLayer;
+use monitor_wire::env;
+
+use crate::runtime::injection::{self, Amd};
+use crate::runtime::options::{HookFlags, SocketFlag};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    socket: SocketFlag,
+    /// Put the hook into ROCm programs too. It has not been run on AMD hardware
+    #[arg(long)]
+    amd: bool,
+    /// Where to keep the hook [default: beside the socket, else /var/lib/monitor, else ~/.cache/monitor]
+    #[arg(long, value_name = "DIR")]
+    hook_dir: Option<PathBuf>,
+    /// The daemon's --launch-layer
+    #[arg(long, value_name = "LAYER")]
+    launch_layer: Option<LaunchLayer>,
+    #[command(flatten)]
+    hook: HookFlags,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    arguments.hook.selection()?;
+    let socket = std::path::absolute(&arguments.socket.socket)?;
+    let hook = crate::runtime::hook_file::install(&socket, arguments.hook_dir.as_deref())?;
+    let mut variables = injection::variables(&hook, arguments.amd.then_some(Amd::Preload));
+    if let Some(other) = injection::other_cuda_tool() {
+        tracing::warn!("{other}");
+    }
+    variables.push((env::SOCKET, socket.into()));
+    variables.extend(
+        arguments
+            .launch_layer
+            .map(|layer| (env::LAUNCH_LAYER, layer.as_str().into())),
+    );
+    variables.extend(
+        arguments
+            .hook
+            .environment()?
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty()),
+    );
+    let lines = variables.iter().flat_map(|(name, value)| {
+        [b"export ", name.as_bytes(), b"=", &quoted(value), b"\n"].concat()
+    });
+    std::io::stdout().write_all(&lines.collect::<Vec<_>>())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The value as one word of a POSIX shell.
+fn quoted(value: &OsStr) -> Vec<u8> {
+    let bytes = value.as_bytes();
+    if bytes
+        .iter()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"/._-,=:".contains(byte))
+    {
+        return bytes.to_vec();
+    }
+    [
+        b"'",
+        &bytes
+            .split(|byte| *byte == b'\'')
+            .collect::<Vec<_>>()
+            .join(&br"'\''"[..])[..],
+        b"'",
+    ]
+    .concat()
+}

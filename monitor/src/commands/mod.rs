@@ -1,0 +1,17 @@
+//! A module for each subcommand, with its flags and a `run` function. No command uses another.
+
+pub mod aie;
+pub mod daemon;
+pub mod diff;
+pub mod doctor;
+pub mod dump;
+pub mod env;
+pub mod export;
+pub mod fields;
+pub mod lab;
+pub mod manual;
+pub mod query;
+pub mod record;
+pub mod report;
+pub mod run;
+pub mod top;

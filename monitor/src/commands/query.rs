@@ -1,0 +1,240 @@
+//! `monitor query`.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow};
+use monitor_analysis::query::{Query, Value, schemas};
+use monitor_core::text::printable;
+use monitor_store::read::{ReadError, Reader};
+
+use crate::format::json::to_json;
+use crate::format::table::{self, Table};
+use crate::runtime::reading::{Bar, FilterFlags, nothing_in};
+
+/// A table is laid out in memory, and is for reading.
+const MAX_TABLE_ROWS: usize = 10_000;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The folder that -o was given
+    #[arg(value_name = "DIR")]
+    store: PathBuf,
+    /// A query in Polars SQL, or - to read it from stdin. With --schema, a table's name
+    #[arg(
+        value_name = "SQL",
+        required_unless_present = "schema",
+        allow_hyphen_values = true
+    )]
+    sql: Option<String>,
+    /// List the tables and views with their columns
+    #[arg(long)]
+    schema: bool,
+    /// How rows are printed
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+/// Gives rows to its argument until that returns false.
+type Rows<'a> = Box<dyn FnOnce(&mut dyn FnMut(Vec<Value>) -> bool) -> Result<()> + 'a>;
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let (filter, bar) = (arguments.filter.filter()?, Bar::new());
+    let reader = Reader::open(std::slice::from_ref(&arguments.store), &filter, &bar)?;
+    if arguments.schema {
+        return print_schema(&reader, arguments).map(|()| ExitCode::SUCCESS);
+    }
+    let sql = match arguments.sql.as_deref().unwrap_or_default() {
+        "-" => io::read_to_string(io::stdin()).context("cannot read the query from stdin")?,
+        sql => sql.to_owned(),
+    };
+    let query = Query::new(&reader, sql.trim_start_matches('\u{feff}')).map_err(explain)?;
+    if query.has_no_input() {
+        tracing::warn!(
+            "{}",
+            nothing_in(&reader, &filter, "row in the tables of this query")?
+        );
+    }
+    let columns = query.columns.clone();
+    print(
+        arguments.format,
+        &columns,
+        Box::new(|each| query.run(each).map_err(explain)),
+    )?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Polars follows its message with the whole plan.
+fn explain(error: ReadError) -> anyhow::Error {
+    let ReadError::Polars(error) = error else {
+        return error.into();
+    };
+    let text = error.to_string();
+    let message = text
+        .split("\n\nResolved plan")
+        .next()
+        .unwrap_or_default()
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    anyhow!(
+        "the query failed: {}. `monitor query DIR --schema` lists the tables and columns",
+        printable(message.trim_end_matches('.'))
+    )
+}
+
+fn print_schema(reader: &Reader<'_>, arguments: &Arguments) -> Result<()> {
+    let mut all = schemas(reader)?;
+    if let Some(name) = &arguments.sql {
+        let known = all.keys().cloned().collect::<Vec<_>>().join(", ");
+        all = [all
+            .remove_entry(name)
+            .with_context(|| format!("there is no table {name}; there are {known}"))?]
+        .into();
+    }
+    let rows = all.into_iter().flat_map(|(table, columns)| {
+        columns
+            .into_iter()
+            .map(move |(name, kind)| [table.clone(), name, kind].map(Value::Text).into())
+    });
+    print(
+        arguments.format,
+        &["table", "column", "type"].map(str::to_owned),
+        Box::new(|each| Ok(_ = rows.into_iter().all(each))),
+    )
+}
+
+fn print(format: Format, columns: &[String], rows: Rows<'_>) -> Result<()> {
+    let is_terminal = io::stdout().is_terminal();
+    match format {
+        Format::Table => print_table(columns, rows),
+        Format::Csv => {
+            let line = |row: Vec<Value>| {
+                row.iter()
+                    .map(|value| csv_field(value, is_terminal))
+                    .collect::<Vec<_>>()
+                    .join(",")
+                    + "\n"
+            };
+            stream(
+                [
+                    &line(columns.iter().cloned().map(Value::Text).collect()),
+                    "",
+                    "",
+                ],
+                rows,
+                line,
+            )
+        }
+        Format::Json => {
+            let keys: Vec<_> = columns.iter().map(|name| to_json(name, false)).collect();
+            let pair =
+                |(key, value): (&String, &Value)| format!("{key}: {}", to_json(value, false));
+            stream(["[", ",", "\n]\n"], rows, |row| {
+                format!(
+                    "\n{{{}}}",
+                    keys.iter()
+                        .zip(&row)
+                        .map(pair)
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                )
+            })
+        }
+    }
+}
+
+/// Prints rows as they come. Nothing is printed if the query fails before its first.
+fn stream(
+    [head, between, tail]: [&str; 3],
+    rows: Rows<'_>,
+    show: impl Fn(Vec<Value>) -> String,
+) -> Result<()> {
+    let (mut out, mut head, mut written) =
+        (BufWriter::new(io::stdout().lock()), Some(head), Ok(()));
+    rows(&mut |row| {
+        written = write!(out, "{}{}", head.take().unwrap_or(between), show(row));
+        written.is_ok()
+    })?;
+    let written = written
+        .and_then(|()| write!(out, "{}{tail}", head.unwrap_or_default()))
+        .and_then(|()| out.flush());
+    table::unless_closed(written).context("cannot write the result")
+}
+
+fn print_table(columns: &[String], rows: Rows<'_>) -> Result<()> {
+    let mut all = Vec::new();
+    rows(&mut |row| {
+        all.push(row);
+        all.len() <= MAX_TABLE_ROWS
+    })?;
+    let is_number = |column: usize| {
+        all.iter()
+            .any(|row| matches!(row[column], Value::Integer(_) | Value::Float(_)))
+    };
+    let mut table = Table::aligned(
+        columns
+            .iter()
+            .enumerate()
+            .map(|(column, name)| (name.as_str(), is_number(column))),
+    );
+    for row in all.iter().take(MAX_TABLE_ROWS) {
+        table.row(row.iter().map(|value| {
+            if *value == Value::Null {
+                "null".to_owned()
+            } else {
+                plain(value)
+            }
+        }));
+    }
+    let mut out = String::new();
+    table.write(&mut out);
+    table::print(out.strip_suffix('\n').unwrap_or("(no rows)\n"))?;
+    if all.len() > MAX_TABLE_ROWS {
+        tracing::warn!(
+            "these are only the first {MAX_TABLE_ROWS} rows; --format csv and json print them all"
+        );
+    }
+    Ok(())
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::Text(text) => text.clone(),
+        Value::Integer(number) => number.to_string(),
+        Value::Float(number) => number.to_string(),
+        Value::Flag(_) | Value::List(_) => to_json(value, false),
+    }
+}
+
+/// Text that a spreadsheet would run as a formula gets an apostrophe before it.
+fn csv_field(value: &Value, is_terminal: bool) -> String {
+    let mut text = plain(value);
+    if is_terminal {
+        text = printable(&text).into_owned();
+    }
+    let is_text = matches!(value, Value::Text(_));
+    if is_text
+        && (text.starts_with(['\t', '\r', '\n'])
+            || text.trim_start().starts_with(['=', '+', '-', '@']))
+    {
+        text.insert(0, '\'');
+    }
+    // Some spreadsheets split at a semicolon or a tab too. Quotes also tell empty text from null.
+    if text.contains([',', '"', '\n', '\r', ';', '\t']) || is_text && text.is_empty() {
+        format!("\"{}\"", text.replace('"', "\"\""))
+    } else {
+        text
+    }
+}

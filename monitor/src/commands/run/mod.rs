@@ -1,0 +1,160 @@
+//! `monitor run`.
+
+pub mod child;
+pub mod witness;
+
+use std::ffi::OsString;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::{ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use monitor_collect::{Collector, Scope};
+use monitor_wire::env;
+
+use self::child::{Child, Launcher};
+use crate::commands::aie::collect::Collection;
+use crate::commands::lab::serialize::{self, Serializer};
+use crate::format::summary::{End, Run, SummaryFlags};
+use crate::runtime::hook_file::RunFolder;
+use crate::runtime::injection::{self, Amd};
+use crate::runtime::limits::Inherited;
+use crate::runtime::options::{HookFlags, ProbeFlags, StoreFlags};
+use crate::runtime::pipeline::Pipeline;
+use crate::runtime::writer::Writer;
+
+/// The status for a failure before the command starts, as `env` and `timeout` have it.
+pub const OWN_FAILURE: u8 = 125;
+/// How long the last rows may take to be written before Ctrl-C stops that.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    summary: SummaryFlags,
+    /// Leave the hook out, and with it device times. Other profilers then work as usual
+    #[arg(long, conflicts_with = "no_probes")]
+    no_hook: bool,
+    /// Preload the hook for ROCm even if this host has no /dev/kfd
+    #[arg(long)]
+    amd: bool,
+    /// Collect and decode the trace buffer of an NPU design after each of its runs
+    #[arg(long, conflicts_with = "serialize")]
+    aie_trace: bool,
+    #[command(flatten)]
+    store: StoreFlags,
+    #[command(flatten)]
+    probes: ProbeFlags,
+    #[command(flatten)]
+    hook: HookFlags,
+    #[command(flatten)]
+    lab: serialize::Flags,
+}
+
+pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
+    let selection = arguments.hook.selection()?;
+    let mut environment = arguments.hook.environment()?;
+    let launcher = Launcher::before_any_thread(inherited)?;
+    let (store, report) = (arguments.store.open()?, arguments.summary.open()?);
+    let folder = RunFolder::create()?;
+
+    let (kept_out, amd) = (why_no_hook(arguments.no_hook), Amd::for_host(arguments.amd));
+    if arguments.no_hook {
+        environment = vec![(env::HOOK, "off".into())];
+    } else if kept_out.is_none() {
+        environment.extend(arguments.probes.environment());
+        environment.extend(injection::variables(&folder.hook(), Some(amd)));
+    }
+    let mut serializer = arguments.lab.start(&folder, amd, &mut environment)?;
+    if let Some(reason) = kept_out.as_ref().filter(|_| serializer.is_some()) {
+        anyhow::bail!("--serialize needs the hook, but {reason}");
+    }
+    let traces = arguments
+        .aie_trace
+        .then(|| Collection::start(&folder, arguments.store.open()?, &mut environment))
+        .transpose()?;
+    environment.push((env::SOCKET, folder.socket().into()));
+    let no_hook = kept_out.unwrap_or_else(injection::why_absent);
+    let mut options = arguments.probes.collector(
+        Scope::Descendants(folder.socket()),
+        Some(folder.socket()),
+        no_hook,
+    );
+    // The summary has no use for samples.
+    options.sampling.take_if(|_| store.is_none());
+    let collector = Collector::new(options)?;
+    collector.await_first_samples();
+    let probe_failure = collector.probe_failure().map(str::to_owned);
+    let writer = Writer::start(store, &selection, true, collector.receipts())?;
+    let mut pipeline = Pipeline::new(collector, writer, None, &arguments.store);
+    let runtime = crate::commands::daemon::event_loop()?;
+
+    let started = Instant::now();
+    let child = match launcher.spawn(&arguments.command, environment) {
+        Ok(child) => child,
+        Err(failure) => {
+            tracing::error!("{}", failure.message);
+            return Ok(ExitCode::from(failure.status));
+        }
+    };
+    let (status, is_sound) = runtime
+        .block_on(watch(&child, &mut pipeline, &mut serializer))
+        .context("cannot wait for the command")?;
+    child::allow_interrupts_after(PATIENCE);
+    let run = Run {
+        end: End::Command(status),
+        elapsed: started.elapsed(),
+        output: arguments.store.output.as_deref(),
+        probe_failure,
+        is_serialized: serializer.is_some(),
+    };
+    serializer
+        .into_iter()
+        .for_each(|serializer| serializer.finish(&mut pipeline.collector));
+
+    // From here on, nothing may take the place of the command's status.
+    let totals = if is_sound {
+        pipeline.finish()
+    } else {
+        pipeline.abandon()
+    };
+    if let Err(error) = totals.and_then(|totals| report.write(&run, &totals)) {
+        tracing::error!("{error:#}");
+    }
+    let tiles = traces
+        .map(Collection::finish)
+        .filter(|_| !arguments.summary.quiet);
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), tiles.unwrap_or_default().as_bytes());
+    drop(folder);
+    Ok(child.exit_alike(status))
+}
+
+/// Why the hook is not put into the command, if it is not.
+fn why_no_hook(asked: bool) -> Option<String> {
+    let is_off = std::env::var(env::HOOK).is_ok_and(|value| value.eq_ignore_ascii_case("off"));
+    asked
+        .then(|| "--no-hook was given".to_owned())
+        .or_else(|| is_off.then(|| format!("{}=off is set", env::HOOK)))
+}
+
+/// Records until the command ends. Returns its status, and whether the recording lasted that long.
+async fn watch(
+    child: &Child,
+    pipeline: &mut Pipeline,
+    serializer: &mut Option<Serializer>,
+) -> std::io::Result<(ExitStatus, bool)> {
+    let mut exited = std::pin::pin!(child.wait());
+    while let Ok(pause) = catch_unwind(AssertUnwindSafe(|| pipeline.tick())) {
+        serializer
+            .iter_mut()
+            .for_each(|serializer| serializer.tick(&mut pipeline.collector));
+        if let Ok(status) = tokio::time::timeout(pause, &mut exited).await {
+            return Ok((status?, true));
+        }
+    }
+    tracing::error!("recording has stopped after a fault in the monitor; the command runs on");
+    Ok((exited.await?, false))
+}

@@ -1,0 +1,231 @@
+//! The table of GPUs.
+
+use monitor_core::telemetry::{Measure, SLOWED_DOWN};
+use monitor_live::snapshot::{Busy, Device, HISTORY_SECONDS};
+use ratatui::style::{Color, Style};
+
+use super::grid::{self, Column, Fit};
+use super::text::{
+    ALARM, FAINT, Line, PLAIN, UNKNOWN, clip, is_unknown, known, line, share, span, wrap,
+};
+use crate::format::table::elide;
+use crate::format::units::bytes;
+
+const COMPUTE: Style = Style::new().fg(Color::Green);
+const COLLECTIVE: Style = Style::new().fg(Color::Magenta);
+const COPY: Style = Style::new().fg(Color::Blue);
+const HISTORY: Style = Style::new().fg(Color::Cyan);
+const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+/// A heading, how readily it gives way, and the cell. It is left out while no device has one.
+type Sensor = (&'static str, u8, fn(&Device) -> Option<Line>);
+
+const SENSORS: [Sensor; 5] = [
+    ("Util", 1, |device| {
+        let is_slowed = device
+            .value(Measure::ThrottleReasons)
+            .is_some_and(|reasons| reasons as u64 & SLOWED_DOWN != 0);
+        let text = format!("{:.0}%", device.value(Measure::Utilization)?);
+        Some(if is_slowed {
+            line(format!("SLOW {text}"), ALARM)
+        } else {
+            line(text, PLAIN)
+        })
+    }),
+    ("Used", 2, |device| {
+        Some(line(bytes(device.value(Measure::MemoryUsed)?), PLAIN))
+    }),
+    ("Temp", 3, |device| {
+        let degrees = device
+            .value(Measure::Temperature)
+            .or(device.value(Measure::HotspotTemperature))?;
+        Some(line(format!("{degrees:.0}°C"), PLAIN))
+    }),
+    ("Power", 4, |device| {
+        Some(line(
+            format!("{:.0} W", device.value(Measure::Power)?),
+            PLAIN,
+        ))
+    }),
+    ("Clock", 8, |device| {
+        Some(line(
+            format!("{:.0} MHz", device.value(Measure::Clock)?),
+            PLAIN,
+        ))
+    }),
+];
+
+/// At most `height` lines. If not all devices fit, the stalled come first and then the `wanted`.
+pub fn lines(devices: &[Device], wanted: &[u32], width: usize, height: usize) -> Vec<Line> {
+    if devices.is_empty() {
+        let text = "No GPU is known yet: device times come from jobs started with `monitor env`.";
+        return wrap(text, FAINT, width, height.min(1));
+    }
+    let mut shown: Vec<_> = devices.iter().collect();
+    if devices.len() < height {
+        return table(&shown, width);
+    }
+    shown.sort_by_key(|device| (!device.stalled, !wanted.contains(&device.device)));
+    let left_out = shown.split_off(height.saturating_sub(2));
+    shown.sort_by_key(|device| (&device.vendor, device.device));
+    let mut lines = if shown.is_empty() {
+        Vec::new()
+    } else {
+        table(&shown, width)
+    };
+    lines.push(
+        match left_out.iter().filter(|device| device.stalled).count() {
+            0 => line(format!("GPUs not shown: {}", left_out.len()), FAINT),
+            stalled => line(
+                format!("GPUs not shown: {}, {stalled} STALLED", left_out.len()),
+                ALARM,
+            ),
+        },
+    );
+    lines.truncate(height);
+    lines
+}
+
+fn table(devices: &[&Device], width: usize) -> Vec<Line> {
+    let column = |heading, fit, least, spare, cell: &dyn Fn(&Device) -> Line| {
+        Column::new(
+            heading,
+            fit,
+            least,
+            spare,
+            devices.iter().map(|device| cell(device)),
+        )
+    };
+    let part = |device: &Device, busy: Busy| {
+        if device.untraced || is_unknown(device.busy, device.stalled || device.pending_ns.is_some())
+        {
+            known(None::<&str>)
+        } else {
+            line(
+                share(busy.share),
+                if busy.share > 0.0 { PLAIN } else { FAINT },
+            )
+        }
+    };
+    let (bar_width, name_width) = ((width / 7).clamp(9, 30), (width / 6).clamp(12, 32));
+    let mut columns = vec![
+        column("GPU", Fit::Right, 0, 0, &|device| {
+            line(device.device.to_string(), PLAIN)
+        }),
+        column("Name", Fit::Left, 0, 5, &|device| {
+            known(name(device, name_width))
+        }),
+        column("Busy", Fit::Left, 0, 0, &|device| bar(device, bar_width)),
+        column("Compute", Fit::Right, 0, 2, &|device| {
+            part(device, device.compute)
+        })
+        .styled(COMPUTE),
+        column(
+            if width < 100 { "Coll." } else { "Collective" },
+            Fit::Right,
+            5,
+            3,
+            &|device| part(device, device.collective),
+        )
+        .styled(COLLECTIVE),
+        column("Copy", Fit::Right, 5, 4, &|device| {
+            part(device, device.copy)
+        })
+        .styled(COPY),
+        column("History", Fit::Tail, 10, 1, &history),
+    ];
+    for (heading, spare, cell) in SENSORS
+        .into_iter()
+        .filter(|(.., cell)| devices.iter().any(|device| cell(device).is_some()))
+    {
+        columns.insert(
+            columns.len() - 1,
+            column(heading, Fit::Right, 0, spare, &|device| {
+                cell(device).unwrap_or_else(|| known(None::<&str>))
+            }),
+        );
+    }
+    if width >= 140 {
+        let memory = |device: &Device| known(device.memory_bytes.map(|size| bytes(size as f64)));
+        columns.insert(2, column("Memory", Fit::Right, 0, 6, &memory));
+    }
+    if width >= 200 {
+        let uuid = |device: &Device| known(device.uuid.as_ref().map(|uuid| elide(uuid, 40)));
+        columns.insert(2, column("UUID", Fit::Left, 0, 7, &uuid));
+    }
+    grid::lines(columns, width)
+}
+
+fn name(device: &Device, width: usize) -> Option<String> {
+    let name = device.name.as_deref()?;
+    // The maker is the part that tells devices apart least.
+    let model = ["NVIDIA ", "AMD Instinct ", "AMD "]
+        .iter()
+        .find_map(|maker| name.strip_prefix(maker));
+    Some(clip(
+        model.filter(|_| name.len() > width).unwrap_or(name),
+        width,
+    ))
+}
+
+fn bar(device: &Device, width: usize) -> Line {
+    let number = format!(" {:>5}", share(device.busy.share));
+    if device.stalled {
+        // Work that never ends is in no total, so the share alone would read as idle.
+        let number = if device.busy.share > 0.0 {
+            number
+        } else {
+            format!(" {UNKNOWN:>5}")
+        };
+        return Line::from(vec![
+            span(format!("{:^width$}", "STALLED"), ALARM.reversed()),
+            span(number, ALARM),
+        ]);
+    }
+    if device.untraced {
+        return line(format!("{:width$} {UNKNOWN:>5}", "no hook"), FAINT);
+    }
+    if is_unknown(device.busy, device.pending_ns.is_some()) {
+        return line(format!("{:width$} {UNKNOWN:>5}", "pending"), FAINT);
+    }
+    let least = usize::from(device.busy.share > 0.0);
+    let filled = ((device.busy.share * width as f64).round() as usize).clamp(least, width);
+    // The kinds may overlap, so they divide the bar in proportion.
+    let all = device.compute.share + device.collective.share + device.copy.share;
+    let cells = |part: f64| ((part / all * filled as f64).round() as usize).min(filled);
+    let copy = cells(device.copy.share);
+    let collective = cells(device.collective.share).min(filled - copy);
+    Line::from(vec![
+        span("■".repeat(filled - copy - collective), COMPUTE),
+        span("■".repeat(collective), COLLECTIVE),
+        span("■".repeat(copy), COPY),
+        span("·".repeat(width - filled), FAINT),
+        span(number, PLAIN),
+    ])
+}
+
+fn history(device: &Device) -> Line {
+    if device.untraced && !device.stalled {
+        return Line::default();
+    }
+    let level = |&share: &f32| match (share * LEVELS.len() as f32).ceil() as usize {
+        0 => '_',
+        level => LEVELS[level.min(LEVELS.len()) - 1],
+    };
+    let mut levels: String = device.history.iter().map(level).collect();
+    if device.stalled {
+        let worked = levels.trim_end_matches('_').len();
+        levels.replace_range(worked.., &"!".repeat(levels.len() - worked));
+    } else if let Some(pending_ns) = device.pending_ns {
+        let seconds = (pending_ns / 1_000_000_000) as usize;
+        let known = levels
+            .trim_end_matches('_')
+            .len()
+            .max(levels.len().saturating_sub(seconds));
+        levels.replace_range(known.., &"?".repeat(levels.len() - known));
+    }
+    line(
+        format!("{levels:>HISTORY_SECONDS$}"),
+        if device.stalled { ALARM } else { HISTORY },
+    )
+}

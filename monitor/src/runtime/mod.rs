@@ -1,0 +1,14 @@
+//! What the commands are built from: the pipeline and its writer, the sockets, injection into jobs
+//! and shared flags. Nothing here uses a command.
+
+pub mod client;
+pub mod control;
+pub mod hook_file;
+pub mod injection;
+pub mod limits;
+pub mod log;
+pub mod options;
+pub mod pipeline;
+pub mod reading;
+pub mod socket;
+pub mod writer;

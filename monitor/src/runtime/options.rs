@@ -1,0 +1,238 @@
+//! The flags of the commands that record.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use monitor_collect::probes::{LinkKind, ProbeOptions};
+use monitor_collect::{Collector, Options, Sampling, Scope};
+use monitor_core::telemetry::Groups;
+use monitor_store::Store;
+use monitor_wire::api::LaunchLayer;
+use monitor_wire::cupti::Selection;
+use monitor_wire::{env, ring};
+
+use crate::format::units;
+
+#[derive(clap::Args)]
+pub struct SocketFlag {
+    /// The daemon's socket
+    #[arg(long, value_name = "PATH", env = env::SOCKET, default_value = crate::runtime::socket::DEFAULT)]
+    pub socket: PathBuf,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Store")]
+pub struct StoreFlags {
+    /// Write Parquet tables to this folder
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    /// How often rows are written out
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::parse_duration)]
+    pub flush_interval: Duration,
+    /// The host's name in the store [default: its hostname]
+    #[arg(long, value_name = "NAME")]
+    pub host: Option<String>,
+    /// A wait of this length is written out at once, and counts as a stall if nothing else moves
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = units::parse_duration)]
+    pub stall_after: Duration,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Probes")]
+pub struct ProbeFlags {
+    /// Give launches a return probe too, for their end and result where there is no hook
+    #[arg(long)]
+    call_times: bool,
+    /// Record the user stack of each launch and copy. It takes code with frame pointers
+    #[arg(long, conflicts_with = "no_probes")]
+    stacks: bool,
+    /// Where CUDA launches are followed: driver (libcuda) or runtime (libcudart)
+    #[arg(long, value_name = "LAYER", default_value = "driver")]
+    launch_layer: LaunchLayer,
+    /// The kind of BPF link: auto, multi or perf
+    #[arg(long, value_name = "KIND", default_value = "auto")]
+    links: LinkKind,
+    /// Use no eBPF; the hook reports the calls
+    #[arg(long)]
+    no_probes: bool,
+    /// The size of a hook's ring, and twice that of the probes': a power of two from 64KiB to 256MiB
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_ring_size)]
+    ring_size: u32,
+    /// What to sample from the devices: busy,temp,power,clock,memory,pcie,xgmi,nvlink, or all, or none
+    #[arg(
+        long,
+        value_name = "GROUP,...",
+        default_value = "all",
+        help_heading = "Telemetry"
+    )]
+    metrics: Groups,
+    /// How often a second the devices are sampled
+    #[arg(long, value_name = "RATE", default_value = "1", value_parser = parse_rate, help_heading = "Telemetry")]
+    sample_hz: f64,
+    /// Where sysfs is mounted
+    #[arg(long, value_name = "DIR", default_value = "/sys", value_parser = parse_folder, help_heading = "Telemetry")]
+    sysfs: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct BudgetFlag {
+    /// What probes may cost a process, in percent of one thread, or `off`. Over it, its launch probes come off
+    #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = parse_budget)]
+    overhead_budget: Share,
+}
+
+#[derive(Clone, Copy)]
+struct Share(Option<f64>);
+
+fn parse_budget(text: &str) -> Result<Share, String> {
+    match units::parse_percent(text) {
+        _ if text == "off" => Ok(Share(None)),
+        Ok(percent) if percent > 0.0 && percent.is_finite() => Ok(Share(Some(percent / 100.0))),
+        _ => Err("expected a percentage above 0, such as 1% or 0.5%, or `off`".to_owned()),
+    }
+}
+
+impl BudgetFlag {
+    pub fn apply(&self, collector: &mut Collector) -> Result<()> {
+        if let Some(share) = self.overhead_budget.0
+            && let Some(trap_ns) = collector
+                .limit_overhead(share)
+                .context("cannot measure a trap; `--overhead-budget off` does without")?
+        {
+            tracing::debug!(
+                "a trap costs {trap_ns:.0} ns, so the budget is {:.0} launches a second",
+                share * 1e9 / trap_ns
+            );
+        }
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Hook")]
+pub struct HookFlags {
+    /// CUPTI record kinds to add to device work, or `all`; see `monitor fields`
+    #[arg(long, value_name = "KIND,...")]
+    kinds: Vec<String>,
+    /// CUPTI fields to add as columns, such as kernel=registers_per_thread,queued, or `all`
+    #[arg(long, value_name = "KIND=FIELD,...")]
+    fields: Vec<String>,
+    /// The libcupti to load, unless the program has one already
+    #[arg(long, value_name = "FILE")]
+    cupti: Option<PathBuf>,
+    /// Record no NVTX or ROCTx ranges
+    #[arg(long)]
+    no_ranges: bool,
+}
+
+fn parse_rate(text: &str) -> Result<f64, String> {
+    let rate = text
+        .to_lowercase()
+        .trim_end_matches("hz")
+        .trim()
+        .parse()
+        .ok();
+    rate.filter(|rate| (0.02..=1000.0).contains(rate))
+        .ok_or_else(|| {
+            "expected a number from 0.02 to 1000; `--metrics none` samples nothing".to_owned()
+        })
+}
+
+fn parse_folder(text: &str) -> Result<PathBuf, String> {
+    // A sandbox may have no sysfs at all.
+    let is_usable = text == "/sys" || Path::new(text).is_dir();
+    is_usable
+        .then(|| text.into())
+        .ok_or_else(|| "there is no such folder".to_owned())
+}
+
+fn parse_ring_size(text: &str) -> Result<u32, String> {
+    let bytes = units::parse_bytes(text)?;
+    let fits =
+        bytes.is_power_of_two() && (ring::MIN_BYTES..=ring::MAX_BYTES).contains(&(bytes as usize));
+    fits.then_some(bytes as u32)
+        .ok_or_else(|| "expected a power of two from 64KiB to 256MiB".to_owned())
+}
+
+impl StoreFlags {
+    pub fn open(&self) -> Result<Option<Store>> {
+        let open = |folder: &Path| Store::open(folder, self.host.as_deref());
+        self.output
+            .as_deref()
+            .map(open)
+            .transpose()
+            .map_err(|error| anyhow!("{error}; give -o a folder that you may write to"))
+    }
+}
+
+impl ProbeFlags {
+    /// What to collect with. `no_hook` is the reason to give for a process whose hook is silent.
+    pub fn collector(&self, scope: Scope, socket: Option<PathBuf>, no_hook: String) -> Options {
+        let probes = ProbeOptions {
+            links: self.links,
+            launch_layer: self.launch_layer,
+            call_times: self.call_times,
+            stacks: self.stacks,
+            // A launch takes under half as much of this ring as of the hook's.
+            ring_bytes: self.ring_size / 2,
+        };
+        let probes = if self.no_probes {
+            Err("--no-probes was given".to_owned())
+        } else {
+            Ok(probes)
+        };
+        let sampling = Sampling {
+            groups: self.metrics,
+            period: Duration::from_secs_f64(1.0 / self.sample_hz),
+        };
+        let sampling = Some(sampling).filter(|_| !self.metrics.is_empty());
+        Options {
+            scope,
+            socket,
+            probes,
+            no_hook,
+            ring_bytes: self.ring_size,
+            sysfs: self.sysfs.clone(),
+            sampling,
+        }
+    }
+
+    /// What the hook must know of these flags.
+    pub fn environment(&self) -> [(&'static str, OsString); 2] {
+        [
+            (env::LAUNCH_LAYER, self.launch_layer.as_str().into()),
+            (env::RING_BYTES, self.ring_size.to_string().into()),
+        ]
+    }
+}
+
+impl HookFlags {
+    pub fn selection(&self) -> Result<Selection> {
+        Ok(Selection::parse(
+            &self.kinds.join(","),
+            &self.fields.join(","),
+        )?)
+    }
+
+    /// The flags as the hook reads them.
+    pub fn environment(&self) -> Result<Vec<(&'static str, OsString)>> {
+        let mut variables = vec![
+            (env::KINDS, self.kinds.join(",").into()),
+            (env::FIELDS, self.fields.join(",").into()),
+        ];
+        variables.extend(self.no_ranges.then(|| (env::RANGES, "off".into())));
+        if let Some(file) = &self.cupti {
+            // Absolute, because the job may change its directory.
+            let found = file.canonicalize().with_context(|| {
+                format!(
+                    "--cupti must name a libcupti.so file, but {} cannot be found",
+                    file.display()
+                )
+            })?;
+            variables.push((env::CUPTI, found.into()));
+        }
+        Ok(variables)
+    }
+}
