@@ -9,6 +9,7 @@ pub mod lab;
 pub mod loss;
 pub mod mapping;
 pub mod record;
+mod released;
 pub mod ring;
 
 /// The environment variables through which a job's hook is configured.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use monitor_wire::api::Vendor;
 use monitor_wire::cupti::{Field, Kind};
+use monitor_wire::loss::Reason;
 
 pub use self::activity::{Activity, Direction, Memory, Predecessor, Work};
 pub use self::calls::{Call, Caller, Source, Wait};
@@ -99,6 +100,29 @@ pub struct Loss {
     pub stage: &'static str,
     pub reason: &'static str,
     pub count: Option<u64>,
+}
+
+impl Loss {
+    /// A row with the texts of `reason`. A `count` of `None` means that the number is unknown.
+    pub fn new(
+        time: BootTime,
+        process: Option<ProcessId>,
+        reason: Reason,
+        count: Option<u64>,
+    ) -> Self {
+        Self {
+            time,
+            process,
+            stage: reason.stage().text(),
+            reason: reason.text(),
+            count,
+        }
+    }
+
+    /// The reason that the row's texts stand for. A row made by [`Loss::new`] always has one.
+    pub fn kind(&self) -> Option<Reason> {
+        Reason::parse(self.stage, self.reason)
+    }
 }
 
 /// A CUPTI record that is neither device work nor a sample. Each kind has a table of its own.

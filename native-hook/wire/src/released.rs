@@ -1,0 +1,11 @@
+//! Released names that the workspace itself does not use. They are kept for other programs.
+
+use crate::loss::Reason;
+
+/// Whether the text of a reason says that it counts rows that `activity` lacks.
+#[deprecated(note = "use `loss::Reason::parse` and `Reason::is_of_work`")]
+pub fn is_of_work(reason: &str) -> bool {
+    reason.ends_with(": activity")
+        || reason == Reason::VendorDropped.text()
+        || reason == Reason::SignalPoolEmpty.text()
+}
