@@ -6,12 +6,12 @@ mod dist;
 mod ebpf;
 mod gpu_check;
 mod play;
+mod test;
 mod tools;
 mod torch;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::Parser;
 
 /// Development tasks of the monitor.
@@ -21,17 +21,7 @@ enum Task {
     /// Run a small training loop under the monitor, on a simulated GPU if there is no real one
     Demo(play::Demo),
     /// Run all tests
-    Test {
-        /// The ROCm release that the AMD tests run on: 6.3 or 7.2
-        #[arg(long, value_name = "VERSION", default_value = "6.3")]
-        rocm: monitor_rig::rocm::Version,
-        /// Also run the heavy tests, which are marked as ignored
-        #[arg(long)]
-        extended: bool,
-        /// Passed on to the test binaries, such as a filter
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<String>,
-    },
+    Test(test::Test),
     /// Run a command with the real PyTorch on simulated GPUs, such as `-- python train.py`
     Torch(torch::Torch),
     /// Measure the optimised monitor against its targets; needs root
@@ -56,37 +46,10 @@ enum Task {
     },
 }
 
-fn test(rocm: monitor_rig::rocm::Version, extended: bool, arguments: &[String]) -> Result<()> {
-    tools::need(&[
-        tools::GCC,
-        tools::PIP,
-        tools::PYTHON_HEADERS,
-        tools::MICROMAMBA,
-        tools::UNSHARE,
-        tools::TMUX,
-        tools::PROMETHEUS,
-        tools::DPKG,
-        tools::JAVA,
-        tools::rocm(),
-        tools::debian(monitor_rig::xrt::PACKAGES),
-    ])?;
-    tools::run(
-        tools::cargo()
-            .args(["test", "--workspace", "--locked", "--"])
-            .args(extended.then_some("--include-ignored"))
-            .args(arguments)
-            .env("MONITOR_TEST_ROCM", rocm.to_string()),
-    )
-}
-
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(demo) => demo.run(),
-        Task::Test {
-            rocm,
-            extended,
-            arguments,
-        } => test(rocm, extended, &arguments),
+        Task::Test(test) => test.run(),
         Task::Torch(torch) => torch.run(),
         Task::Bench(bench) => bench.run(),
         Task::Replay(replay) => replay.run(),

@@ -18,6 +18,8 @@ pub mod vendor;
 pub mod xrt;
 
 use std::env;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -36,16 +38,31 @@ pub fn test_data() -> Option<PathBuf> {
     folder.canonicalize().ok().filter(|folder| folder.is_dir())
 }
 
-/// Says that a test cannot run here. Panics when `CI=true`, where every test must run.
-pub fn skip(test: &str, reason: &str) {
-    use std::io::Write;
+/// The environment variable that names a file to which [`skip`] adds a line for each skipped test:
+/// its name, a tab and the reason. `cargo xtask test` sets it.
+pub const SKIP_LOG: &str = "MONITOR_TEST_SKIP_LOG";
 
+/// Reports that a test, or a part of it, cannot run here: in the [`SKIP_LOG`], or else on stdout.
+///
+/// Panics when `CI=true`, where every test must run.
+pub fn skip(test: &str, reason: &str) {
     assert!(
         !env::var("CI").is_ok_and(|ci| ci == "true"),
         "{test} must not be skipped in CI: {reason}"
     );
-    // The test harness would swallow `println!` from a passing test.
-    let _ = writeln!(std::io::stdout(), "SKIP {test}: {reason}");
+    if let Some(log) = env::var_os(SKIP_LOG) {
+        // A single write, so that the lines of parallel tests do not mix.
+        let line = format!("{test}\t{reason}\n");
+        File::options()
+            .append(true)
+            .create(true)
+            .open(log)
+            .and_then(|mut log| log.write_all(line.as_bytes()))
+            .expect("the log of skipped tests is writable");
+    } else {
+        // The test harness would swallow `println!` from a test that does not fail.
+        let _ = writeln!(io::stdout(), "SKIP {test}: {reason}");
+    }
 }
 
 /// Builds the demo program and returns its path.
