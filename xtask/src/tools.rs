@@ -160,31 +160,28 @@ pub fn target() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
-/// Builds the monitor and returns its path.
-pub fn monitor(release: bool) -> Result<PathBuf> {
-    run(cargo()
-        .args(["build", "--package", "monitor"])
-        .args(release.then_some("--release")))?;
-    Ok(target().join(if release {
-        "release/monitor"
-    } else {
-        "debug/monitor"
-    }))
+/// `cargo build` with the whole workspace selected. Cargo then gives the dependencies the same
+/// features whichever target is named, and builds Polars once.
+fn build() -> Command {
+    let mut cargo = cargo();
+    cargo.args(["build", "--workspace"]);
+    cargo
 }
 
-/// Builds an optimised example of `monitor-frames` and returns its path.
+/// Builds the monitor and returns its path.
+pub fn monitor(release: bool) -> Result<PathBuf> {
+    if release {
+        run(build().args(["--release", "--bin", "monitor"]))?;
+        Ok(target().join("release/monitor"))
+    } else {
+        run(build().args(["--bin", "monitor"]))?;
+        Ok(target().join("debug/monitor"))
+    }
+}
+
+/// Builds an optimised example of `monitor-analysis` and returns its path.
 pub fn example(name: &str) -> Result<PathBuf> {
-    // With `monitor` selected too, the features are those that Polars has been built with.
-    run(cargo().args([
-        "build",
-        "--release",
-        "--package",
-        "monitor",
-        "--package",
-        "monitor-frames",
-        "--example",
-        name,
-    ]))?;
+    run(build().args(["--release", "--example", name]))?;
     Ok(target().join("release/examples").join(name))
 }
 

@@ -26,7 +26,7 @@ fn number(store: &std::path::Path, sql: &str) -> Result<f64> {
 /// From the rings to Parquet, beside Polars's own writer on the rows that came out.
 pub(super) fn throughput(setup: &Setup<'_>) -> Result<Verdict> {
     const LAUNCHES: u64 = 1_000_000;
-    let polars_alone = tools::example("polars_alone")?;
+    let polars_alone = setup.example("polars_alone")?;
     let sim = Sim::build(Cupti::V13_5)?;
     let (mut ours, mut polars) = (Vec::new(), Vec::new());
     for _ in 0..setup.rounds {

@@ -1,4 +1,5 @@
-//! Benchmarks. Each compares variants within one run, in interleaved rounds, so that drift hits all alike.
+//! Benchmarks. Each runs its variants in interleaved rounds, so that the machine's drift affects
+//! all of them alike.
 
 mod calls;
 mod jobs;
@@ -6,11 +7,11 @@ mod load;
 mod report;
 mod stats;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use self::stats::Estimate;
 use crate::tools;
@@ -22,12 +23,32 @@ pub struct Bench {
     /// Rounds of each variant
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(2..))]
     rounds: u32,
+    /// Measure this binary, and do not build one
+    #[arg(long, value_name = "PATH")]
+    monitor: Option<PathBuf>,
+    /// Run each benchmark for this binary too, straight afterwards; it may miss targets
+    #[arg(long, value_name = "PATH")]
+    against: Option<PathBuf>,
 }
 
 /// What every benchmark needs.
 struct Setup<'a> {
     monitor: &'a Path,
+    /// Whether the binary was named on the command line, and so may be of another commit.
+    is_prebuilt: bool,
     rounds: u32,
+}
+
+impl Setup<'_> {
+    /// An example program: the one in `examples/` beside a prebuilt binary, or else this checkout's.
+    fn example(&self, name: &str) -> Result<PathBuf> {
+        let beside = self.monitor.with_file_name("examples").join(name);
+        if self.is_prebuilt && beside.exists() {
+            println!("using {}", beside.display());
+            return Ok(beside);
+        }
+        tools::example(name)
+    }
 }
 
 type Benchmark = fn(&Setup<'_>) -> Result<Verdict>;
@@ -63,14 +84,33 @@ impl Bench {
             "the benchmarks are {}",
             BENCHMARKS.map(|(name, _)| name).join(", ")
         );
+        let against = self.against.as_deref().map(resolve).transpose()?;
+        let monitor = match &self.monitor {
+            Some(path) => resolve(path)?,
+            None => tools::monitor(true)?,
+        };
         let setup = Setup {
-            monitor: &tools::monitor(true)?,
+            monitor: &monitor,
+            is_prebuilt: self.monitor.is_some(),
             rounds: self.rounds,
         };
         let mut missed = Vec::new();
         for (name, benchmark) in chosen {
-            println!("\n## {name}");
-            missed.extend((!benchmark(&setup)?).then_some(*name));
+            match against {
+                Some(_) => println!("\n## {name}: {}", monitor.display()),
+                None => println!("\n## {name}"),
+            }
+            if !benchmark(&setup)? {
+                missed.push(*name);
+            }
+            if let Some(other) = &against {
+                println!("\n## {name}: against {}", other.display());
+                benchmark(&Setup {
+                    monitor: other,
+                    is_prebuilt: true,
+                    rounds: self.rounds,
+                })?;
+            }
         }
         ensure!(
             missed.is_empty(),
@@ -79,6 +119,12 @@ impl Bench {
         );
         Ok(())
     }
+}
+
+/// The absolute path of a binary, so that a bare name is not looked up on `PATH`.
+fn resolve(path: &Path) -> Result<PathBuf> {
+    path.canonicalize()
+        .with_context(|| format!("cannot find {}", path.display()))
 }
 
 fn at_most(what: &str, measured: Estimate, target: f64) -> Verdict {
@@ -108,17 +154,18 @@ fn judge(what: &str, measured: Estimate, target: &str, met: Verdict) -> Verdict 
 }
 
 fn start_up(setup: &Setup<'_>) -> Result<Verdict> {
-    let seconds = |_| {
-        let (store, start) = (tempfile::tempdir()?, Instant::now());
+    let mut samples = Vec::new();
+    for _ in 0..setup.rounds {
+        let store = tempfile::tempdir()?;
+        let start = Instant::now();
         tools::run(
             Command::new(setup.monitor)
                 .args(["run", "--quiet", "-o"])
                 .arg(store.path())
                 .args(["--", "true"]),
         )?;
-        Ok(start.elapsed().as_secs_f64())
-    };
-    let samples = (0..setup.rounds).map(seconds).collect::<Result<Vec<_>>>()?;
+        samples.push(start.elapsed().as_secs_f64());
+    }
     Ok(at_most(
         "seconds for `monitor run -o DIR -- true`",
         Estimate::of(&samples),

@@ -102,11 +102,11 @@ fn compare(setup: &Setup<'_>, store: &Path, rows: u64) -> Result<(Vec<f64>, f64)
 }
 
 /// A store with this many calls, and as much work.
-fn synthetic(rows: u64) -> Result<tempfile::TempDir> {
+fn synthetic(setup: &Setup<'_>, rows: u64) -> Result<tempfile::TempDir> {
     tools::need(&[TIME])?;
     let store = tempfile::tempdir()?;
     tools::run(
-        Command::new(tools::example("synthetic_store")?)
+        Command::new(setup.example("synthetic_store")?)
             .arg(store.path())
             .arg(rows.to_string()),
     )?;
@@ -115,7 +115,7 @@ fn synthetic(rows: u64) -> Result<tempfile::TempDir> {
 
 pub(super) fn export(setup: &Setup<'_>) -> Result<Verdict> {
     let (stores, folder, mut verdict) = (
-        [synthetic(2_500_000)?, synthetic(10_000_000)?],
+        [synthetic(setup, 2_500_000)?, synthetic(setup, 10_000_000)?],
         tempfile::tempdir()?,
         true,
     );
@@ -145,7 +145,7 @@ pub(super) fn export(setup: &Setup<'_>) -> Result<Verdict> {
 /// Beside DuckDB working out a part of the same.
 pub(super) fn report(setup: &Setup<'_>) -> Result<Verdict> {
     let [small, large] =
-        [10_000_000, 100_000_000].map(|rows| compare(setup, synthetic(rows)?.path(), rows));
+        [10_000_000, 100_000_000].map(|rows| compare(setup, synthetic(setup, rows)?.path(), rows));
     let (small, large) = (small?, large?);
     Ok(at_most(
         "time at 100 million rows over that at 10",
@@ -165,7 +165,7 @@ pub(super) fn aie(setup: &Setup<'_>) -> Result<Verdict> {
     let trace = monitor_rig::test_data()
         .context("the recorded data is not there")?
         .join("aie/matmul_single_core/trace.txt");
-    let (decoder, mut speeds) = (tools::example("aie_speed")?, [Vec::new(), Vec::new()]);
+    let (decoder, mut speeds) = (setup.example("aie_speed")?, [Vec::new(), Vec::new()]);
     for _ in 0..setup.rounds {
         for (copies, speeds) in ["1", "100"].into_iter().zip(&mut speeds) {
             speeds.push(
