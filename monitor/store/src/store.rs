@@ -1,4 +1,5 @@
-//! The folder of Parquet files: `DIR/<table>/date=YYYY-MM-DD/host=NAME/*.parquet`.
+//! Adds files to a store, which is a folder of Parquet files:
+//! `DIR/<table>/date=YYYY-MM-DD/host=NAME/*.parquet`.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -6,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-pub(crate) use monitor_core::ids::DAY_NS;
-use polars::prelude::{DataFrame, PlSmallStr, PolarsError, PolarsResult};
+use polars_core::prelude::{DataFrame, PlSmallStr, PolarsError, PolarsResult};
 
-/// Readers skip a folder whose name starts with a dot.
+/// The nanoseconds in a day, which is the span of one partition.
+pub const DAY_NS: i64 = monitor_core::ids::DAY_NS;
+/// Files are written here, and then moved. Readers skip a folder whose name starts with a dot.
 pub(crate) const STAGING: &str = ".staging";
 /// A staged file lives for a moment, so one of this age was left by a crash.
 pub(crate) const STALE: Duration = Duration::from_hours(1);
@@ -25,7 +27,7 @@ pub enum StoreError {
         /// The system's error.
         cause: io::Error,
     },
-    /// Another daemon keeps this host's part of the folder.
+    /// Another daemon maintains this host's part of the folder.
     #[error(
         "another monitor{} already keeps {} for host {host}; stop it, or choose another folder",
         pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default(),
@@ -39,17 +41,21 @@ pub enum StoreError {
         /// The holder, as its own pid namespace numbers it. It is unknown if the disk was full.
         pid: Option<u32>,
     },
-    /// Polars refused.
+    /// Polars could not build or encode a frame.
     #[error("cannot build a table: {0}")]
     Polars(#[from] PolarsError),
 }
 
 /// A UTC date, in days since the Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Date(pub(crate) i64);
+pub struct Date(
+    /// The number of days.
+    pub i64,
+);
 
 impl Date {
-    pub(crate) fn of(unix_ns: i64) -> Self {
+    /// The date of a Unix time in nanoseconds.
+    pub fn of(unix_ns: i64) -> Self {
         Self(unix_ns.div_euclid(DAY_NS))
     }
 }
@@ -61,7 +67,7 @@ impl std::fmt::Display for Date {
     }
 }
 
-/// Is told the table, the date and the size of each new file.
+/// Receives the table, the date and the size of each new file.
 pub(crate) trait Listener: std::fmt::Debug + Send + Sync {
     fn written(&self, table: &str, date: Date, bytes: u64);
 }
@@ -83,48 +89,50 @@ impl Store {
             host: host_label(host.unwrap_or(&uname.nodename().to_string_lossy())),
             listener: None,
         };
-        let staging = root.join(STAGING);
-        let prepare = || {
-            fs::create_dir_all(&staging)?;
-            let probe = staging.join(store.unique_name());
-            File::create_new(&probe)?;
-            fs::remove_file(probe)
-        };
-        prepare().map_err(|cause| StoreError::Io {
-            path: root.to_owned(),
-            cause,
-        })?;
-        let is_stale = |entry: &fs::DirEntry| {
-            entry
-                .metadata()
-                .and_then(|file| file.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > STALE))
-        };
-        for entry in fs::read_dir(&staging)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(is_stale)
-        {
-            let _ = fs::remove_file(entry.path());
-        }
+        store.probe().map_err(|cause| store.io_error(cause))?;
+        store.remove_stale_files();
         Ok(store)
     }
 
-    /// Whether any monitor has written to the table.
-    pub(crate) fn has_table(&self, table: &str) -> bool {
-        fn has_file(folder: &Path, depth: u32) -> bool {
-            fs::read_dir(folder)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .any(|entry| depth == 0 || has_file(&entry.path(), depth - 1))
+    /// Makes the staging folder, and makes and removes a file in it.
+    fn probe(&self) -> io::Result<()> {
+        let staging = self.root.join(STAGING);
+        fs::create_dir_all(&staging)?;
+        let probe = staging.join(self.unique_name());
+        File::create_new(&probe)?;
+        fs::remove_file(probe)
+    }
+
+    fn remove_stale_files(&self) {
+        let Ok(entries) = fs::read_dir(self.root.join(STAGING)) else {
+            return;
+        };
+        for entry in entries.flatten() {
+            if let Ok(modified) = entry.metadata().and_then(|file| file.modified())
+                && modified.elapsed().is_ok_and(|age| age > STALE)
+            {
+                let _ = fs::remove_file(entry.path());
+            }
         }
-        has_file(&self.root.join(table), 2)
+    }
+
+    pub(crate) fn io_error(&self, cause: io::Error) -> StoreError {
+        StoreError::Io {
+            path: self.root.clone(),
+            cause,
+        }
+    }
+
+    /// Whether any monitor has written to the table.
+    pub fn has_table(&self, table: &str) -> bool {
+        // Files lie below a date's folder and a host's.
+        has_entry_at_depth(&self.root.join(table), 2)
     }
 
     /// Adds a file to a table. It appears whole or not at all.
-    pub(crate) fn write(
+    ///
+    /// The frames must have one schema. `delta` names the columns to be delta-encoded.
+    pub fn write(
         &self,
         table: &str,
         date: Date,
@@ -149,29 +157,30 @@ impl Store {
         has_rows: bool,
     ) -> Result<(), StoreError> {
         let name = self.unique_name();
-        let staging = self.root.join(STAGING);
+        let staged = self.root.join(STAGING).join(&name);
         let folder = self
             .root
             .join(format!("{table}/date={date}/host={}", self.host));
-        let publish = || {
-            fs::create_dir_all(&staging)?;
-            let mut file = File::create_new(staging.join(&name))?;
-            file.write_all(bytes)?;
-            // Without this, a power cut could leave the name with no data behind it.
-            if has_rows {
-                file.sync_data()?;
-            }
-            move_into(&staging.join(&name), &folder, &format!("{name}.parquet"))
-        };
-        publish().map_err(|cause| {
-            let _ = fs::remove_file(staging.join(&name));
-            StoreError::Io {
-                path: self.root.clone(),
-                cause,
-            }
-        })?;
+        let published = self
+            .stage(&staged, bytes, has_rows)
+            .and_then(|()| move_into(&staged, &folder, &format!("{name}.parquet")));
+        if let Err(cause) = published {
+            let _ = fs::remove_file(&staged);
+            return Err(self.io_error(cause));
+        }
         if let Some(listener) = &self.listener {
             listener.written(table, date, bytes.len() as u64);
+        }
+        Ok(())
+    }
+
+    fn stage(&self, staged: &Path, bytes: &[u8], has_rows: bool) -> io::Result<()> {
+        fs::create_dir_all(self.root.join(STAGING))?;
+        let mut file = File::create_new(staged)?;
+        file.write_all(bytes)?;
+        // Without this, a power cut could leave the name with no data behind it.
+        if has_rows {
+            file.sync_data()?;
         }
         Ok(())
     }
@@ -185,29 +194,41 @@ pub(crate) fn unix_now_ns() -> i64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64
 }
 
-/// Any host's keeper may remove the folder or its parent while they are empty, so this tries again.
+fn has_entry_at_depth(folder: &Path, depth: u32) -> bool {
+    let Ok(entries) = fs::read_dir(folder) else {
+        return false;
+    };
+    entries
+        .flatten()
+        .any(|entry| depth == 0 || has_entry_at_depth(&entry.path(), depth - 1))
+}
+
+/// Any host's housekeeper may remove the folder or its parent while they are empty, so this tries
+/// again.
 fn move_into(file: &Path, folder: &Path, name: &str) -> io::Result<()> {
-    let attempt = || fs::create_dir_all(folder).and_then(|()| fs::rename(file, folder.join(name)));
     for _ in 0..100 {
-        match attempt() {
+        match try_move_into(file, folder, name) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => {}
             result => return result,
         }
     }
-    attempt()
+    try_move_into(file, folder, name)
 }
 
-/// The name as a partition value that needs no escaping, and that no reader takes for a number or a date.
+fn try_move_into(file: &Path, folder: &Path, name: &str) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    fs::rename(file, folder.join(name))
+}
+
+/// A host's name as a partition value that needs no escaping, and that no reader takes for a number
+/// or a date.
 pub(crate) fn host_label(name: &str) -> String {
-    let plain = |c: char| {
-        if c.is_ascii_alphanumeric() || matches!(c, '-' | '.') {
-            c
-        } else {
-            '_'
-        }
-    };
-    let label: String = name.chars().take(100).map(plain).collect();
+    let mut label = String::new();
+    for c in name.chars().take(100) {
+        let is_plain = c.is_ascii_alphanumeric() || matches!(c, '-' | '.');
+        label.push(if is_plain { c } else { '_' });
+    }
     let is_text =
         label.contains(|c: char| c.is_ascii_alphabetic()) && label.parse::<f64>().is_err();
     let is_keyword = ["null", "true", "false"]

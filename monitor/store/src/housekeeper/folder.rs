@@ -1,4 +1,5 @@
-//! An open folder. All that the keeper touches is reached through one, so no symbolic link is followed.
+//! An open folder. The housekeeper reaches every file through one, so that it follows no symbolic
+//! link.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -7,14 +8,16 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::partition::Partition;
+
 pub(super) struct Folder(File);
 
 impl Folder {
     /// The store's own path is the user's choice, and may be a link.
     pub(super) fn open(root: &Path) -> io::Result<Self> {
-        Ok(Self(
-            fs::open(root, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?.into(),
-        ))
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let folder = fs::open(root, flags, Mode::empty())?;
+        Ok(Self(folder.into()))
     }
 
     pub(super) fn enter(&self, name: &str) -> io::Result<Self> {
@@ -48,7 +51,7 @@ impl Folder {
         Ok(names)
     }
 
-    /// The bytes of disk that a plain file uses. Anything else has none.
+    /// The bytes of disk that a plain file uses. For anything else it returns `None`.
     pub(super) fn disk_use(&self, name: &str) -> io::Result<Option<u64>> {
         let stat = fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?;
         // Some file systems count a new file's blocks late.
@@ -62,12 +65,33 @@ impl Folder {
 
     /// Removes a file, unless it is gone already.
     pub(super) fn remove(&self, name: &str) -> io::Result<()> {
-        found(fs::unlinkat(&self.0, name, AtFlags::empty()).map_err(Into::into)).map(drop)
+        let removed = fs::unlinkat(&self.0, name, AtFlags::empty());
+        found(removed.map_err(Into::into))?;
+        Ok(())
     }
 
     /// The kernel refuses unless the folder is empty, so a file that has just arrived is safe.
-    pub(super) fn remove_if_empty(&self, name: &str) {
+    fn remove_if_empty(&self, name: &str) {
         let _ = fs::unlinkat(&self.0, name, AtFlags::REMOVEDIR);
+    }
+
+    /// Enters a host's folder in a partition. `self` is the store.
+    pub(super) fn enter_partition(&self, partition: &Partition, host: &str) -> io::Result<Self> {
+        self.enter(&partition.table)?
+            .enter(&partition.date_folder())?
+            .enter(&format!("host={host}"))
+    }
+
+    /// Removes a host's folder in a partition, and then the date's, if they are empty. `self` is
+    /// the store.
+    pub(super) fn remove_partition_if_empty(&self, partition: &Partition, host: &str) {
+        let Ok(table) = self.enter(&partition.table) else {
+            return;
+        };
+        if let Ok(date) = table.enter(&partition.date_folder()) {
+            date.remove_if_empty(&format!("host={host}"));
+            table.remove_if_empty(&partition.date_folder());
+        }
     }
 
     /// Makes the folder's entries outlast a power cut.
@@ -80,7 +104,7 @@ impl Folder {
     }
 }
 
-/// Tells absence from failure. A link or a file in the place of a folder counts as absent.
+/// Turns "not found" into `None`. A link or a file in the place of a folder counts as absent.
 pub(super) fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {

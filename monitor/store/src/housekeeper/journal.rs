@@ -1,6 +1,7 @@
-//! Replaces files with their merge, such that a crash at any point neither loses nor doubles a row.
+//! Replaces files with their merge, so that a crash at any point neither loses nor doubles a row.
 //!
-//! The rename of the merged file is the commit. The journal says which files that has made redundant.
+//! The rename of the merged file is the commit. The journal says which files are redundant after
+//! it.
 
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -9,16 +10,20 @@ use rustix::fs::OFlags;
 
 use super::STATE;
 use super::folder::{Folder, found};
-use super::names::{Name, Partition};
+use super::names::Name;
+use crate::partition::Partition;
 
 /// A journal without this last line was cut short, and so was never acted on.
 const END: &str = "\nend\n";
 
-/// The steps of a replacement. [`settle`] does the rest.
+/// The steps of a replacement. [`recover`] does the rest.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Step {
+    /// Writes the merged file where readers do not look.
     Stage,
+    /// Writes the journal.
     Record,
+    /// Moves the merged file into the partition.
     Commit,
 }
 
@@ -26,6 +31,7 @@ impl Step {
     pub(super) const ALL: [Self; 3] = [Self::Stage, Self::Record, Self::Commit];
 }
 
+/// A merged file and the files that it replaces.
 pub(super) struct Replacement {
     pub(super) partition: Partition,
     pub(super) output: Name,
@@ -33,7 +39,7 @@ pub(super) struct Replacement {
 }
 
 impl Replacement {
-    /// Takes one step. Whether it succeeds or not, [`settle`] leaves the store in order.
+    /// Takes one step. Whether it succeeds or not, [`recover`] leaves the store in order.
     pub(super) fn take(
         &self,
         step: Step,
@@ -42,32 +48,26 @@ impl Replacement {
         merged: &[u8],
     ) -> io::Result<()> {
         let state = root.make(STATE)?;
-        let write = |name: &str, bytes: &[u8]| {
-            let mut file = state.create(name)?;
-            file.write_all(bytes)?;
-            file.sync_data()
-        };
         match step {
-            Step::Stage => write(&staged(host), merged),
+            Step::Stage => write_synced(&state, &staged(host), merged),
             Step::Record => {
-                write(&journal(host), self.text(host).as_bytes()).and_then(|()| state.sync())
+                write_synced(&state, &journal(host), self.text(host).as_bytes())?;
+                state.sync()
             }
-            Step::Commit => state.rename(
-                &staged(host),
-                &self.partition.open(root, host)?,
-                &self.output.text(host),
-            ),
+            Step::Commit => {
+                let folder = root.enter_partition(&self.partition, host)?;
+                state.rename(&staged(host), &folder, &self.output.text(host))
+            }
         }
     }
 
     fn text(&self, host: &str) -> String {
-        let mut lines = vec![self.partition.table.clone(), self.partition.date_folder()];
-        lines.extend(
-            [&self.output]
-                .into_iter()
-                .chain(&self.inputs)
-                .map(|name| name.text(host)),
-        );
+        let mut lines = vec![
+            self.partition.table.clone(),
+            self.partition.date_folder(),
+            self.output.text(host),
+        ];
+        lines.extend(self.inputs.iter().map(|name| name.text(host)));
         lines.join("\n") + END
     }
 
@@ -83,8 +83,14 @@ impl Replacement {
     }
 }
 
+fn write_synced(folder: &Folder, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let mut file = folder.create(name)?;
+    file.write_all(bytes)?;
+    file.sync_data()
+}
+
 /// Finishes a replacement that was committed, and undoes one that was not. It needs no free space.
-pub(super) fn settle(root: &Folder, host: &str) -> io::Result<()> {
+pub(super) fn recover(root: &Folder, host: &str) -> io::Result<()> {
     let Some(state) = found(root.enter(STATE))? else {
         return Ok(());
     };
@@ -92,17 +98,16 @@ pub(super) fn settle(root: &Folder, host: &str) -> io::Result<()> {
         let mut text = Vec::new();
         file.read_to_end(&mut text)?;
         if let Some(replacement) = Replacement::parse(&text, host)
-            && let Some(folder) = found(replacement.partition.open(root, host))?
+            && let Some(folder) = found(root.enter_partition(&replacement.partition, host))?
             && found(folder.disk_use(&replacement.output.text(host)))?
                 .flatten()
                 .is_some()
         {
             // After a power cut, the removals must not be there without the rename.
             folder.sync()?;
-            replacement
-                .inputs
-                .iter()
-                .try_for_each(|name| folder.remove(&name.text(host)))?;
+            for name in &replacement.inputs {
+                folder.remove(&name.text(host))?;
+            }
             folder.sync()?;
         }
         state.remove(&journal(host))?;
@@ -110,7 +115,8 @@ pub(super) fn settle(root: &Folder, host: &str) -> io::Result<()> {
     state.remove(&staged(host))
 }
 
-/// For a reader: the files whose rows are also in a merge that `is_there`.
+/// The files that a reader must pass over, because their rows are also in a merged file.
+/// `is_there` says whether the reader has the file of a given name.
 pub(crate) fn merged_away(
     root: &Path,
     partition: &Partition,
@@ -118,13 +124,17 @@ pub(crate) fn merged_away(
     is_there: impl Fn(&str) -> bool,
 ) -> Vec<String> {
     let text = std::fs::read(root.join(STATE).join(journal(host))).unwrap_or_default();
-    let replacement = Replacement::parse(&text, host)
-        .filter(|it| it.partition == *partition && is_there(&it.output.text(host)));
-    replacement
-        .into_iter()
-        .flat_map(|it| it.inputs)
-        .map(|name| name.text(host))
-        .collect()
+    if let Some(replacement) = Replacement::parse(&text, host)
+        && replacement.partition == *partition
+        && is_there(&replacement.output.text(host))
+    {
+        return replacement
+            .inputs
+            .iter()
+            .map(|name| name.text(host))
+            .collect();
+    }
+    Vec::new()
 }
 
 fn journal(host: &str) -> String {

@@ -1,10 +1,11 @@
-//! Reads the store's files, and joins their rows into one file.
+//! Joins the rows of several Parquet files into one file, in memory.
 
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::io::Cursor;
 
-use polars::prelude::*;
+use polars_core::prelude::*;
+use polars_io::prelude::*;
 use polars_parquet::read::read_metadata;
 use rustc_hash::FxBuildHasher;
 
@@ -12,29 +13,30 @@ use super::listing::Shape;
 use crate::parquet::{DELTA_KEY, footer_value, guarded, sorted};
 use crate::{FORMAT_VERSION, FORMAT_VERSION_KEY};
 
-/// A number takes 8 bytes of memory, and the view of a string 16.
+/// The average memory of a value: a number takes 8 bytes, and the view of a string 16.
 const VALUE_BYTES: u64 = 12;
 
-/// Polars starts its threads at first use, and they would inherit the keeper's low priority.
+/// Starts the threads of Polars. It starts them at first use, and on the housekeeper's thread they
+/// would inherit its low priority.
 pub(super) fn start_pool() {
     let _ = Series::new(PlSmallStr::EMPTY, [1_i64, 0]).sort(SortOptions::default());
 }
 
-/// The shape of a file of this format version.
+/// Reads a file's footer. Returns `None` if it is damaged or of another format version.
 pub(super) fn shape(mut file: File) -> Option<Shape> {
     let footer = guarded(|| read_metadata(&mut file)).ok()?;
     if footer_value(&footer, FORMAT_VERSION_KEY)?.parse() != Ok(FORMAT_VERSION) {
         return None;
     }
-    let columns = footer
-        .row_groups
-        .iter()
-        .flat_map(|group| group.parquet_columns().iter());
-    let memory = columns.fold(0_u64, |sum, column| {
-        let values = (column.num_values() as u64).saturating_mul(VALUE_BYTES);
-        sum.saturating_add(values)
-            .saturating_add(column.uncompressed_size() as u64)
-    });
+    let mut memory = 0_u64;
+    for group in &footer.row_groups {
+        for column in group.parquet_columns() {
+            let values = (column.num_values() as u64).saturating_mul(VALUE_BYTES);
+            memory = memory
+                .saturating_add(values)
+                .saturating_add(column.uncompressed_size() as u64);
+        }
+    }
     let schema = FxBuildHasher.hash_one(format!("{:?}", footer.schema().fields()));
     Some(Shape {
         schema,
@@ -59,9 +61,10 @@ impl Merge {
                 self.delta = names.split_terminator(',').map(Into::into).collect();
             }
             let rows = reader.finish()?;
-            match &mut self.frame {
-                Some(frame) => drop(frame.vstack_mut(&rows)?),
-                None => self.frame = Some(rows),
+            if let Some(frame) = &mut self.frame {
+                frame.vstack_mut(&rows)?;
+            } else {
+                self.frame = Some(rows);
             }
             Ok(())
         })

@@ -1,15 +1,20 @@
-//! Housekeeping for one host's part of a store: merges small files, ships them, and deletes old ones.
+//! Housekeeping for one host's part of a store: merges small files, ships them to a bucket, and
+//! deletes old ones.
+//!
+//! A thread runs a maintenance pass whenever enough has been written, or enough time has gone by.
+//! The pass lists the files, asks `policy` what to delete and what to merge, and replaces files
+//! through a journal. A second thread sends the files that wait in the [`Outbox`].
 
-mod chores;
 mod folder;
 mod journal;
-mod ledger;
 mod listing;
+mod maintenance_pass;
 mod merge;
 mod names;
 mod outbox;
 mod policy;
 mod signal;
+mod upload_log;
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
@@ -20,18 +25,20 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 
-use self::chores::Chores;
 use self::folder::Folder;
 pub(crate) use self::journal::merged_away;
-pub(crate) use self::names::{Partition, is_merged};
-pub use self::outbox::Outbox;
+use self::maintenance_pass::MaintenancePass;
+pub(crate) use self::names::is_merged;
+pub use self::outbox::{Outbox, Shipping};
 use self::signal::Signal;
-use crate::Bucket;
+use crate::bucket::Bucket;
 use crate::store::{Store, StoreError, unix_now_ns};
 
-/// Holds each host's lock, journal, ledgers and unfinished merge. Readers skip a folder whose name starts with a dot.
+/// The folder for each host's lock, journal, upload logs and unfinished merge. Readers skip a
+/// folder whose name starts with a dot.
 const STATE: &str = ".keeper";
-/// Low, but not so low that a host with every core busy outruns its limits. Disk priority follows it.
+/// The threads' priority, for the disk too. It is low, but high enough to hold the limits on a host
+/// whose cores are all busy.
 const NICE: i32 = 10;
 /// How long the last files may take to reach the bucket. Service managers wait 30 s or more.
 const LAST_SHIPMENT: Duration = Duration::from_secs(15);
@@ -49,63 +56,53 @@ pub struct Limits {
 
 /// Keeps a store compact and within its limits, until it is dropped.
 #[derive(Debug)]
-pub struct Keeper {
+pub struct Housekeeper {
     signal: Arc<Signal>,
     thread: Option<JoinHandle<()>>,
     outbox: Option<Arc<Outbox>>,
-    /// Holds the pid until the keeper is dropped.
+    /// The lock file. It holds the pid until the housekeeper is dropped.
     lock: File,
     follows_a_crash: bool,
 }
 
-impl Keeper {
-    /// Locks the folder for this host, settles a merge that was cut short, and starts the thread.
+impl Housekeeper {
+    /// Locks the folder for this host, recovers from an interrupted merge, and starts the threads.
     ///
-    /// Fails with [`StoreError::Locked`] if another keeper has the same folder and host name.
-    /// With a `destination`, what has been written is sent to that bucket at that interval.
+    /// With a `destination`, what has been written is sent to that bucket at that interval. Fails
+    /// with [`StoreError::Locked`] if another housekeeper has the same folder and host name.
     pub fn start(
         store: &mut Store,
         limits: Limits,
         destination: Option<(Bucket, Duration)>,
     ) -> Result<Self, StoreError> {
-        let failed = |cause| StoreError::Io {
-            path: store.root.clone(),
-            cause,
-        };
-        let lock = open_lock(store).map_err(failed)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::Error(cause)) => return Err(failed(cause)),
-            Err(TryLockError::WouldBlock) => {
-                let (path, host) = (store.root.clone(), store.host.clone());
-                return Err(StoreError::Locked {
-                    path,
-                    host,
-                    pid: holder(&lock),
-                });
-            }
-        }
+        let lock = take_lock(store)?;
         let follows_a_crash = lock.metadata().is_ok_and(|file| file.len() > 0);
-        // A full disk is no reason to refuse: the keeper is what makes room.
-        let _ = lock
-            .set_len(0)
-            .and_then(|()| lock.write_all_at(std::process::id().to_string().as_bytes(), 0));
+        // A full disk is no reason to refuse, since the housekeeper is what makes room.
+        if lock.set_len(0).is_ok() {
+            let _ = lock.write_all_at(std::process::id().to_string().as_bytes(), 0);
+        }
 
         let signal = Arc::new(Signal::new(limits.max_disk / 20));
         let (bucket, interval) = destination.unzip();
-        let outbox = bucket.is_some().then(Arc::<Outbox>::default);
-        let mut chores = Chores::new(store, limits, Arc::clone(&signal), outbox.clone());
-        chores.recover();
+        let outbox = bucket.as_ref().map(|_| Arc::<Outbox>::default());
+        let mut pass = MaintenancePass::new(store, limits, Arc::clone(&signal), outbox.clone());
+        pass.recover();
         merge::start_pool();
         let period = (limits.retain.min(limits.retain_stats) / 10)
             .clamp(Duration::from_secs(1), Duration::from_mins(1));
         let wake = Arc::clone(&signal);
-        let thread =
-            spawn("keeper", move || keep(&mut chores, &wake, period, interval)).map_err(failed)?;
-        if let (Some(bucket), Some(outbox)) = (bucket, outbox.clone()) {
-            // Never joined, since a request may hang. One that is cut short leaves no object.
-            let (root, host) = (store.root.clone(), store.host.clone());
-            spawn("shipper", move || outbox.serve(&root, &host, &bucket)).map_err(failed)?;
+        let thread = spawn("keeper", move || {
+            run_passes(&mut pass, &wake, period, interval)
+        })
+        .map_err(|cause| store.io_error(cause))?;
+        if let Some(bucket) = bucket
+            && let Some(outbox) = outbox.clone()
+        {
+            let root = store.root.clone();
+            let host = store.host.clone();
+            // Never joined, since a request may hang. An interrupted request leaves no object.
+            spawn("shipper", move || outbox.serve(&root, &host, &bucket))
+                .map_err(|cause| store.io_error(cause))?;
         }
         store.listener = Some(signal.clone());
         Ok(Self {
@@ -117,28 +114,30 @@ impl Keeper {
         })
     }
 
-    /// What waits for the bucket, if there is one.
+    /// The files that wait for the bucket, if there is a bucket.
     pub fn outbox(&self) -> Option<Arc<Outbox>> {
         self.outbox.clone()
     }
 
-    /// Whether the last keeper of this folder and host was never dropped, or took a count of losses along.
+    /// Whether the last housekeeper of this folder and host was never dropped, or ended with losses
+    /// that were not stored.
     pub fn follows_a_crash(&self) -> bool {
         self.follows_a_crash
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Housekeeper {
     fn drop(&mut self) {
         if self.outbox.is_some() {
-            self.signal.finish()
+            self.signal.finish();
         } else {
-            self.signal.stop()
+            self.signal.stop();
         }
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
-        // Too late to be stored, so the next daemon must admit to them.
+        // Losses can no longer be stored. The pid then stays in the lock file, so that the next
+        // daemon records an unclean end.
         if !self.outbox.as_deref().is_some_and(Outbox::has_losses) {
             let _ = self.lock.set_len(0);
         }
@@ -152,29 +151,53 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHan
     })
 }
 
-fn keep(chores: &mut Chores, signal: &Signal, period: Duration, ship_interval: Option<Duration>) {
-    let mut sealed = None::<Instant>;
-    let until_seal = |sealed: Option<Instant>| {
-        ship_interval.map(|interval| {
-            sealed.map_or(Duration::ZERO, |then| {
-                interval.saturating_sub(then.elapsed())
-            })
-        })
-    };
+/// Runs a pass at least once in each `period`, until the signal says to end.
+fn run_passes(
+    pass: &mut MaintenancePass,
+    signal: &Signal,
+    period: Duration,
+    ship_interval: Option<Duration>,
+) {
+    let mut last_seal = None;
     while !signal.is_ending() {
-        let seal = until_seal(sealed) == Some(Duration::ZERO);
+        let seal = ship_interval.is_some_and(|interval| time_left(interval, last_seal).is_zero());
         if seal {
-            sealed = Some(Instant::now());
+            last_seal = Some(Instant::now());
         }
-        chores.pass(unix_now_ns(), seal);
-        signal.wait(until_seal(sealed).map_or(period, |left| left.min(period)));
+        pass.run(unix_now_ns(), seal);
+        let timeout = match ship_interval {
+            Some(interval) => time_left(interval, last_seal).min(period),
+            None => period,
+        };
+        signal.wait(timeout);
     }
     if !signal.is_stopped() {
-        chores.last_pass(unix_now_ns(), LAST_SHIPMENT);
+        pass.run_last(unix_now_ns(), LAST_SHIPMENT);
     }
 }
 
-/// The file is never removed, since two keepers could then lock different files of one name.
+/// What is left of an interval that began at `start`. Without a start, nothing is.
+fn time_left(interval: Duration, start: Option<Instant>) -> Duration {
+    match start {
+        Some(start) => interval.saturating_sub(start.elapsed()),
+        None => Duration::ZERO,
+    }
+}
+
+fn take_lock(store: &Store) -> Result<File, StoreError> {
+    let lock = open_lock(store).map_err(|cause| store.io_error(cause))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::Error(cause)) => Err(store.io_error(cause)),
+        Err(TryLockError::WouldBlock) => Err(StoreError::Locked {
+            path: store.root.clone(),
+            host: store.host.clone(),
+            pid: holder(&lock),
+        }),
+    }
+}
+
+/// The file is never removed, since two housekeepers could then lock different files of one name.
 fn open_lock(store: &Store) -> io::Result<File> {
     let state = Folder::open(&store.root)?.make(STATE)?;
     state.file(

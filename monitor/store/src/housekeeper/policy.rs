@@ -1,28 +1,29 @@
-//! What to delete and what to merge, as pure functions of a listing and the time.
+//! Decides what to delete and what to merge, as pure functions of a listing and the time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Limits;
-use super::ledger::Stage;
-use super::listing::{Entry, Listing, disk_use};
-use super::names::{Class, Name, Partition};
+use super::listing::{Entry, Listing, Stage, disk_use};
+use super::names::Name;
+use crate::partition::Partition;
 use crate::store::Date;
+use crate::tables::Retention;
 
 /// So many files of one level are merged. An hour of 10 s flushes then has three levels.
 const FAN_IN: usize = 8;
-/// About 64k rows of `activity`.
+/// The most memory that one merge may take. It is about 64k rows of `activity`.
 const MERGE_MEMORY: u64 = 28 << 20;
+/// The most files that go into one merge.
 const MERGE_FILES: usize = 512;
 
 /// Files of one partition, oldest first.
 pub(super) type Batch = (Partition, Vec<Name>);
 
-fn retention(class: Class, limits: &Limits) -> Duration {
-    if class == Class::Raw {
-        limits.retain
-    } else {
-        limits.retain_stats
+fn max_age(retention: Retention, limits: &Limits) -> Duration {
+    match retention {
+        Retention::Raw => limits.retain,
+        Retention::Small | Retention::Context => limits.retain_stats,
     }
 }
 
@@ -30,66 +31,42 @@ fn nanos(duration: Duration) -> i64 {
     duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
-/// The files that are too old, and those that must go for the rest to fit.
-pub(super) fn deletions(listing: &Listing, limits: &Limits, now_ns: i64) -> Vec<Batch> {
-    let all = listing.iter().flat_map(|(partition, files)| {
-        files
-            .iter()
-            .map(move |(name, entry)| (partition, *name, entry))
-    });
-    let is_old = |partition: &Partition, name: Name| {
-        now_ns.saturating_sub(name.time_ns) > nanos(retention(partition.class, limits))
-    };
-    let has_rows = |entry: &Entry| entry.shape.is_none_or(|shape| shape.rows > 0);
-    let in_use: BTreeSet<_> = all
-        .clone()
-        .filter(|file| {
-            file.0.class != Class::Context && has_rows(file.2) && !is_old(file.0, file.1)
-        })
-        .map(|file| file.0.date)
-        .collect();
-    // Rows that are yet to come will refer to today's processes and devices, which are not written again.
-    let (mut doomed, mut kept): (Vec<_>, Vec<_>) = all
-        .filter(|file| file.0.class != Class::Context || file.0.date < Date::of(now_ns))
-        .partition(|file| {
-            is_old(file.0, file.1)
-                && !(file.0.class == Class::Context && in_use.contains(&file.0.date))
-        });
+/// A file of the listing, with its partition.
+#[derive(Clone, Copy)]
+struct ListedFile<'a> {
+    partition: &'a Partition,
+    name: Name,
+    entry: &'a Entry,
+}
 
-    let mut used = disk_use(listing) - doomed.iter().map(|file| file.2.disk).sum::<u64>();
-    if used > limits.max_disk {
-        // An empty file stands for its table, and would only be written again.
-        kept.retain(|file| has_rows(file.2));
-        // In this order, a date's context comes after everything that refers to it.
-        kept.sort_by_key(|(partition, name, _)| {
-            (
-                partition.class != Class::Raw,
-                partition.date,
-                partition.class,
-                *name,
-            )
-        });
-        // Room for what is written until the keeper next wakes. Small tables are not given up for that.
-        let roomy = limits.max_disk - limits.max_disk / 20;
-        for file in kept {
-            if used
-                <= if file.0.class == Class::Raw {
-                    roomy
-                } else {
-                    limits.max_disk
-                }
-            {
-                break;
-            }
-            used -= file.2.disk;
-            doomed.push(file);
-        }
+impl ListedFile<'_> {
+    fn is_context(self) -> bool {
+        self.partition.retention == Retention::Context
     }
 
-    // Context goes last here too, in case the keeper is stopped half way.
+    fn is_raw(self) -> bool {
+        self.partition.retention == Retention::Raw
+    }
+
+    fn is_too_old(self, limits: &Limits, now_ns: i64) -> bool {
+        now_ns.saturating_sub(self.name.time_ns) > nanos(max_age(self.partition.retention, limits))
+    }
+}
+
+/// The files that are too old, and those that must go for the rest to fit.
+pub(super) fn deletions(listing: &Listing, limits: &Limits, now_ns: i64) -> Vec<Batch> {
+    let (mut to_delete, others) = split_by_age(listing, limits, now_ns);
+    let freed: u64 = to_delete.iter().map(|file| file.entry.disk).sum();
+    let used = disk_use(listing) - freed;
+    if used > limits.max_disk {
+        to_delete.extend(make_room(others, used, limits.max_disk));
+    }
+
+    // In the order of partitions, a date's context goes last. That matters if the housekeeper is
+    // stopped half way.
     let mut batches = BTreeMap::<_, Vec<_>>::new();
-    for (partition, name, _) in doomed {
-        batches.entry(partition).or_default().push(name);
+    for file in to_delete {
+        batches.entry(file.partition).or_default().push(file.name);
     }
     batches
         .into_iter()
@@ -97,10 +74,100 @@ pub(super) fn deletions(listing: &Listing, limits: &Limits, now_ns: i64) -> Vec<
         .collect()
 }
 
+/// Returns the files that have expired, and the others that may be deleted to make room.
+fn split_by_age<'a>(
+    listing: &'a Listing,
+    limits: &Limits,
+    now_ns: i64,
+) -> (Vec<ListedFile<'a>>, Vec<ListedFile<'a>>) {
+    let mut all = Vec::new();
+    for (partition, files) in listing {
+        for (name, entry) in files {
+            all.push(ListedFile {
+                partition,
+                name: *name,
+                entry,
+            });
+        }
+    }
+    let mut dates_in_use = BTreeSet::new();
+    for file in &all {
+        if !file.is_context() && file.entry.may_have_rows() && !file.is_too_old(limits, now_ns) {
+            dates_in_use.insert(file.partition.date);
+        }
+    }
+
+    let mut expired = Vec::new();
+    let mut others = Vec::new();
+    for file in all {
+        // Today's processes and devices are not written again, and rows yet to come refer to them.
+        if file.is_context() && file.partition.date >= Date::of(now_ns) {
+            continue;
+        }
+        let is_referred_to = file.is_context() && dates_in_use.contains(&file.partition.date);
+        if file.is_too_old(limits, now_ns) && !is_referred_to {
+            expired.push(file);
+        } else {
+            others.push(file);
+        }
+    }
+    (expired, others)
+}
+
+/// Chooses files to delete until the disk use is within the limit: raw files first, oldest first.
+fn make_room(mut files: Vec<ListedFile<'_>>, mut used: u64, max_disk: u64) -> Vec<ListedFile<'_>> {
+    // An empty file only shows that its table exists, and would be written again.
+    files.retain(|file| file.entry.may_have_rows());
+    // In this order, a date's context comes after everything that refers to it.
+    files.sort_by_key(|file| {
+        (
+            !file.is_raw(),
+            file.partition.date,
+            file.partition.retention,
+            file.name,
+        )
+    });
+    // Leave room for what is written until the next pass, but give up only raw files for that.
+    let with_headroom = max_disk - max_disk / 20;
+    let mut chosen = Vec::new();
+    for file in files {
+        let target = if file.is_raw() {
+            with_headroom
+        } else {
+            max_disk
+        };
+        if used <= target {
+            break;
+        }
+        used -= file.entry.disk;
+        chosen.push(file);
+    }
+    chosen
+}
+
+/// Files may be merged only if they agree on all of this.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct MergeGroup {
+    /// The number of the period of time in which the file was written.
+    period: i64,
+    /// The file's level, for as long as its period is open.
+    level: Option<u32>,
+    schema: u64,
+    stage: Stage,
+}
+
+/// A file that is small enough to be merged.
+struct Candidate {
+    name: Name,
+    memory: u64,
+    disk: u64,
+}
+
 /// The sets of files that should each become one.
 ///
-/// While a bucket of time is open, files merge with their own level only, so a row is rewritten a
-/// logarithmic number of times. Once it has closed, all that fit are merged. So are those `to_be_sealed`.
+/// Time is cut into periods of an hour or less. While a period is open, a file is merged only with
+/// files of its own level, so a row is rewritten a logarithmic number of times. Once the period has
+/// closed, all its files that fit are merged. So are all local files, if they are `to_be_sealed`.
 pub(super) fn merges(
     listing: &Listing,
     limits: &Limits,
@@ -111,57 +178,62 @@ pub(super) fn merges(
     let most_disk = (limits.max_disk / 10).max(256 << 10);
     let mut batches = Vec::new();
     for (partition, files) in listing {
-        let span = (retention(partition.class, limits) / 10).min(Duration::from_hours(1));
-        let span_ns = nanos(span).max(1);
+        let length = (max_age(partition.retention, limits) / 10).min(Duration::from_hours(1));
+        let period_ns = nanos(length).max(1);
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (name, entry) in files {
-            // A file of this size is not tiny, and merging those of a busy host would double its writing.
-            if let Some(shape) = entry.shape
-                && shape.memory <= MERGE_MEMORY / 4
-                && entry.disk <= most_disk / 2
-                && entry.stage != Stage::Sealed
-            {
-                let bucket = name.time_ns / span_ns;
-                let is_open =
-                    bucket >= now_ns / span_ns && !(to_be_sealed && entry.stage == Stage::Local);
-                groups
-                    .entry((
-                        bucket,
-                        is_open.then_some(name.level),
-                        shape.schema,
-                        entry.stage,
-                    ))
-                    .or_default()
-                    .push((*name, shape.memory, entry.disk));
+            let Some(shape) = entry.shape else {
+                continue;
+            };
+            // Merging large files gains little, and would double what a busy host writes.
+            let is_large = shape.memory > MERGE_MEMORY / 4 || entry.disk > most_disk / 2;
+            if is_large || entry.stage == Stage::Sealed {
+                continue;
             }
+            let period = name.time_ns / period_ns;
+            let is_open =
+                period >= now_ns / period_ns && !(to_be_sealed && entry.stage == Stage::Local);
+            let group = MergeGroup {
+                period,
+                level: is_open.then_some(name.level),
+                schema: shape.schema,
+                stage: entry.stage,
+            };
+            groups.entry(group).or_default().push(Candidate {
+                name: *name,
+                memory: shape.memory,
+                disk: entry.disk,
+            });
         }
-        for ((_, level, ..), group) in groups {
-            if level.is_none() || group.len() >= FAN_IN {
-                batches.extend(
-                    pack(&group, most_disk)
-                        .into_iter()
-                        .map(|names| (partition.clone(), names)),
-                );
+        for (group, candidates) in groups {
+            if group.level.is_none() || candidates.len() >= FAN_IN {
+                for names in split_into_merges(&candidates, most_disk) {
+                    batches.push((partition.clone(), names));
+                }
             }
         }
     }
     batches
 }
 
-/// Cuts files, each with its memory and disk, into runs that fit in one merge.
-fn pack(files: &[(Name, u64, u64)], most_disk: u64) -> Vec<Vec<Name>> {
-    let (mut runs, mut run, mut memory, mut disk) = (Vec::new(), Vec::new(), 0, 0);
-    for (name, file_memory, file_disk) in files {
-        if memory + file_memory > MERGE_MEMORY
-            || disk + file_disk > most_disk
+/// Cuts a list of files into runs that each fit in one merge. A run of one file is left out.
+fn split_into_merges(files: &[Candidate], most_disk: u64) -> Vec<Vec<Name>> {
+    let mut runs = Vec::new();
+    let mut run = Vec::new();
+    let mut memory = 0;
+    let mut disk = 0;
+    for file in files {
+        if memory + file.memory > MERGE_MEMORY
+            || disk + file.disk > most_disk
             || run.len() == MERGE_FILES
         {
             runs.push(std::mem::take(&mut run));
-            (memory, disk) = (0, 0);
+            memory = 0;
+            disk = 0;
         }
-        run.push(*name);
-        memory += file_memory;
-        disk += file_disk;
+        run.push(file.name);
+        memory += file.memory;
+        disk += file.disk;
     }
     runs.push(run);
     runs.retain(|run| run.len() > 1);

@@ -1,31 +1,34 @@
-//! How the writer wakes the keeper.
+//! Wakes the housekeeper's thread when the writer has added enough files, or when it must end.
 
 use std::collections::BTreeSet;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::names::Partition;
+use crate::partition::Partition;
 use crate::store::{Date, Listener};
 
+/// So many new files make a pass due.
 const WAKE_FILES: u32 = 48;
-/// Limits count blocks, of which a tiny file takes a whole one.
+/// The disk limit counts whole blocks, so even a tiny file takes this many bytes.
 const BLOCK: u64 = 4096;
 
 #[derive(Debug, Default)]
-struct News {
+struct State {
     partitions: BTreeSet<Partition>,
     files: u32,
     bytes: u64,
+    /// Enough has been written for another pass.
     due: bool,
     /// One last pass is wanted.
     finishing: bool,
+    /// The thread must end at once.
     stopped: bool,
 }
 
-/// What has been written since the keeper last looked.
+/// What has been written since the housekeeper began its last pass.
 #[derive(Debug)]
 pub(super) struct Signal {
-    news: Mutex<News>,
+    state: Mutex<State>,
     changed: Condvar,
     wake_bytes: u64,
 }
@@ -33,67 +36,72 @@ pub(super) struct Signal {
 impl Signal {
     pub(super) fn new(wake_bytes: u64) -> Self {
         Self {
-            news: Mutex::default(),
+            state: Mutex::default(),
             changed: Condvar::new(),
             wake_bytes,
         }
     }
 
-    fn news(&self) -> MutexGuard<'_, News> {
-        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The partitions that have new files. The count starts anew.
     pub(super) fn take(&self) -> BTreeSet<Partition> {
-        let mut news = self.news();
-        (news.files, news.bytes, news.due) = (0, 0, false);
-        std::mem::take(&mut news.partitions)
+        let mut state = self.state();
+        state.files = 0;
+        state.bytes = 0;
+        state.due = false;
+        std::mem::take(&mut state.partitions)
     }
 
-    pub(super) fn wait(&self, longest: Duration) {
-        drop(
-            self.changed
-                .wait_timeout_while(self.news(), longest, |news| {
-                    !news.due && !news.stopped && !news.finishing
-                }),
-        );
+    /// Waits until a pass is due, the thread must end, or the time is up.
+    pub(super) fn wait(&self, timeout: Duration) {
+        let waited = self
+            .changed
+            .wait_timeout_while(self.state(), timeout, |state| {
+                !state.due && !state.stopped && !state.finishing
+            });
+        drop(waited);
     }
 
     pub(super) fn is_due(&self) -> bool {
-        self.news().due
+        self.state().due
     }
 
     pub(super) fn is_stopped(&self) -> bool {
-        self.news().stopped
+        self.state().stopped
     }
 
     pub(super) fn is_ending(&self) -> bool {
-        let news = self.news();
-        news.stopped || news.finishing
+        let state = self.state();
+        state.stopped || state.finishing
     }
 
     pub(super) fn finish(&self) {
-        self.news().finishing = true;
+        self.state().finishing = true;
         self.changed.notify_one();
     }
 
     pub(super) fn stop(&self) {
-        self.news().stopped = true;
+        self.state().stopped = true;
         self.changed.notify_one();
     }
 }
 
 impl Listener for Signal {
     fn written(&self, table: &str, date: Date, bytes: u64) {
-        let mut news = self.news();
-        if news.stopped {
+        let mut state = self.state();
+        if state.stopped {
             return;
         }
-        news.partitions.extend(Partition::new(table, date));
-        news.files += 1;
-        news.bytes += bytes.next_multiple_of(BLOCK);
-        if news.files >= WAKE_FILES || news.bytes >= self.wake_bytes {
-            news.due = true;
+        if let Some(partition) = Partition::new(table, date) {
+            state.partitions.insert(partition);
+        }
+        state.files += 1;
+        state.bytes += bytes.next_multiple_of(BLOCK);
+        if state.files >= WAKE_FILES || state.bytes >= self.wake_bytes {
+            state.due = true;
             self.changed.notify_one();
         }
     }

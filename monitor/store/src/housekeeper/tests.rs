@@ -1,14 +1,19 @@
+//! Tests the housekeeper on real folders.
+
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use polars::prelude::*;
+use polars_core::prelude::*;
+use polars_io::prelude::*;
 use tempfile::TempDir;
 
 use super::journal::{Replacement, Step};
-use super::ledger::{Ledger, Stage};
-use super::names::{Name, Partition};
+use super::listing::Stage;
+use super::names::Name;
+use super::upload_log::UploadLog;
 use super::*;
+use crate::partition::Partition;
 use crate::store::{DAY_NS, Date};
 
 const LIMITS: Limits = Limits {
@@ -28,8 +33,13 @@ fn open() -> (TempDir, Store) {
 /// Two rows, of two processes.
 fn frame(time: i64) -> DataFrame {
     let list = Series::new("".into(), [time, 7]);
-    df!("process" => [1_i64, 2], "start_ns" => [time; 2], "api" => [Some("launch"), None], "list" => [list.clone(), list])
-        .unwrap()
+    df!(
+        "process" => [1_i64, 2],
+        "start_ns" => [time; 2],
+        "api" => [Some("launch"), None],
+        "list" => [list.clone(), list],
+    )
+    .unwrap()
 }
 
 fn encode(frame: DataFrame) -> Vec<u8> {
@@ -53,19 +63,21 @@ fn put(store: &Store, time: i64, bytes: &[u8]) -> PathBuf {
 }
 
 fn fill(store: &Store, times: std::ops::Range<i64>) {
-    times.for_each(|time| drop(put(store, time, &encode(frame(time)))));
+    for time in times {
+        put(store, time, &encode(frame(time)));
+    }
 }
 
 fn pass(store: &Store, now_ns: i64) {
-    Chores::new(store, LIMITS, Arc::new(Signal::new(u64::MAX)), None).pass(now_ns, false);
+    let signal = Arc::new(Signal::new(u64::MAX));
+    MaintenancePass::new(store, LIMITS, signal, None).run(now_ns, false);
 }
 
 fn files(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .map(|entry| entry.unwrap().path())
-        .collect();
+    let Ok(entries) = fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths
 }
@@ -90,6 +102,11 @@ fn times(store: &Store) -> Vec<i64> {
     times
 }
 
+fn start(root: &Path, host: &str) -> Result<Housekeeper, StoreError> {
+    let mut store = Store::open(root, Some(host)).unwrap();
+    Housekeeper::start(&mut store, LIMITS, None)
+}
+
 fn eventually(done: impl Fn() -> bool) {
     let start = Instant::now();
     while !done() {
@@ -102,7 +119,9 @@ fn eventually(done: impl Fn() -> bool) {
 fn a_merged_file_is_what_one_write_would_have_made() {
     let (root, store) = open();
     put(&store, 0, &encode(frame(0).clear()));
-    (1..=20).for_each(|time| drop(put(&store, time, &encode(frame(100 - time)))));
+    for time in 1..=20 {
+        put(&store, time, &encode(frame(100 - time)));
+    }
     pass(&store, DAY_NS);
 
     let mut expected = frame(0).clear();
@@ -172,10 +191,11 @@ fn every_crash_point_leaves_each_row_once() {
         fill(&store, 0..3);
         let paths = files(&root.path().join(FOLDER));
         let mut merge = merge::Merge::default();
-        paths
-            .iter()
-            .for_each(|path| merge.add(fs::read(path).unwrap()).unwrap());
-        let (merged, inputs) = (merge.finish().unwrap(), vec![name(0), name(1), name(2)]);
+        for path in &paths {
+            merge.add(fs::read(path).unwrap()).unwrap();
+        }
+        let merged = merge.finish().unwrap();
+        let inputs = vec![name(0), name(1), name(2)];
         let partition = Partition::new("calls", Date(0)).unwrap();
         let replacement = Replacement {
             partition,
@@ -199,16 +219,16 @@ fn every_crash_point_leaves_each_row_once() {
                 .set_len(60)
                 .unwrap();
         }
-        paths[..removed]
-            .iter()
-            .for_each(|path| fs::remove_file(path).unwrap());
+        for path in &paths[..removed] {
+            fs::remove_file(path).unwrap();
+        }
         assert!(times(&store).len() >= 3, "every visible file is whole");
 
         let forever = Limits {
             retain: Duration::MAX,
             ..LIMITS
         };
-        drop(Keeper::start(&mut store, forever, None).unwrap());
+        drop(Housekeeper::start(&mut store, forever, None).unwrap());
         assert_eq!(times(&store), [0, 1, 2], "after {steps} steps");
         assert_eq!(
             files(&root.path().join(STATE)).len(),
@@ -231,7 +251,8 @@ fn when_a_merge_cannot_be_written_nothing_is_lost_and_files_still_age() {
 
 #[test]
 fn only_this_hosts_own_files_are_deleted() {
-    let ((root, store), (elsewhere, linked)) = (open(), open());
+    let (root, store) = open();
+    let (elsewhere, linked) = open();
     fill(&store, 0..1);
     let target = put(&linked, 1, b"");
     let kept = [
@@ -261,33 +282,26 @@ fn only_this_hosts_own_files_are_deleted() {
 }
 
 #[test]
-fn a_second_keeper_is_refused_unless_it_is_another_hosts() {
+fn a_second_housekeeper_is_refused_unless_it_is_another_hosts() {
     let (root, mut store) = open();
-    let first = Keeper::start(&mut store, LIMITS, None).unwrap();
-    let start = |host| {
-        Keeper::start(
-            &mut Store::open(root.path(), Some(host)).unwrap(),
-            LIMITS,
-            None,
-        )
-    };
-    let message = start("box").unwrap_err().to_string();
+    let first = Housekeeper::start(&mut store, LIMITS, None).unwrap();
+    let message = start(root.path(), "box").unwrap_err().to_string();
     assert!(message.contains(&format!(
         "(pid {}) already keeps {}",
         std::process::id(),
         root.path().display()
     )));
-    start("other").unwrap();
+    start(root.path(), "other").unwrap();
     let stopping = Instant::now();
     drop(first);
     assert!(stopping.elapsed() < Duration::from_secs(10));
-    start("box").unwrap();
+    start(root.path(), "box").unwrap();
 }
 
 #[test]
-fn writing_wakes_the_keeper_to_make_room() {
+fn writing_wakes_the_housekeeper_to_make_room() {
     let (root, mut store) = open();
-    let _keeper = Keeper::start(
+    let _housekeeper = Housekeeper::start(
         &mut store,
         Limits {
             max_disk: 20_000,
@@ -298,11 +312,11 @@ fn writing_wakes_the_keeper_to_make_room() {
     .unwrap();
     store.write("losses", Date(0), [Ok(frame(0))], &[]).unwrap();
     // One date each, so that merging cannot make the room.
-    (0..40).for_each(|day| {
+    for day in 0..40 {
         store
             .write("calls", Date(day), [Ok(frame(day))], &[])
-            .unwrap()
-    });
+            .unwrap();
+    }
     eventually(|| files(&root.path().join("calls")).len() < 20);
     assert!(store.has_table("losses") && root.path().join("calls/date=1970-02-09").exists());
 }
@@ -322,7 +336,7 @@ fn the_writer_survives_the_removal_of_empty_folders() {
         });
         let folder = Folder::open(root.path()).unwrap();
         while !writer.is_finished() {
-            partition.remove_if_empty(&folder, "box");
+            folder.remove_partition_if_empty(&partition, "box");
             thread::sleep(Duration::from_micros(50));
         }
     });
@@ -332,15 +346,12 @@ fn the_writer_survives_the_removal_of_empty_folders() {
 fn files_merge_only_within_their_stage_and_a_torn_entry_counts_for_nothing() {
     let (root, store) = open();
     fill(&store, 0..9);
-    let (folder, partition) = (
-        Folder::open(root.path()).unwrap(),
-        Partition::new("calls", Date(0)).unwrap(),
-    );
-    let ledger = Ledger::of(&folder, "box", &partition);
-    ledger
-        .record(&(0..5).map(name).collect::<Vec<_>>(), Stage::Sealed)
+    let folder = Folder::open(root.path()).unwrap();
+    let partition = Partition::new("calls", Date(0)).unwrap();
+    let log = UploadLog::of(&folder, "box", &partition);
+    log.record(&(0..5).map(name).collect::<Vec<_>>(), Stage::Sealed)
         .unwrap();
-    ledger.record(&[name(3)], Stage::Shipped).unwrap();
+    log.record(&[name(3)], Stage::Shipped).unwrap();
     let path = root.path().join(STATE).join("box.calls.1970-01-01.ship");
     File::options()
         .write(true)
@@ -348,14 +359,14 @@ fn files_merge_only_within_their_stage_and_a_torn_entry_counts_for_nothing() {
         .unwrap()
         .set_len(path.metadata().unwrap().len() - 1)
         .unwrap();
-    ledger
-        .record(
-            &(0..3).chain(5000..7000).map(name).collect::<Vec<_>>(),
-            Stage::Shipped,
-        )
-        .unwrap();
+    log.record(
+        &(0..3).chain(5000..7000).map(name).collect::<Vec<_>>(),
+        Stage::Shipped,
+    )
+    .unwrap();
 
-    // Twice, since a merge must keep its stage. The second pass finds the ledger rid of the files that are gone.
+    // Twice, since a merge must keep its stage. The second pass reads a log from which the first
+    // has dropped the files that are gone.
     for _ in 0..2 {
         pass(&store, DAY_NS);
         let names: Vec<_> = files(&root.path().join(FOLDER))

@@ -1,48 +1,56 @@
-//! The partitions of some stores, and their files. A daemon may be merging those meanwhile.
+//! Finds the partitions of some stores, and opens their files. A daemon may be merging those files
+//! at the same time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::file::Opened;
-use super::{DataFile, Filter, ReadError, Reader, Selection};
-use crate::Bucket;
-use crate::keeper::{self, Partition};
+use super::file::{DataFile, Opened};
+use super::filter::{Filter, Selection};
+use super::{ReadError, Reader, remote};
+use crate::bucket::Bucket;
+use crate::partition::Partition;
 use crate::store::{Date, host_label};
+use crate::{housekeeper, tables};
 
+/// How often a folder is listed again because a merge changed it.
 const ATTEMPTS: u32 = 20;
 
-/// By host and table: the store and partition of each date.
+/// The partitions, each with its store, by host and then by table.
 pub(super) struct Catalog(BTreeMap<String, BTreeMap<String, Vec<(Root, Partition)>>>);
 
+/// Where a store is.
 #[derive(Clone)]
 enum Root {
     Folder(PathBuf),
     Bucket(Arc<Bucket>),
 }
 
-/// The names in a folder, bar those that every reader of Parquet passes over. One that has gone has none.
+/// The names in a folder, without those that Parquet readers pass over. A missing folder is empty.
 fn names(folder: &Path) -> Result<BTreeSet<OsString>, ReadError> {
-    let listed = std::fs::read_dir(folder)
+    let listed: io::Result<BTreeSet<OsString>> = std::fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-    let mut names: BTreeSet<OsString> = match listed {
+    let mut names = match listed {
+        Ok(names) => names,
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             BTreeSet::new()
         }
-        listed => listed.map_err(|cause| ReadError::Io {
-            path: folder.to_owned(),
-            cause,
-        })?,
+        Err(cause) => {
+            return Err(ReadError::Io {
+                path: folder.to_owned(),
+                cause,
+            });
+        }
     };
     names.retain(|name| !matches!(name.as_bytes().first(), Some(b'.' | b'_')));
     Ok(names)
 }
 
 impl Root {
-    /// The store, and a name that is the same however it was spelt.
+    /// Returns the store and its canonical name, by which a store that is given twice is noticed.
     fn open(path: &Path) -> Result<(Self, PathBuf), ReadError> {
         if let Some(url) = path.to_str().filter(|text| Bucket::is_named_by(text)) {
             let bucket = Bucket::open(url)?;
@@ -72,108 +80,131 @@ impl Root {
             Self::Bucket(bucket) => bucket.folders(within)?,
         })
     }
+
+    /// Every date of every table that the registry knows.
+    fn partitions(&self) -> Result<Vec<Partition>, ReadError> {
+        let mut partitions = Vec::new();
+        for table in self.folders("")? {
+            if tables::find(&table).is_none() {
+                continue;
+            }
+            for date_folder in self.folders(&table)? {
+                if let Some(partition) = Partition::parse(&table, &date_folder) {
+                    partitions.push(partition);
+                }
+            }
+        }
+        Ok(partitions)
+    }
+
+    /// The hosts that have a folder in a partition.
+    fn hosts(&self, partition: &Partition) -> Result<Vec<String>, ReadError> {
+        let folders = self.folders(&format!("{}/{}", partition.table, partition.date_folder()))?;
+        Ok(folders
+            .iter()
+            .filter_map(|folder| folder.strip_prefix("host="))
+            .map(str::to_owned)
+            .collect())
+    }
 }
 
 impl Catalog {
+    /// Lists the partitions of the dates and hosts that `filter` selects.
     pub(super) fn list(roots: &[PathBuf], filter: &Filter) -> Result<Self, ReadError> {
-        let dates = Date::of(filter.since.unwrap_or(i64::MIN))
-            ..=Date::of(filter.until.unwrap_or(i64::MAX).saturating_sub(1));
-        let wanted: Vec<_> = filter.hosts.iter().map(|name| host_label(name)).collect();
-        let (mut hosts, mut seen) = (BTreeMap::<_, BTreeMap<_, Vec<_>>>::new(), BTreeSet::new());
+        let first_date = Date::of(filter.since.unwrap_or(i64::MIN));
+        let last_date = Date::of(filter.until.unwrap_or(i64::MAX).saturating_sub(1));
+        let wanted_hosts: Vec<_> = filter.hosts.iter().map(|name| host_label(name)).collect();
+        let mut catalog = Self(BTreeMap::new());
+        let mut seen = BTreeSet::new();
         for path in roots {
             let (root, name) = Root::open(path)?;
             if !seen.insert(name) {
                 continue;
             }
-            let mut partitions = Vec::new();
-            for table in root
-                .folders("")?
-                .iter()
-                .filter(|table| Partition::new(table, Date(0)).is_some())
-            {
-                partitions.extend(
-                    root.folders(table)?
-                        .iter()
-                        .filter_map(|date| Partition::parse(table, date)),
-                );
-            }
+            let partitions = root.partitions()?;
             if partitions.is_empty() {
                 return Err(ReadError::NoStore(path.clone()));
             }
-            for partition in partitions
-                .into_iter()
-                .filter(|partition| dates.contains(&partition.date))
-            {
-                let folders =
-                    root.folders(&format!("{}/{}", partition.table, partition.date_folder()))?;
-                for host in folders
-                    .iter()
-                    .filter_map(|folder| folder.strip_prefix("host="))
-                {
-                    if wanted.is_empty() || wanted.iter().any(|name| name == host) {
-                        let tables = hosts.entry(host.to_owned()).or_default();
-                        tables
-                            .entry(partition.table.clone())
-                            .or_default()
-                            .push((root.clone(), partition.clone()));
+            for partition in partitions {
+                if !(first_date..=last_date).contains(&partition.date) {
+                    continue;
+                }
+                for host in root.hosts(&partition)? {
+                    if wanted_hosts.is_empty() || wanted_hosts.contains(&host) {
+                        catalog.add(host, &root, &partition);
                     }
                 }
             }
         }
-        Ok(Self(hosts))
+        Ok(catalog)
     }
 
+    fn add(&mut self, host: String, root: &Root, partition: &Partition) {
+        let by_table = self.0.entry(host).or_default();
+        let partitions = by_table.entry(partition.table.clone()).or_default();
+        partitions.push((root.clone(), partition.clone()));
+    }
+
+    fn partitions(&self, host: &str, table: &str) -> &[(Root, Partition)] {
+        match self.0.get(host).and_then(|by_table| by_table.get(table)) {
+            Some(partitions) => partitions,
+            None => &[],
+        }
+    }
+
+    /// The first and the last date that any of the tables has.
     pub(super) fn first_and_last_date(&self, tables: &[&str]) -> BTreeSet<Date> {
-        let partitions = self
-            .0
-            .values()
-            .flat_map(|all| tables.iter().filter_map(|table| all.get(*table)))
-            .flatten();
-        let dates = partitions.map(|(_, partition)| partition.date);
-        dates.clone().min().into_iter().chain(dates.max()).collect()
+        let mut dates = BTreeSet::new();
+        for host in self.0.keys() {
+            for table in tables {
+                for (_, partition) in self.partitions(host, table) {
+                    dates.insert(partition.date);
+                }
+            }
+        }
+        match (dates.first(), dates.last()) {
+            (Some(first), Some(last)) => BTreeSet::from([*first, *last]),
+            _ => BTreeSet::new(),
+        }
     }
 }
 
 impl Reader<'_> {
-    pub(crate) fn hosts(&self) -> impl Iterator<Item = &str> {
+    /// The selected hosts that have data, in order of name.
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
         self.catalog.0.keys().map(String::as_str)
     }
 
-    /// The format's own tables, and those that `--kinds` has added.
-    pub(crate) fn tables(&self) -> BTreeSet<&str> {
-        let found = self
-            .catalog
-            .0
-            .values()
-            .flat_map(BTreeMap::keys)
-            .map(String::as_str);
-        found.chain(crate::tables::NAMES).collect()
+    /// The tables that every store has, and those that `--kinds` has added to these stores.
+    pub fn tables(&self) -> BTreeSet<&str> {
+        let mut names = BTreeSet::new();
+        for by_table in self.catalog.0.values() {
+            names.extend(by_table.keys().map(String::as_str));
+        }
+        for table in tables::all() {
+            names.insert(table.name);
+        }
+        names
     }
 
-    /// The sound files that may have selected rows, in order of their first time.
-    pub(crate) fn files(
+    /// The files that may have selected rows, in order of their first time. A damaged file is
+    /// skipped with a warning.
+    pub fn files(
         &self,
         table: &str,
         host: &str,
         selection: &Selection,
     ) -> Result<Vec<DataFile>, ReadError> {
         let mut files = Vec::new();
-        for (root, partition) in self
-            .catalog
-            .0
-            .get(host)
-            .and_then(|tables| tables.get(table))
-            .into_iter()
-            .flatten()
-        {
+        for (root, partition) in self.catalog.partitions(host, table) {
             let all = match root {
                 Root::Folder(root) => open_partition(root, partition, host)?,
-                Root::Bucket(bucket) => super::remote::open_partition(bucket, partition, host)?,
+                Root::Bucket(bucket) => remote::open_partition(bucket, partition, host)?,
             };
             for (path, opened) in all {
                 match opened {
                     Ok(file) => files.push(file),
-                    Err(refusal) => self.skip(&path, refusal)?,
+                    Err(error) => self.skip(&path, error)?,
                 }
             }
         }
@@ -186,7 +217,8 @@ impl Reader<'_> {
     }
 }
 
-/// Opens the files of one moment, so that a merge neither hides rows nor shows them twice.
+/// Opens a consistent set of a host's files, so that a merge neither hides rows nor shows them
+/// twice. It lists the folder until no merge has changed it between two listings.
 fn open_partition(
     root: &Path,
     partition: &Partition,
@@ -202,14 +234,16 @@ fn open_partition(
                 .entry(name)
                 .or_insert_with_key(|name| DataFile::open(folder.join(name), partition));
         }
-        let merged = keeper::merged_away(root, partition, host, |output| {
-            opened.contains_key(std::ffi::OsStr::new(output))
+        let redundant = housekeeper::merged_away(root, partition, host, |output| {
+            opened.contains_key(OsStr::new(output))
         });
         listed = names(&folder)?;
-        let is_new_merge =
-            |name: &OsString| !opened.contains_key(name) && keeper::is_merged(name, host);
-        if opened.keys().all(|name| listed.contains(name)) && !listed.iter().any(is_new_merge) {
-            opened.retain(|name, _| !merged.iter().any(|input| name == input.as_str()));
+        let has_lost_a_file = opened.keys().any(|name| !listed.contains(name));
+        let has_new_merge = listed
+            .iter()
+            .any(|name| !opened.contains_key(name) && housekeeper::is_merged(name, host));
+        if !has_lost_a_file && !has_new_merge {
+            opened.retain(|name, _| !redundant.iter().any(|input| name == input.as_str()));
             return Ok(opened
                 .into_iter()
                 .map(|(name, file)| (folder.join(name), file))
@@ -218,6 +252,6 @@ fn open_partition(
     }
     Err(ReadError::Io {
         path: folder,
-        cause: std::io::Error::other("its files keep changing"),
+        cause: io::Error::other("its files keep changing"),
     })
 }

@@ -1,10 +1,13 @@
-//! The processes and devices that other rows refer to. Of several rows, the latest wins.
+//! Reads the processes and devices that other rows refer to. Of several rows, the latest wins.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::chunk::Chunk;
+use super::filter::Filter;
 use super::{ReadError, Reader};
+use crate::tables;
 
 /// A vendor and an index.
 type Device = (Option<String>, Option<i64>);
@@ -29,89 +32,109 @@ pub struct Process {
     pub time_ns: Option<i64>,
 }
 
+/// The columns that [`Process::from_row`] takes, in its order.
+const PROCESS_INTS: [&str; 8] = [
+    "process",
+    "time_ns",
+    "pid",
+    "rank",
+    "start_ns",
+    "end_ns",
+    "exit_code",
+    "signal",
+];
+const PROCESS_TEXTS: [&str; 4] = ["command", "job", "coverage", "coverage_reason"];
+
+impl Process {
+    fn from_row(chunk: &Chunk<8, 4>, row: usize, host: &str) -> Option<Self> {
+        let [
+            process,
+            time_ns,
+            pid,
+            rank,
+            start_ns,
+            end_ns,
+            exit_code,
+            signal,
+        ] = chunk.ints.each_ref().map(|column| column.get(row));
+        let [command, job, coverage, coverage_reason] =
+            chunk.texts.each_ref().map(|column| column.owned(row));
+        Some(Self {
+            process: process?,
+            host: host.to_owned(),
+            pid,
+            command,
+            job,
+            rank,
+            coverage,
+            coverage_reason,
+            start_ns,
+            end_ns,
+            exit_code,
+            signal,
+            time_ns,
+        })
+    }
+
+    /// A row with the end of the process always wins, because a row that is repeated under a new
+    /// date may have a later time than it.
+    fn supersedes(&self, known: &Self) -> bool {
+        (known.end_ns.is_some(), known.time_ns) <= (self.end_ns.is_some(), self.time_ns)
+    }
+
+    /// Whether the filter's jobs, ranks and pids let this process through.
+    pub(super) fn passes(&self, filter: &Filter) -> bool {
+        is_wanted(&filter.jobs, self.job.as_ref())
+            && is_wanted(&filter.ranks, self.rank.as_ref())
+            && is_wanted(&filter.pids, self.pid.as_ref())
+    }
+}
+
+fn is_wanted<T: PartialEq>(wanted: &[T], value: Option<&T>) -> bool {
+    wanted.is_empty() || value.is_some_and(|value| wanted.contains(value))
+}
+
 impl Reader<'_> {
     pub(super) fn read_processes(&self) -> Result<BTreeMap<i64, Process>, ReadError> {
-        let mut processes = BTreeMap::<_, Process>::new();
+        let mut processes = BTreeMap::<i64, Process>::new();
         for host in self.hosts() {
-            let ints = [
-                "process",
-                "time_ns",
-                "pid",
-                "rank",
-                "start_ns",
-                "end_ns",
-                "exit_code",
-                "signal",
-            ];
-            self.scan(
-                ("processes", host, &self.selection),
-                ints,
-                ["command", "job", "coverage", "coverage_reason"],
-                |chunk| {
-                    for row in 0..chunk.rows {
-                        let [key, time_ns, pid, rank, start_ns, end_ns, exit_code, signal] =
-                            chunk.ints.each_ref().map(|column| column.get(row));
-                        // A row that is repeated under a new date may have the end with an earlier time.
-                        let is_latest = |key: &i64| {
-                            processes.get(key).is_none_or(|known| {
-                                (known.end_ns.is_some(), known.time_ns)
-                                    <= (end_ns.is_some(), time_ns)
-                            })
-                        };
-                        if let Some(process) = key.filter(is_latest) {
-                            let [command, job, coverage, coverage_reason] =
-                                chunk.texts.each_ref().map(|column| column.owned(row));
-                            let host = host.to_owned();
-                            processes.insert(
-                                process,
-                                Process {
-                                    process,
-                                    host,
-                                    pid,
-                                    command,
-                                    job,
-                                    rank,
-                                    coverage,
-                                    coverage_reason,
-                                    start_ns,
-                                    end_ns,
-                                    exit_code,
-                                    signal,
-                                    time_ns,
-                                },
-                            );
-                        }
+            let source = (tables::processes::TABLE.name, host, &self.selection);
+            self.scan(source, PROCESS_INTS, PROCESS_TEXTS, |chunk| {
+                for row in 0..chunk.rows {
+                    let Some(process) = Process::from_row(chunk, row, host) else {
+                        continue;
+                    };
+                    let known = processes.get(&process.process);
+                    if known.is_none_or(|known| process.supersedes(known)) {
+                        processes.insert(process.process, process);
                     }
-                    Ok(())
-                },
-            )?;
+                }
+                Ok(())
+            })?;
         }
         Ok(processes)
     }
 
-    /// The name of each of a host's devices.
-    pub(crate) fn device_names(&self, host: &str) -> Result<BTreeMap<Device, String>, ReadError> {
+    /// The name of each of a host's devices, by vendor and index.
+    pub fn device_names(&self, host: &str) -> Result<BTreeMap<Device, String>, ReadError> {
         let mut rows = Vec::new();
-        self.scan(
-            ("devices", host, &self.selection),
-            ["time_ns", "device"],
-            ["vendor", "name"],
-            |chunk| {
-                let ([time, device], [vendor, name]) = (&chunk.ints, &chunk.texts);
-                rows.extend((0..chunk.rows).filter_map(|row| {
-                    Some((
-                        time.get(row),
-                        (vendor.owned(row), device.get(row)),
-                        name.owned(row)?,
-                    ))
-                }));
-                Ok(())
-            },
-        )?;
+        let source = (tables::devices::TABLE.name, host, &self.selection);
+        self.scan(source, ["time_ns", "device"], ["vendor", "name"], |chunk| {
+            let [times, indices] = &chunk.ints;
+            let [vendors, names] = &chunk.texts;
+            for row in 0..chunk.rows {
+                if let Some(name) = names.owned(row) {
+                    let device = (vendors.owned(row), indices.get(row));
+                    rows.push((times.get(row), device, name));
+                }
+            }
+            Ok(())
+        })?;
         rows.sort();
-        Ok(rows
-            .into_iter()
-            .map(|(_, device, name)| (device, name))
-            .collect())
+        let mut latest = BTreeMap::new();
+        for (_, device, name) in rows {
+            latest.insert(device, name);
+        }
+        Ok(latest)
     }
 }

@@ -1,4 +1,4 @@
-//! One file of a store, as its footer describes it.
+//! Opens one file of a store, checks its footer against its table, and loads its rows.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -8,25 +8,27 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use polars::prelude::*;
+use polars_core::prelude::*;
+use polars_io::prelude::*;
 use polars_parquet::parquet::statistics::Statistics;
 use polars_parquet::read::{FileMetadata, infer_schema, read_metadata};
 use rustix::process::Resource;
 
-use super::filter::time_column;
-use super::remote::Remote;
+use super::filter::window_column;
 use super::{hull, labels};
-use crate::keeper::Partition;
+use crate::bucket::{Bucket, BucketError, Object};
 use crate::parquet::{DELTA_KEY, footer_value, guarded};
+use crate::partition::Partition;
 use crate::store::Date;
-use crate::{BucketError, FORMAT_VERSION, FORMAT_VERSION_KEY};
+use crate::tables::{self, Table};
+use crate::{FORMAT_VERSION, FORMAT_VERSION_KEY};
 
 /// The daemon merges only files that are younger than this.
-const SETTLED: Duration = Duration::from_hours(3);
+const MAX_MERGE_AGE: Duration = Duration::from_hours(3);
 
 /// Why a file is not read.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Refusal {
+pub(super) enum FileError {
     #[error("{0}")]
     Io(#[from] io::Error),
     #[error("it is not a Parquet file")]
@@ -43,70 +45,86 @@ pub(super) enum Refusal {
     Bucket(#[from] BucketError),
 }
 
-pub(super) type Opened = (PathBuf, Result<DataFile, Refusal>);
+/// A path, and the outcome of opening it.
+pub(super) type Opened = (PathBuf, Result<DataFile, FileError>);
 
-pub(crate) struct DataFile {
-    pub(crate) path: PathBuf,
-    pub(crate) date: Date,
-    pub(crate) rows: u64,
-    pub(crate) schema: SchemaRef,
+/// The place of a file in a bucket.
+pub(super) struct Remote {
+    pub(super) bucket: Arc<Bucket>,
+    pub(super) object: Object,
+}
+
+/// One file of a store, as its footer describes it.
+pub struct DataFile {
+    /// Its path or URL, for messages. Read it through [`Self::location`].
+    pub path: PathBuf,
+    /// The date of its partition.
+    pub date: Date,
+    /// The number of rows.
+    pub rows: u64,
+    /// Its columns, which may be more or fewer than this release writes.
+    pub schema: SchemaRef,
     /// The least and greatest value of the table's time column.
-    pub(crate) times: Option<(i64, i64)>,
+    pub times: Option<(i64, i64)>,
+    /// Whether some rows may lie outside `times`.
     pub(super) has_untimed: bool,
-    /// Keeps the rows at hand if the daemon merges the file away. For an object, its copy.
+    /// The open file, which stays readable if a merge removes it. For a file in a bucket, its
+    /// downloaded copy.
     pub(super) held: Option<File>,
     pub(super) remote: Option<Remote>,
 }
 
 impl DataFile {
-    pub(super) fn open(path: PathBuf, partition: &Partition) -> Result<Self, Refusal> {
+    pub(super) fn open(path: PathBuf, partition: &Partition) -> Result<Self, FileError> {
         let metadata = path.metadata()?;
         // Opening a FIFO would hang.
-        let mut file = if metadata.is_file() {
-            File::open(&path)?
-        } else {
-            return Err(Refusal::NotParquet);
-        };
+        if !metadata.is_file() {
+            return Err(FileError::NotParquet);
+        }
+        let mut file = File::open(&path)?;
         let mut magic = [0; 4];
         if file.read_exact_at(&mut magic, 0).is_ok() && magic != *b"PAR1" {
-            return Err(Refusal::NotParquet);
+            return Err(FileError::NotParquet);
         }
-        let described = Self::from_footer(path, partition, &mut file)?;
-        let is_recent = metadata
+        let mut described = Self::from_footer(path, partition, &mut file)?;
+        let may_be_merged = metadata
             .modified()?
             .elapsed()
-            .map_or(true, |age| age < SETTLED);
-        let has_room = rustix::process::getrlimit(Resource::Nofile)
+            .map_or(true, |age| age < MAX_MERGE_AGE);
+        // Polars takes only UTF-8 paths, so it reaches any other file through its descriptor.
+        let needs_descriptor = described.path.to_str().is_none();
+        let has_spare_descriptors = rustix::process::getrlimit(Resource::Nofile)
             .current
             .is_none_or(|limit| (file.as_raw_fd() as u64) < limit / 2);
-        let held = (has_room && (is_recent || described.path.to_str().is_none())).then_some(file);
-        Ok(Self { held, ..described })
+        if has_spare_descriptors && (may_be_merged || needs_descriptor) {
+            described.held = Some(file);
+        }
+        Ok(described)
     }
 
-    /// `end` is the file, or enough of its end.
+    /// `end` is the whole file, or enough of its end to hold the footer.
     pub(super) fn from_footer(
         path: PathBuf,
         partition: &Partition,
         end: &mut (impl Read + Seek),
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, FileError> {
         let footer = guarded(|| read_metadata(end))?;
         let version = footer_value(&footer, FORMAT_VERSION_KEY)
             .and_then(|text| text.parse().ok())
-            .ok_or(Refusal::Foreign)?;
+            .ok_or(FileError::Foreign)?;
         if version > u64::from(FORMAT_VERSION) {
-            return Err(Refusal::Newer(version));
+            return Err(FileError::Newer(version));
         }
-        let schema = shared(
-            guarded(|| Ok(Schema::from_arrow_schema(&infer_schema(&footer)?)))?,
-            &partition.table,
-        )?;
-        let (times, has_untimed) =
-            time_column(&partition.table).map_or((None, true), |name| times(&footer, name));
-        let (date, rows) = (partition.date, footer.num_rows as u64);
+        let schema = guarded(|| Ok(Schema::from_arrow_schema(&infer_schema(&footer)?)))?;
+        let schema = check_and_share(schema, &partition.table)?;
+        let (times, has_untimed) = match tables::find(&partition.table).and_then(window_column) {
+            Some(column) => time_range(&footer, column),
+            None => (None, true),
+        };
         Ok(Self {
             path,
-            date,
-            rows,
+            date: partition.date,
+            rows: footer.num_rows as u64,
             schema,
             times,
             has_untimed,
@@ -115,22 +133,25 @@ impl DataFile {
         })
     }
 
-    /// A path that leads to the rows for as long as `self` lives. An object must be downloaded first.
-    pub(crate) fn location(&self) -> PathBuf {
-        self.held.as_ref().map_or_else(
-            || self.path.clone(),
-            |file| format!("/proc/self/fd/{}", file.as_raw_fd()).into(),
-        )
+    /// A path that leads to the rows for as long as `self` lives. A file in a bucket must go
+    /// through [`download`](super::download) first.
+    pub fn location(&self) -> PathBuf {
+        match &self.held {
+            Some(file) => format!("/proc/self/fd/{}", file.as_raw_fd()).into(),
+            None => self.path.clone(),
+        }
     }
 
     /// Reads some columns or all, and names those that are delta-encoded.
     pub(super) fn load(
         &self,
         columns: Option<Vec<String>>,
-    ) -> Result<(DataFrame, Vec<PlSmallStr>), Refusal> {
-        let bytes = match self.remote.as_ref().filter(|_| self.held.is_none()) {
-            Some(remote) => remote.read()?,
-            None => std::fs::read(self.location())?,
+    ) -> Result<(DataFrame, Vec<PlSmallStr>), FileError> {
+        let bytes = match &self.remote {
+            Some(remote) if self.held.is_none() => {
+                remote.bucket.read_end(&remote.object, u64::MAX)?
+            }
+            _ => std::fs::read(self.location())?,
         };
         Ok(guarded(|| {
             let mut reader = ParquetReader::new(Cursor::new(bytes))
@@ -143,35 +164,39 @@ impl DataFile {
     }
 }
 
-/// Checks a schema against its table's. Files in a row mostly have one schema, and then share it.
-fn shared(schema: Schema, table: &str) -> Result<SchemaRef, Refusal> {
+/// Checks a file's schema against its table. Consecutive files mostly have the same schema, which
+/// is then checked once and held once.
+fn check_and_share(schema: Schema, table: &str) -> Result<SchemaRef, FileError> {
     thread_local!(static LAST: RefCell<(String, SchemaRef)> = RefCell::default());
-    LAST.with_borrow_mut(|last| {
-        if last.0 != table || *last.1 != schema {
-            let own = crate::tables::empty(table).unwrap_or_default();
-            let later: &[&str] = match table {
-                "aie_events" => &crate::aie::LATER_COLUMNS,
-                _ if labels::are_missing(table, &schema) => &labels::COLUMNS,
-                _ => &[],
-            };
-            let is_needed = |name: &str| !later.contains(&name);
-            if let Some((name, _)) = own
-                .schema()
-                .iter()
-                .filter(|(name, _)| is_needed(name))
-                .find(|(name, kind)| schema.get(name) != Some(kind))
-            {
-                return Err(Refusal::Column(name.clone()));
+    LAST.with_borrow_mut(|(last_table, last_schema)| {
+        if last_table.as_str() != table || **last_schema != schema {
+            if let Some(declared) = tables::find(table) {
+                check_columns(&schema, declared)?;
             }
-            *last = (table.to_owned(), schema.into());
+            table.clone_into(last_table);
+            *last_schema = Arc::new(schema);
         }
-        Ok(last.1.clone())
+        Ok(Arc::clone(last_schema))
     })
 }
 
-/// The range of a column, and whether any row may be outside it.
-fn times(footer: &FileMetadata, name: &str) -> (Option<(i64, i64)>, bool) {
-    let (mut times, mut has_untimed) = (None, false);
+/// A file must have each column of its table, except for those that were added later.
+fn check_columns(schema: &Schema, table: &Table) -> Result<(), FileError> {
+    for (name, kind) in table.schema().iter() {
+        // The label columns are derived together, so a file that has the first must have both.
+        let is_stored_label = labels::COLUMNS.contains(&name.as_str()) && labels::are_in(schema);
+        let is_optional = table.later_columns.contains(&name.as_str()) && !is_stored_label;
+        if !is_optional && schema.get(name) != Some(kind) {
+            return Err(FileError::Column(name.clone()));
+        }
+    }
+    Ok(())
+}
+
+/// The least and greatest value of a column, and whether any row may lie outside them.
+fn time_range(footer: &FileMetadata, name: &str) -> (Option<(i64, i64)>, bool) {
+    let mut range = None;
+    let mut has_untimed = false;
     for group in &footer.row_groups {
         let column = group
             .columns_under_root_iter(name)
@@ -182,12 +207,9 @@ fn times(footer: &FileMetadata, name: &str) -> (Option<(i64, i64)>, bool) {
             return (None, true);
         };
         has_untimed |= statistics.null_count != Some(0);
-        times = statistics
-            .min_value
-            .zip(statistics.max_value)
-            .into_iter()
-            .chain(times)
-            .reduce(hull);
+        if let Some(of_group) = statistics.min_value.zip(statistics.max_value) {
+            range = Some(range.map_or(of_group, |so_far| hull(so_far, of_group)));
+        }
     }
-    (times, has_untimed)
+    (range, has_untimed)
 }

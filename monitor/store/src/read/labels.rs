@@ -3,22 +3,34 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use monitor_core::name::Name;
-use polars::prelude::*;
+use polars_core::prelude::*;
 use rustc_hash::FxHashMap;
 
+use crate::tables;
+
 /// The columns that the files of an earlier release lack.
-pub(crate) const COLUMNS: [&str; 2] = ["label", "class"];
+pub const COLUMNS: [&str; 2] = ["label", "class"];
+/// The column that they are derived from.
+pub(super) const SOURCE: &str = "name";
 /// Bounds the memory of the cache, in bytes of names.
 const MAX_BYTES: usize = 16 << 20;
 
 /// Whether a table has [`COLUMNS`] and a file with this schema does not.
-pub(crate) fn are_missing(table: &str, schema: &Schema) -> bool {
-    matches!(table, "activity" | "kernel_stats") && !schema.contains("label")
+pub fn are_missing(table: &str, schema: &Schema) -> bool {
+    let has_labels =
+        tables::find(table).is_some_and(|table| table.later_columns.contains(&COLUMNS[0]));
+    has_labels && !are_in(schema)
 }
 
-/// Remembers the names that it has seen, since each file repeats those of the last.
+/// Whether a file with this schema was written with labels.
+pub(super) fn are_in(schema: &Schema) -> bool {
+    schema.contains(COLUMNS[0])
+}
+
+/// Derives [`COLUMNS`] from names. It caches the results, since files mostly repeat the same
+/// names, and its clones share the cache.
 #[derive(Clone, Default)]
-pub(crate) struct Labeller(Arc<Mutex<Cache>>);
+pub struct Labeller(Arc<Mutex<Cache>>);
 
 #[derive(Default)]
 struct Cache {
@@ -29,36 +41,29 @@ struct Cache {
 impl Labeller {
     /// Adds [`COLUMNS`] to a frame that has `name`.
     pub(super) fn add_to(&self, frame: &mut DataFrame) -> PolarsResult<()> {
-        for column in self.columns(frame.column("name")?)? {
+        for column in self.columns(frame.column(SOURCE)?)? {
             frame.with_column(column)?;
         }
         Ok(())
     }
 
-    /// Fills the nulls of [`COLUMNS`] as the rows are read.
-    pub(crate) fn fill(&self, rows: LazyFrame) -> LazyFrame {
-        let filled = |index: usize| {
-            let labeller = self.clone();
-            let derive = move |names: Column| Ok(labeller.columns(&names)?[index].clone());
-            col(COLUMNS[index]).fill_null(col("name").map(derive, |_, field| Ok(field.clone())))
-        };
-        rows.with_columns([filled(0), filled(1)])
-    }
-
-    fn columns(&self, names: &Column) -> PolarsResult<[Column; 2]> {
+    /// Returns [`COLUMNS`] for a column of names. A null name gives nulls.
+    pub fn columns(&self, names: &Column) -> PolarsResult<[Column; 2]> {
         let mut distinct = Vec::new();
-        let mut positions = FxHashMap::default();
-        let mut position = |full| {
-            *positions.entry(full).or_insert_with(|| {
+        let mut positions = FxHashMap::<&str, IdxSize>::default();
+        let mut rows = PrimitiveChunkedBuilder::<IdxType>::new(PlSmallStr::EMPTY, names.len());
+        for full in names.str()?.iter() {
+            let Some(full) = full else {
+                rows.append_null();
+                continue;
+            };
+            let position = positions.entry(full).or_insert_with(|| {
                 distinct.push(self.name(full));
                 distinct.len() as IdxSize - 1
-            })
-        };
-        let rows: IdxCa = names
-            .str()?
-            .iter()
-            .map(|full| full.map(&mut position))
-            .collect();
+            });
+            rows.append_value(*position);
+        }
+        let rows = rows.finish();
         let labels: Vec<_> = distinct.iter().map(|name| &*name.label).collect();
         let classes: Vec<_> = distinct.iter().map(|name| name.class.as_str()).collect();
         Ok([

@@ -1,36 +1,39 @@
 //! Reads stores: finds the files that a filter needs, checks them, and streams their rows.
 
 mod catalog;
+mod chunk;
 mod context;
 mod file;
 mod filter;
-pub(crate) mod labels;
+mod in_order;
+pub mod labels;
 mod remote;
 mod scan;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use monitor_core::text::printable;
-use polars::prelude::PolarsError;
+use polars_core::prelude::PolarsError;
 
 use self::catalog::Catalog;
+pub use self::chunk::{Chunk, Ints, Mapped, Texts};
 pub use self::context::Process;
-pub(crate) use self::file::DataFile;
-use self::file::Refusal;
-pub use self::filter::Filter;
-pub(crate) use self::filter::Selection;
-pub(crate) use self::remote::download;
-pub(crate) use self::scan::{Chunk, InOrder};
+pub use self::file::DataFile;
+use self::file::FileError;
+pub use self::filter::{Condition, Filter, Selection};
+pub use self::in_order::InOrder;
+pub use self::remote::download;
+use crate::bucket::BucketError;
 use crate::store::{DAY_NS, StoreError};
-use crate::{BucketError, FORMAT_VERSION};
+use crate::{FORMAT_VERSION, tables};
 
 /// Why a store cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    /// The file system refused.
+    /// A folder could not be listed.
     #[error("cannot read {}: {cause}{}", path.display(), remedy(cause))]
     Io {
         /// The folder.
@@ -63,16 +66,17 @@ pub enum ReadError {
     /// [`Progress::advance`] said to stop.
     #[error("interrupted")]
     Interrupted,
-    /// Polars refused.
+    /// Polars failed.
     #[error("{0}")]
     Polars(#[from] PolarsError),
-    /// The output could not be written.
+    /// An export could not be written to a store.
     #[error("{0}")]
     Store(#[from] StoreError),
-    /// Nor could a stream.
+    /// An export could not be written to a file or a stream.
     #[error("cannot write: {0}")]
     Write(#[from] io::Error),
-    /// Nor could a database.
+    /// An export could not be written to a database.
+    #[cfg(feature = "database-error")]
     #[error("cannot write the database: {0}")]
     Database(#[from] rusqlite::Error),
 }
@@ -84,7 +88,7 @@ fn remedy(cause: &io::Error) -> &'static str {
     }
 }
 
-/// Is told how far a scan has come.
+/// Receives the progress of a scan, and can stop it.
 pub trait Progress: Sync {
     /// A scan of this many rows of a table begins.
     fn begin(&self, table: &str, rows: u64);
@@ -92,20 +96,23 @@ pub trait Progress: Sync {
     fn advance(&self, rows: u64) -> bool;
 }
 
-/// The part of some stores that a filter lets through.
+/// Reads the part of one or more stores that a filter lets through.
 pub struct Reader<'a> {
     roots: Vec<PathBuf>,
     catalog: Catalog,
     progress: &'a dyn Progress,
     skipped: Mutex<BTreeMap<PathBuf, String>>,
-    pub(crate) selection: Selection,
-    pub(crate) labeller: labels::Labeller,
+    /// The filter, in terms of the columns that rows have.
+    pub selection: Selection,
+    /// Derives `label` and `class` for files that lack them.
+    pub labeller: labels::Labeller,
     /// The latest row of each process that is selected.
-    pub(crate) processes: BTreeMap<i64, Process>,
+    pub processes: BTreeMap<i64, Process>,
 }
 
 impl<'a> Reader<'a> {
-    /// Lists the partitions that `filter` needs, and reads their processes. A root may be `s3://BUCKET/PREFIX`.
+    /// Lists the partitions that `filter` needs, and reads their processes. A root is a folder or
+    /// `s3://BUCKET/PREFIX`.
     pub fn open(
         roots: &[PathBuf],
         filter: &Filter,
@@ -127,87 +134,84 @@ impl<'a> Reader<'a> {
         };
         reader.processes = reader.read_processes()?;
         if filter.names_processes() {
-            reader.processes.retain(|_, process| filter.admits(process));
+            reader.processes.retain(|_, process| process.passes(filter));
             reader.selection.processes = Some(reader.processes.keys().copied().collect());
         }
         Ok(reader)
     }
 
-    /// Whether the filter names processes, and there is no such one.
+    /// Whether the filter names processes, and none of them is in the stores.
     pub fn selects_no_process(&self) -> bool {
         self.selection.processes.as_ref().is_some_and(Vec::is_empty)
     }
 
     /// The files that were left out, each with the reason. A warning has been logged for each.
     pub fn skipped(&self) -> BTreeMap<PathBuf, String> {
-        self.skipped
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
+        self.lock_skipped().clone()
     }
 
-    /// Leaves a file out, unless the answer would then be wrong for no fault of the file's.
-    fn skip(&self, path: &Path, refusal: Refusal) -> Result<(), ReadError> {
-        match refusal {
-            Refusal::Newer(version) => {
+    fn lock_skipped(&self) -> MutexGuard<'_, BTreeMap<PathBuf, String>> {
+        self.skipped.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Leaves a bad file out, with one warning. A sound file that cannot be read is an error,
+    /// because the answer would be wrong without it.
+    fn skip(&self, path: &Path, error: FileError) -> Result<(), ReadError> {
+        let reason = match error {
+            FileError::Newer(version) => {
                 return Err(ReadError::Newer {
                     path: path.to_owned(),
                     version,
                 });
             }
-            Refusal::Bucket(error) => return Err(error.into()),
-            _ => {}
-        }
-        let mut skipped = self.skipped.lock().unwrap_or_else(PoisonError::into_inner);
-        if skipped
-            .insert(path.to_owned(), refusal.to_string())
-            .is_none()
-        {
-            tracing::warn!(
-                "{}",
-                printable(&format!("skipped {}: {refusal}", path.display()))
-            );
+            FileError::Bucket(error) => return Err(error.into()),
+            error => error.to_string(),
+        };
+        let message = format!("skipped {}: {reason}", path.display());
+        let is_new = self
+            .lock_skipped()
+            .insert(path.to_owned(), reason)
+            .is_none();
+        if is_new {
+            tracing::warn!("{}", printable(&message));
         }
         Ok(())
     }
 
-    /// The first and last time of a call or of device work in the whole stores, whatever the filter.
+    /// The first and last time of a call or of device work in the stores, whatever the filter.
     pub fn extent(&self) -> Result<Option<(i64, i64)>, ReadError> {
-        let mut times = Vec::new();
-        for date in Catalog::list(&self.roots, &Filter::default())?
-            .first_and_last_date(&["activity", "calls"])
-        {
+        let names = [tables::activity::TABLE.name, tables::calls::TABLE.name];
+        let catalog = Catalog::list(&self.roots, &Filter::default())?;
+        let mut spans = Vec::new();
+        for date in catalog.first_and_last_date(&names) {
             let day = Filter {
                 since: Some(date.0 * DAY_NS),
                 until: Some((date.0 + 1) * DAY_NS),
                 ..Filter::default()
             };
-            times.extend(
-                Reader::open(&self.roots, &day, self.progress)?.span(&["activity", "calls"])?,
-            );
+            let reader = Reader::open(&self.roots, &day, self.progress)?;
+            if let Some(span) = reader.span(&names)? {
+                spans.push(span);
+            }
         }
-        Ok(times.into_iter().reduce(hull))
+        Ok(spans.into_iter().reduce(hull))
     }
 
-    /// The times that the footers of the selected files cover.
-    pub(crate) fn span(&self, tables: &[&str]) -> Result<Option<(i64, i64)>, ReadError> {
-        let mut span = None;
-        for (table, host) in tables
-            .iter()
-            .flat_map(|table| self.hosts().map(move |host| (table, host)))
-        {
-            span = self
-                .files(table, host, &self.selection)?
-                .iter()
-                .filter_map(|file| file.times)
-                .chain(span)
-                .reduce(hull);
+    /// The first and last time in the selected files of some tables, going by their footers.
+    pub fn span(&self, tables: &[&str]) -> Result<Option<(i64, i64)>, ReadError> {
+        let mut spans = Vec::new();
+        for table in tables {
+            for host in self.hosts() {
+                let files = self.files(table, host, &self.selection)?;
+                spans.extend(files.iter().filter_map(|file| file.times));
+            }
         }
-        Ok(span)
+        Ok(spans.into_iter().reduce(hull))
     }
 }
 
-/// The least span that covers both.
-pub(crate) fn hull(a: (i64, i64), b: (i64, i64)) -> (i64, i64) {
+/// The shortest span of time that covers both spans.
+#[inline]
+pub fn hull(a: (i64, i64), b: (i64, i64)) -> (i64, i64) {
     (a.0.min(b.0), a.1.max(b.1))
 }

@@ -1,211 +1,87 @@
-//! Streams a table's rows, one file at a time, while other threads decode the next.
+//! Streams a table's selected rows, one file at a time, while other threads decode the next files.
 
 use std::sync::mpsc::sync_channel;
 
-use polars::prelude::*;
-use polars_arrow::array::{Array, PrimitiveArray, Utf8ViewArray};
-use rustc_hash::FxHashMap;
+use polars_arrow::array::PrimitiveArray;
+use polars_arrow::bitmap::Bitmap;
+use polars_core::prelude::*;
 
-use super::{DataFile, ReadError, Reader, Selection, labels};
+use super::chunk::Chunk;
+use super::file::{DataFile, FileError};
+use super::filter::{Condition, Selection};
+use super::{ReadError, Reader, labels};
 
-/// More would only wait for the thread that sums.
+/// One thread consumes the rows, and more decoders than this would only wait for it.
 const MAX_DECODERS: usize = 4;
 
-/// The selected rows of one file, with the columns that were asked for.
-pub(crate) struct Chunk<const INTS: usize, const TEXTS: usize> {
-    pub(crate) rows: usize,
-    pub(crate) ints: [Ints; INTS],
-    pub(crate) texts: [Texts; TEXTS],
-    /// No later chunk has a row before this time.
-    pub(crate) horizon: i64,
-}
-
-/// Integers, or the bits of floats.
-pub(crate) struct Ints(PrimitiveArray<i64>);
-
-/// A column of strings, as a dictionary.
-pub(crate) struct Texts {
-    keys: Vec<u32>,
-    /// The first stands for null.
-    values: Vec<Option<Box<str>>>,
-}
-
-impl Ints {
-    #[inline]
-    pub(crate) fn get(&self, row: usize) -> Option<i64> {
-        self.0.get(row)
-    }
-
-    pub(crate) fn float(&self, row: usize) -> Option<f64> {
-        self.get(row).map(|bits| f64::from_bits(bits as u64))
-    }
-}
-
-impl Texts {
-    /// Rows that were decoded from one entry of a file's dictionary have equal views.
-    fn new(strings: &Utf8ViewArray) -> Self {
-        let (mut values, mut known, mut last) = (vec![None], FxHashMap::default(), None);
-        let key = |(row, view): (usize, &polars_arrow::array::View)| match last {
-            _ if strings.is_null(row) => 0,
-            Some((same, key)) if same == view.as_u128() => key,
-            _ => {
-                let key = *known.entry(view.as_u128()).or_insert_with(|| {
-                    values.push(Some(strings.value(row).into()));
-                    values.len() as u32 - 1
-                });
-                last.insert((view.as_u128(), key)).1
-            }
-        };
-        Self {
-            keys: strings.views().iter().enumerate().map(key).collect(),
-            values,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn get(&self, row: usize) -> Option<&str> {
-        self.values[self.keys[row] as usize].as_deref()
-    }
-
-    pub(crate) fn owned(&self, row: usize) -> Option<String> {
-        self.get(row).map(str::to_owned)
-    }
-
-    /// Works something out once for each distinct string.
-    pub(crate) fn map<T>(&self, mut each: impl FnMut(&str) -> T) -> Mapped<'_, T> {
-        Mapped {
-            keys: &self.keys,
-            values: self
-                .values
-                .iter()
-                .map(|text| text.as_deref().map(&mut each))
-                .collect(),
-        }
-    }
-}
-
-/// What [`Texts::map`] has made of a column.
-pub(crate) struct Mapped<'a, T> {
-    keys: &'a [u32],
-    values: Vec<Option<T>>,
-}
-
-impl<T: Clone> Mapped<'_, T> {
-    #[inline]
-    pub(crate) fn get(&self, row: usize) -> Option<T> {
-        self.values[self.keys[row] as usize].clone()
-    }
-}
-
 impl Reader<'_> {
-    /// Hands over the selected rows of a host's table, in order of each file's first time.
-    pub(crate) fn scan<const INTS: usize, const TEXTS: usize>(
+    /// Calls `each` with the selected rows of each file of a host's table, in order of the files'
+    /// first times. `ints` and `texts` name the numeric and the string columns to read.
+    pub fn scan<const INTS: usize, const TEXTS: usize>(
         &self,
         (table, host, selection): (&str, &str, &Selection),
         ints: [&str; INTS],
         texts: [&str; TEXTS],
         mut each: impl FnMut(&Chunk<INTS, TEXTS>) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
-        let extract = |frame: DataFrame, _| {
-            let int = |name| {
-                let column = frame.column(name)?;
-                Ok(Ints(match column.try_f64() {
-                    Some(floats) => floats
-                        .iter()
-                        .map(|value| value.map(|value| value.to_bits() as i64))
-                        .collect(),
-                    None => column.i64()?.rechunk().downcast_as_array().clone(),
-                }))
-            };
-            let text = |name| {
-                Ok(Texts::new(
-                    frame.column(name)?.str()?.rechunk().downcast_as_array(),
-                ))
-            };
-            Ok(Chunk {
-                rows: frame.height(),
-                ints: all(ints.map(int))?,
-                texts: all(texts.map(text))?,
-                horizon: 0,
-            })
-        };
         let files = self.files(table, host, selection)?;
+        let columns = [&ints[..], &texts[..]].concat();
         self.decode(
             (table, &files, selection),
-            Some(&[&ints[..], &texts[..]].concat()),
-            extract,
+            Some(&columns),
+            |frame, _| Chunk::new(&frame, ints, texts),
             |index, chunk| {
-                let horizon = files.get(index + 1).map_or(i64::MAX, |next| {
-                    next.times.map_or(i64::MIN, |(first, _)| first)
-                });
+                let horizon = match files.get(index + 1) {
+                    Some(next) => next.times.map_or(i64::MIN, |(first, _)| first),
+                    None => i64::MAX,
+                };
                 each(&Chunk { horizon, ..chunk })
             },
         )
     }
 
-    /// Hands over what `extract` makes of each file's selected rows and delta-encoded columns, with its index.
-    pub(crate) fn decode<T: Send>(
+    /// Decodes `files` on several threads, reading the given `columns` or else all.
+    ///
+    /// `extract` runs on those threads, with a file's selected rows and the names of its
+    /// delta-encoded columns. `each` then gets the file's index and that result, in the order of
+    /// `files`. A damaged file is skipped with a warning.
+    pub fn decode<T: Send>(
         &self,
         (table, files, selection): (&str, &[DataFile], &Selection),
         columns: Option<&[&str]>,
         extract: impl Fn(DataFrame, Vec<PlSmallStr>) -> PolarsResult<T> + Sync,
         mut each: impl FnMut(usize, T) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
-        let read = |file: &DataFile| {
-            let condition = selection.condition(table, &file.schema);
-            let tested = condition
-                .clone()
-                .map(|condition| condition.meta().root_names())
-                .unwrap_or_default();
-            let wants_labels = labels::are_missing(table, &file.schema)
-                && columns.is_none_or(|columns| {
-                    labels::COLUMNS.iter().any(|name| columns.contains(name))
-                });
-            let needed = |columns: &[&str]| {
-                let names = file.schema.iter_names().filter(|name| {
-                    columns.contains(&name.as_str())
-                        || tested.contains(name)
-                        || wants_labels && *name == "name"
-                });
-                names.map(ToString::to_string).collect()
-            };
-            let (frame, delta) = file.load(columns.map(needed))?;
-            let mut frame = match condition {
-                Some(condition) => frame.lazy().filter(condition).collect()?,
-                None => frame,
-            };
-            if wants_labels {
-                self.labeller.add_to(&mut frame)?;
-            }
-            Ok::<_, super::file::Refusal>(extract(frame, delta)?)
-        };
-        self.progress
-            .begin(table, files.iter().map(|file| file.rows).sum());
+        let total_rows = files.iter().map(|file| file.rows).sum();
+        self.progress.begin(table, total_rows);
         let decoders = std::thread::available_parallelism()
             .map_or(1, usize::from)
             .min(MAX_DECODERS)
             .min(files.len());
+        let extract = &extract;
         std::thread::scope(|scope| {
-            let start = |first| {
+            // The decoders take the files in turn, so reading their channels in turn keeps the
+            // order.
+            let mut receivers = Vec::new();
+            for first in 0..decoders {
                 let (sender, receiver) = sync_channel(1);
-                let read = &read;
+                receivers.push(receiver);
                 scope.spawn(move || {
-                    files
-                        .iter()
-                        .skip(first)
-                        .step_by(decoders)
-                        .all(|file| sender.send(read(file)).is_ok())
+                    for file in files.iter().skip(first).step_by(decoders) {
+                        let decoded = self
+                            .load_selected(table, file, selection, columns)
+                            .and_then(|(frame, delta)| Ok(extract(frame, delta)?));
+                        if sender.send(decoded).is_err() {
+                            break;
+                        }
+                    }
                 });
-                receiver
-            };
-            let decoded: Vec<_> = (0..decoders).map(start).collect();
+            }
             for (index, file) in files.iter().enumerate() {
-                match decoded[index % decoders]
-                    .recv()
-                    .map_err(|_| ReadError::Interrupted)?
-                {
-                    Ok(rows) => each(index, rows)?,
-                    Err(refusal) => self.skip(&file.path, refusal)?,
+                match receivers[index % decoders].recv() {
+                    Ok(Ok(rows)) => each(index, rows)?,
+                    Ok(Err(error)) => self.skip(&file.path, error)?,
+                    Err(_) => return Err(ReadError::Interrupted),
                 }
                 if !self.progress.advance(file.rows) {
                     return Err(ReadError::Interrupted);
@@ -214,34 +90,132 @@ impl Reader<'_> {
             Ok(())
         })
     }
-}
 
-fn all<T, const N: usize>(results: [PolarsResult<T>; N]) -> PolarsResult<[T; N]> {
-    let values = results.into_iter().collect::<PolarsResult<Vec<_>>>()?;
-    values
-        .try_into()
-        .map_err(|_| polars_err!(ShapeMismatch: "a column is missing"))
-}
-
-/// Puts the rows of a scan in order of time. It holds only those of files that overlap.
-pub(crate) struct InOrder<T>(Vec<(i64, T)>);
-
-impl<T> Default for InOrder<T> {
-    fn default() -> Self {
-        Self(Vec::new())
+    /// Returns a file's selected rows, and the names of its delta-encoded columns.
+    fn load_selected(
+        &self,
+        table: &str,
+        file: &DataFile,
+        selection: &Selection,
+        columns: Option<&[&str]>,
+    ) -> Result<(DataFrame, Vec<PlSmallStr>), FileError> {
+        let conditions = selection.conditions(table, &file.schema);
+        let derives_labels = labels::are_missing(table, &file.schema)
+            && columns
+                .is_none_or(|columns| labels::COLUMNS.iter().any(|name| columns.contains(name)));
+        let to_load = columns
+            .map(|wanted| columns_to_load(&file.schema, wanted, &conditions, derives_labels));
+        let (frame, delta) = file.load(to_load)?;
+        let mut frame = select_rows(frame, &conditions)?;
+        if derives_labels {
+            self.labeller.add_to(&mut frame)?;
+        }
+        Ok((frame, delta))
     }
 }
 
-impl<T> InOrder<T> {
-    #[inline]
-    pub(crate) fn push(&mut self, time: i64, row: T) {
-        self.0.push((time, row));
+/// The wanted columns that the file has, and those that the conditions and the labels need.
+fn columns_to_load(
+    schema: &Schema,
+    wanted: &[&str],
+    conditions: &[Condition],
+    derives_labels: bool,
+) -> Vec<String> {
+    let mut names = Vec::new();
+    for name in schema.iter_names() {
+        let name = name.as_str();
+        if wanted.contains(&name)
+            || conditions.iter().any(|condition| condition.reads(name))
+            || (derives_labels && name == labels::SOURCE)
+        {
+            names.push(name.to_owned());
+        }
     }
+    names
+}
 
-    /// The rows that nothing can come before any more.
-    pub(crate) fn take_until(&mut self, horizon: i64) -> impl Iterator<Item = (i64, T)> {
-        self.0.sort_by_key(|(time, _)| *time);
-        self.0
-            .drain(..self.0.partition_point(|(time, _)| *time <= horizon))
+/// Keeps the rows that meet all the conditions.
+fn select_rows(frame: DataFrame, conditions: &[Condition]) -> PolarsResult<DataFrame> {
+    if conditions.is_empty() {
+        return Ok(frame);
+    }
+    let mut selected = Bitmap::new_with_value(true, frame.height());
+    for condition in conditions {
+        let passed = match condition {
+            Condition::Window {
+                columns,
+                since,
+                until,
+            } => window_mask(&frame, columns, *since, *until)?,
+            Condition::OneOf {
+                column,
+                values,
+                admits_null,
+            } => one_of_mask(&integers(&frame, column)?, values, *admits_null),
+        };
+        selected = &selected & &passed;
+    }
+    if selected.unset_bits() == 0 {
+        return Ok(frame);
+    }
+    // Each file has a thread already, so the columns are filtered one after the other.
+    frame.filter_seq(&BooleanChunked::from_bitmap(PlSmallStr::EMPTY, selected))
+}
+
+fn window_mask(
+    frame: &DataFrame,
+    columns: &[&str],
+    since: Option<i64>,
+    until: Option<i64>,
+) -> PolarsResult<Bitmap> {
+    let mut passed = Bitmap::new_with_value(false, frame.height());
+    // The rows that are null in every column so far.
+    let mut untimed = Bitmap::new_with_value(true, frame.height());
+    for name in columns {
+        let times = integers(frame, name)?;
+        let inside = mask_where(&times, |time| {
+            since.is_none_or(|since| since <= time) && until.is_none_or(|until| time < until)
+        });
+        let newly_passed = &untimed & &inside;
+        passed = &passed | &newly_passed;
+        let Some(not_null) = times.validity() else {
+            break;
+        };
+        let null = !not_null;
+        untimed = &untimed & &null;
+    }
+    Ok(passed)
+}
+
+fn one_of_mask(column: &PrimitiveArray<i64>, values: &[i64], admits_null: bool) -> Bitmap {
+    let mut sorted = values.to_vec();
+    sorted.sort_unstable();
+    let listed = mask_where(column, |value| sorted.binary_search(&value).is_ok());
+    match column.validity() {
+        Some(not_null) if admits_null => {
+            let null = !not_null;
+            &listed | &null
+        }
+        _ => listed,
     }
 }
+
+/// Marks the rows that are not null and pass the test.
+fn mask_where(column: &PrimitiveArray<i64>, test: impl Fn(i64) -> bool) -> Bitmap {
+    let values: &[i64] = column.values();
+    let passed = Bitmap::from_trusted_len_iter(values.iter().map(|value| test(*value)));
+    match column.validity() {
+        Some(not_null) => &passed & not_null,
+        None => passed,
+    }
+}
+
+/// A column as one array. The cast is for CUPTI's tables, whose types the registry does not fix.
+fn integers(frame: &DataFrame, name: &str) -> PolarsResult<PrimitiveArray<i64>> {
+    let column = frame.column(name)?.strict_cast(&DataType::Int64)?;
+    let values = column.i64()?.rechunk();
+    Ok(values.downcast_as_array().clone())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,5 +1,7 @@
+//! Tests the policy on listings that are made up, without any files.
+
 use super::*;
-use crate::keeper::listing::{Files, Shape};
+use crate::housekeeper::listing::{Files, Shape};
 use crate::store::DAY_NS;
 
 const SECOND: i64 = 1_000_000_000;
@@ -35,11 +37,11 @@ fn add(listing: &mut Listing, table: &str, time_ns: i64, rows: u64) {
 /// One file in each of the tables, on each of the days.
 fn store(tables: &[&str], days: std::ops::Range<i64>) -> Listing {
     let mut listing = Listing::new();
-    days.for_each(|day| {
-        tables
-            .iter()
-            .for_each(|table| add(&mut listing, table, day * DAY_NS, 1))
-    });
+    for day in days {
+        for table in tables {
+            add(&mut listing, table, day * DAY_NS, 1);
+        }
+    }
     listing
 }
 
@@ -54,15 +56,16 @@ fn deleted(listing: &Listing, limits: Limits, day: i64) -> String {
 
 /// Flushes every 10 s for a day. Returns the most files at any time, and the rewrites of a row.
 fn simulate(rows: u64) -> (usize, f64) {
-    let (mut listing, mut most, mut rewritten) = (Listing::new(), 0, 0);
+    let mut listing = Listing::new();
+    let mut most = 0;
+    let mut rewritten = 0;
     for flush in 0..8640 {
         add(&mut listing, "activity", flush * 10 * SECOND, rows);
         most = most.max(listing.values().map(Files::len).sum());
-        for (partition, names) in (flush % 6 == 0)
-            .then(|| merges(&listing, &LIMITS, flush * 10 * SECOND, false))
-            .into_iter()
-            .flatten()
-        {
+        if flush % 6 != 0 {
+            continue;
+        }
+        for (partition, names) in merges(&listing, &LIMITS, flush * 10 * SECOND, false) {
             let files = listing.get_mut(&partition).unwrap();
             let rows: u64 = names
                 .iter()
@@ -108,9 +111,11 @@ fn a_busy_day_is_rewritten_little() {
 }
 
 #[test]
-fn a_short_retention_shortens_the_buckets() {
+fn a_short_retention_shortens_the_periods() {
     let mut listing = Listing::new();
-    (0..12).for_each(|flush| add(&mut listing, "calls", flush * 10 * SECOND, 1));
+    for flush in 0..12 {
+        add(&mut listing, "calls", flush * 10 * SECOND, 1);
+    }
     let limits = Limits {
         retain: Duration::from_mins(10),
         ..LIMITS

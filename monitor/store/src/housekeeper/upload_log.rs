@@ -1,7 +1,9 @@
-//! How far each file is on its way to the bucket. One list for each partition, which outlasts a crash.
+//! Records on disk how far each file is on its way to the bucket. Each partition has one log, which
+//! outlasts a crash.
 //!
-//! A file is known by its time and pid, which a merge inherits from an input. Only files of one stage are merged,
-//! so the merge is of that stage too, without an entry.
+//! The log knows a file by its time and pid, which a merged file inherits from one of its inputs.
+//! Only files of one stage are merged, so the merged file has that stage without an entry of its
+//! own.
 
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
@@ -11,31 +13,22 @@ use rustix::fs::OFlags;
 
 use super::STATE;
 use super::folder::{Folder, found};
-use super::listing::Files;
-use super::names::{Name, Partition};
+use super::listing::{Files, Stage};
+use super::names::Name;
+use crate::partition::Partition;
 
-/// A list is written anew once it has this many entries for files that are gone.
+/// A log is written anew once it has this many entries for files that are gone.
 const MOST_DEAD_ENTRIES: usize = 1000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Stage {
-    /// No row of it is in the bucket.
-    #[default]
-    Local,
-    /// It may be in the bucket, so it must go there under this name and no other.
-    Sealed,
-    /// All its rows are in the bucket.
-    Shipped,
-}
-
+/// How the log spells each stage. A local file has no entry.
 const WORDS: [(Stage, &str); 2] = [(Stage::Sealed, "sealed"), (Stage::Shipped, "shipped")];
 
-pub(super) struct Ledger<'a> {
+pub(super) struct UploadLog<'a> {
     root: &'a Folder,
     file: String,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> UploadLog<'a> {
     pub(super) fn of(root: &'a Folder, host: &str, partition: &Partition) -> Self {
         Self {
             root,
@@ -43,7 +36,8 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Gives each of the partition's files its stage. They must be all that there are.
+    /// Gives each of the partition's files its stage. `files` must be complete, because entries for
+    /// other files are dropped.
     pub(super) fn apply(&self, files: &mut Files) -> io::Result<()> {
         let Some(state) = found(self.root.enter(STATE))? else {
             return Ok(());
@@ -54,8 +48,9 @@ impl<'a> Ledger<'a> {
         if files.is_empty() {
             return state.remove(&self.file);
         }
-        let (mut bytes, mut stages) = (Vec::new(), BTreeMap::<_, Stage>::new());
+        let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
+        let mut stages = BTreeMap::<_, Stage>::new();
         for (key, stage) in String::from_utf8_lossy(&bytes).lines().filter_map(parse) {
             let known = stages.entry(key).or_default();
             *known = stage.max(*known);
@@ -67,13 +62,13 @@ impl<'a> Ledger<'a> {
                 .unwrap_or_default();
         }
         if stages.len() > files.len() + MOST_DEAD_ENTRIES {
-            // The long list is as good, if there is no room for the short one.
+            // If there is no room for the short log, the long one still serves.
             let _ = self.rewrite(&state, files);
         }
         Ok(())
     }
 
-    /// Nothing may be done on the strength of a stage until this has succeeded.
+    /// Appends and syncs an entry for each file. Nothing may rely on the stage until this succeeds.
     pub(super) fn record(&self, names: &[Name], stage: Stage) -> io::Result<()> {
         let folder = self.root.make(STATE)?;
         let mut file = folder.file(&self.file, OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND)?;
@@ -85,14 +80,20 @@ impl<'a> Ledger<'a> {
     fn rewrite(&self, state: &Folder, files: &Files) -> io::Result<()> {
         let draft = format!("{}.new", self.file);
         let mut file = state.file(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
-        file.write_all(text(files.iter().map(|(name, entry)| (*name, entry.stage))).as_bytes())
+        let entries = text(files.iter().map(|(name, entry)| (*name, entry.stage)));
+        let replaced = file
+            .write_all(entries.as_bytes())
             .and_then(|()| file.sync_data())
-            .and_then(|()| state.rename(&draft, state, &self.file))
-            .or_else(|_| state.remove(&draft))
+            .and_then(|()| state.rename(&draft, state, &self.file));
+        if replaced.is_err() {
+            state.remove(&draft)?;
+        }
+        Ok(())
     }
 }
 
-/// Each entry starts a line and ends in a word, so one that was cut short is void and spoils no other.
+/// Each entry starts a line and ends in a word, so an entry that was cut short does not parse, and
+/// does not spoil the next one.
 fn text(entries: impl Iterator<Item = (Name, Stage)>) -> String {
     let mut text = String::new();
     for (name, stage) in entries {
@@ -105,9 +106,9 @@ fn text(entries: impl Iterator<Item = (Name, Stage)>) -> String {
 
 fn parse(line: &str) -> Option<((i64, u32), Stage)> {
     let mut words = line.split(' ');
-    let (key, word) = (
-        (words.next()?.parse().ok()?, words.next()?.parse().ok()?),
-        words.next()?,
-    );
-    Some((key, WORDS.iter().find(|(_, known)| *known == word)?.0))
+    let time_ns = words.next()?.parse().ok()?;
+    let pid = words.next()?.parse().ok()?;
+    let word = words.next()?;
+    let (stage, _) = WORDS.iter().find(|(_, known)| *known == word)?;
+    Some(((time_ns, pid), *stage))
 }
