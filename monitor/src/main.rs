@@ -1,4 +1,7 @@
-//! The `monitor` command.
+//! The `monitor` command: an always-on, low-overhead monitor for GPUs and NPUs.
+//!
+//! This file parses the command line and calls one of the [`commands`]. They are built from
+//! [`runtime`] and print through [`format`](mod@format). Neither of those uses a command.
 
 mod commands;
 mod format;
@@ -10,9 +13,10 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    aie, daemon, diff, doctor, dump, env, export, fields, lab, manual, query, record, report, run,
-    top,
+    aie, compare, completions, daemon, diff, doctor, dump, env, export, fields, man, pause, query,
+    record, report, run, serialize, snapshot, top,
 };
+use crate::runtime::child::witness;
 use crate::runtime::control::Request;
 use crate::runtime::options::SocketFlag;
 use crate::runtime::{limits, log};
@@ -41,7 +45,7 @@ enum Command {
     /// Show what the GPUs and their processes are doing
     Top(top::Arguments),
     /// Print each process's open calls and the last kernel of each stream
-    Dump(dump::Dump),
+    Dump(dump::Arguments),
     /// Take all probes off and stop recording, without stopping the daemon
     Pause(SocketFlag),
     /// Undo `pause`
@@ -55,29 +59,30 @@ enum Command {
     /// Write a window of a recording in another form
     Export(export::Arguments),
     /// Switch a job that `run --serialize` has started (AMD only)
-    Serialize(lab::serialize::Arguments),
+    Serialize(serialize::Arguments),
     /// Run a command and capture the arguments of one of its kernels
-    Snapshot(lab::snapshot::Arguments),
+    Snapshot(snapshot::Arguments),
     /// Say whether the outputs of two snapshots agree
-    Compare(lab::compare::Arguments),
+    Compare(compare::Arguments),
     /// Decode the trace buffer of an AMD NPU's tiles
     Aie(aie::Arguments),
     /// List the CUPTI record kinds and fields that --kinds and --fields take
     Fields(fields::Arguments),
-    /// Try all that the monitor needs on this host, or explain a process's coverage, and say what to mend
+    /// Try all that the monitor needs on this host, or explain a process's coverage, and say what
+    /// to mend
     Doctor(doctor::Arguments),
     /// Print a shell's completions
-    Completions(manual::Completions),
+    Completions(completions::Arguments),
     /// Write the man pages
-    Man(manual::Man),
+    Man(man::Arguments),
 }
 
 fn main() -> ExitCode {
     if std::env::args_os()
         .next()
-        .is_some_and(|name| name == run::witness::NAME)
+        .is_some_and(|name| name == witness::NAME)
     {
-        return ExitCode::from(u8::from(run::witness::serve().is_err()));
+        return ExitCode::from(u8::from(witness::serve().is_err()));
     }
     let cli = Cli::parse();
     log::init(cli.verbose);
@@ -98,35 +103,34 @@ fn dispatch(command: &Command, inherited: limits::Inherited) -> Result<ExitCode>
     match command {
         Command::Run(arguments) => run::run(arguments, inherited),
         Command::Record(arguments) => record::run(arguments),
-        Command::Daemon(arguments) => {
-            let words = arguments
-                .config
-                .as_deref()
-                .map(|file| daemon::with_file(std::env::args_os().collect(), file));
-            match words
-                .transpose()?
-                .map(|words| Cli::parse_from(words).command)
-            {
-                Some(Command::Daemon(with_file)) => daemon::run(&with_file),
-                _ => daemon::run(arguments),
-            }
-        }
+        Command::Daemon(arguments) => run_daemon(arguments),
         Command::Env(arguments) => env::run(arguments),
         Command::Top(arguments) => top::run(arguments),
-        Command::Dump(arguments) => dump::dump(arguments),
-        Command::Pause(socket) => dump::switch(socket, Request::Pause),
-        Command::Resume(socket) => dump::switch(socket, Request::Resume),
+        Command::Dump(arguments) => dump::run(arguments),
+        Command::Pause(socket) => pause::run(socket, Request::Pause),
+        Command::Resume(socket) => pause::run(socket, Request::Resume),
         Command::Report(arguments) => report::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),
         Command::Query(arguments) => query::run(arguments),
         Command::Export(arguments) => export::run(arguments),
-        Command::Serialize(arguments) => lab::serialize::switch(arguments),
-        Command::Snapshot(arguments) => lab::snapshot::run(arguments, inherited),
-        Command::Compare(arguments) => lab::compare::run(arguments),
+        Command::Serialize(arguments) => serialize::run(arguments),
+        Command::Snapshot(arguments) => snapshot::run(arguments, inherited),
+        Command::Compare(arguments) => compare::run(arguments),
         Command::Aie(arguments) => aie::run(arguments),
         Command::Fields(arguments) => fields::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
-        Command::Completions(arguments) => manual::completions(arguments, Cli::command()),
-        Command::Man(arguments) => manual::man(arguments, Cli::command()),
+        Command::Completions(arguments) => completions::run(arguments, Cli::command()),
+        Command::Man(arguments) => man::run(arguments, Cli::command()),
     }
+}
+
+/// With `--config`, the command line is parsed again with the file's settings added to it.
+fn run_daemon(arguments: &daemon::Arguments) -> Result<ExitCode> {
+    if let Some(file) = &arguments.config {
+        let words = daemon::with_file(std::env::args_os().collect(), file)?;
+        if let Command::Daemon(with_file) = Cli::parse_from(words).command {
+            return daemon::run(&with_file);
+        }
+    }
+    daemon::run(arguments)
 }

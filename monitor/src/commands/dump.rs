@@ -1,4 +1,4 @@
-//! `monitor dump`, `pause` and `resume`.
+//! `monitor dump`: prints each process's open calls and the last kernel of each stream.
 
 use std::fmt::Write;
 use std::process::ExitCode;
@@ -7,15 +7,16 @@ use anyhow::{Result, bail};
 use monitor_core::text::printable;
 use monitor_live::snapshot::{Process, Snapshot, State};
 
-use crate::commands::top;
-use crate::format::table::{self, Table, elide};
+use crate::format::json::to_json;
+use crate::format::stall::stuck_in;
+use crate::format::table::{self, Table, elide, or_dash};
 use crate::format::units::{count, duration};
 use crate::runtime::client;
 use crate::runtime::control::{Detail, Request};
 use crate::runtime::options::SocketFlag;
 
 #[derive(clap::Args)]
-pub struct Dump {
+pub struct Arguments {
     /// Only this process
     pid: Option<i32>,
     /// Print JSON
@@ -25,17 +26,7 @@ pub struct Dump {
     socket: SocketFlag,
 }
 
-pub fn switch(socket: &SocketFlag, request: Request) -> Result<ExitCode> {
-    let paused = client::ask(&socket.socket, request)?.paused;
-    table::print(if paused {
-        "paused: no process is probed or recorded until `monitor resume`\n"
-    } else {
-        "watching\n"
-    })?;
-    Ok(ExitCode::SUCCESS)
-}
-
-pub fn dump(arguments: &Dump) -> Result<ExitCode> {
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut snapshot = client::ask(&arguments.socket.socket, Request::Snapshot(Detail::None))?;
     if let Some(pid) = arguments.pid {
         snapshot.processes.retain(|process| process.pid == pid);
@@ -52,7 +43,7 @@ pub fn dump(arguments: &Dump) -> Result<ExitCode> {
         .processes
         .sort_by_key(|process| (process.state, process.pid));
     table::print(&if arguments.json {
-        crate::format::json::to_json(&snapshot, true) + "\n"
+        to_json(&snapshot, true) + "\n"
     } else {
         render(&snapshot)
     })?;
@@ -61,10 +52,11 @@ pub fn dump(arguments: &Dump) -> Result<ExitCode> {
 
 fn render(snapshot: &Snapshot) -> String {
     let mut out = String::new();
-    snapshot
-        .processes
-        .iter()
-        .for_each(|process| describe(process, &mut out));
+    for process in &snapshot.processes {
+        describe(process, &mut out);
+        open_calls(process).write(&mut out);
+        streams(process).write(&mut out);
+    }
     if snapshot.processes.is_empty() {
         out += if snapshot.paused {
             "The daemon is paused.\n"
@@ -78,10 +70,9 @@ fn render(snapshot: &Snapshot) -> String {
     out
 }
 
+/// The lines above a process's tables: its state, where it is stuck, and its coverage.
 fn describe(process: &Process, out: &mut String) {
-    let known = |value: Option<String>| value.unwrap_or_else(|| "-".to_owned());
-    let number = |value: Option<u32>| known(value.map(|value| value.to_string()));
-    let waited = known(process.waited_ns.map(duration));
+    let waited = or_dash(process.waited_ns.map(duration));
     let state = match process.state {
         State::Stalled => format!("STALLED for {waited}"),
         State::Waiting => format!("waiting for {waited}"),
@@ -89,50 +80,43 @@ fn describe(process: &Process, out: &mut String) {
         State::Running => "running".to_owned(),
         State::Idle => "idle".to_owned(),
     };
-    let rank = process
-        .rank
-        .map(|rank| format!(", rank {rank}"))
-        .unwrap_or_default();
-    let _ = writeln!(
-        out,
-        "pid {}{rank}: {state}: {}",
-        process.pid,
-        elide(&process.command, 80)
-    );
-    if let Some(stuck) = process
-        .stuck
-        .as_ref()
-        .and_then(|stuck| top::stuck_in(stuck, 160))
-    {
-        let _ = writeln!(out, "{}", printable(&stuck));
+    let _ = write!(out, "pid {}", process.pid);
+    if let Some(rank) = process.rank {
+        let _ = write!(out, ", rank {rank}");
     }
-    let reason = process
-        .coverage_reason
-        .as_ref()
-        .map(|reason| format!(" ({})", printable(reason)))
-        .unwrap_or_default();
-    let _ = writeln!(out, "coverage {}{reason}\n", printable(&process.coverage));
+    let _ = writeln!(out, ": {state}: {}", elide(&process.command, 80));
+    if let Some(stuck) = &process.stuck
+        && let Some(text) = stuck_in(stuck, 160)
+    {
+        let _ = writeln!(out, "{}", printable(&text));
+    }
+    let _ = write!(out, "coverage {}", printable(&process.coverage));
+    if let Some(reason) = &process.coverage_reason {
+        let _ = write!(out, " ({})", printable(reason));
+    }
+    out.push_str("\n\n");
+}
 
-    let mut calls = Table::new(&["  Thread>", "Is in", "For>", "Stream>"]);
+fn open_calls(process: &Process) -> Table {
+    let mut table = Table::new(&["  Thread>", "Is in", "For>", "Stream>"]);
     for call in &process.open_calls {
-        calls.row([
+        table.row([
             call.tid.to_string(),
             call.api.clone(),
             duration(call.age_ns),
-            number(call.stream),
+            or_dash(call.stream),
         ]);
     }
-    calls.write(out);
-    let is_held_back = process
-        .stuck
-        .as_ref()
-        .is_some_and(|stuck| stuck.hides_others);
-    let last_heading = if is_held_back {
-        "Last reported kernel"
-    } else {
-        "Last finished kernel"
+    table
+}
+
+fn streams(process: &Process) -> Table {
+    // Later kernels may have finished, with their records held back behind the stuck one's.
+    let last_heading = match &process.stuck {
+        Some(stuck) if stuck.hides_others => "Last reported kernel",
+        _ => "Last finished kernel",
     };
-    let mut streams = Table::new(&[
+    let mut table = Table::new(&[
         "  GPU>",
         "Stream>",
         "Outstanding>",
@@ -143,18 +127,16 @@ fn describe(process: &Process, out: &mut String) {
     ]);
     for stream in &process.streams {
         let last = stream.last_kernel.as_ref();
-        streams.row([
-            number(stream.device),
-            number(stream.stream),
+        let name = last.and_then(|last| last.name.as_deref());
+        table.row([
+            or_dash(stream.device),
+            or_dash(stream.stream),
             count(stream.outstanding),
-            known(stream.oldest_outstanding_ns.map(duration)),
-            known(
-                last.and_then(|last| last.name.as_deref())
-                    .map(|name| elide(name, 60)),
-            ),
-            known(last.map(|last| duration(last.duration_ns))),
-            known(last.map(|last| duration(last.age_ns) + " ago")),
+            or_dash(stream.oldest_outstanding_ns.map(duration)),
+            or_dash(name.map(|name| elide(name, 60))),
+            or_dash(last.map(|last| duration(last.duration_ns))),
+            or_dash(last.map(|last| duration(last.age_ns) + " ago")),
         ]);
     }
-    streams.write(out);
+    table
 }

@@ -1,4 +1,4 @@
-//! `monitor env`.
+//! `monitor env`: prints the `export` lines that put the hook into a job.
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -10,6 +10,7 @@ use anyhow::Result;
 use monitor_wire::api::LaunchLayer;
 use monitor_wire::env;
 
+use crate::runtime::hook_file;
 use crate::runtime::injection::{self, Amd};
 use crate::runtime::options::{HookFlags, SocketFlag};
 
@@ -20,7 +21,8 @@ pub struct Arguments {
     /// Put the hook into ROCm programs too. It has not been run on AMD hardware
     #[arg(long)]
     amd: bool,
-    /// Where to keep the hook [default: beside the socket, else /var/lib/monitor, else ~/.cache/monitor]
+    /// Where to keep the hook [default: beside the socket, else /var/lib/monitor, else
+    /// ~/.cache/monitor]
     #[arg(long, value_name = "DIR")]
     hook_dir: Option<PathBuf>,
     /// The daemon's --launch-layer
@@ -33,28 +35,27 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     arguments.hook.selection()?;
     let socket = std::path::absolute(&arguments.socket.socket)?;
-    let hook = crate::runtime::hook_file::install(&socket, arguments.hook_dir.as_deref())?;
+    let hook = hook_file::install(&socket, arguments.hook_dir.as_deref())?;
     let mut variables = injection::variables(&hook, arguments.amd.then_some(Amd::Preload));
     if let Some(other) = injection::other_cuda_tool() {
         tracing::warn!("{other}");
     }
     variables.push((env::SOCKET, socket.into()));
-    variables.extend(
-        arguments
-            .launch_layer
-            .map(|layer| (env::LAUNCH_LAYER, layer.as_str().into())),
-    );
-    variables.extend(
-        arguments
-            .hook
-            .environment()?
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty()),
-    );
-    let lines = variables.iter().flat_map(|(name, value)| {
-        [b"export ", name.as_bytes(), b"=", &quoted(value), b"\n"].concat()
-    });
-    std::io::stdout().write_all(&lines.collect::<Vec<_>>())?;
+    if let Some(layer) = arguments.launch_layer {
+        variables.push((env::LAUNCH_LAYER, layer.as_str().into()));
+    }
+    for (name, value) in arguments.hook.environment()? {
+        if !value.is_empty() {
+            variables.push((name, value));
+        }
+    }
+    let mut script = Vec::new();
+    for (name, value) in &variables {
+        write!(script, "export {name}=")?;
+        script.extend(quoted(value));
+        script.push(b'\n');
+    }
+    std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -67,13 +68,13 @@ fn quoted(value: &OsStr) -> Vec<u8> {
     {
         return bytes.to_vec();
     }
-    [
-        b"'",
-        &bytes
-            .split(|byte| *byte == b'\'')
-            .collect::<Vec<_>>()
-            .join(&br"'\''"[..])[..],
-        b"'",
-    ]
-    .concat()
+    let mut word = vec![b'\''];
+    for &byte in bytes {
+        match byte {
+            b'\'' => word.extend(br"'\''"),
+            _ => word.push(byte),
+        }
+    }
+    word.push(b'\'');
+    word
 }

@@ -1,4 +1,4 @@
-//! `monitor query`.
+//! `monitor query`: runs SQL over a store's tables, and prints the rows as a table, CSV or JSON.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use crate::format::json::to_json;
 use crate::format::table::{self, Table};
 use crate::runtime::reading::{Bar, FilterFlags, nothing_in};
 
-/// A table is laid out in memory, and is for reading.
+/// The `table` format holds all its rows in memory to align them, so it stops at this many.
 const MAX_TABLE_ROWS: usize = 10_000;
 
 #[derive(clap::Args)]
@@ -45,14 +45,16 @@ enum Format {
     Json,
 }
 
-/// Gives rows to its argument until that returns false.
+/// A source of rows. It calls its argument with each row, until that returns false.
 type Rows<'a> = Box<dyn FnOnce(&mut dyn FnMut(Vec<Value>) -> bool) -> Result<()> + 'a>;
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (filter, bar) = (arguments.filter.filter()?, Bar::new());
+    let filter = arguments.filter.filter()?;
+    let bar = Bar::new();
     let reader = Reader::open(std::slice::from_ref(&arguments.store), &filter, &bar)?;
     if arguments.schema {
-        return print_schema(&reader, arguments).map(|()| ExitCode::SUCCESS);
+        print_schema(&reader, arguments)?;
+        return Ok(ExitCode::SUCCESS);
     }
     let sql = match arguments.sql.as_deref().unwrap_or_default() {
         "-" => io::read_to_string(io::stdin()).context("cannot read the query from stdin")?,
@@ -74,7 +76,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Polars follows its message with the whole plan.
+/// Cuts the query plan off an error of Polars, and adds a hint.
 fn explain(error: ReadError) -> anyhow::Error {
     let ReadError::Polars(error) = error else {
         return error.into();
@@ -102,68 +104,71 @@ fn print_schema(reader: &Reader<'_>, arguments: &Arguments) -> Result<()> {
             .with_context(|| format!("there is no table {name}; there are {known}"))?]
         .into();
     }
-    let rows = all.into_iter().flat_map(|(table, columns)| {
-        columns
-            .into_iter()
-            .map(move |(name, kind)| [table.clone(), name, kind].map(Value::Text).into())
-    });
+    let mut rows = Vec::new();
+    for (table, columns) in all {
+        for (name, kind) in columns {
+            rows.push(Vec::from([table.clone(), name, kind].map(Value::Text)));
+        }
+    }
     print(
         arguments.format,
         &["table", "column", "type"].map(str::to_owned),
-        Box::new(|each| Ok(_ = rows.into_iter().all(each))),
+        Box::new(|each| {
+            for row in rows {
+                if !each(row) {
+                    break;
+                }
+            }
+            Ok(())
+        }),
     )
 }
 
 fn print(format: Format, columns: &[String], rows: Rows<'_>) -> Result<()> {
-    let is_terminal = io::stdout().is_terminal();
     match format {
         Format::Table => print_table(columns, rows),
         Format::Csv => {
-            let line = |row: Vec<Value>| {
-                row.iter()
-                    .map(|value| csv_field(value, is_terminal))
-                    .collect::<Vec<_>>()
-                    .join(",")
-                    + "\n"
-            };
-            stream(
-                [
-                    &line(columns.iter().cloned().map(Value::Text).collect()),
-                    "",
-                    "",
-                ],
-                rows,
-                line,
-            )
+            let is_terminal = io::stdout().is_terminal();
+            let names: Vec<_> = columns.iter().cloned().map(Value::Text).collect();
+            let heading = csv_line(&names, is_terminal);
+            stream([&heading, "", ""], rows, |row| csv_line(row, is_terminal))
         }
         Format::Json => {
             let keys: Vec<_> = columns.iter().map(|name| to_json(name, false)).collect();
-            let pair =
-                |(key, value): (&String, &Value)| format!("{key}: {}", to_json(value, false));
-            stream(["[", ",", "\n]\n"], rows, |row| {
-                format!(
-                    "\n{{{}}}",
-                    keys.iter()
-                        .zip(&row)
-                        .map(pair)
-                        .collect::<Vec<_>>()
-                        .join(", ")
-                )
-            })
+            stream(["[", ",", "\n]\n"], rows, |row| json_object(&keys, row))
         }
     }
+}
+
+fn csv_line(row: &[Value], is_terminal: bool) -> String {
+    let fields: Vec<_> = row
+        .iter()
+        .map(|value| csv_field(value, is_terminal))
+        .collect();
+    fields.join(",") + "\n"
+}
+
+/// One row on a new line. The keys are JSON already.
+fn json_object(keys: &[String], row: &[Value]) -> String {
+    let pairs: Vec<_> = keys
+        .iter()
+        .zip(row)
+        .map(|(key, value)| format!("{key}: {}", to_json(value, false)))
+        .collect();
+    format!("\n{{{}}}", pairs.join(", "))
 }
 
 /// Prints rows as they come. Nothing is printed if the query fails before its first.
 fn stream(
     [head, between, tail]: [&str; 3],
     rows: Rows<'_>,
-    show: impl Fn(Vec<Value>) -> String,
+    show: impl Fn(&[Value]) -> String,
 ) -> Result<()> {
-    let (mut out, mut head, mut written) =
-        (BufWriter::new(io::stdout().lock()), Some(head), Ok(()));
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut head = Some(head);
+    let mut written = Ok(());
     rows(&mut |row| {
-        written = write!(out, "{}{}", head.take().unwrap_or(between), show(row));
+        written = write!(out, "{}{}", head.take().unwrap_or(between), show(&row));
         written.is_ok()
     })?;
     let written = written
@@ -178,15 +183,12 @@ fn print_table(columns: &[String], rows: Rows<'_>) -> Result<()> {
         all.push(row);
         all.len() <= MAX_TABLE_ROWS
     })?;
-    let is_number = |column: usize| {
-        all.iter()
-            .any(|row| matches!(row[column], Value::Integer(_) | Value::Float(_)))
-    };
+
     let mut table = Table::aligned(
         columns
             .iter()
             .enumerate()
-            .map(|(column, name)| (name.as_str(), is_number(column))),
+            .map(|(column, name)| (name.as_str(), has_number(&all, column))),
     );
     for row in all.iter().take(MAX_TABLE_ROWS) {
         table.row(row.iter().map(|value| {
@@ -206,6 +208,11 @@ fn print_table(columns: &[String], rows: Rows<'_>) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn has_number(rows: &[Vec<Value>], column: usize) -> bool {
+    rows.iter()
+        .any(|row| matches!(row[column], Value::Integer(_) | Value::Float(_)))
 }
 
 fn plain(value: &Value) -> String {

@@ -1,5 +1,6 @@
-//! `monitor record`.
+//! `monitor record`: records a process that is already running, and prints a summary.
 
+use std::os::fd::OwnedFd;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -9,13 +10,13 @@ use monitor_wire::cupti::Selection;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags};
 
-use crate::commands::daemon;
 use crate::format::summary::{End, Run, SummaryFlags};
 use crate::format::units;
 use crate::runtime::options::{ProbeFlags, SocketFlag, StoreFlags};
 use crate::runtime::pipeline::Pipeline;
 use crate::runtime::socket::SocketLock;
 use crate::runtime::writer::Writer;
+use crate::runtime::{event_loop, injection};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -41,50 +42,41 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         .and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
     let process = process
         .with_context(|| format!("there is no process {pid}; give the pid that `ps` shows here"))?;
-    let (store, report) = (arguments.store.open()?, arguments.summary.open()?);
+    let store = arguments.store.open()?;
+    let report = arguments.summary.open()?;
 
-    // A job that was started with `monitor env` calls this socket every second while no daemon has it.
-    let claim = SocketLock::take(&arguments.socket.socket);
-    let no_hook = match &claim {
-        Ok(_) => daemon::NO_HOOK.to_owned(),
+    // A job that was started with `monitor env` calls this socket every second while no daemon has
+    // it.
+    let lock = SocketLock::take(&arguments.socket.socket);
+    let no_hook = match &lock {
+        Ok(_) => injection::NO_HOOK.to_owned(),
         Err(error) => format!("a hook could not report here: {error}"),
     };
-    let socket = claim.as_ref().ok().map(|claim| claim.path.clone());
+    let socket = lock.as_ref().ok().map(|lock| lock.path.clone());
     let mut options = arguments
         .probes
         .collector(Scope::Process(pid), socket, no_hook.clone());
-    options.sampling.take_if(|_| store.is_none());
+    if store.is_none() {
+        // The summary has no use for samples.
+        options.sampling = None;
+    }
     let collector = Collector::new(options)?;
     let probe_failure = collector.probe_failure().map(str::to_owned);
-    if let (Some(no_probes), Err(_)) = (&probe_failure, &claim) {
+    if lock.is_err()
+        && let Some(no_probes) = &probe_failure
+    {
         bail!("nothing can be recorded: {no_probes}. Also, {no_hook}");
     }
-    let writer = Writer::start(store, &Selection::default(), true, collector.receipts())?;
+    let writer = Writer::start(
+        store,
+        &Selection::default(),
+        true,
+        collector.stored_counts(),
+    )?;
     let mut pipeline = Pipeline::new(collector, writer, None, &arguments.store);
 
     let started = Instant::now();
-    let has_ended = || {
-        rustix::event::poll(
-            &mut [PollFd::new(&process, PollFlags::IN)],
-            Some(&Timespec::default()),
-        ) == Ok(1)
-    };
-    daemon::event_loop()?.block_on(async {
-        let mut stop = std::pin::pin!(daemon::stop_signal()?);
-        while !has_ended()
-            && arguments
-                .duration
-                .is_none_or(|duration| started.elapsed() < duration)
-        {
-            if tokio::time::timeout(pipeline.tick(), &mut stop)
-                .await
-                .is_ok()
-            {
-                break;
-            }
-        }
-        anyhow::Ok(())
-    })?;
+    event_loop::new()?.block_on(watch(&process, &mut pipeline, arguments.duration))?;
     let run = Run {
         end: End::Recorded(pid),
         elapsed: started.elapsed(),
@@ -94,4 +86,22 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     report.write(&run, &pipeline.finish()?)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Records until the process ends, the time is up or a signal asks to stop.
+async fn watch(pidfd: &OwnedFd, pipeline: &mut Pipeline, limit: Option<Duration>) -> Result<()> {
+    let started = Instant::now();
+    let mut stop = std::pin::pin!(event_loop::stop_signal()?);
+    while !has_ended(pidfd) && limit.is_none_or(|limit| started.elapsed() < limit) {
+        let pause = pipeline.tick();
+        if tokio::time::timeout(pause, &mut stop).await.is_ok() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn has_ended(pidfd: &OwnedFd) -> bool {
+    let mut polled = [PollFd::new(pidfd, PollFlags::IN)];
+    rustix::event::poll(&mut polled, Some(&Timespec::default())) == Ok(1)
 }

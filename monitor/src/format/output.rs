@@ -56,7 +56,7 @@ impl Draft<NamedTempFile> {
                 path.display()
             );
         }
-        // Through a link, so that the link stays.
+        // A symbolic link is followed, so that its target is replaced and the link stays.
         let draft = beside(
             &path.canonicalize().unwrap_or_else(|_| path.to_owned()),
             0o666,
@@ -74,25 +74,22 @@ impl Draft<NamedTempFile> {
 
     /// Adds the last bytes, and gives it its name.
     pub fn finish(self, bytes: &[u8]) -> Result<()> {
-        let Self {
-            hidden: mut draft,
-            path,
-            may_replace,
-        } = self;
-        // Synced first, or a crash could leave the name on an empty file. Another may have taken it meanwhile.
-        let written = draft
-            .write_all(bytes)
-            .and_then(|()| draft.as_file().sync_data())
-            .and_then(|()| {
-                Ok(if may_replace {
-                    draft.persist(&path)
-                } else {
-                    draft.persist_noclobber(&path)
-                }?)
-            });
-        written
-            .map(drop)
+        let path = self.path.clone();
+        self.persist(bytes)
             .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn persist(mut self, bytes: &[u8]) -> std::io::Result<()> {
+        self.hidden.write_all(bytes)?;
+        // Synced first, or a crash could leave the name on an empty file.
+        self.hidden.as_file().sync_data()?;
+        if self.may_replace {
+            self.hidden.persist(&self.path)?;
+        } else {
+            // Another program may have taken the name meanwhile.
+            self.hidden.persist_noclobber(&self.path)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,10 +1,12 @@
-//! Tables of text.
+//! Tables as text or HTML, ways to fit text into a column, and printing to stdout.
+
+use std::fmt::Write;
 
 use monitor_core::name::{cut, cut_apart};
 use monitor_core::text::printable;
 use unicode_width::UnicodeWidthStr;
 
-/// Rows of cells under a heading. A heading that ends in `>` is of a column that is aligned to the right.
+/// Rows of cells under a heading. A heading that ends in `>` aligns its column to the right.
 pub struct Table {
     right: Vec<bool>,
     rows: Vec<Vec<String>>,
@@ -30,7 +32,7 @@ impl Table {
         }
     }
 
-    /// Adds a row. Its text cannot steer the terminal.
+    /// Adds a row. Control characters in its cells are escaped.
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
         self.rows.push(
             cells
@@ -45,18 +47,11 @@ impl Table {
         out.push_str("<div class=scroll><table>\n");
         for (index, row) in self.rows.iter().enumerate() {
             let tag = if index == 0 { "th" } else { "td" };
-            let cell = |(cell, right): (&String, &bool)| {
-                format!(
-                    "<{tag}{}>{}",
-                    if *right { " class=number" } else { "" },
-                    markup(cell)
-                )
-            };
-            out.extend(
-                ["<tr>".to_owned()]
-                    .into_iter()
-                    .chain(row.iter().zip(&self.right).map(cell)),
-            );
+            out.push_str("<tr>");
+            for (cell, &right) in row.iter().zip(&self.right) {
+                let class = if right { " class=number" } else { "" };
+                let _ = write!(out, "<{tag}{class}>{}", markup(cell));
+            }
             out.push('\n');
         }
         out.push_str("</table></div>\n");
@@ -67,23 +62,21 @@ impl Table {
         if self.rows.len() == 1 {
             return;
         }
-        let width = |column: usize| {
-            self.rows
-                .iter()
-                .map(|row| row[column].width())
-                .max()
-                .unwrap_or(0)
-        };
-        let widths: Vec<_> = (0..self.right.len()).map(width).collect();
+        let mut widths = vec![0; self.right.len()];
+        for row in &self.rows {
+            for (width, cell) in widths.iter_mut().zip(row) {
+                *width = cell.width().max(*width);
+            }
+        }
         for row in &self.rows {
             let mut line = String::new();
             for ((cell, &width), &right) in row.iter().zip(&widths).zip(&self.right) {
                 let padding = " ".repeat(width - cell.width());
-                line.extend(if right {
-                    [&padding, cell, "  "]
+                let _ = if right {
+                    write!(line, "{padding}{cell}  ")
                 } else {
-                    [cell, &padding, "  "]
-                });
+                    write!(line, "{cell}{padding}  ")
+                };
             }
             out.push_str(line.trim_end());
             out.push('\n');
@@ -92,7 +85,15 @@ impl Table {
     }
 }
 
-/// The text as the content of an element or of a quoted attribute.
+/// The text of a cell, which is `-` if the value is unknown.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    match value {
+        Some(value) => value.to_string(),
+        None => "-".to_owned(),
+    }
+}
+
+/// The text escaped for HTML, as the content of an element or of a quoted attribute.
 pub fn markup(text: &str) -> String {
     printable(text)
         .replace('&', "&amp;")
@@ -101,7 +102,8 @@ pub fn markup(text: &str) -> String {
         .replace('"', "&quot;")
 }
 
-/// The text, with its middle left out if it takes more than `width` columns. Names differ at both ends.
+/// The text, with its middle left out if it takes more than `width` columns. Both ends stay,
+/// because names tend to differ there.
 pub fn elide(text: &str, width: usize) -> String {
     let text = printable(text);
     if text.width() <= width {
@@ -114,12 +116,12 @@ pub fn elide(text: &str, width: usize) -> String {
     format!("{head}…{}", tail(&text, room - head.width()))
 }
 
-/// A kernel's label in `width` columns, without the words that say least.
+/// A kernel's label in `width` columns, shortened by dropping its least informative words.
 pub fn cut_label(label: &str, width: usize) -> String {
     elide(&cut(label, width), width)
 }
 
-/// The same for the labels of one column, which go on differing where the width allows.
+/// Like [`cut_label`] for all the labels of a column, keeping them distinct where the width allows.
 pub fn cut_labels<'a>(labels: impl IntoIterator<Item = &'a str>, width: usize) -> Vec<String> {
     let labels: Vec<_> = labels.into_iter().collect();
     cut_apart(&labels, width)
@@ -160,7 +162,7 @@ pub fn print(text: &str) -> std::io::Result<()> {
     ))
 }
 
-/// A reader that has seen enough, as `head` does, is no error.
+/// Ignores a broken pipe, since a reader such as `head` may close its end early.
 pub fn unless_closed(written: std::io::Result<()>) -> std::io::Result<()> {
     match written {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),

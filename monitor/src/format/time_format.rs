@@ -1,16 +1,18 @@
-//! Moments as people type and read them. One without a zone is local.
+//! Points in time as people type and read them. A time without a zone is local.
 
-use jiff::civil::{DateTime, Time};
+use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use crate::format::units;
 
-/// Nanoseconds since the Unix epoch.
+/// Reads a time or an age, as nanoseconds since the Unix epoch.
 pub fn parse(text: &str) -> Result<i64, String> {
     static NOW: std::sync::LazyLock<ZonedDateTime> = std::sync::LazyLock::new(ZonedDateTime::now);
     let moment = parse_at(text, &NOW).ok_or_else(|| {
-        "expected an age such as 10m or 1h30m, a local time such as 02:47 or \"2026-12-25 02:47\", or RFC 3339".to_owned()
+        "expected an age such as 10m or 1h30m, a local time such as 02:47 or \"2026-12-25 \
+         02:47\", or RFC 3339"
+            .to_owned()
     })?;
     i64::try_from(moment.as_nanosecond())
         .map_err(|_| "expected a time between the years 1678 and 2262".to_owned())
@@ -19,76 +21,96 @@ pub fn parse(text: &str) -> Result<i64, String> {
 fn parse_at(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
     let lower = text.to_lowercase();
-    let local = |time: DateTime| {
-        Some(
-            time.to_zoned_datetime(now.time_zone().clone())
-                .ok()?
-                .timestamp(),
-        )
-    };
-    let clock = |text: &str| {
-        format!("{}{text}", if text.find(':') == Some(1) { "0" } else { "" })
-            .parse::<Time>()
-            .ok()
-            .filter(|_| text.contains(':'))
-    };
     let (first, rest) = lower.split_once(' ').unwrap_or((&lower, "00:00"));
-    let day = match first {
-        "now" => return (lower == first).then(|| now.timestamp()),
-        "today" => Some(now.date()),
-        "yesterday" => now.date().yesterday().ok(),
-        _ => first
-            .replace('/', "-")
-            .parse()
-            .ok()
-            .filter(|_| first.len() == 10 && first.contains(['-', '/'])),
-    };
-    if let Some((day, time)) = day
-        .zip(clock(rest))
-        .filter(|_| !rest.contains(['+', '-', 'z']))
-    {
-        return local(day.to_datetime(time));
+    if first == "now" {
+        return (lower == first).then(|| now.timestamp());
     }
-    // Unix time, told by its length: seconds, or the tables' nanoseconds. A shorter number is a forgotten unit.
+    if let Some(day) = parse_day(first, now)
+        && let Some(time) = parse_clock(rest)
+        && !rest.contains(['+', '-', 'z'])
+    {
+        return local(day.to_datetime(time), now);
+    }
     let digits = lower.trim_start_matches('@');
     if let Ok(number) = digits.parse::<f64>() {
-        return match digits.split('.').next()?.len() {
-            10 => Timestamp::from_microsecond((number * 1e6).round() as i64).ok(),
-            13 => Timestamp::from_millisecond(digits.parse().ok()?).ok(),
-            19 => Timestamp::from_nanosecond(digits.parse().ok()?).ok(),
-            _ => None,
-        };
+        return unix_time(digits, number);
     }
-    if let Some(time) = clock(&lower).filter(|_| !lower.contains(['-', '+'])) {
-        let today = local(now.date().to_datetime(time))?;
-        return if today <= now.timestamp() {
-            Some(today)
-        } else {
-            local(now.date().yesterday().ok()?.to_datetime(time))
-        };
+    if let Some(time) = parse_clock(&lower)
+        && !lower.contains(['-', '+'])
+    {
+        return most_recent(time, now);
     }
-    let zoned = lower.strip_suffix(" utc").map_or_else(
-        || text.replace(" +", "+").replace(" -", "-"),
-        |time| format!("{time}Z"),
-    );
-    if let Some(moment) = zoned.parse().ok().or_else(|| local(text.parse().ok()?)) {
-        return Some(moment);
+    let zoned = match lower.strip_suffix(" utc") {
+        Some(time) => format!("{time}Z"),
+        None => text.replace(" +", "+").replace(" -", "-"),
+    };
+    if let Ok(timestamp) = zoned.parse() {
+        return Some(timestamp);
     }
-    let age = lower
+    if let Ok(time) = text.parse()
+        && let Some(timestamp) = local(time, now)
+    {
+        return Some(timestamp);
+    }
+    now.timestamp().checked_sub(parse_age(&lower)?).ok()
+}
+
+fn local(time: DateTime, now: &ZonedDateTime) -> Option<Timestamp> {
+    let zoned = time.to_zoned_datetime(now.time_zone().clone()).ok()?;
+    Some(zoned.timestamp())
+}
+
+fn parse_day(text: &str, now: &ZonedDateTime) -> Option<Date> {
+    match text {
+        "today" => Some(now.date()),
+        "yesterday" => now.date().yesterday().ok(),
+        _ if text.len() == 10 && text.contains(['-', '/']) => text.replace('/', "-").parse().ok(),
+        _ => None,
+    }
+}
+
+/// Reads a time of day, whose hour may have one digit.
+fn parse_clock(text: &str) -> Option<Time> {
+    match text.find(':')? {
+        1 => format!("0{text}").parse().ok(),
+        _ => text.parse().ok(),
+    }
+}
+
+/// The number of digits gives the unit. A shorter number is refused, as an age that lacks its unit.
+fn unix_time(digits: &str, number: f64) -> Option<Timestamp> {
+    match digits.split('.').next()?.len() {
+        10 => Timestamp::from_microsecond((number * 1e6).round() as i64).ok(),
+        13 => Timestamp::from_millisecond(digits.parse().ok()?).ok(),
+        19 => Timestamp::from_nanosecond(digits.parse().ok()?).ok(),
+        _ => None,
+    }
+}
+
+/// That time of day today, or yesterday if today's is still to come.
+fn most_recent(time: Time, now: &ZonedDateTime) -> Option<Timestamp> {
+    let today = local(now.date().to_datetime(time), now)?;
+    if today <= now.timestamp() {
+        return Some(today);
+    }
+    local(now.date().yesterday().ok()?.to_datetime(time), now)
+}
+
+/// Reads `10m`, `-10m`, `now-10m` or `10 minutes ago`.
+fn parse_age(text: &str) -> Option<SignedDuration> {
+    let text = text
         .trim_start_matches("now")
         .trim_start_matches('-')
         .trim_end_matches("ago")
         .trim();
-    let age = units::parse_duration(age)
+    if let Ok(age) = units::parse_duration(text)
+        && let Ok(age) = SignedDuration::try_from(age)
+    {
+        return Some(age);
+    }
+    let span = text.parse::<jiff::Span>().ok()?;
+    span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
         .ok()
-        .and_then(|age| SignedDuration::try_from(age).ok())
-        .or_else(|| {
-            age.parse::<jiff::Span>()
-                .ok()?
-                .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
-                .ok()
-        })?;
-    now.timestamp().checked_sub(age).ok()
 }
 
 fn format(ns: i64, pattern: &str) -> String {

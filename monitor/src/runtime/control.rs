@@ -1,9 +1,10 @@
-//! What the commands and the daemon say to each other on the control socket: a line of JSON each way.
+//! What the commands and the daemon say to each other on the control socket: a line of JSON each
+//! way.
 
 use monitor_live::snapshot::Snapshot;
 use serde::{Deserialize, Serialize};
 
-/// Whose recent rows are to be summed.
+/// For which processes a snapshot sums up the recent kernels, copies and calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Detail {

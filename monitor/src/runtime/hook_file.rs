@@ -22,26 +22,22 @@ impl RunFolder {
     /// Makes it in the first temporary folder from which code may be loaded.
     pub fn create() -> Result<Self> {
         let mut refusals = Vec::new();
-        let chosen = ["TMPDIR", "XDG_RUNTIME_DIR", "HOME"]
-            .map(|name| std::env::var_os(name).map(PathBuf::from));
-        let [tmpdir, runtime, home] = chosen;
-        for parent in [
-            tmpdir,
+        let parents = [
+            std::env::var_os("TMPDIR"),
             Some("/tmp".into()),
             Some("/dev/shm".into()),
-            runtime,
-            home,
-        ]
-        .into_iter()
-        .flatten()
-        {
+            std::env::var_os("XDG_RUNTIME_DIR"),
+            std::env::var_os("HOME"),
+        ];
+        for parent in parents.into_iter().flatten().map(PathBuf::from) {
             match Self::create_in(&parent) {
                 Ok(folder) => return Ok(folder),
                 Err(error) => refusals.push(format!("{}: {error}", parent.display())),
             }
         }
         bail!(
-            "there is no place for the hook ({}); set TMPDIR to a folder that is writable and allows programs",
+            "there is no place for the hook ({}); set TMPDIR to a folder that is writable and \
+             allows programs",
             refusals.join("; ")
         )
     }
@@ -85,16 +81,12 @@ pub fn install(socket: &Path, chosen: Option<&Path>) -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     LIBRARY.hash(&mut hasher);
     let name = format!("{HOOK_FILE_STEM}-{:016x}.so", hasher.finish());
-    let usual = [
-        Some(socket.with_file_name("")),
-        Some("/var/lib/monitor".into()),
-        std::env::home_dir().map(|home| home.join(".cache/monitor")),
-    ];
+    let folders = match chosen {
+        Some(folder) => vec![folder.to_owned()],
+        None => usual_folders(socket),
+    };
     let mut refusals = Vec::new();
-    for folder in chosen.map_or_else(
-        || usual.into_iter().flatten().collect(),
-        |folder| vec![folder.to_owned()],
-    ) {
+    for folder in folders {
         match install_in(&folder, &name) {
             Ok(path) => return Ok(path),
             Err(error) => refusals.push(format!("{}: {error}", folder.display())),
@@ -106,14 +98,25 @@ pub fn install(socket: &Path, chosen: Option<&Path>) -> Result<PathBuf> {
     )
 }
 
+fn usual_folders(socket: &Path) -> Vec<PathBuf> {
+    let mut folders = vec![socket.with_file_name(""), "/var/lib/monitor".into()];
+    if let Some(home) = std::env::home_dir() {
+        folders.push(home.join(".cache/monitor"));
+    }
+    folders
+}
+
+/// Whether root or this user owns the file. Any other owner could change it after it is checked.
+fn is_trusted(file: &fs::Metadata) -> bool {
+    file.uid() == 0 || file.uid() == rustix::process::geteuid().as_raw()
+}
+
 fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
     fs::create_dir_all(Path::new(".").join(folder))?;
     let folder = Path::new(".").join(folder).canonicalize()?;
     check_loadable(&folder)?;
     let path = folder.join(name);
-    // Some other user could change a file of theirs, or in their folder, after it has been compared.
-    let is_trusted =
-        |file: &fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&file.uid());
+
     if !is_trusted(&folder.metadata()?) {
         bail!("it is another user's");
     }
@@ -127,12 +130,13 @@ fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
             .set_permissions(PermissionsExt::from_mode(0o555))?;
         draft.persist(&path)?;
     }
-    // Only a convenience, and the folder may be another user's.
+    // The link is only a convenience, and this user may not be allowed to write it.
     let _ = link_as_newest(&folder, name);
     Ok(path)
 }
 
-/// Gives the hook a name that a pod's template can hold. A process maps the file behind it.
+/// Links a fixed name to the newest hook, for use in a pod's template. A running process keeps the
+/// file that the link named when it was loaded.
 fn link_as_newest(folder: &Path, name: &str) -> std::io::Result<()> {
     let link = folder.join(format!("{HOOK_FILE_STEM}.so"));
     if link.exists() && fs::read_link(&link)? == Path::new(name) {

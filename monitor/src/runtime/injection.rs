@@ -11,6 +11,10 @@ pub const NVTX: &str = "NVTX_INJECTION64_PATH";
 pub const HSA: &str = "HSA_TOOLS_LIB";
 pub const PRELOAD: &str = "LD_PRELOAD";
 
+/// The reason to give for a process whose hook is silent, when the monitor did not start it.
+pub const NO_HOOK: &str = "the hook has not reported: start the job after `eval \"$(monitor \
+    env)\"` (with --amd for ROCm) for device times";
+
 /// How the hook gets into programs that use ROCm.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Amd {
@@ -30,47 +34,48 @@ impl Amd {
     }
 }
 
+/// The variables that load `hook`. Without `amd`, there are none for ROCm.
 pub fn variables(hook: &Path, amd: Option<Amd>) -> Vec<(&'static str, OsString)> {
     let mut variables = Vec::new();
     if other_cuda_tool().is_none() {
         variables.push((CUDA, hook.into()));
-        variables.extend(
-            current(NVTX)
-                .is_none_or(|path| has_our_hook(&path))
-                .then(|| (NVTX, hook.into())),
-        );
+        if current(NVTX).is_none_or(|path| has_our_hook(&path)) {
+            variables.push((NVTX, hook.into()));
+        }
     }
-    for name in amd
-        .map(|_| HSA)
-        .into_iter()
-        .chain((amd == Some(Amd::Preload)).then_some(PRELOAD))
-    {
-        // Both are lists. Ours goes last, so that it wraps whatever the others do.
-        let list = current(name).unwrap_or_default();
-        let others = list
-            .as_bytes()
-            .split(|byte| b" :".contains(byte))
-            .map(OsStr::from_bytes)
-            .filter(|path| !path.is_empty() && !has_our_hook(path));
-        variables.push((
-            name,
-            others
-                .chain([hook.as_os_str()])
-                .collect::<Vec<_>>()
-                .join(OsStr::new(" ")),
-        ));
+    if amd.is_some() {
+        variables.push((HSA, list_with_hook(HSA, hook)));
+    }
+    if amd == Some(Amd::Preload) {
+        variables.push((PRELOAD, list_with_hook(PRELOAD, hook)));
     }
     variables
+}
+
+/// The libraries that a variable lists, with `hook` last so that it wraps what the others do.
+fn list_with_hook(name: &str, hook: &Path) -> OsString {
+    let list = current(name).unwrap_or_default();
+    let mut libraries: Vec<_> = list
+        .as_bytes()
+        .split(|byte| b" :".contains(byte))
+        .map(OsStr::from_bytes)
+        .filter(|path| !path.is_empty() && !has_our_hook(path))
+        .collect();
+    libraries.push(hook.as_os_str());
+    libraries.join(OsStr::new(" "))
 }
 
 /// The reason to give for a process whose hook does not load.
 pub fn why_absent() -> String {
     other_cuda_tool().unwrap_or_else(|| {
-        format!("the hook did not load: the process has not started its GPU, has lost {CUDA} or {HSA}, or has a rocprofiler-sdk client, which makes ROCm skip it")
+        format!(
+            "the hook did not load: the process has not started its GPU, has lost {CUDA} or \
+             {HSA}, or has a rocprofiler-sdk client, which makes ROCm skip it"
+        )
     })
 }
 
-/// What to say if CUDA's one place for a tool is taken.
+/// CUDA loads only one tool. If another is set, this returns a message that says so.
 pub fn other_cuda_tool() -> Option<String> {
     let other = current(CUDA).filter(|path| !has_our_hook(path))?;
     Some(format!(

@@ -12,6 +12,8 @@ pub struct Inherited {
     pub polars_threads: Option<OsString>,
 }
 
+/// Raises the limit of open files, and keeps Polars to one thread unless it may use all cores.
+///
 /// # Safety
 /// There must be only one thread.
 pub unsafe fn apply(may_use_all_cores: bool) -> Inherited {
@@ -19,7 +21,7 @@ pub unsafe fn apply(may_use_all_cores: bool) -> Inherited {
         open_files: rustix::process::getrlimit(Resource::Nofile),
         polars_threads: std::env::var_os(POLARS_THREADS),
     };
-    // A perf link is a descriptor for each site.
+    // With perf links, each probed function takes a file descriptor.
     let _ = rustix::process::setrlimit(
         Resource::Nofile,
         Rlimit {
@@ -28,7 +30,8 @@ pub unsafe fn apply(may_use_all_cores: bool) -> Inherited {
         },
     );
     if !may_use_all_cores {
-        // SAFETY: the caller's promise. Polars would start a thread for each core of the job's host.
+        // Polars would otherwise start a thread for each core of the job's host.
+        // SAFETY: the caller promises that there is only one thread.
         unsafe { std::env::set_var(POLARS_THREADS, "1") };
     }
     inherited

@@ -38,7 +38,7 @@ where
 
 static MUTED: AtomicBool = AtomicBool::new(false);
 
-/// Logs nothing more, since the terminal has been taken over.
+/// Stops all logging, for a command that draws on the whole terminal.
 pub fn mute() {
     MUTED.store(true, Ordering::Relaxed);
 }

@@ -1,10 +1,14 @@
 //! What the commands are built from: the pipeline and its writer, the sockets, injection into jobs
 //! and shared flags. Nothing here uses a command.
 
+pub mod child;
 pub mod client;
 pub mod control;
+pub mod daemon;
+pub mod event_loop;
 pub mod hook_file;
 pub mod injection;
+pub mod lab;
 pub mod limits;
 pub mod log;
 pub mod options;

@@ -57,10 +57,12 @@ pub struct ProbeFlags {
     /// Use no eBPF; the hook reports the calls
     #[arg(long)]
     no_probes: bool,
-    /// The size of a hook's ring, and twice that of the probes': a power of two from 64KiB to 256MiB
+    /// The size of a hook's ring, and twice that of the probes': a power of two from 64KiB to
+    /// 256MiB
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_ring_size)]
     ring_size: u32,
-    /// What to sample from the devices: busy,temp,power,clock,memory,pcie,xgmi,nvlink, or all, or none
+    /// What to sample from the devices: busy,temp,power,clock,memory,pcie,xgmi,nvlink, or all, or
+    /// none
     #[arg(
         long,
         value_name = "GROUP,...",
@@ -78,7 +80,8 @@ pub struct ProbeFlags {
 
 #[derive(clap::Args)]
 pub struct BudgetFlag {
-    /// What probes may cost a process, in percent of one thread, or `off`. Over it, its launch probes come off
+    /// What probes may cost a process, in percent of one thread, or `off`. Over it, its launch
+    /// probes come off
     #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = parse_budget)]
     overhead_budget: Share,
 }
@@ -87,8 +90,10 @@ pub struct BudgetFlag {
 struct Share(Option<f64>);
 
 fn parse_budget(text: &str) -> Result<Share, String> {
+    if text == "off" {
+        return Ok(Share(None));
+    }
     match units::parse_percent(text) {
-        _ if text == "off" => Ok(Share(None)),
         Ok(percent) if percent > 0.0 && percent.is_finite() => Ok(Share(Some(percent / 100.0))),
         _ => Err("expected a percentage above 0, such as 1% or 0.5%, or `off`".to_owned()),
     }
@@ -128,42 +133,39 @@ pub struct HookFlags {
 }
 
 fn parse_rate(text: &str) -> Result<f64, String> {
-    let rate = text
-        .to_lowercase()
-        .trim_end_matches("hz")
-        .trim()
-        .parse()
-        .ok();
-    rate.filter(|rate| (0.02..=1000.0).contains(rate))
-        .ok_or_else(|| {
-            "expected a number from 0.02 to 1000; `--metrics none` samples nothing".to_owned()
-        })
+    match text.to_lowercase().trim_end_matches("hz").trim().parse() {
+        Ok(rate) if (0.02..=1000.0).contains(&rate) => Ok(rate),
+        _ => {
+            Err("expected a number from 0.02 to 1000; `--metrics none` samples nothing".to_owned())
+        }
+    }
 }
 
 fn parse_folder(text: &str) -> Result<PathBuf, String> {
     // A sandbox may have no sysfs at all.
-    let is_usable = text == "/sys" || Path::new(text).is_dir();
-    is_usable
-        .then(|| text.into())
-        .ok_or_else(|| "there is no such folder".to_owned())
+    if text != "/sys" && !Path::new(text).is_dir() {
+        return Err("there is no such folder".to_owned());
+    }
+    Ok(text.into())
 }
 
 fn parse_ring_size(text: &str) -> Result<u32, String> {
     let bytes = units::parse_bytes(text)?;
-    let fits =
-        bytes.is_power_of_two() && (ring::MIN_BYTES..=ring::MAX_BYTES).contains(&(bytes as usize));
-    fits.then_some(bytes as u32)
-        .ok_or_else(|| "expected a power of two from 64KiB to 256MiB".to_owned())
+    if !bytes.is_power_of_two() || !(ring::MIN_BYTES..=ring::MAX_BYTES).contains(&(bytes as usize))
+    {
+        return Err("expected a power of two from 64KiB to 256MiB".to_owned());
+    }
+    Ok(bytes as u32)
 }
 
 impl StoreFlags {
     pub fn open(&self) -> Result<Option<Store>> {
-        let open = |folder: &Path| Store::open(folder, self.host.as_deref());
-        self.output
-            .as_deref()
-            .map(open)
-            .transpose()
-            .map_err(|error| anyhow!("{error}; give -o a folder that you may write to"))
+        let Some(folder) = &self.output else {
+            return Ok(None);
+        };
+        let store = Store::open(folder, self.host.as_deref())
+            .map_err(|error| anyhow!("{error}; give -o a folder that you may write to"))?;
+        Ok(Some(store))
     }
 }
 
@@ -183,11 +185,14 @@ impl ProbeFlags {
         } else {
             Ok(probes)
         };
-        let sampling = Sampling {
-            groups: self.metrics,
-            period: Duration::from_secs_f64(1.0 / self.sample_hz),
+        let sampling = if self.metrics.is_empty() {
+            None
+        } else {
+            Some(Sampling {
+                groups: self.metrics,
+                period: Duration::from_secs_f64(1.0 / self.sample_hz),
+            })
         };
-        let sampling = Some(sampling).filter(|_| !self.metrics.is_empty());
         Options {
             scope,
             socket,
@@ -222,7 +227,9 @@ impl HookFlags {
             (env::KINDS, self.kinds.join(",").into()),
             (env::FIELDS, self.fields.join(",").into()),
         ];
-        variables.extend(self.no_ranges.then(|| (env::RANGES, "off".into())));
+        if self.no_ranges {
+            variables.push((env::RANGES, "off".into()));
+        }
         if let Some(file) = &self.cupti {
             // Absolute, because the job may change its directory.
             let found = file.canonicalize().with_context(|| {

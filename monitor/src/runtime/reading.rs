@@ -1,5 +1,7 @@
-//! What the commands that read a store share: the filters, the progress bar, and what to say of an empty window.
+//! What the commands that read a store share: the filters, the progress bar, and what to say of an
+//! empty window.
 
+use std::fmt::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -10,7 +12,7 @@ use monitor_store::read::{Filter, Progress, Reader};
 use crate::format::time_format;
 
 /// Shorter work shows no bar.
-const PATIENCE: Duration = Duration::from_millis(500);
+const BAR_DELAY: Duration = Duration::from_millis(500);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -42,24 +44,23 @@ pub struct FilterFlags {
 
 impl FilterFlags {
     pub fn filter(&self) -> Result<Filter> {
-        let (hosts, jobs, ranks) = (self.host.clone(), self.job.clone(), self.rank.clone());
         in_order(Filter {
             since: self.since,
             until: self.until,
-            hosts,
-            jobs,
-            ranks,
+            hosts: self.host.clone(),
+            jobs: self.job.clone(),
+            ranks: self.rank.clone(),
             pids: self.pid.clone(),
             devices: self.device.clone(),
         })
     }
 }
 
+/// Refuses a filter whose window does not start before it ends.
 pub fn in_order(filter: Filter) -> Result<Filter> {
-    if let Some((since, until)) = filter
-        .since
-        .zip(filter.until)
-        .filter(|(since, until)| since >= until)
+    if let Some(since) = filter.since
+        && let Some(until) = filter.until
+        && since >= until
     {
         bail!(
             "the window would start at {} and end at {}; its start must be the earlier",
@@ -73,47 +74,42 @@ pub fn in_order(filter: Filter) -> Result<Filter> {
 /// Says that the filter let no `what` through, and what there is instead.
 pub fn nothing_in(reader: &Reader<'_>, filter: &Filter, what: &str) -> Result<String> {
     let mut text = format!("the window is empty: there is no {what}");
-    text.extend(
-        filter
-            .since
-            .map(|since| format!(" from {}", time_format::show_zoned(since))),
-    );
-    text.extend(
-        filter
-            .until
-            .map(|until| format!(" until {}", time_format::show_zoned(until))),
-    );
-    let numbers = |values: &[i64]| {
-        values
-            .iter()
-            .map(i64::to_string)
-            .collect::<Vec<_>>()
-            .join(",")
-    };
+    if let Some(since) = filter.since {
+        write!(text, " from {}", time_format::show_zoned(since))?;
+    }
+    if let Some(until) = filter.until {
+        write!(text, " until {}", time_format::show_zoned(until))?;
+    }
     let flags = [
         ("host", filter.hosts.join(",")),
         ("job", filter.jobs.join(",")),
-        ("rank", numbers(&filter.ranks)),
-        ("pid", numbers(&filter.pids)),
-        ("device", numbers(&filter.devices)),
+        ("rank", join_numbers(&filter.ranks)),
+        ("pid", join_numbers(&filter.pids)),
+        ("device", join_numbers(&filter.devices)),
     ];
-    text.extend(
-        flags
-            .iter()
-            .filter(|(_, values)| !values.is_empty())
-            .map(|(flag, values)| format!(" for --{flag} {values}")),
-    );
-    text.extend(reader.extent()?.map(|(first, last)| {
-        format!(
+    for (flag, values) in flags {
+        if !values.is_empty() {
+            write!(text, " for --{flag} {values}")?;
+        }
+    }
+    if let Some((first, last)) = reader.extent()? {
+        write!(
+            text,
             ". The store's calls and work run from {} to {}",
             time_format::show_zoned(first),
             time_format::show_zoned(last)
-        )
-    }));
+        )?;
+    }
     Ok(text)
 }
 
-/// A bar on stderr, if that is a terminal. It is cleared after each table, so that other output finds a clean line.
+fn join_numbers(numbers: &[i64]) -> String {
+    let texts: Vec<_> = numbers.iter().map(i64::to_string).collect();
+    texts.join(",")
+}
+
+/// A progress bar on stderr, if that is a terminal. It is cleared after each table, so that other
+/// output finds a clean line.
 pub struct Bar {
     bar: ProgressBar,
     started: Instant,
@@ -139,7 +135,8 @@ impl Bar {
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
         for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-            // SAFETY: the handler is async-signal-safe. One that is ignored, as under `nohup`, stays so.
+            // SAFETY: the handler is async-signal-safe. One that is ignored, as under `nohup`,
+            // stays so.
             unsafe {
                 if libc::signal(signal, note as *const () as libc::sighandler_t) == libc::SIG_IGN {
                     libc::signal(signal, libc::SIG_IGN);
@@ -158,7 +155,7 @@ impl Progress for Bar {
     }
 
     fn advance(&self, rows: u64) -> bool {
-        if self.bar.is_hidden() && self.started.elapsed() >= PATIENCE {
+        if self.bar.is_hidden() && self.started.elapsed() >= BAR_DELAY {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
         }
         self.bar.inc(rows);

@@ -1,4 +1,4 @@
-//! The daemon's configuration file. Its keys are the flags, so it is turned into them.
+//! The daemon's configuration file. Each key is the name of a flag, and is turned into that flag.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -26,35 +26,46 @@ pub fn with_file(mut words: Vec<OsString>, file: &Path) -> Result<Vec<OsString>>
 
 fn flags(text: &str) -> Result<Vec<String>> {
     let command = super::Arguments::augment_args(Command::new("daemon"));
-    let names = || {
-        command
-            .get_arguments()
-            .filter_map(|flag| Some((flag.get_long().filter(|name| *name != "config")?, flag)))
-    };
-    let (mut flags, mut seen) = (Vec::new(), Vec::new());
+    let mut flags = Vec::new();
+    let mut seen = Vec::new();
     for (key, value) in text.trim_start_matches('\u{feff}').parse::<toml::Table>()? {
         let name = key.replace('_', "-");
-        let Some((_, flag)) = names().find(|(known, _)| *known == name) else {
-            let nearest = names().map(|(known, _)| known).max_by(|a, b| {
-                strsim::jaro_winkler(a, &name).total_cmp(&strsim::jaro_winkler(b, &name))
-            });
+        let Some((_, flag)) = known_keys(&command).find(|(known, _)| *known == name) else {
             bail!(
-                "unknown key {key:?}; the nearest is {:?}, and `monitor daemon --help` lists them all",
-                nearest.unwrap_or_default()
+                "unknown key {key:?}; the nearest is {:?}, and `monitor daemon --help` lists \
+                 them all",
+                nearest_key(&command, &name)
             );
         };
         if seen.contains(&name) {
             bail!("the key {name:?} is given twice");
         }
-        flags.extend(
-            as_flag(&command, flag, &name, &value)
-                .with_context(|| format!("bad value for {key:?}"))?,
-        );
+        let word = as_flag(&command, flag, &name, &value)
+            .with_context(|| format!("bad value for {key:?}"))?;
+        if let Some(word) = word {
+            flags.push(word);
+        }
         seen.push(name);
     }
     Ok(flags)
 }
 
+/// The flags that a file may set, each with its name.
+fn known_keys(command: &Command) -> impl Iterator<Item = (&str, &Arg)> {
+    command
+        .get_arguments()
+        .filter_map(|flag| Some((flag.get_long()?, flag)))
+        .filter(|(name, _)| *name != "config")
+}
+
+fn nearest_key<'a>(command: &'a Command, name: &str) -> &'a str {
+    known_keys(command)
+        .map(|(known, _)| known)
+        .max_by(|a, b| strsim::jaro_winkler(a, name).total_cmp(&strsim::jaro_winkler(b, name)))
+        .unwrap_or_default()
+}
+
+/// The setting as a word of the command line, or `None` for a switch that is off.
 fn as_flag(command: &Command, flag: &Arg, name: &str, value: &Value) -> Result<Option<String>> {
     let word = match (value, flag.get_action().takes_values()) {
         (Value::Boolean(is_set), false) => return Ok(is_set.then(|| format!("--{name}"))),
@@ -63,24 +74,18 @@ fn as_flag(command: &Command, flag: &Arg, name: &str, value: &Value) -> Result<O
         (Value::Integer(number), true) => format!("--{name}={number}"),
         (Value::Float(number), true) => format!("--{name}={number}"),
         (Value::Array(items), true) if name == "metrics" && items.iter().all(Value::is_str) => {
-            format!(
-                "--{name}={}",
-                items
-                    .iter()
-                    .filter_map(Value::as_str)
-                    .collect::<Vec<_>>()
-                    .join(",")
-            )
+            let items: Vec<_> = items.iter().filter_map(Value::as_str).collect();
+            format!("--{name}={}", items.join(","))
         }
         _ => bail!("expected text in quotes, or a number"),
     };
-    // Tried alone, so that the complaint is about the file and not about a flag that nobody typed.
+    // The flag is parsed alone first, so that the error is about the file and not about a flag that
+    // nobody typed.
     if let Err(error) = command.clone().try_get_matches_from(["daemon", &word]) {
-        bail!(
-            "{}",
-            std::error::Error::source(&error)
-                .map_or_else(|| error.kind().to_string(), ToString::to_string)
-        );
+        match std::error::Error::source(&error) {
+            Some(cause) => bail!("{cause}"),
+            None => bail!("{}", error.kind()),
+        }
     }
     Ok(Some(word))
 }
@@ -91,7 +96,8 @@ mod tests {
 
     #[test]
     fn keys_become_flags_in_either_spelling() {
-        let text = "\u{feff}# settings\r\nmax_disk = '2GiB'\r\ncall-times = true\r\nno_probes = false\r\nlisten = 9000\r\n";
+        let text = "\u{feff}# settings\r\nmax_disk = '2GiB'\r\ncall-times = true\r\nno_probes = \
+            false\r\nlisten = 9000\r\n";
         assert_eq!(
             flags(text).unwrap(),
             ["--call-times", "--listen=9000", "--max-disk=2GiB"]

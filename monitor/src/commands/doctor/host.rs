@@ -1,4 +1,4 @@
-//! The daemon, the disk and the bucket.
+//! Checks the daemon, the disk and the bucket.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,15 +9,16 @@ use rustix::fs::Access;
 
 use super::{Findings, Status};
 use crate::format::units::{bytes, count, counted};
+use crate::runtime::client;
 use crate::runtime::control::{Detail, Request};
 
 const USUAL_STORE: &str = "/var/lib/monitor/store";
 /// The default of `--max-disk`.
 const USUAL_ROOM: u64 = 10 << 30;
 
-/// The daemon's state, if one answers. It says why if none does.
+/// The daemon's state, if one answers. If none does, a check says why.
 pub(super) fn ask_daemon(socket: &Path, findings: &mut Findings) -> Option<Snapshot> {
-    if crate::runtime::client::is_unserved(socket) {
+    if client::is_unserved(socket) {
         let folder = nearest_folder(&socket.with_file_name(""));
         let start = if rustix::fs::access(&folder, Access::WRITE_OK).is_ok() {
             "`monitor daemon`".to_owned()
@@ -38,15 +39,17 @@ pub(super) fn ask_daemon(socket: &Path, findings: &mut Findings) -> Option<Snaps
         );
         return None;
     }
-    crate::runtime::client::ask(socket, Request::Snapshot(Detail::None))
-        .inspect_err(|error| {
+    match client::ask(socket, Request::Snapshot(Detail::None)) {
+        Ok(snapshot) => Some(snapshot),
+        Err(error) => {
             findings.fail(
                 "daemon",
                 format!("{error:#}"),
                 "look at its log, and restart it",
-            )
-        })
-        .ok()
+            );
+            None
+        }
+    }
 }
 
 pub(super) fn check_daemon(socket: &Path, findings: &mut Findings) {
@@ -102,20 +105,17 @@ pub(super) fn check_daemon(socket: &Path, findings: &mut Findings) {
 pub(super) fn check_disk(chosen: Option<&Path>, findings: &mut Findings) {
     let store = chosen.unwrap_or(USUAL_STORE.as_ref());
     let folder = nearest_folder(store);
-    let write = || {
-        let mut file = tempfile::tempfile_in(&folder)?;
-        file.write_all(&[0; 4096]).and_then(|()| file.sync_data())
-    };
+
     let free =
         rustix::fs::statvfs(&folder).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
     let room = format!("{} has {} free", store.display(), bytes(free as f64));
-    match write() {
-        // The daemon is another user.
+    match try_to_write(&folder) {
+        // The daemon runs as another user, who may well be able to write there.
         Err(error) if chosen.is_none() && error.kind() == std::io::ErrorKind::PermissionDenied => {
             findings.skip(
                 "disk",
                 format!("{room}, and is not this user's; -o tries another folder"),
-            )
+            );
         }
         Err(error) => findings.fail(
             "disk",
@@ -134,13 +134,23 @@ pub(super) fn check_disk(chosen: Option<&Path>, findings: &mut Findings) {
     }
 }
 
+fn try_to_write(folder: &Path) -> std::io::Result<()> {
+    let mut file = tempfile::tempfile_in(folder)?;
+    file.write_all(&[0; 4096])?;
+    file.sync_data()
+}
+
 pub(super) fn check_bucket(url: &str, findings: &mut Findings) {
     match Bucket::open(url).and_then(|bucket| bucket.folders("")) {
-        Ok(_) => findings.ok("bucket", format!("{url} can be listed; nothing was written")),
+        Ok(_) => findings.ok(
+            "bucket",
+            format!("{url} can be listed; nothing was written"),
+        ),
         Err(error) if error.to_string().contains("AccessDenied") => findings.warn(
             "bucket",
             format!("{url} answers, and may not be listed with this key"),
-            "nothing, if it may put objects, which is all that the daemon needs; to read, allow list and get",
+            "nothing, if it may put objects, which is all that the daemon needs; to read, allow \
+             list and get",
         ),
         Err(error) => findings.quote("bucket", Status::Fail, &error.to_string(), "correct --ship"),
     }

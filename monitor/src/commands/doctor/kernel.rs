@@ -1,4 +1,4 @@
-//! What the kernel lets this user's monitor do.
+//! Checks what the kernel lets this user's monitor do: probes, discovery and capabilities.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -10,8 +10,9 @@ use super::{Findings, Status};
 /// The inode that the kernel gives the first pid namespace.
 const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-/// The capabilities that watching other users' jobs takes, besides those of the probes, and what is missed without each.
-const REACH: [(CapabilitySet, &str, &str); 3] = [
+/// The capabilities that watching other users' jobs takes, besides those of the probes, and what is
+/// missed without each.
+const CAPABILITIES: [(CapabilitySet, &str, &str); 3] = [
     (
         CapabilitySet::SYS_PTRACE,
         "CAP_SYS_PTRACE",
@@ -35,22 +36,28 @@ pub(super) fn check(findings: &mut Findings) {
         .to_string_lossy()
         .into_owned();
     match Trial::run() {
-        Ok(trial) => describe(&trial, &release, findings),
+        Ok(trial) => {
+            check_probes(&trial, &release, findings);
+            check_discovery(&trial, findings);
+            check_capabilities(findings);
+        }
         Err(ProbeError::Privilege) => findings.warn(
             "probes",
             "no privilege for eBPF: `monitor run` still records all device work, but shows no hang",
-            "run as root, or with CAP_BPF and CAP_PERFMON (CAP_SYS_ADMIN before Linux 6.6). The daemon has its own",
+            "run as root, or with CAP_BPF and CAP_PERFMON (CAP_SYS_ADMIN before Linux 6.6). The \
+             daemon has its own",
         ),
         Err(error) => findings.quote(
             "probes",
             Status::Fail,
             &format!("on Linux {release}: {error}"),
-            "use Linux 5.15 or later with CONFIG_UPROBE_EVENTS and CONFIG_BPF_EVENTS, and no lockdown; or --no-probes",
+            "use Linux 5.15 or later with CONFIG_UPROBE_EVENTS and CONFIG_BPF_EVENTS, and no \
+             lockdown; or --no-probes",
         ),
     }
 }
 
-fn describe(trial: &Trial, release: &str, findings: &mut Findings) {
+fn check_probes(trial: &Trial, release: &str, findings: &mut Findings) {
     if trial.seen == trial.calls {
         findings.ok(
             "probes",
@@ -87,10 +94,11 @@ fn describe(trial: &Trial, release: &str, findings: &mut Findings) {
             "update the kernel: this is a fault of some releases from 6.11",
         );
     }
-    match (
-        &trial.no_perf_records,
-        std::fs::metadata("/proc/self/ns/pid").map(|file| file.ino()),
-    ) {
+}
+
+fn check_discovery(trial: &Trial, findings: &mut Findings) {
+    let namespace = std::fs::metadata("/proc/self/ns/pid").map(|file| file.ino());
+    match (&trial.no_perf_records, namespace) {
         (_, Ok(inode)) if inode != HOSTS_PID_NAMESPACE => findings.warn(
             "discovery",
             "this is a pid namespace of its own, so a daemon here sees no job outside it",
@@ -106,9 +114,12 @@ fn describe(trial: &Trial, release: &str, findings: &mut Findings) {
             "the kernel reports each library that is mapped",
         ),
     }
+}
+
+fn check_capabilities(findings: &mut Findings) {
     let held =
         rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-    let (names, missed): (Vec<_>, Vec<_>) = REACH
+    let (names, missed): (Vec<_>, Vec<_>) = CAPABILITIES
         .iter()
         .filter(|(needed, ..)| !held.contains(*needed))
         .map(|(_, name, missed)| (*name, *missed))

@@ -15,6 +15,9 @@ use monitor_core::text::printable;
 use serde::Serialize;
 
 use self::self_test::Runtime;
+use crate::format::json::to_json;
+use crate::format::table;
+use crate::format::units::counted;
 use crate::runtime::options::SocketFlag;
 
 #[derive(clap::Args)]
@@ -37,8 +40,8 @@ pub struct Arguments {
     #[command(flatten)]
     socket: SocketFlag,
     /// Be the program that is tried on a GPU
-    #[arg(long, hide = true)]
-    patient: Option<Runtime>,
+    #[arg(long = "patient", value_name = "PATIENT", hide = true)]
+    self_test: Option<Runtime>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -47,7 +50,7 @@ enum Status {
     Ok,
     /// There is nothing to try.
     Skip,
-    /// The monitor works, and knows less.
+    /// The monitor works, but records less than it could.
     Warn,
     Fail,
 }
@@ -103,7 +106,8 @@ impl Findings {
         });
     }
 
-    /// Takes one of the monitor's own messages, which end in their remedy: `what failed; what to do`.
+    /// Adds a check from an error message of the form `what failed; what to do`. `otherwise` is the
+    /// remedy for a message without one.
     fn quote(&mut self, name: &'static str, status: Status, message: &str, otherwise: &str) {
         let (text, remedy) = message.rsplit_once("; ").unwrap_or((message, otherwise));
         self.checks.push(Check {
@@ -122,14 +126,9 @@ impl Findings {
     }
 
     fn text(&self) -> String {
-        let (mut out, width) = (
-            String::new(),
-            self.checks
-                .iter()
-                .map(|check| check.name.len())
-                .max()
-                .unwrap_or(0),
-        );
+        let mut out = String::new();
+        let name_lengths = self.checks.iter().map(|check| check.name.len());
+        let width = name_lengths.max().unwrap_or(0);
         for Check {
             name,
             status,
@@ -137,21 +136,24 @@ impl Findings {
             remedy,
         } in &self.checks
         {
-            let word = ["ok", "-", "WARN", "FAIL"][*status as usize];
+            let word = match status {
+                Status::Ok => "ok",
+                Status::Skip => "-",
+                Status::Warn => "WARN",
+                Status::Fail => "FAIL",
+            };
             let _ = writeln!(out, "{word:<4}  {name:<width$}  {}", printable(text));
-            out.extend(
-                remedy
-                    .iter()
-                    .map(|remedy| format!("{:width$}        To mend: {}\n", "", printable(remedy))),
-            );
+            if let Some(remedy) = remedy {
+                let _ = writeln!(out, "{:width$}        To mend: {}", "", printable(remedy));
+            }
         }
         let _ = match (self.count(Status::Fail), self.count(Status::Warn)) {
             (0, 0) => writeln!(out, "\nAll is well."),
             (failures, warnings) => writeln!(
                 out,
                 "\n{}, {}.",
-                crate::format::units::counted(failures as u64, "failure", "failures"),
-                crate::format::units::counted(warnings as u64, "warning", "warnings")
+                counted(failures as u64, "failure", "failures"),
+                counted(warnings as u64, "warning", "warnings")
             ),
         };
         out
@@ -159,7 +161,7 @@ impl Findings {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    if let Some(runtime) = arguments.patient {
+    if let Some(runtime) = arguments.self_test {
         return self_test::serve(runtime, !arguments.no_launch);
     }
     let mut findings = Findings::default();
@@ -170,13 +172,12 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         gpu::check(!arguments.no_launch, &mut findings)?;
         host::check_daemon(&arguments.socket.socket, &mut findings);
         host::check_disk(arguments.output.as_deref(), &mut findings);
-        arguments
-            .ship
-            .iter()
-            .for_each(|url| host::check_bucket(url, &mut findings));
+        if let Some(url) = &arguments.ship {
+            host::check_bucket(url, &mut findings);
+        }
     }
-    crate::format::table::print(&if arguments.json {
-        crate::format::json::to_json(&findings, true) + "\n"
+    table::print(&if arguments.json {
+        to_json(&findings, true) + "\n"
     } else {
         findings.text()
     })?;

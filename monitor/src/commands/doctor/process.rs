@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use monitor_collect::Sighting;
+use monitor_collect::ProcessInspection;
 use monitor_live::snapshot::Snapshot;
 use monitor_wire::api::{Library, Vendor};
 use monitor_wire::{HOOK_FILE_STEM, env};
@@ -14,7 +14,7 @@ use crate::format::table::elide;
 use crate::runtime::injection;
 
 pub(super) fn explain(pid: i32, socket: &Path, findings: &mut Findings) -> Result<()> {
-    let process = match Sighting::of(pid) {
+    let process = match ProcessInspection::of(pid) {
         Ok(process) => process,
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
             bail!("process {pid} is another user's; ask as that user, or as root")
@@ -26,7 +26,8 @@ pub(super) fn explain(pid: i32, socket: &Path, findings: &mut Findings) -> Resul
         findings.fail(
             "libraries",
             "it has mapped no library of CUDA, ROCm or XRT",
-            "wait until it has started its GPU; if it is a launcher, give a worker's pid, which `monitor top` shows",
+            "wait until it has started its GPU; if it is a launcher, give a worker's pid, which \
+             `monitor top` shows",
         );
         return Ok(());
     }
@@ -38,43 +39,45 @@ pub(super) fn explain(pid: i32, socket: &Path, findings: &mut Findings) -> Resul
     findings.ok("libraries", names.join(", "));
 
     // The driver is the surer sign: a framework may map the runtime of a GPU that the host lacks.
-    let gpus = || {
-        process
-            .libraries
-            .iter()
-            .map(|(library, _)| *library)
-            .filter(|library| *library != Library::Xrt)
-    };
-    match gpus().max_by_key(|library| library.is_driver()) {
+    let gpu_library = process
+        .libraries
+        .iter()
+        .map(|(library, _)| *library)
+        .filter(|library| *library != Library::Xrt)
+        .max_by_key(|library| library.is_driver());
+    match gpu_library {
         None => findings.skip("hook", "an NPU's runs need none"),
         Some(_) if process.hides_variables() => check_mapped_hook(&process, findings),
-        Some(library) if has_hook(&process, library.vendor(), findings) => {
-            if !reports_to(&process, socket, findings) {
+        Some(library) => {
+            if has_hook(&process, library.vendor(), findings)
+                && !reports_to(&process, socket, findings)
+            {
                 return Ok(());
             }
         }
-        Some(_) => {}
     }
     if let Some(snapshot) = super::host::ask_daemon(socket, findings) {
-        quote_daemon(pid, &snapshot, findings);
+        check_coverage(pid, &snapshot, findings);
     }
     Ok(())
 }
 
-/// Its variables cannot be read, so the daemon's view must show whether the hook reports to it.
-fn check_mapped_hook(process: &Sighting, findings: &mut Findings) {
+/// For a process whose variables cannot be read. Only the daemon can then tell whether the hook
+/// reports to it.
+fn check_mapped_hook(process: &ProcessInspection, findings: &mut Findings) {
     match &process.hook {
         Some(path) => findings.ok("hook", path.display().to_string()),
         None => findings.fail(
             "hook",
             "it has not loaded the hook, so it has no device times; its title hides its variables",
-            "restart it after `eval \"$(monitor env)\"`; a launcher or a container must pass the variables on",
+            "restart it after `eval \"$(monitor env)\"`; a launcher or a container must pass the \
+             variables on",
         ),
     }
     findings.skip("socket", "it has written a title over its variables");
 }
 
-fn has_hook(process: &Sighting, vendor: Vendor, findings: &mut Findings) -> bool {
+fn has_hook(process: &ProcessInspection, vendor: Vendor, findings: &mut Findings) -> bool {
     let (variable, flag) = if vendor == Vendor::Amd {
         (injection::HSA, " --amd")
     } else {
@@ -86,14 +89,21 @@ fn has_hook(process: &Sighting, vendor: Vendor, findings: &mut Findings) -> bool
         .split([' ', ':'])
         .find(|path| path.contains(HOOK_FILE_STEM))
         .map(Path::new);
-    // NVTX loads the same file, which shows nothing of the driver.
-    let is_in_use = |loaded: &&PathBuf| {
+    // NVTX loads the same file, so its being mapped does not show that the CUDA driver uses it.
+    let in_use = process.hook.as_ref().filter(|loaded| {
         vendor == Vendor::Amd
             || named.is_some_and(|path| path == *loaded || process.path_to(path).exists())
-    };
-    match (process.hook.as_ref().filter(is_in_use), named) {
-        _ if process.variable(env::HOOK).is_some_and(|value| value.eq_ignore_ascii_case("off")) => {
-            findings.fail("hook", format!("{}=off is set", env::HOOK), "restart it without that")
+    });
+    let is_off = process
+        .variable(env::HOOK)
+        .is_some_and(|value| value.eq_ignore_ascii_case("off"));
+    match (in_use, named) {
+        _ if is_off => {
+            findings.fail(
+                "hook",
+                format!("{}=off is set", env::HOOK),
+                "restart it without that",
+            );
         }
         (Some(path), _) => {
             findings.ok("hook", path.display().to_string());
@@ -105,24 +115,33 @@ fn has_hook(process: &Sighting, vendor: Vendor, findings: &mut Findings) -> bool
             format!("{restart}; a launcher or a container must pass the variables on"),
         ),
         (None, None) => {
-            findings.fail("hook", format!("{variable} names another tool, {value}"), format!("unset it, and {restart}"))
+            findings.fail(
+                "hook",
+                format!("{variable} names another tool, {value}"),
+                format!("unset it, and {restart}"),
+            );
         }
         (None, Some(path)) if !process.path_to(path).exists() => findings.fail(
             "hook",
-            format!("{variable} names {}, which the process cannot see", path.display()),
+            format!(
+                "{variable} names {}, which the process cannot see",
+                path.display()
+            ),
             format!("mount that file into its container, or {restart}"),
         ),
         (None, Some(path)) => findings.warn(
             "hook",
             format!("{} is named and not loaded", path.display()),
-            "it loads when the process starts its GPU. If that is past, run `ldd` on the file where the process runs",
+            "it loads when the process starts its GPU. If that is past, run `ldd` on the file \
+             where the process runs",
         ),
     }
     false
 }
 
-/// Returns false if the process is another monitor's, so that this daemon's view is beside the point.
-fn reports_to(process: &Sighting, socket: &Path, findings: &mut Findings) -> bool {
+/// Returns false if the process is another monitor's, so that this daemon's view is beside the
+/// point.
+fn reports_to(process: &ProcessInspection, socket: &Path, findings: &mut Findings) -> bool {
     let Some(named) = process.variable(env::SOCKET).map(PathBuf::from) else {
         findings.fail(
             "socket",
@@ -136,19 +155,32 @@ fn reports_to(process: &Sighting, socket: &Path, findings: &mut Findings) -> boo
         (None, None) => {}
         (None, Some(_)) => findings.fail(
             "socket",
-            format!("{} names {}, which the process cannot see", env::SOCKET, named.display()),
-            format!("point it at {}, and mount that file's folder into its container", socket.display()),
+            format!(
+                "{} names {}, which the process cannot see",
+                env::SOCKET,
+                named.display()
+            ),
+            format!(
+                "point it at {}, and mount that file's folder into its container",
+                socket.display()
+            ),
         ),
-        (Some(its), Some(ours)) if its == ours => findings.ok("socket", named.display().to_string()),
+        (Some(its), Some(ours)) if its == ours => {
+            findings.ok("socket", named.display().to_string())
+        }
         (Some(_), _) if named == socket => findings.fail(
             "socket",
             format!("its {} is not this daemon's", named.display()),
-            "mount the socket's folder into its container, and not the socket, which each daemon makes anew",
+            "mount the socket's folder into its container, and not the socket, which each daemon \
+             makes anew",
         ),
         (Some(_), _) => {
             findings.ok(
                 "socket",
-                format!("it reports to {}: `monitor run`, or another daemon (--socket)", named.display()),
+                format!(
+                    "it reports to {}: `monitor run`, or another daemon (--socket)",
+                    named.display()
+                ),
             );
             return false;
         }
@@ -156,48 +188,50 @@ fn reports_to(process: &Sighting, socket: &Path, findings: &mut Findings) -> boo
     true
 }
 
-fn quote_daemon(pid: i32, snapshot: &Snapshot, findings: &mut Findings) {
+fn check_coverage(pid: i32, snapshot: &Snapshot, findings: &mut Findings) {
     let Some(process) = snapshot.processes.iter().find(|process| process.pid == pid) else {
-        return match &snapshot.health.probe_failure {
-            _ if snapshot.paused => findings.fail(
-                "coverage",
-                "none: the daemon is paused",
-                "`sudo monitor resume`",
-            ),
-            Some(reason) => findings.quote(
-                "coverage",
-                Status::Fail,
-                &format!("none: the daemon sees only jobs with the hook: {reason}"),
-                "restart it with its probes",
-            ),
-            None => findings.fail(
-                "coverage",
-                "none: the daemon does not list it",
-                "look at the daemon's log. In a container it needs the host's pid namespace",
-            ),
-        };
+        explain_absence(snapshot, findings);
+        return;
     };
-    let known = match process.coverage.as_str() {
-        "full" => "calls, waits and device times",
-        "probes" => "calls and waits, but no device times",
-        "hook" => "all device work, but the hook reports the launches",
-        _ => "nothing is recorded",
+    let (known, status) = match process.coverage.as_str() {
+        "full" => ("calls, waits and device times", Status::Warn),
+        "probes" => ("calls and waits, but no device times", Status::Fail),
+        "hook" => (
+            "all device work, but the hook reports the launches",
+            Status::Warn,
+        ),
+        _ => ("nothing is recorded", Status::Fail),
     };
     let text = format!("{}: {known}", process.coverage);
     match &process.coverage_reason {
         None => findings.ok("coverage", text),
         Some(reason) => {
-            let status = if matches!(process.coverage.as_str(), "full" | "hook") {
-                Status::Warn
-            } else {
-                Status::Fail
-            };
-            findings.quote(
-                "coverage",
-                status,
-                &format!("{text}, because {reason}"),
-                "mend that cause",
-            )
+            let message = format!("{text}, because {reason}");
+            findings.quote("coverage", status, &message, "mend that cause");
         }
+    }
+}
+
+/// Says why the daemon does not list the process.
+fn explain_absence(snapshot: &Snapshot, findings: &mut Findings) {
+    if snapshot.paused {
+        findings.fail(
+            "coverage",
+            "none: the daemon is paused",
+            "`sudo monitor resume`",
+        );
+    } else if let Some(reason) = &snapshot.health.probe_failure {
+        findings.quote(
+            "coverage",
+            Status::Fail,
+            &format!("none: the daemon sees only jobs with the hook: {reason}"),
+            "restart it with its probes",
+        );
+    } else {
+        findings.fail(
+            "coverage",
+            "none: the daemon does not list it",
+            "look at the daemon's log. In a container it needs the host's pid namespace",
+        );
     }
 }

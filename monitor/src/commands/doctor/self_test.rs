@@ -1,4 +1,5 @@
-//! The program that `doctor` tries on a GPU. It is a process of its own, because a sick driver may crash or hang.
+//! The program that `doctor` tries on a GPU. It is a process of its own, because a faulty driver
+//! may crash or hang.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::process::ExitCode;
@@ -7,6 +8,8 @@ use anyhow::{Context, Result, bail};
 use cudarc::driver::{CudaContext, DriverError, LaunchConfig, sys};
 use libloading::Library;
 use serde::{Deserialize, Serialize};
+
+use crate::format::table;
 
 pub(super) const LAUNCHES: usize = 100;
 pub(super) const KERNEL: &str = "monitor_doctor";
@@ -26,10 +29,10 @@ pub(super) enum Runtime {
     Hip,
 }
 
-/// What the patient prints.
+/// What the self-test prints, as a line of JSON.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Outcome {
-    /// Of the vendor's library, if there is one.
+    /// The version of the vendor's library, or `None` if there is no library.
     pub(super) version: Option<String>,
     pub(super) devices: usize,
     pub(super) error: Option<String>,
@@ -43,33 +46,40 @@ pub(super) fn serve(runtime: Runtime, launch: bool) -> Result<ExitCode> {
     };
     outcome.error = tried.err().map(|error| format!("{error:#}"));
     // On a line of its own, whatever the driver has printed.
-    crate::format::table::print(&format!("\n{}\n", serde_json::to_string(&outcome)?))?;
+    table::print(&format!("\n{}\n", serde_json::to_string(&outcome)?))?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Loads the first of `names` that exists, for good: its threads outlive any function.
+/// Loads the first of `names` that exists. It is never unloaded, because its threads go on running.
 fn load(names: &[&str], what: &str, outcome: &mut Outcome) -> Result<Option<&'static Library>> {
     for name in names {
         // SAFETY: a vendor's initialisers are sound to run.
-        let loaded = unsafe { Library::new(*name) }
-            .map_err(|error| format!("{:#}", anyhow::Error::new(error)));
-        if !loaded
-            .as_ref()
-            .is_err_and(|error| error.contains(&format!("{name}: cannot open shared object file")))
-        {
-            outcome.version = Some(what.to_owned());
-            return loaded
-                .map(|library| Some(&*Box::leak(Box::new(library))))
-                .map_err(anyhow::Error::msg);
+        let loaded = unsafe { Library::new(*name) };
+        match loaded {
+            Ok(library) => {
+                outcome.version = Some(what.to_owned());
+                return Ok(Some(Box::leak(Box::new(library))));
+            }
+            Err(error) => {
+                // Only the loader's message tells a missing library from one that is broken.
+                let message = format!("{:#}", anyhow::Error::new(error));
+                if !message.contains(&format!("{name}: cannot open shared object file")) {
+                    outcome.version = Some(what.to_owned());
+                    bail!(message);
+                }
+            }
         }
     }
     Ok(None)
 }
 
+/// Describes an error by its code alone. cudarc's own text would call the driver that has just
+/// failed.
+fn at(step: &'static str) -> impl Fn(DriverError) -> anyhow::Error {
+    move |error| anyhow::anyhow!("{step} gave {:?}", error.0)
+}
+
 fn cuda(launch: bool, outcome: &mut Outcome) -> Result<()> {
-    // cudarc's own text takes further calls into a driver that has just failed.
-    let at =
-        |step: &'static str| move |error: DriverError| anyhow::anyhow!("{step} gave {:?}", error.0);
     let mut version = 0;
     if load(&["libcuda.so.1"], "a driver", outcome)?.is_none() {
         return Ok(());
@@ -92,12 +102,10 @@ fn cuda(launch: bool, outcome: &mut Outcome) -> Result<()> {
     let module = context
         .load_module(cudarc::nvrtc::Ptx::from_src(PTX))
         .map_err(at("loading the kernel"))?;
-    let (kernel, stream) = (
-        module
-            .load_function(KERNEL)
-            .map_err(at("finding the kernel"))?,
-        context.default_stream(),
-    );
+    let kernel = module
+        .load_function(KERNEL)
+        .map_err(at("finding the kernel"))?;
+    let stream = context.default_stream();
     let shape = LaunchConfig {
         grid_dim: (BLOCKS, 1, 1),
         block_dim: (32, 1, 1),
@@ -119,8 +127,12 @@ fn hip(launch: bool, outcome: &mut Outcome) -> Result<()> {
     };
     macro_rules! call {
         ($name:literal $(, $argument:expr => $type:ty)*; $returns:ty) => {
-            // SAFETY: the types are those of `hip_runtime_api.h`, and each pointer is a local's or HIP's own.
-            unsafe { library.get::<unsafe extern "C" fn($($type),*) -> $returns>($name).context($name)?($($argument),*) }
+            // SAFETY: the types are those of `hip_runtime_api.h`, and each pointer is a local's or
+            // HIP's own.
+            unsafe {
+                let function = library.get::<unsafe extern "C" fn($($type),*) -> $returns>($name);
+                function.context($name)?($($argument),*)
+            }
         };
     }
     let check = |step: &str, status: c_int| {
@@ -129,12 +141,12 @@ fn hip(launch: bool, outcome: &mut Outcome) -> Result<()> {
         }
         let name = call!("hipGetErrorName", status => c_int; *const c_char);
         // SAFETY: it returns a static string for every number.
-        bail!(
-            "{step} gave {}",
-            unsafe { CStr::from_ptr(name) }.to_string_lossy()
-        )
+        let name = unsafe { CStr::from_ptr(name) };
+        bail!("{step} gave {}", name.to_string_lossy())
     };
-    let (mut version, mut devices, mut memory) = (0, 0, std::ptr::null_mut());
+    let mut version = 0;
+    let mut devices = 0;
+    let mut memory = std::ptr::null_mut();
     if call!("hipRuntimeGetVersion", &raw mut version => *mut c_int; c_int) == 0 {
         outcome.version = Some(format!(
             "HIP {}.{}",
@@ -156,7 +168,11 @@ fn hip(launch: bool, outcome: &mut Outcome) -> Result<()> {
     )?;
     for _ in 0..LAUNCHES {
         let stream = std::ptr::null_mut();
-        let status = call!("hipMemsetAsync", memory => *mut c_void, 1 => c_int, BYTES => usize, stream => *mut c_void; c_int);
+        let status = call!(
+            "hipMemsetAsync",
+            memory => *mut c_void, 1 => c_int, BYTES => usize, stream => *mut c_void;
+            c_int
+        );
         check("hipMemsetAsync", status)?;
     }
     check("hipDeviceSynchronize", call!("hipDeviceSynchronize"; c_int))

@@ -1,5 +1,7 @@
 //! Device time as folded stacks, and as inferno's picture of them.
 
+use std::fmt::Write;
+
 use anyhow::{Context, Result};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 use monitor_analysis::flame::Flames;
@@ -9,24 +11,18 @@ use crate::format::units::{duration, percent};
 
 /// One line for each path: its frames, and its nanoseconds.
 pub fn folded(flames: &Flames) -> String {
-    let line = |(path, time): (&Vec<std::sync::Arc<str>>, &i64)| {
-        format!(
-            "{} {time}\n",
-            path.iter()
-                .map(|name| frame(name))
-                .collect::<Vec<_>>()
-                .join(";")
-        )
-    };
-    flames
-        .paths
-        .iter()
-        .filter(|(_, time)| **time > 0)
-        .map(line)
-        .collect()
+    let mut text = String::new();
+    for (path, time) in &flames.paths {
+        if *time > 0 {
+            let frames: Vec<_> = path.iter().map(|name| frame(name)).collect();
+            let _ = writeln!(text, "{} {time}", frames.join(";"));
+        }
+    }
+    text
 }
 
-/// A name in which nothing is the format's syntax: a separator, a comment, a second count or a colour.
+/// Changes a name so that no part of it reads as the folded format's syntax: a separator, a
+/// comment, a second count or a colour.
 fn frame(name: &str) -> String {
     let mut text = printable(name.trim())
         .replace(';', ":")

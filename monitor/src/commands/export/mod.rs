@@ -1,7 +1,8 @@
-//! `monitor export`.
+//! `monitor export`: writes a window of a recording as Parquet, a flame graph or a timeline.
 
 mod flamegraph;
 
+use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -45,11 +46,9 @@ enum Format {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (filter, bar, path) = (
-        arguments.filter.filter()?,
-        Bar::new().catching_signals(),
-        &arguments.output,
-    );
+    let filter = arguments.filter.filter()?;
+    let bar = Bar::new().catching_signals();
+    let path = &arguments.output;
     let reader = Reader::open(&arguments.stores, &filter, &bar)?;
     if reader.selects_no_process() {
         bail!("{}", nothing_in(&reader, &filter, "process")?);
@@ -73,7 +72,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
                 .join(", ")
         }
         Format::Flamegraph => {
-            let (draft, flames) = (Draft::file(path, arguments.force)?, Flames::of(&reader)?);
+            let draft = Draft::file(path, arguments.force)?;
+            let flames = Flames::of(&reader)?;
             if flames.paths.values().all(|time| *time == 0) {
                 bail!("{}", nothing_in(&reader, &filter, "timed device work")?);
             }
@@ -115,23 +115,24 @@ fn timeline_summary(rows: Exported) -> String {
         counted(rows.samples, "sample", "samples"),
     ];
     let mut text = parts.join(", ");
-    text.extend((rows.tile_spans > 0).then(|| {
-        format!(
-            ", {}",
-            counted(rows.tile_spans, "span on an NPU tile", "spans on NPU tiles")
-        )
-    }));
-    text.extend((rows.calls_without_end > 0).then(|| {
-        format!(
-            ". Calls without an end time are instants ({}); record with --call-times to get their ends",
+    if rows.tile_spans > 0 {
+        let spans = counted(rows.tile_spans, "span on an NPU tile", "spans on NPU tiles");
+        let _ = write!(text, ", {spans}");
+    }
+    if rows.calls_without_end > 0 {
+        let _ = write!(
+            text,
+            ". Calls without an end time are instants ({}); record with --call-times to get \
+             their ends",
             count(rows.calls_without_end)
-        )
-    }));
-    text.extend((rows.untimed_work > 0).then(|| {
-        format!(
+        );
+    }
+    if rows.untimed_work > 0 {
+        let _ = write!(
+            text,
             ". Work without times is left out ({})",
             count(rows.untimed_work)
-        )
-    }));
+        );
+    }
     text
 }

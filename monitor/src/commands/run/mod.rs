@@ -1,9 +1,10 @@
-//! `monitor run`.
+//! `monitor run`: runs a command under watch, and prints a summary when it ends.
 
-pub mod child;
-pub mod witness;
+mod npu_traces;
+mod serializer;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
@@ -12,10 +13,11 @@ use anyhow::{Context, Result};
 use monitor_collect::{Collector, Scope};
 use monitor_wire::env;
 
-use self::child::{Child, Launcher};
-use crate::commands::aie::collect::Collection;
-use crate::commands::lab::serialize::{self, Serializer};
+use self::npu_traces::TraceCollector;
+use self::serializer::Serializer;
 use crate::format::summary::{End, Run, SummaryFlags};
+use crate::runtime::child::{self, Child, Launcher};
+use crate::runtime::event_loop;
 use crate::runtime::hook_file::RunFolder;
 use crate::runtime::injection::{self, Amd};
 use crate::runtime::limits::Inherited;
@@ -26,7 +28,7 @@ use crate::runtime::writer::Writer;
 /// The status for a failure before the command starts, as `env` and `timeout` have it.
 pub const OWN_FAILURE: u8 = 125;
 /// How long the last rows may take to be written before Ctrl-C stops that.
-const PATIENCE: Duration = Duration::from_secs(5);
+const FLUSH_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -51,17 +53,19 @@ pub struct Arguments {
     #[command(flatten)]
     hook: HookFlags,
     #[command(flatten)]
-    lab: serialize::Flags,
+    lab: serializer::Flags,
 }
 
 pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
     let selection = arguments.hook.selection()?;
     let mut environment = arguments.hook.environment()?;
     let launcher = Launcher::before_any_thread(inherited)?;
-    let (store, report) = (arguments.store.open()?, arguments.summary.open()?);
+    let store = arguments.store.open()?;
+    let report = arguments.summary.open()?;
     let folder = RunFolder::create()?;
 
-    let (kept_out, amd) = (why_no_hook(arguments.no_hook), Amd::for_host(arguments.amd));
+    let kept_out = why_no_hook(arguments.no_hook);
+    let amd = Amd::for_host(arguments.amd);
     if arguments.no_hook {
         environment = vec![(env::HOOK, "off".into())];
     } else if kept_out.is_none() {
@@ -69,13 +73,17 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
         environment.extend(injection::variables(&folder.hook(), Some(amd)));
     }
     let mut serializer = arguments.lab.start(&folder, amd, &mut environment)?;
-    if let Some(reason) = kept_out.as_ref().filter(|_| serializer.is_some()) {
+    if serializer.is_some()
+        && let Some(reason) = &kept_out
+    {
         anyhow::bail!("--serialize needs the hook, but {reason}");
     }
-    let traces = arguments
-        .aie_trace
-        .then(|| Collection::start(&folder, arguments.store.open()?, &mut environment))
-        .transpose()?;
+    let traces = if arguments.aie_trace {
+        let store = arguments.store.open()?;
+        Some(TraceCollector::start(&folder, store, &mut environment)?)
+    } else {
+        None
+    };
     environment.push((env::SOCKET, folder.socket().into()));
     let no_hook = kept_out.unwrap_or_else(injection::why_absent);
     let mut options = arguments.probes.collector(
@@ -83,14 +91,16 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
         Some(folder.socket()),
         no_hook,
     );
-    // The summary has no use for samples.
-    options.sampling.take_if(|_| store.is_none());
+    if store.is_none() {
+        // The summary has no use for samples.
+        options.sampling = None;
+    }
     let collector = Collector::new(options)?;
     collector.await_first_samples();
     let probe_failure = collector.probe_failure().map(str::to_owned);
-    let writer = Writer::start(store, &selection, true, collector.receipts())?;
+    let writer = Writer::start(store, &selection, true, collector.stored_counts())?;
     let mut pipeline = Pipeline::new(collector, writer, None, &arguments.store);
-    let runtime = crate::commands::daemon::event_loop()?;
+    let runtime = event_loop::new()?;
 
     let started = Instant::now();
     let child = match launcher.spawn(&arguments.command, environment) {
@@ -100,10 +110,10 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
             return Ok(ExitCode::from(failure.status));
         }
     };
-    let (status, is_sound) = runtime
+    let (status, is_complete) = runtime
         .block_on(watch(&child, &mut pipeline, &mut serializer))
         .context("cannot wait for the command")?;
-    child::allow_interrupts_after(PATIENCE);
+    child::allow_interrupts_after(FLUSH_GRACE);
     let run = Run {
         end: End::Command(status),
         elapsed: started.elapsed(),
@@ -111,12 +121,12 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
         probe_failure,
         is_serialized: serializer.is_some(),
     };
-    serializer
-        .into_iter()
-        .for_each(|serializer| serializer.finish(&mut pipeline.collector));
+    if let Some(serializer) = serializer {
+        serializer.finish(&mut pipeline.collector);
+    }
 
-    // From here on, nothing may take the place of the command's status.
-    let totals = if is_sound {
+    // Errors from here on are only logged, so that the exit status stays the command's.
+    let totals = if is_complete {
         pipeline.finish()
     } else {
         pipeline.abandon()
@@ -124,20 +134,25 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
     if let Err(error) = totals.and_then(|totals| report.write(&run, &totals)) {
         tracing::error!("{error:#}");
     }
-    let tiles = traces
-        .map(Collection::finish)
-        .filter(|_| !arguments.summary.quiet);
-    let _ = std::io::Write::write_all(&mut std::io::stderr(), tiles.unwrap_or_default().as_bytes());
+    if let Some(traces) = traces {
+        let summary = traces.finish();
+        if !arguments.summary.quiet {
+            let _ = std::io::stderr().write_all(summary.as_bytes());
+        }
+    }
     drop(folder);
     Ok(child.exit_alike(status))
 }
 
 /// Why the hook is not put into the command, if it is not.
 fn why_no_hook(asked: bool) -> Option<String> {
-    let is_off = std::env::var(env::HOOK).is_ok_and(|value| value.eq_ignore_ascii_case("off"));
-    asked
-        .then(|| "--no-hook was given".to_owned())
-        .or_else(|| is_off.then(|| format!("{}=off is set", env::HOOK)))
+    if asked {
+        Some("--no-hook was given".to_owned())
+    } else if std::env::var(env::HOOK).is_ok_and(|value| value.eq_ignore_ascii_case("off")) {
+        Some(format!("{}=off is set", env::HOOK))
+    } else {
+        None
+    }
 }
 
 /// Records until the command ends. Returns its status, and whether the recording lasted that long.
@@ -148,9 +163,9 @@ async fn watch(
 ) -> std::io::Result<(ExitStatus, bool)> {
     let mut exited = std::pin::pin!(child.wait());
     while let Ok(pause) = catch_unwind(AssertUnwindSafe(|| pipeline.tick())) {
-        serializer
-            .iter_mut()
-            .for_each(|serializer| serializer.tick(&mut pipeline.collector));
+        if let Some(serializer) = serializer {
+            serializer.tick(&mut pipeline.collector);
+        }
         if let Ok(status) = tokio::time::timeout(pause, &mut exited).await {
             return Ok((status?, true));
         }

@@ -18,16 +18,18 @@ pub enum Mode {
     Links,
 }
 
-/// The process that has been drilled into.
+/// The process whose detail is shown.
 pub struct Opened {
     pub pid: i32,
-    /// As it was last seen. It outlives the process, whose last moments are often the ones of interest.
+    /// As it was last seen. It outlives the process, whose last moments are often the ones of
+    /// interest.
     pub last: Option<Process>,
     pub gone: bool,
 }
 
 #[derive(Default)]
 pub struct App {
+    /// Whether `top` collects by itself, for want of a daemon.
     pub own: bool,
     pub snapshot: Snapshot,
     /// When the newest snapshot came, shown or not.
@@ -42,14 +44,16 @@ pub struct App {
     pub sort: Sort,
     /// The row that is selected.
     pub selected: usize,
-    /// Its key and pid. Until a key is pressed there is none, and the most urgent row stays selected.
+    /// The selected process's key and pid. Until a key is pressed there is none, and the most
+    /// urgent row stays selected.
     followed: Option<(i64, i32)>,
     pub opened: Option<Opened>,
     /// The first visible row of the table. Drawing keeps this and the next three in range.
     pub first_row: usize,
     pub detail_scroll: usize,
-    /// Of the help or the links.
+    /// The first visible line of the help or the links.
     pub scroll: usize,
+    /// How many lines PgUp and PgDn move.
     pub page: usize,
 }
 
@@ -78,12 +82,16 @@ impl App {
     pub fn receive(&mut self, result: Result<Snapshot, String>) {
         let snapshot = match result {
             Ok(snapshot) => snapshot,
-            Err(error) => return self.error = Some(error),
+            Err(error) => {
+                self.error = Some(error);
+                return;
+            }
         };
         let first = self.received.replace(Instant::now()).is_none();
         self.error = None;
         if first || !self.frozen {
-            return self.show(snapshot);
+            self.show(snapshot);
+            return;
         }
         // A process that is opened in a frozen view still needs its detail, once.
         if let Some(Opened {
@@ -113,7 +121,8 @@ impl App {
         self.follow();
     }
 
-    /// Finds the selected process again. Its key may change when the daemon restarts, but not its pid.
+    /// Finds the selected process again. Its key may change when the daemon restarts, but not its
+    /// pid.
     fn follow(&mut self) {
         let Some((key, pid)) = self.followed else {
             return;
@@ -134,19 +143,24 @@ impl App {
         self.selected = row;
     }
 
-    /// Breaks to quit.
+    /// Handles a key. Returns `Break` if it asks to quit.
     pub fn press(&mut self, key: KeyEvent) -> ControlFlow<()> {
         let control = key.modifiers.contains(KeyModifiers::CONTROL);
         let page = self.page.max(1) as isize;
         match (self.mode, key.code) {
             (_, KeyCode::Char('c')) if control => return ControlFlow::Break(()),
             (Mode::Filter, KeyCode::Char('u')) if control => self.filter.clear(),
-            (Mode::Filter, KeyCode::Char('h')) if control => drop(self.filter.pop()),
+            (Mode::Filter, KeyCode::Char('h')) if control => {
+                self.filter.pop();
+            }
             (_, KeyCode::Char(_)) if control => {}
             (Mode::Filter, KeyCode::Char(c)) => self.filter.push(c),
-            (Mode::Filter, KeyCode::Backspace) => drop(self.filter.pop()),
+            (Mode::Filter, KeyCode::Backspace) => {
+                self.filter.pop();
+            }
             (Mode::Filter, KeyCode::Esc) => {
-                (self.mode, self.filter) = (Mode::Browse, String::new())
+                self.mode = Mode::Browse;
+                self.filter.clear();
             }
             (Mode::Filter, KeyCode::Enter)
             | (Mode::Help, KeyCode::Esc | KeyCode::Enter | KeyCode::Char('?'))
@@ -161,7 +175,7 @@ impl App {
             (_, KeyCode::Home | KeyCode::Char('g')) => self.step(isize::MIN),
             (_, KeyCode::End | KeyCode::Char('G')) => self.step(isize::MAX),
             (Mode::Browse, code) | (Mode::Links, code @ KeyCode::Char(' ' | 'p' | '?')) => {
-                self.browse(code)
+                self.browse(code);
             }
             _ => {}
         }
@@ -171,8 +185,8 @@ impl App {
 
     fn browse(&mut self, code: KeyCode) {
         match code {
-            KeyCode::Char('?') | KeyCode::F(1) => (self.mode, self.scroll) = (Mode::Help, 0),
-            KeyCode::Char('l') => (self.mode, self.scroll) = (Mode::Links, 0),
+            KeyCode::Char('?') | KeyCode::F(1) => self.open_page(Mode::Help),
+            KeyCode::Char('l') => self.open_page(Mode::Links),
             KeyCode::Char(' ' | 'p') => {
                 self.frozen = !self.frozen;
                 if let Some(snapshot) = self.held.take() {
@@ -197,6 +211,11 @@ impl App {
             KeyCode::Char('r') => self.sort = self.sort.reversed(),
             _ => {}
         }
+    }
+
+    fn open_page(&mut self, mode: Mode) {
+        self.mode = mode;
+        self.scroll = 0;
     }
 
     fn step(&mut self, by: isize) {

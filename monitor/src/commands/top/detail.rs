@@ -1,4 +1,4 @@
-//! One process in full.
+//! The view of one process: its labels, open calls, streams, kernels, copies and calls.
 
 use monitor_live::snapshot::{Call, Finished, Kernel, OpenCall, Process, Stream, Transfer};
 
@@ -26,11 +26,9 @@ pub fn lines(process: &Process, width: usize) -> Vec<Line> {
         6,
     ));
     lines.extend(wrap(&labels(process), FAINT, width, 4));
-    lines.extend(
-        processes::coverage(process)
-            .iter()
-            .flat_map(|text| wrap(text, WARNING, width, 6)),
-    );
+    if let Some(text) = processes::coverage(process) {
+        lines.extend(wrap(&text, WARNING, width, 6));
+    }
     lines.extend(open_calls(&process.open_calls, width));
     lines.extend(streams(&process.streams, width));
     let Some(detail) = &process.detail else {
@@ -87,23 +85,19 @@ fn section<T>(rows: &[T], width: usize, fields: &[Field<'_, T>]) -> Vec<Line> {
     if rows.is_empty() {
         return Vec::new();
     }
-    let column = |(index, &(heading, fit, spare, cell)): (usize, &Field<'_, T>)| {
+    let mut columns = Vec::new();
+    for &(heading, fit, spare, cell) in fields {
         let least = if matches!(fit, Elide | Label) { 22 } else { 7 };
-        let column = Column::new(
-            heading,
-            fit,
-            least,
-            spare,
-            rows.iter().map(|row| known(cell(row))),
-        );
-        if index == 0 {
-            column.styled(ACCENT)
-        } else {
-            column
+        let cells = rows.iter().map(|row| known(cell(row)));
+        let mut column = Column::new(heading, fit, least, spare, cells);
+        if columns.is_empty() {
+            column = column.styled(ACCENT);
         }
-    };
-    let table = grid::lines(fields.iter().enumerate().map(column).collect(), width);
-    [Line::default()].into_iter().chain(table).collect()
+        columns.push(column);
+    }
+    let mut lines = vec![Line::default()];
+    lines.extend(grid::lines(columns, width));
+    lines
 }
 
 fn name(name: Option<&str>) -> String {

@@ -6,7 +6,7 @@ use ratatui::style::{Color, Style};
 
 use super::grid::{self, Column, Fit};
 use super::text::{
-    ALARM, FAINT, Line, PLAIN, UNKNOWN, clip, is_unknown, known, line, share, span, wrap,
+    ALARM, FAINT, Line, PLAIN, UNKNOWN, clip, is_unknown, known, line, share, span, unknown, wrap,
 };
 use crate::format::table::elide;
 use crate::format::units::bytes;
@@ -17,7 +17,8 @@ const COPY: Style = Style::new().fg(Color::Blue);
 const HISTORY: Style = Style::new().fg(Color::Cyan);
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-/// A heading, how readily it gives way, and the cell. It is left out while no device has one.
+/// A column of telemetry: its heading, how readily it is dropped, and its cell. It is left out
+/// while no device has one.
 type Sensor = (&'static str, u8, fn(&Device) -> Option<Line>);
 
 const SENSORS: [Sensor; 5] = [
@@ -73,13 +74,11 @@ pub fn lines(devices: &[Device], wanted: &[u32], width: usize, height: usize) ->
     } else {
         table(&shown, width)
     };
+    let note = format!("GPUs not shown: {}", left_out.len());
     lines.push(
         match left_out.iter().filter(|device| device.stalled).count() {
-            0 => line(format!("GPUs not shown: {}", left_out.len()), FAINT),
-            stalled => line(
-                format!("GPUs not shown: {}, {stalled} STALLED", left_out.len()),
-                ALARM,
-            ),
+            0 => line(note, FAINT),
+            stalled => line(format!("{note}, {stalled} STALLED"), ALARM),
         },
     );
     lines.truncate(height);
@@ -87,73 +86,67 @@ pub fn lines(devices: &[Device], wanted: &[u32], width: usize, height: usize) ->
 }
 
 fn table(devices: &[&Device], width: usize) -> Vec<Line> {
-    let column = |heading, fit, least, spare, cell: &dyn Fn(&Device) -> Line| {
-        Column::new(
-            heading,
-            fit,
-            least,
-            spare,
-            devices.iter().map(|device| cell(device)),
-        )
-    };
-    let part = |device: &Device, busy: Busy| {
-        if device.untraced || is_unknown(device.busy, device.stalled || device.pending_ns.is_some())
-        {
-            known(None::<&str>)
-        } else {
-            line(
-                share(busy.share),
-                if busy.share > 0.0 { PLAIN } else { FAINT },
-            )
-        }
-    };
-    let (bar_width, name_width) = ((width / 7).clamp(9, 30), (width / 6).clamp(12, 32));
+    let bar_width = (width / 7).clamp(9, 30);
+    let name_width = (width / 6).clamp(12, 32);
+    let collective = if width < 100 { "Coll." } else { "Collective" };
+    let each = || devices.iter().copied();
+
+    let indices = each().map(|device| line(device.device.to_string(), PLAIN));
+    let names = each().map(|device| known(name(device, name_width)));
     let mut columns = vec![
-        column("GPU", Fit::Right, 0, 0, &|device| {
-            line(device.device.to_string(), PLAIN)
-        }),
-        column("Name", Fit::Left, 0, 5, &|device| {
-            known(name(device, name_width))
-        }),
-        column("Busy", Fit::Left, 0, 0, &|device| bar(device, bar_width)),
-        column("Compute", Fit::Right, 0, 2, &|device| {
-            part(device, device.compute)
-        })
-        .styled(COMPUTE),
-        column(
-            if width < 100 { "Coll." } else { "Collective" },
-            Fit::Right,
-            5,
-            3,
-            &|device| part(device, device.collective),
-        )
-        .styled(COLLECTIVE),
-        column("Copy", Fit::Right, 5, 4, &|device| {
-            part(device, device.copy)
-        })
-        .styled(COPY),
-        column("History", Fit::Tail, 10, 1, &history),
+        Column::new("GPU", Fit::Right, 0, 0, indices),
+        Column::new("Name", Fit::Left, 0, 5, names),
     ];
-    for (heading, spare, cell) in SENSORS
-        .into_iter()
-        .filter(|(.., cell)| devices.iter().any(|device| cell(device).is_some()))
-    {
-        columns.insert(
-            columns.len() - 1,
-            column(heading, Fit::Right, 0, spare, &|device| {
-                cell(device).unwrap_or_else(|| known(None::<&str>))
-            }),
-        );
+    if width >= 200 {
+        let uuids = each().map(|device| known(device.uuid.as_ref().map(|uuid| elide(uuid, 40))));
+        columns.push(Column::new("UUID", Fit::Left, 0, 7, uuids));
     }
     if width >= 140 {
-        let memory = |device: &Device| known(device.memory_bytes.map(|size| bytes(size as f64)));
-        columns.insert(2, column("Memory", Fit::Right, 0, 6, &memory));
+        let sizes = each().map(|device| known(device.memory_bytes.map(|size| bytes(size as f64))));
+        columns.push(Column::new("Memory", Fit::Right, 0, 6, sizes));
     }
-    if width >= 200 {
-        let uuid = |device: &Device| known(device.uuid.as_ref().map(|uuid| elide(uuid, 40)));
-        columns.insert(2, column("UUID", Fit::Left, 0, 7, &uuid));
+
+    let bars = each().map(|device| bar(device, bar_width));
+    let compute = each().map(|device| category_share(device, device.compute));
+    let collectives = each().map(|device| category_share(device, device.collective));
+    let copies = each().map(|device| category_share(device, device.copy));
+    columns.extend([
+        Column::new("Busy", Fit::Left, 0, 0, bars),
+        Column::new("Compute", Fit::Right, 0, 2, compute).styled(COMPUTE),
+        Column::new(collective, Fit::Right, 5, 3, collectives).styled(COLLECTIVE),
+        Column::new("Copy", Fit::Right, 5, 4, copies).styled(COPY),
+    ]);
+    for (heading, spare, cell) in SENSORS {
+        if each().any(|device| cell(device).is_some()) {
+            let cells = each().map(|device| cell(device).unwrap_or_else(unknown));
+            columns.push(Column::new(heading, Fit::Right, 0, spare, cells));
+        }
     }
+    columns.push(Column::new(
+        "History",
+        Fit::Tail,
+        10,
+        1,
+        each().map(history),
+    ));
     grid::lines(columns, width)
+}
+
+/// The share of one category of the device's work.
+fn category_share(device: &Device, busy: Busy) -> Line {
+    if device.untraced || is_unknown(device.busy, device.stalled || device.pending_ns.is_some()) {
+        return unknown();
+    }
+    let style = if busy.share > 0.0 { PLAIN } else { FAINT };
+    line(share(busy.share), style)
+}
+
+/// One second of the history.
+fn level(share: f32) -> char {
+    match (share * LEVELS.len() as f32).ceil() as usize {
+        0 => '_',
+        level => LEVELS[level.min(LEVELS.len()) - 1],
+    }
 }
 
 fn name(device: &Device, width: usize) -> Option<String> {
@@ -208,11 +201,8 @@ fn history(device: &Device) -> Line {
     if device.untraced && !device.stalled {
         return Line::default();
     }
-    let level = |&share: &f32| match (share * LEVELS.len() as f32).ceil() as usize {
-        0 => '_',
-        level => LEVELS[level.min(LEVELS.len()) - 1],
-    };
-    let mut levels: String = device.history.iter().map(level).collect();
+
+    let mut levels: String = device.history.iter().copied().map(level).collect();
     if device.stalled {
         let worked = levels.trim_end_matches('_').len();
         levels.replace_range(worked.., &"!".repeat(levels.len() - worked));

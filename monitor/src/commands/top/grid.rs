@@ -12,20 +12,22 @@ const GAP: &str = "  ";
 pub enum Fit {
     Left,
     Right,
-    /// Gives way by losing its middle.
+    /// Shrinks by losing its middle.
     Elide,
-    /// Has kernels' labels, which give way by losing the words that say least.
+    /// Holds kernel labels, which shrink by losing their least informative words.
     Label,
-    /// Gives way by losing its start.
+    /// Shrinks by losing its start.
     Tail,
 }
 
 pub struct Column {
     heading: Line,
     fit: Fit,
-    /// For a column that gives way, how far. For others, room that keeps the table still as values change.
+    /// The least width. In a column that does not shrink, it keeps the table still as values
+    /// change.
     least: usize,
-    /// The column with the highest goes first; 0 never does.
+    /// When the table is too wide, the column with the highest is dropped first. 0 is never
+    /// dropped.
     spare: u8,
     cells: Vec<Line>,
 }
@@ -48,10 +50,9 @@ impl Column {
     }
 
     pub fn styled(mut self, style: Style) -> Self {
-        self.heading
-            .spans
-            .iter_mut()
-            .for_each(|span| span.style = span.style.patch(style));
+        for span in &mut self.heading.spans {
+            span.style = span.style.patch(style);
+        }
         self
     }
 
@@ -82,19 +83,20 @@ pub fn lines(columns: Vec<Column>, width: usize) -> Vec<Line> {
             .iter()
             .map(|((least, _), _)| least + GAP.len())
             .sum();
-        let slack = (width + GAP.len()).checked_sub(needed);
-        let spare = (0..columns.len()).max_by_key(|&index| columns[index].1.spare);
-        match spare.filter(|&index| slack.is_none() && columns[index].1.spare > 0) {
-            Some(index) => drop(columns.remove(index)),
-            None => break slack.unwrap_or(0),
+        if let Some(slack) = (width + GAP.len()).checked_sub(needed) {
+            break slack;
+        }
+        match (0..columns.len()).max_by_key(|&index| columns[index].1.spare) {
+            Some(index) if columns[index].1.spare > 0 => {
+                columns.remove(index);
+            }
+            _ => break 0,
         }
     };
-    let mut lines = vec![
-        Line::default();
-        columns
-            .first()
-            .map_or(0, |(_, column)| column.cells.len() + 1)
-    ];
+    let height = columns
+        .first()
+        .map_or(0, |(_, column)| column.cells.len() + 1);
+    let mut lines = vec![Line::default(); height];
     for (index, ((least, most), mut column)) in columns.into_iter().enumerate() {
         let width = most.min(least + slack);
         slack -= width - least;
@@ -118,7 +120,8 @@ pub fn lines(columns: Vec<Column>, width: usize) -> Vec<Line> {
 
 fn fitted(mut cell: Line, fit: Fit, width: usize) -> Vec<Span<'static>> {
     if cell.width() > width {
-        let (text, style) = (cell.to_string(), cell.spans[0].style);
+        let text = cell.to_string();
+        let style = cell.spans[0].style;
         cell = if fit == Fit::Tail {
             line(tail(&text, width), style)
         } else {
@@ -126,13 +129,10 @@ fn fitted(mut cell: Line, fit: Fit, width: usize) -> Vec<Span<'static>> {
         };
     }
     let padding = Span::raw(" ".repeat(width.saturating_sub(cell.width())));
-    cell.spans.insert(
-        if fit == Fit::Right {
-            0
-        } else {
-            cell.spans.len()
-        },
-        padding,
-    );
+    if fit == Fit::Right {
+        cell.spans.insert(0, padding);
+    } else {
+        cell.spans.push(padding);
+    }
     cell.spans
 }

@@ -1,14 +1,17 @@
 //! `monitor top`: the host's snapshots as a live screen, as text or as JSON.
 //!
-//! Every part of the screen is a function from a snapshot to lines, so `--once` prints the same lines.
+//! Every part of the screen is a function from a snapshot to lines, so `--once` prints the same
+//! lines.
 
 mod app;
 mod detail;
 mod devices;
+mod embedded;
 mod grid;
 mod links;
 mod processes;
 mod screen;
+mod source;
 mod status;
 mod terminal;
 #[cfg(test)]
@@ -22,16 +25,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use monitor_live::snapshot::Snapshot;
-pub use wait::stuck_in;
 
+use self::source::Source;
 use crate::format::json::to_json;
-use crate::format::table;
-use crate::format::units;
-use crate::runtime::client::Source;
+use crate::format::{table, units};
 use crate::runtime::control::Detail;
 use crate::runtime::options::SocketFlag;
 
-/// How long `--once` watches when it collects by itself: enough to find processes and to see a stall.
+/// How long `--once` watches when it collects by itself: enough to find processes and to see a
+/// stall.
 const OWN_WATCH: Duration = Duration::from_millis(3200);
 /// The width of text that goes to no terminal.
 const PIPE_WIDTH: usize = 200;
@@ -58,7 +60,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let source = Source::open(&arguments.socket)?;
+    let source = Source::open(&arguments.socket.socket)?;
     if arguments.json && !arguments.once {
         stream(&source, arguments)?;
     } else if arguments.once || !std::io::stdout().is_terminal() {
@@ -82,42 +84,45 @@ fn once(source: &Source, arguments: &Arguments) -> Result<()> {
     if source.is_own() {
         std::thread::sleep(OWN_WATCH);
     }
-    let snapshot = fetch(
-        source,
-        arguments.pid,
-        if arguments.json {
-            Detail::All
-        } else {
-            Detail::None
-        },
-    )?;
+    let detail = if arguments.json {
+        Detail::All
+    } else {
+        Detail::None
+    };
+    let snapshot = fetch(source, arguments.pid, detail)?;
     if let Some(pid) = arguments.pid {
         ensure!(
             !snapshot.processes.is_empty(),
-            "pid {pid} is not among the watched processes that you may see; `monitor top --once` lists them"
+            "pid {pid} is not among the watched processes that you may see; `monitor top --once` \
+             lists them"
         );
     }
     let text = if arguments.json {
         to_json(&snapshot, true) + "\n"
+    } else if arguments.links {
+        screen::to_text(&links::lines(&snapshot.devices, output_width()))
     } else {
-        let size = std::io::stdout()
-            .is_terminal()
-            .then(ratatui::crossterm::terminal::size);
-        let width = if let Some(Ok((columns @ 1.., _))) = size {
-            columns.into()
-        } else {
-            PIPE_WIDTH
-        };
-        if arguments.links {
-            screen::to_text(&links::lines(&snapshot.devices, width))
-        } else {
-            screen::plain(&snapshot, source.is_own(), arguments.pid.is_some(), width)
-        }
+        screen::plain(
+            &snapshot,
+            source.is_own(),
+            arguments.pid.is_some(),
+            output_width(),
+        )
     };
     table::print(&text).context("cannot write to stdout")
 }
 
-/// Prints until the reader leaves. A daemon that is away leaves a gap and one warning.
+fn output_width() -> usize {
+    if std::io::stdout().is_terminal()
+        && let Ok((columns @ 1.., _)) = ratatui::crossterm::terminal::size()
+    {
+        return columns.into();
+    }
+    PIPE_WIDTH
+}
+
+/// Prints until the reader closes the pipe. While the daemon is down it prints nothing, and warns
+/// once.
 fn stream(source: &Source, arguments: &Arguments) -> Result<()> {
     let mut away = false;
     loop {

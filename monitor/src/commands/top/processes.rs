@@ -7,7 +7,7 @@ use ratatui::style::Style;
 
 use super::grid::{self, Column, Fit};
 use super::text::{
-    ACCENT, ALARM, FAINT, GOOD, Line, PLAIN, WARNING, is_unknown, known, line, share,
+    ACCENT, ALARM, FAINT, GOOD, Line, PLAIN, WARNING, is_unknown, line, share, unknown,
 };
 use crate::format::table::{elide, head};
 use crate::format::units::{bytes, count, duration};
@@ -17,8 +17,8 @@ struct Field {
     fit: Fit,
     least: usize,
     spare: u8,
-    /// A label is left out while no process has it.
-    label: bool,
+    /// Whether the column is left out while no process has a value for it.
+    is_optional: bool,
     cell: fn(&Process) -> Option<Line>,
 }
 
@@ -34,12 +34,12 @@ const fn field(
         fit,
         least,
         spare,
-        label: false,
+        is_optional: false,
         cell,
     }
 }
 
-const fn label(
+const fn optional(
     heading: &'static str,
     fit: Fit,
     spare: u8,
@@ -50,14 +50,14 @@ const fn label(
         fit,
         least: 0,
         spare,
-        label: true,
+        is_optional: true,
         cell,
     }
 }
 
 const FIELDS: [Field; 20] = [
     field("Pid", Fit::Right, 5, 0, |p| Some(plain(p.pid))),
-    label("Own pid", Fit::Right, 12, |p| {
+    optional("Own pid", Fit::Right, 12, |p| {
         p.ns_pid.filter(|&pid| pid != p.pid).map(plain)
     }),
     field("Uid", Fit::Right, 0, 15, |p| Some(plain(p.uid))),
@@ -79,10 +79,10 @@ const FIELDS: [Field; 20] = [
     field("Launch/s", Fit::Right, 0, 5, |p| {
         seen(p, || rate(p.launches_per_second))
     }),
-    label("NPU", Fit::Right, 2, |p| {
+    optional("NPU", Fit::Right, 2, |p| {
         p.npu.as_ref()?.busy_share.map(|busy| plain(share(busy)))
     }),
-    label("NPU run", Fit::Right, 2, |p| {
+    optional("NPU run", Fit::Right, 2, |p| {
         p.npu.as_ref()?.run_latency_ns.map(|ns| plain(duration(ns)))
     }),
     field("Sync", Fit::Right, 5, 6, |p| {
@@ -91,23 +91,23 @@ const FIELDS: [Field; 20] = [
     field("Alloc", Fit::Right, 7, 7, |p| {
         seen(p, || bytes(p.allocated_bytes as f64))
     }),
-    label("Memory", Fit::Right, 6, |p| {
+    optional("Memory", Fit::Right, 6, |p| {
         p.device_memory_bytes.map(|size| plain(bytes(size as f64)))
     }),
     field("Copied", Fit::Right, 7, 14, |p| {
         p.busy.map(|_| plain(bytes(p.copied_bytes as f64)))
     }),
-    label("Failed", Fit::Right, 11, |p| {
+    optional("Failed", Fit::Right, 11, |p| {
         (p.failed_calls > 0).then(|| line(count(p.failed_calls), WARNING))
     }),
-    label("Job", Fit::Left, 9, |p| {
+    optional("Job", Fit::Left, 9, |p| {
         p.job.as_ref().map(|job| plain(elide(job, 12)))
     }),
-    label("Rank", Fit::Right, 8, |p| p.rank.map(plain)),
-    label("Container", Fit::Left, 10, |p| {
+    optional("Rank", Fit::Right, 8, |p| p.rank.map(plain)),
+    optional("Container", Fit::Left, 10, |p| {
         p.container.as_ref().map(|id| plain(head(id, 12)))
     }),
-    label("Pod", Fit::Left, 13, |p| {
+    optional("Pod", Fit::Left, 13, |p| {
         p.pod.as_ref().map(|pod| plain(elide(pod, 20)))
     }),
     field("Command", Fit::Elide, 0, 1, |p| Some(plain(command(p)))),
@@ -211,28 +211,28 @@ fn matches(process: &Process, filter: &str) -> bool {
 
 /// The heading, then a line for each process.
 pub fn table(processes: &[&Process], sort: Option<Sort>, width: usize) -> Vec<Line> {
-    let wanted = |field: &&Field| {
-        !field.label
-            || processes
-                .iter()
-                .any(|process| (field.cell)(process).is_some())
-    };
-    let column = |field: &Field| {
-        let cell =
-            |process: &&Process| (field.cell)(process).unwrap_or_else(|| known(None::<&str>));
+    let mut columns = Vec::new();
+    for field in &FIELDS {
+        let cells: Vec<_> = processes.iter().copied().map(field.cell).collect();
+        if field.is_optional && cells.iter().all(Option::is_none) {
+            continue;
+        }
+        let cells = cells.into_iter().map(|cell| cell.unwrap_or_else(unknown));
         let least = if field.fit == Fit::Elide {
             (width / 3).saturating_sub(16).max(10)
         } else {
             field.least
         };
-        let cells = processes.iter().map(cell);
-        match sort.filter(|sort| SORTS[sort.index].0 == field.heading) {
-            Some(sort) => Column::new(&sort.name(), field.fit, least, field.spare.min(1), cells)
-                .styled(ACCENT),
-            None => Column::new(field.heading, field.fit, least, field.spare, cells),
-        }
-    };
-    grid::lines(FIELDS.iter().filter(wanted).map(column).collect(), width)
+        columns.push(match sort {
+            // The column that is sorted by is among the last to be dropped.
+            Some(sort) if SORTS[sort.index].0 == field.heading => {
+                Column::new(&sort.name(), field.fit, least, field.spare.min(1), cells)
+                    .styled(ACCENT)
+            }
+            _ => Column::new(field.heading, field.fit, least, field.spare, cells),
+        });
+    }
+    grid::lines(columns, width)
 }
 
 /// How well the process is watched, and why.
@@ -288,16 +288,17 @@ fn rate(rate: f64) -> String {
     }
 }
 
-/// Such as `0-3,6`.
+/// The process's devices, with consecutive ones as a range: `0-3,6`.
 fn gpus(process: &Process) -> Option<String> {
-    let run = |run: &[u32]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    let runs: Vec<_> = process
+    let mut runs = Vec::new();
+    for run in process
         .devices
         .chunk_by(|a, b| a.checked_add(1) == Some(*b))
-        .map(run)
-        .collect();
+    {
+        runs.push(match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+    }
     (!runs.is_empty()).then(|| runs.join(","))
 }

@@ -14,7 +14,7 @@ use super::{detail, devices, links, wait};
 use crate::format::units::duration;
 
 /// How overdue a snapshot may be before the picture is called stale.
-const PATIENCE: Duration = Duration::from_secs(3);
+const STALE_AFTER: Duration = Duration::from_secs(3);
 /// The lines that devices leave to the processes, if those need them.
 const PROCESS_LINES: usize = 10;
 
@@ -25,28 +25,21 @@ pub fn draw(frame: &mut Frame<'_>, app: &mut App, interval: Duration, colour: bo
         frame.render_widget(line, row);
     }
     if !colour {
-        frame
-            .buffer_mut()
-            .content
-            .iter_mut()
-            .for_each(|cell| cell.fg = Color::Reset);
+        for cell in &mut frame.buffer_mut().content {
+            cell.fg = Color::Reset;
+        }
     }
 }
 
 fn compose(app: &mut App, interval: Duration, width: usize, height: usize) -> Vec<Line> {
-    let mut lines = vec![status::header(
-        &app.snapshot,
-        Marks {
-            own: app.own,
-            frozen: app.frozen,
-        },
-        width,
-    )];
-    lines.extend(
-        stale(app, interval)
-            .iter()
-            .flat_map(|text| wrap(text, ALARM, width, 2)),
-    );
+    let marks = Marks {
+        own: app.own,
+        frozen: app.frozen,
+    };
+    let mut lines = vec![status::header(&app.snapshot, marks, width)];
+    if let Some(text) = stale(app, interval) {
+        lines.extend(wrap(&text, ALARM, width, 2));
+    }
     let with_health = height >= 8 && app.received.is_some();
     let room = height.saturating_sub(lines.len() + 1 + usize::from(with_health));
     app.page = room.saturating_sub(1);
@@ -66,23 +59,26 @@ fn compose(app: &mut App, interval: Duration, width: usize, height: usize) -> Ve
             room,
         )
     } else if let Some(opened) = &app.opened {
-        let notice = absence(opened);
-        let all = opened
-            .last
-            .as_ref()
-            .map_or(Vec::new(), |process| detail::lines(process, width));
-        let (shown, position) = scrolled(
-            all,
-            &mut app.detail_scroll,
-            room.saturating_sub(notice.iter().len()),
-        );
-        (notice.into_iter().chain(shown).collect(), position)
+        let mut body = Vec::new();
+        if opened.gone {
+            body.push(absence(opened));
+        }
+        let all = match &opened.last {
+            Some(process) => detail::lines(process, width),
+            None => Vec::new(),
+        };
+        let (shown, position) =
+            scrolled(all, &mut app.detail_scroll, room.saturating_sub(body.len()));
+        body.extend(shown);
+        (body, position)
     } else {
         overview(app, width, room)
     };
     body.resize(room, Line::default());
     lines.extend(body);
-    lines.extend(with_health.then(|| status::health(&app.snapshot, width)));
+    if with_health {
+        lines.push(status::health(&app.snapshot, width));
+    }
     lines.push(status::footer(app, &position, width));
     lines
 }
@@ -91,27 +87,26 @@ fn stale(app: &App, interval: Duration) -> Option<String> {
     let Some(age) = app.received.map(|received| received.elapsed()) else {
         return app.error.clone();
     };
-    let reason = app
-        .error
-        .as_deref()
-        .or((age > interval + PATIENCE).then_some("no answer yet"))?;
+    let reason = match &app.error {
+        Some(error) => error.as_str(),
+        None if age > interval + STALE_AFTER => "no answer yet",
+        None => return None,
+    };
     Some(format!(
         "STALE for {}: {reason}",
         duration(age.as_nanos() as i64)
     ))
 }
 
-fn absence(opened: &Opened) -> Option<Line> {
+fn absence(opened: &Opened) -> Line {
     let text = match opened.last {
         Some(_) => "is gone or no longer watched; this is the last that was seen of it.",
         None => "is not among the watched processes that you may see.",
     };
-    opened
-        .gone
-        .then(|| line(format!("Pid {} {text}", opened.pid), WARNING))
+    line(format!("Pid {} {text}", opened.pid), WARNING)
 }
 
-/// The lines that are in view, and which those are if they are not all.
+/// The lines that are in view and, if some are not, a position such as `1-20/45`.
 fn scrolled(lines: Vec<Line>, first: &mut usize, height: usize) -> (Vec<Line>, String) {
     let all = lines.len();
     *first = (*first).min(all.saturating_sub(height));
@@ -126,6 +121,14 @@ fn scrolled(lines: Vec<Line>, first: &mut usize, height: usize) -> (Vec<Line>, S
     )
 }
 
+/// Takes up to `wanted` of the `spare` lines, and returns how many it got.
+fn take(spare: &mut usize, wanted: usize) -> usize {
+    let given = wanted.min(*spare);
+    *spare -= given;
+    given
+}
+
+/// The devices above the processes, and the position in the list of processes.
 fn overview(app: &mut App, width: usize, height: usize) -> (Vec<Line>, String) {
     let snapshot = &app.snapshot;
     let listed = processes::listed(&snapshot.processes, &app.filter, app.sort);
@@ -140,35 +143,27 @@ fn overview(app: &mut App, width: usize, height: usize) -> (Vec<Line>, String) {
 
     // First what must be seen; then each extra, while there are lines to spare.
     let needed = 1 + listed.len().max(1) + waits.min(1);
-    let mut spare = height - reason.iter().len();
+    let mut spare = height - usize::from(reason.is_some());
     let for_devices = spare.saturating_sub(needed.min(PROCESS_LINES).min((spare / 2).max(3)));
     let used = selected.map_or(&[][..], |process| &process.devices);
     let gpus = devices::lines(&snapshot.devices, used, width, for_devices);
     spare -= gpus.len();
-    let mut take = |wanted: usize| {
-        let given = wanted.min(spare);
-        spare -= given;
-        given
-    };
-    let for_table = take(needed + waits.saturating_sub(1));
-    let gap = take(1);
-    let mut notes = reason.map_or(Vec::new(), |text| {
-        wrap(
-            &text,
-            WARNING,
-            width,
-            1 + take(wrap(&text, WARNING, width, 3).len() - 1),
-        )
-    });
+    let for_table = take(&mut spare, needed + waits.saturating_sub(1));
+    let gap = take(&mut spare, 1);
+    let mut notes = Vec::new();
+    if let Some(text) = reason {
+        let more = take(&mut spare, wrap(&text, WARNING, width, 3).len() - 1);
+        notes = wrap(&text, WARNING, width, 1 + more);
+    }
     let troubles = status::troubles(&snapshot.health, width);
-    notes.extend_from_slice(&troubles[..take(troubles.len())]);
+    notes.extend_from_slice(&troubles[..take(&mut spare, troubles.len())]);
 
-    let mut lines = vec![Line::default(); take(1)];
+    let mut lines = vec![Line::default(); take(&mut spare, 1)];
     lines.extend(gpus);
     lines.extend(vec![Line::default(); gap]);
     let mut position = String::new();
     if listed.is_empty() {
-        lines.push(nobody(snapshot));
+        lines.push(no_processes(snapshot));
     } else {
         // One line is kept for what a process waits for, however many rows there are.
         let rows = listed
@@ -196,7 +191,8 @@ fn overview(app: &mut App, width: usize, height: usize) -> (Vec<Line>, String) {
     (lines, position)
 }
 
-/// The rows in `view`. Lines that are left over say what processes wait for, the selected one first.
+/// The rows in `view`. Lines that are left over say what processes wait for, the selected one
+/// first.
 fn table(
     listed: &[&Process],
     view: std::ops::Range<usize>,
@@ -234,29 +230,21 @@ fn table(
     lines
 }
 
-/// One even band, which also shows without colour.
+/// The selected row in reverse video, which also shows without colour. Only alarms keep their
+/// colour.
 fn highlighted(row: &Line, width: usize) -> Line {
-    let band = |style| {
-        if style == ALARM || style == WARNING.bold() {
-            style
-        } else {
-            PLAIN
-        }
-        .reversed()
-    };
-    let cells = row
-        .spans
-        .iter()
-        .map(|cell| span(&cell.content, band(cell.style)));
-    cells
-        .chain([span(
-            " ".repeat(width.saturating_sub(row.width())),
-            PLAIN.reversed(),
-        )])
-        .collect()
+    let mut band = Line::default();
+    for cell in &row.spans {
+        let is_alarm = cell.style == ALARM || cell.style == WARNING.bold();
+        let style = if is_alarm { cell.style } else { PLAIN };
+        band.push_span(span(&cell.content, style.reversed()));
+    }
+    let padding = " ".repeat(width.saturating_sub(row.width()));
+    band.push_span(span(padding, PLAIN.reversed()));
+    band
 }
 
-fn nobody(snapshot: &Snapshot) -> Line {
+fn no_processes(snapshot: &Snapshot) -> Line {
     let text = match snapshot {
         Snapshot { paused: true, .. } => "Nothing is watched until `monitor resume`.",
         Snapshot { processes, .. } if !processes.is_empty() => {
@@ -279,31 +267,29 @@ pub fn plain(snapshot: &Snapshot, own: bool, opened: bool, width: usize) -> Stri
     ];
     let listed = processes::listed(&snapshot.processes, "", Sort::default());
     if opened {
-        lines.extend(
-            listed
-                .iter()
-                .flat_map(|process| detail::lines(process, width)),
-        );
+        for process in &listed {
+            lines.extend(detail::lines(process, width));
+        }
+        lines.push(Line::default());
     } else {
         lines.extend(devices::lines(&snapshot.devices, &[], width, usize::MAX));
         lines.push(Line::default());
         let mut rows = processes::table(&listed, None, width).into_iter();
-        lines.push(
-            rows.next()
-                .filter(|_| !listed.is_empty())
-                .unwrap_or_else(|| nobody(snapshot)),
-        );
+        match rows.next() {
+            Some(heading) if !listed.is_empty() => lines.push(heading),
+            _ => lines.push(no_processes(snapshot)),
+        }
         for (row, process) in rows.zip(&listed) {
             lines.push(row);
             lines.extend(wait::lines(process, width));
         }
+        lines.push(Line::default());
+        for process in &listed {
+            if let Some(text) = processes::coverage(process) {
+                lines.extend(wrap(&text, PLAIN, width, 6));
+            }
+        }
     }
-    lines.push(Line::default());
-    let reasons = listed
-        .iter()
-        .filter(|_| !opened)
-        .filter_map(|process| processes::coverage(process));
-    lines.extend(reasons.flat_map(|text| wrap(&text, PLAIN, width, 6)));
     lines.extend(status::troubles(&snapshot.health, width));
     lines.push(status::health(snapshot, usize::MAX));
     to_text(&lines)

@@ -9,6 +9,7 @@ use super::text::{
     span, wrap,
 };
 use crate::format::table::{elide, tail};
+use crate::format::time_format;
 use crate::format::units::{bytes, count, duration, percent};
 
 const KEYS: [(&str, &str); 10] = [
@@ -73,17 +74,18 @@ const WORDS: [(&str, &str); 10] = [
     (UNKNOWN, "unknown, which is not zero"),
 ];
 
+fn help_entry((name, text): (&str, &str)) -> Line {
+    Line::from(vec![
+        span(format!("  {name:<10}"), ACCENT),
+        span(text, PLAIN),
+    ])
+}
+
 pub fn help() -> Vec<Line> {
-    let entry = |&(name, text): &(&str, &str)| {
-        Line::from(vec![
-            span(format!("  {name:<10}"), ACCENT),
-            span(text, PLAIN),
-        ])
-    };
     let mut lines = vec![line("Keys", BOLD)];
-    lines.extend(KEYS.iter().map(entry));
+    lines.extend(KEYS.map(help_entry));
     lines.extend([Line::default(), line("Words", BOLD)]);
-    lines.extend(WORDS.iter().map(entry));
+    lines.extend(WORDS.map(help_entry));
     lines
 }
 
@@ -94,22 +96,31 @@ pub struct Marks {
     pub frozen: bool,
 }
 
+fn badge(text: &str, style: Style) -> Line {
+    line(format!(" {text} "), style.bold().reversed())
+}
+
 pub fn header(snapshot: &Snapshot, marks: Marks, width: usize) -> Line {
-    let badge = |text: &str, style: Style| line(format!(" {text} "), style.bold().reversed());
+    let mut items = vec![line("monitor top", ACCENT)];
+    if snapshot.paused {
+        items.push(badge("PAUSED", WARNING));
+    }
+    if marks.frozen {
+        items.push(badge("FROZEN", ACCENT));
+    }
     let stalled = snapshot
         .processes
         .iter()
         .filter(|process| process.state == State::Stalled)
         .count();
-    let items = [
-        Some(line("monitor top", ACCENT)),
-        snapshot.paused.then(|| badge("PAUSED", WARNING)),
-        marks.frozen.then(|| badge("FROZEN", ACCENT)),
-        (stalled > 0).then(|| badge(&format!("{stalled} STALLED"), ALARM)),
-        Some(line(elide(&snapshot.host, (width / 4).max(12)), BOLD)),
-        marks.own.then(|| line("collecting by itself", WARNING)),
-    ];
-    let mut header = side_by_side(items.into_iter().flatten(), width);
+    if stalled > 0 {
+        items.push(badge(&format!("{stalled} STALLED"), ALARM));
+    }
+    items.push(line(elide(&snapshot.host, (width / 4).max(12)), BOLD));
+    if marks.own {
+        items.push(line("collecting by itself", WARNING));
+    }
+    let mut header = side_by_side(items, width);
     let time = clock(snapshot.time_ns);
     if let Some(gap @ 1..) = width.checked_sub(header.width() + time.len()) {
         header.extend([span(" ".repeat(gap), PLAIN), span(time, PLAIN)]);
@@ -120,90 +131,91 @@ pub fn header(snapshot: &Snapshot, marks: Marks, width: usize) -> Line {
 /// The local time of day.
 fn clock(time_ns: i64) -> String {
     if time_ns > 0 {
-        crate::format::time_format::time_of_day(time_ns)
+        time_format::time_of_day(time_ns)
     } else {
         String::new()
     }
 }
 
-pub fn health(snapshot: &Snapshot, width: usize) -> Line {
-    let health = &snapshot.health;
-    let item = |name: &str, value: &str, style| {
-        Line::from(vec![span(format!("{name} "), FAINT), span(value, style)])
-    };
-    let lost = health
+fn item(name: &str, value: &str, style: Style) -> Line {
+    Line::from(vec![span(format!("{name} "), FAINT), span(value, style)])
+}
+
+fn lost(health: &Health) -> Line {
+    let counted = health
         .losses
         .iter()
         .map(|loss| loss.count)
         .fold(0, u64::saturating_add);
-    let items = [
-        Some(
-            match (lost, health.losses.iter().any(|loss| loss.unknown > 0)) {
-                (0, false) => item("lost", "nothing", GOOD),
-                (0, true) => item("lost", "some", ALARM),
-                (_, more) => item(
-                    "lost",
-                    &format!("{}{}", count(lost), if more { "+" } else { "" }),
-                    ALARM,
-                ),
-            },
-        ),
-        health
-            .probe_failure
-            .as_ref()
-            .map(|_| line("no probes", WARNING)),
-        (snapshot.hidden_processes > 0)
-            .then(|| item("hidden", &snapshot.hidden_processes.to_string(), WARNING)),
-        Some(item(
-            "joined",
-            &percent(health.joined_rows as f64, health.activity_rows as f64),
-            PLAIN,
-        )),
-        Some(item(
-            "data age",
-            &health.data_age_ns.map_or(UNKNOWN.to_owned(), duration),
-            PLAIN,
-        )),
-        Some(item("own CPU", &share(health.cpu_share), PLAIN)),
-        Some(item("RSS", &bytes(health.memory_bytes as f64), PLAIN)),
-        (health.untimed_rows > 0).then(|| item("untimed", &count(health.untimed_rows), WARNING)),
-    ];
-    side_by_side(items.into_iter().flatten(), width)
+    let has_uncounted = health.losses.iter().any(|loss| loss.unknown > 0);
+    match (counted, has_uncounted) {
+        (0, false) => item("lost", "nothing", GOOD),
+        (0, true) => item("lost", "some", ALARM),
+        (_, false) => item("lost", &count(counted), ALARM),
+        (_, true) => item("lost", &format!("{}+", count(counted)), ALARM),
+    }
 }
 
-/// The reasons behind the line of health.
+/// One line on the monitor itself: what it has lost, and what it costs.
+pub fn health(snapshot: &Snapshot, width: usize) -> Line {
+    let health = &snapshot.health;
+    let mut items = vec![lost(health)];
+    if health.probe_failure.is_some() {
+        items.push(line("no probes", WARNING));
+    }
+    if snapshot.hidden_processes > 0 {
+        items.push(item(
+            "hidden",
+            &snapshot.hidden_processes.to_string(),
+            WARNING,
+        ));
+    }
+    let joined = percent(health.joined_rows as f64, health.activity_rows as f64);
+    let data_age = health.data_age_ns.map_or(UNKNOWN.to_owned(), duration);
+    items.extend([
+        item("joined", &joined, PLAIN),
+        item("data age", &data_age, PLAIN),
+        item("own CPU", &share(health.cpu_share), PLAIN),
+        item("RSS", &bytes(health.memory_bytes as f64), PLAIN),
+    ]);
+    if health.untimed_rows > 0 {
+        items.push(item("untimed", &count(health.untimed_rows), WARNING));
+    }
+    side_by_side(items, width)
+}
+
+/// The details of each loss and failure that [`health`] sums up.
 pub fn troubles(health: &Health, width: usize) -> Vec<Line> {
-    let losses = health.losses.iter().map(|loss| {
+    let mut texts = Vec::new();
+    for loss in &health.losses {
         let number = match (loss.count, loss.unknown) {
             (lost, 0) => count(lost),
             (0, _) => "an unknown number".to_owned(),
             (lost, _) => format!("more than {}", count(lost)),
         };
-        format!("Lost {number} ({}: {})", loss.stage, loss.reason)
-    });
-    let probes = health
-        .probe_failure
+        texts.push(format!("Lost {number} ({}: {})", loss.stage, loss.reason));
+    }
+    if let Some(reason) = &health.probe_failure {
+        texts.push(format!("No probes: {reason}"));
+    }
+    if let Some(shipping) = &health.shipping
+        && let Some(failure) = &shipping.failure
+    {
+        let waiting = bytes(shipping.waiting_bytes as f64);
+        texts.push(format!("{waiting} wait to be shipped: {failure}"));
+    }
+    texts
         .iter()
-        .map(|reason| format!("No probes: {reason}"));
-    let shipping = health.shipping.iter().filter_map(|shipping| {
-        Some(format!(
-            "{} wait to be shipped: {}",
-            bytes(shipping.waiting_bytes as f64),
-            shipping.failure.as_ref()?
-        ))
-    });
-    losses
-        .chain(probes)
-        .chain(shipping)
-        .flat_map(|text| wrap(&text, WARNING, width, 3))
+        .flat_map(|text| wrap(text, WARNING, width, 3))
         .collect()
+}
+
+fn key_hint((key, action): (&str, &str)) -> Line {
+    Line::from(vec![span(key, ACCENT), span(format!(" {action}"), PLAIN)])
 }
 
 /// The keys that work now, with `position` at the right.
 pub fn footer(app: &App, position: &str, width: usize) -> Line {
-    let key = |(key, action): (&str, &str)| {
-        Line::from(vec![span(key, ACCENT), span(format!(" {action}"), PLAIN)])
-    };
     let room = width.saturating_sub(position.len() + 1);
     let freeze = ("Space", if app.frozen { "thaw" } else { "freeze" });
     let filter = if app.filter.is_empty() {
@@ -241,7 +253,7 @@ pub fn footer(app: &App, position: &str, width: usize) -> Line {
             ("r", "reverse"),
         ],
     };
-    let mut footer = side_by_side(keys.iter().copied().map(key), room);
+    let mut footer = side_by_side(keys.iter().copied().map(key_hint), room);
     let gap = width.saturating_sub(footer.width() + position.len()).max(1);
     footer.extend([span(" ".repeat(gap), PLAIN), span(position, FAINT)]);
     footer

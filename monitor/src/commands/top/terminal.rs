@@ -1,4 +1,5 @@
-//! The live screen's loop. Keys, signals and snapshots each have a thread, so none waits for another.
+//! The live screen's loop. Keys, signals and snapshots each have a thread, so none waits for
+//! another.
 
 use std::io::{self, stdout};
 use std::mem::ManuallyDrop;
@@ -15,10 +16,11 @@ use ratatui::crossterm::event::{self, Event, KeyEvent};
 use ratatui::crossterm::{cursor, execute, terminal};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::app::App;
+use super::app::{App, Mode};
 use super::screen;
-use crate::runtime::client::Source;
+use super::source::Source;
 use crate::runtime::control::Detail;
+use crate::runtime::log;
 
 /// The longest time between drawings, which keeps the age of a stale picture current.
 const TICK: Duration = Duration::from_secs(1);
@@ -35,23 +37,27 @@ enum Message {
 }
 
 pub fn run(source: Source, arguments: &super::Arguments) -> Result<ExitCode> {
-    let (mut app, interval) = (App::new(source.is_own(), arguments.pid), arguments.interval);
+    let mut app = App::new(source.is_own(), arguments.pid);
+    let interval = arguments.interval;
     let pid = arguments.pid;
     if arguments.links {
-        app.mode = super::app::Mode::Links;
+        app.mode = Mode::Links;
     }
     let (sender, messages) = mpsc::channel();
-    let (wishes, inbox) = mpsc::channel();
+    let (requests, inbox) = mpsc::channel();
+    // Nothing is sent on this one. It closes once the source has cleaned up.
     let (fetching, ended) = mpsc::channel::<()>();
     forward_signals(&sender).context("cannot take over signals")?;
-    crate::runtime::log::mute();
+    log::mute();
     let fetched = sender.clone();
     thread::spawn(move || {
         fetch(&source, interval, pid, &inbox, &fetched);
-        drop((source, fetching));
+        drop(source);
+        drop(fetching);
     });
 
-    let (report, panicked) = (std::panic::take_hook(), sender.clone());
+    let report = std::panic::take_hook();
+    let panicked = sender.clone();
     std::panic::set_hook(Box::new(move |panic| {
         restore();
         report(panic);
@@ -64,10 +70,10 @@ pub fn run(source: Source, arguments: &super::Arguments) -> Result<ExitCode> {
             terminal::Clear(terminal::ClearType::All)
         )?;
         thread::spawn(move || forward_keys(&sender));
-        show(app, interval, &messages, &wishes)
+        show(app, interval, &messages, &requests)
     });
     restore();
-    drop(wishes);
+    drop(requests);
     let _ = ended.recv_timeout(GRACE);
     result
         .map(ExitCode::from)
@@ -78,7 +84,7 @@ fn show(
     mut app: App,
     interval: Duration,
     messages: &Receiver<Message>,
-    wishes: &Sender<Option<i32>>,
+    requests: &Sender<Option<i32>>,
 ) -> io::Result<u8> {
     let colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     // Its drop would panic on a terminal that has hung up, and `restore` does the same work.
@@ -91,11 +97,9 @@ fn show(
         }
         drop(drawing);
         let wanted = app.wanted();
-        for message in messages
-            .recv_timeout(TICK)
-            .into_iter()
-            .chain(messages.try_iter())
-        {
+        // All that has come is handled before the next drawing.
+        let mut next = messages.recv_timeout(TICK).ok();
+        while let Some(message) = next {
             match message {
                 Message::Key(key) if app.press(key).is_break() => return Ok(0),
                 Message::Key(_) | Message::Resized => {}
@@ -103,9 +107,10 @@ fn show(
                 Message::Exit(status) => return Ok(status),
                 Message::Failed(error) => return Err(error),
             }
+            next = messages.try_recv().ok();
         }
         if app.wanted() != wanted {
-            let _ = wishes.send(app.wanted());
+            let _ = requests.send(app.wanted());
         }
     }
 }
@@ -119,12 +124,12 @@ fn restore() {
     }
 }
 
-/// Fetches at each interval, and at once when another process's detail is wished for.
+/// Fetches at each interval, and at once when another process's detail is requested.
 fn fetch(
     source: &Source,
     interval: Duration,
     mut pid: Option<i32>,
-    wishes: &Receiver<Option<i32>>,
+    requests: &Receiver<Option<i32>>,
     out: &Sender<Message>,
 ) {
     loop {
@@ -133,8 +138,8 @@ fn fetch(
         let _ = out.send(Message::Fetched(Box::new(
             result.map_err(|error| format!("{error:#}")),
         )));
-        match wishes.recv_timeout(interval.saturating_sub(started.elapsed())) {
-            Ok(wish) => pid = wishes.try_iter().last().unwrap_or(wish),
+        match requests.recv_timeout(interval.saturating_sub(started.elapsed())) {
+            Ok(first) => pid = requests.try_iter().last().unwrap_or(first),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
@@ -147,19 +152,24 @@ fn forward_keys(out: &Sender<Message>) {
             Ok(Event::Key(key)) if !key.is_release() => out.send(Message::Key(key)),
             Ok(Event::Resize(..)) => out.send(Message::Resized),
             Ok(_) => Ok(()),
-            Err(error) => return drop(out.send(Message::Failed(error))),
+            Err(error) => {
+                let _ = out.send(Message::Failed(error));
+                return;
+            }
         };
     }
 }
 
-/// Turns the signals that would end the process into an exit, with the status that a shell would report.
+/// Turns the signals that would end the process into an exit, with the status that a shell would
+/// report.
 fn forward_signals(out: &Sender<Message>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
         .build()?;
     for number in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
         let _context = runtime.enter();
-        let (mut signal, out) = (signal(SignalKind::from_raw(number))?, out.clone());
+        let mut signal = signal(SignalKind::from_raw(number))?;
+        let out = out.clone();
         runtime.spawn(async move {
             signal.recv().await;
             let _ = out.send(Message::Exit(128 + number as u8));

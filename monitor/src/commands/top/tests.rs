@@ -42,21 +42,19 @@ fn host(gpus: u32, processes: u32) -> Snapshot {
         rank: Some(index.into()),
         ..Process::default()
     };
-    let (devices, processes) = (
-        (0..gpus).map(device).collect(),
-        (0..processes).map(process).collect(),
-    );
+
     Snapshot {
         host: "node".into(),
-        devices,
-        processes,
+        devices: (0..gpus).map(device).collect(),
+        processes: (0..processes).map(process).collect(),
         ..Snapshot::default()
     }
 }
 
 fn stall(snapshot: &mut Snapshot, index: usize) {
     let process = &mut snapshot.processes[index];
-    (process.state, process.waited_ns) = (State::Stalled, Some(12 * SECOND));
+    process.state = State::Stalled;
+    process.waited_ns = Some(12 * SECOND);
     process.open_calls = vec![OpenCall {
         api: "cuStreamSynchronize".into(),
         age_ns: 12 * SECOND,
@@ -69,7 +67,8 @@ fn stall(snapshot: &mut Snapshot, index: usize) {
     });
     process.coverage_reason = Some("a reason ".repeat(20));
     let device = &mut snapshot.devices[process.devices[0] as usize];
-    (device.stalled, device.busy) = (true, Busy::default());
+    device.stalled = true;
+    device.busy = Busy::default();
 }
 
 fn showing(snapshot: Snapshot) -> App {
@@ -107,9 +106,9 @@ fn draw(app: &mut App, width: u16, height: u16) -> String {
 #[track_caller]
 fn shows(app: &mut App, texts: &[&str]) -> String {
     let screen = draw(app, 80, 24);
-    texts
-        .iter()
-        .for_each(|text| assert!(screen.contains(text), "no {text:?} in:\n{screen}"));
+    for text in texts {
+        assert!(screen.contains(text), "no {text:?} in:\n{screen}");
+    }
     screen
 }
 
@@ -153,18 +152,18 @@ fn eight_gpus_and_eight_processes_fit_80_by_24_with_a_stall() {
 #[test]
 fn every_view_survives_every_size() {
     let mut crowded = host(16, 12);
-    (0..12)
-        .step_by(3)
-        .for_each(|index| stall(&mut crowded, index));
+    for index in (0..12).step_by(3) {
+        stall(&mut crowded, index);
+    }
     crowded.health.losses = vec![Loss::default(); 3];
     for snapshot in [crowded, host(0, 0), host(1, 1)] {
         for keys in ["", "G", "\nG", "?G", "/行列", " "] {
             let mut app = showing(snapshot.clone());
             press(&mut app, keys);
             for width in [1, 2, 13, 40, 80, 250] {
-                (1..14)
-                    .chain([24, 70])
-                    .for_each(|height| drop(draw(&mut app, width, height)));
+                for height in (1..14).chain([24, 70]) {
+                    draw(&mut app, width, height);
+                }
             }
         }
     }
@@ -271,15 +270,16 @@ fn no_text_steers_the_terminal() {
     let odd = || "\x1b[2J\u{9b}\u{202e}\r行".to_owned();
     let mut snapshot = host(1, 1);
     stall(&mut snapshot, 0);
-    (
-        snapshot.host,
-        snapshot.devices[0].name,
-        snapshot.health.probe_failure,
-    ) = (odd(), Some(odd()), Some(odd()));
+    snapshot.host = odd();
+    snapshot.devices[0].name = Some(odd());
+    snapshot.health.probe_failure = Some(odd());
     let process = &mut snapshot.processes[0];
-    (process.command, process.job, process.container, process.pod) =
-        (odd(), Some(odd()), Some(odd()), Some(odd()));
-    (process.coverage_reason, process.open_calls[0].api) = (Some(odd()), odd());
+    process.command = odd();
+    process.job = Some(odd());
+    process.container = Some(odd());
+    process.pod = Some(odd());
+    process.coverage_reason = Some(odd());
+    process.open_calls[0].api = odd();
     process.last_kernel = Some(Finished {
         name: Some(odd()),
         ..Finished::default()

@@ -22,7 +22,7 @@ pub const ALARM: Style = Style::new().fg(Color::Red).bold();
 
 pub const UNKNOWN: &str = "-";
 
-/// Styled text that cannot steer the terminal.
+/// Styled text, with its control characters escaped.
 pub fn span(text: impl AsRef<str>, style: Style) -> Span<'static> {
     Span::styled(printable(text.as_ref()).into_owned(), style)
 }
@@ -34,7 +34,12 @@ pub fn line(text: impl AsRef<str>, style: Style) -> Line {
 
 /// A cell that says `-` if there is nothing to say.
 pub fn known(text: Option<impl AsRef<str>>) -> Line {
-    text.map_or_else(|| line(UNKNOWN, FAINT), |text| line(text, PLAIN))
+    text.map_or_else(unknown, |text| line(text, PLAIN))
+}
+
+/// The cell for a value that is unknown.
+pub fn unknown() -> Line {
+    line(UNKNOWN, FAINT)
 }
 
 pub fn share(share: f64) -> String {
@@ -62,7 +67,8 @@ pub fn clip(text: &str, width: usize) -> String {
 /// The text on at most `most` lines, broken at spaces where it has them.
 pub fn wrap(text: &str, style: Style, width: usize, most: usize) -> Vec<Line> {
     let text = printable(text);
-    let (mut rest, mut lines) = (text.as_ref(), Vec::new());
+    let mut rest = text.as_ref();
+    let mut lines = Vec::new();
     while !rest.is_empty() && lines.len() < most {
         let fits = head(rest, width);
         if fits.is_empty() || fits.len() == rest.len() || lines.len() + 1 == most {

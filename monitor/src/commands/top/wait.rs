@@ -1,63 +1,28 @@
 //! The lines under a stalled or waiting process.
 
-use monitor_live::snapshot::{Process, State, Stuck};
+use monitor_live::snapshot::{Process, State};
 use unicode_width::UnicodeWidthStr;
 
 use super::processes::style;
 use super::text::{Line, kernel_name, line};
-use crate::format::table::{cut_label, elide};
+use crate::format::stall::{MIN_LABEL_WIDTH, stuck_in};
+use crate::format::table::cut_label;
 use crate::format::units::{counted, duration};
-
-/// A label is not cut to less than this, whatever else the line has.
-const LEAST_LABEL: usize = 12;
 
 /// What a process is stuck in, what it waits in, and what it finished last.
 pub fn lines(process: &Process, width: usize) -> Vec<Line> {
     if process.state > State::Waiting {
         return Vec::new();
     }
-    let stuck = process
-        .stuck
-        .as_ref()
-        .and_then(|stuck| stuck_in(stuck, width.saturating_sub(4)));
-    let texts = stuck
-        .map(|text| format!("  ├ {text}"))
-        .into_iter()
-        .chain([waits_in(process, width)]);
-    texts
-        .map(|text| line(text, style(process.state).not_bold()))
-        .collect()
-}
-
-/// Names the stuck kernel in about `width` columns, with as much of its place as fits.
-pub fn stuck_in(stuck: &Stuck, width: usize) -> Option<String> {
-    let start = if stuck.candidates > 1 {
-        "likely stuck in "
-    } else {
-        "stuck in "
-    };
-    let label = cut_label(
-        stuck.name.as_deref()?,
-        width.saturating_sub(start.len()).max(LEAST_LABEL),
-    );
-    let details = [
-        stuck.device.map(|device| format!(" on GPU {device}")),
-        stuck
-            .range
-            .as_deref()
-            .map(|range| format!(", in range {}", elide(range, 32))),
-        stuck
-            .age_ns
-            .map(|ns| format!(", launched {} ago", duration(ns))),
-        (stuck.candidates > 1).then(|| format!(", of {} candidates", stuck.candidates)),
-    ];
-    let mut text = format!("{start}{label}");
-    for detail in details.into_iter().flatten() {
-        if text.width() + detail.width() <= width {
-            text += &detail;
-        }
+    let style = style(process.state).not_bold();
+    let mut lines = Vec::new();
+    if let Some(stuck) = &process.stuck
+        && let Some(text) = stuck_in(stuck, width.saturating_sub(4))
+    {
+        lines.push(line(format!("  ├ {text}"), style));
     }
-    Some(text)
+    lines.push(line(waits_in(process, width), style));
+    lines
 }
 
 fn waits_in(process: &Process, width: usize) -> String {
@@ -92,18 +57,20 @@ fn waits_in(process: &Process, width: usize) -> String {
         None if outstanding > 0 => format!("  └ {launches}{waited}"),
         None => format!("  └ no progress{waited}"),
     };
+    // Later kernels may have finished, with their records held back behind the stuck one's.
+    if let Some(stuck) = &process.stuck
+        && stuck.hides_others
+        && stuck.name.is_some()
+    {
+        return text;
+    }
     match &process.last_kernel {
-        // Others may have finished since, and their records be held back with the stuck one's.
-        _ if process
-            .stuck
-            .as_ref()
-            .is_some_and(|stuck| stuck.hides_others && stuck.name.is_some()) => {}
         Some(kernel) => {
             let age = format!(", {} ago", duration(kernel.age_ns));
             text += "; last kernel ";
             let room = width
                 .saturating_sub(text.width() + age.width())
-                .max(LEAST_LABEL);
+                .max(MIN_LABEL_WIDTH);
             text += &cut_label(kernel_name(kernel.name.as_deref()), room);
             text += &age;
         }

@@ -8,18 +8,8 @@ use serde_json::{Value, json};
 use super::{End, Run};
 
 pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
-    let work = |is_kernel: bool| -> Value {
-        let describe = |work: &WorkTotal| {
-            let bytes = (!is_kernel).then_some(work.bytes);
-            json!({"name": work.name, "class": work.class, "count": work.count, "bytes": bytes, "total_ns": work.total_ns, "max_ns": work.max_ns})
-        };
-        totals
-            .work
-            .iter()
-            .filter(|work| work.is_kernel == is_kernel)
-            .map(describe)
-            .collect()
-    };
+    let kernels = totals.work.iter().filter(|work| work.is_kernel);
+    let transfers = totals.work.iter().filter(|work| !work.is_kernel);
     let processes = totals.processes.iter().map(|process| {
         json!({
             "process": process.id.key,
@@ -46,7 +36,13 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
     });
     let calls = totals.calls.iter().map(|(api, total)| {
         let total_ns = total.max_ns.map(|_| total.total_ns);
-        json!({"api": api.api().name, "count": total.count, "failed": total.failed, "total_ns": total_ns, "max_ns": total.max_ns})
+        json!({
+            "api": api.api().name,
+            "count": total.count,
+            "failed": total.failed,
+            "total_ns": total_ns,
+            "max_ns": total.max_ns,
+        })
     });
     let losses = totals
         .losses
@@ -64,12 +60,23 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
         "serialized": run.is_serialized,
         "processes": processes.collect::<Value>(),
         "devices": devices.collect::<Value>(),
-        "kernels": work(true),
-        "transfers": work(false),
+        "kernels": kernels.map(describe_work).collect::<Value>(),
+        "transfers": transfers.map(describe_work).collect::<Value>(),
         "calls": calls.collect::<Value>(),
         "activity_rows": totals.activity_rows,
         "joined_rows": totals.joined_rows,
         "untimed_rows": totals.untimed_rows,
         "losses": losses.collect::<Value>(),
+    })
+}
+
+fn describe_work(work: &WorkTotal) -> Value {
+    json!({
+        "name": work.name,
+        "class": work.class,
+        "count": work.count,
+        "bytes": (!work.is_kernel).then_some(work.bytes),
+        "total_ns": work.total_ns,
+        "max_ns": work.max_ns,
     })
 }

@@ -12,6 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use monitor_live::summary::Summary;
 
+use crate::format::json::to_json;
+
 #[derive(clap::Args)]
 pub struct SummaryFlags {
     /// Print no summary
@@ -29,7 +31,7 @@ pub enum End {
     Recorded(i32),
 }
 
-/// What only the command knows of a run.
+/// The facts of a run that are not in its rows.
 pub struct Run<'a> {
     pub end: End,
     pub elapsed: Duration,
@@ -39,43 +41,39 @@ pub struct Run<'a> {
 }
 
 /// Where the summary will go.
-pub struct Report {
+pub struct Destination {
     quiet: bool,
     json: Option<File>,
 }
 
 impl SummaryFlags {
-    /// Opens the file now, so that a bad path costs no recording.
-    pub fn open(&self) -> Result<Report> {
-        let create = |path: &Path| {
-            File::create(path).with_context(|| {
-                format!(
-                    "give --summary-json a file that you may write to, not {}",
-                    path.display()
-                )
-            })
-        };
-        Ok(Report {
+    /// Opens the file before the recording starts, so that a bad path does not waste one.
+    pub fn open(&self) -> Result<Destination> {
+        Ok(Destination {
             quiet: self.quiet,
             json: self.summary_json.as_deref().map(create).transpose()?,
         })
     }
 }
 
-impl Report {
+impl Destination {
     pub fn write(self, run: &Run<'_>, totals: &Summary) -> Result<()> {
         if !self.quiet {
             let _ = std::io::stderr().write_all(text::render(run, totals).as_bytes());
         }
-        let write = |mut file: File| {
-            writeln!(
-                file,
-                "{}",
-                crate::format::json::to_json(&json::render(run, totals), true)
-            )
-        };
-        self.json
-            .map_or(Ok(()), write)
-            .context("cannot write the JSON summary")
+        if let Some(mut file) = self.json {
+            let text = to_json(&json::render(run, totals), true);
+            writeln!(file, "{text}").context("cannot write the JSON summary")?;
+        }
+        Ok(())
     }
+}
+
+fn create(path: &Path) -> Result<File> {
+    File::create(path).with_context(|| {
+        format!(
+            "give --summary-json a file that you may write to, not {}",
+            path.display()
+        )
+    })
 }

@@ -7,10 +7,9 @@ use monitor_core::name::LABEL_WIDTH;
 use monitor_core::rows::{Call, Coverage};
 use monitor_core::text::printable;
 use monitor_live::summary::{Summary, WorkTotal};
-use monitor_wire::api::Class;
 
 use super::{End, Run};
-use crate::format::table::{Table, elide};
+use crate::format::table::{Table, elide, or_dash};
 use crate::format::units::{bytes, count, duration, percent};
 
 const MAX_PROCESSES: usize = 16;
@@ -46,10 +45,13 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> String {
     kernels(totals, &mut out);
     transfers(totals, &mut out);
     waits(totals, &mut out);
+    calls(totals, &mut out);
+    stall(totals, &mut out);
     health(totals, &mut out);
-    out.extend(run.is_serialized.then_some(
-        "Serialised kernels ran one at a time, so gaps and overlaps are not the program's own\n",
-    ));
+    if run.is_serialized {
+        out += "Serialised kernels ran one at a time, so gaps and overlaps are not the program's \
+            own\n";
+    }
     let _ = match run.output {
         Some(folder) => writeln!(out, "Tables     {}", printable(&folder.to_string_lossy())),
         None => writeln!(out, "Tables     not kept; -o DIR writes them as Parquet"),
@@ -62,18 +64,18 @@ fn processes(totals: &Summary, out: &mut String) {
         .processes
         .iter()
         .any(|process| process.rank.is_some());
-    let is_shown = |column: usize| column != 1 || has_ranks;
+
     let headings = ["Pid>", "Rank>", "Coverage", "Traced by", "Command"];
-    let mut table = Table::new(&shown(headings, is_shown));
+    let mut table = Table::new(&shown(headings, has_ranks));
     for process in totals.processes.iter().take(MAX_PROCESSES) {
         let cells = [
             process.id.pid.to_string(),
-            process.rank.map_or("-".to_owned(), |rank| rank.to_string()),
+            or_dash(process.rank),
             process.coverage.as_str().to_owned(),
             elide(process.library_version.as_deref().unwrap_or("-"), 20),
             elide(&process.command, COMMAND_WIDTH),
         ];
-        table.row(shown(cells, is_shown));
+        table.row(shown(cells, has_ranks));
     }
     if let Some(more @ 1..) = totals.processes.len().checked_sub(MAX_PROCESSES) {
         let short = totals.processes[MAX_PROCESSES..]
@@ -89,7 +91,7 @@ fn processes(totals: &Summary, out: &mut String) {
                 String::new(),
                 more,
             ],
-            is_shown,
+            has_ranks,
         ));
     }
     table.write(out);
@@ -111,18 +113,20 @@ fn processes(totals: &Summary, out: &mut String) {
     }
 }
 
-fn shown<T, const N: usize>(cells: [T; N], is_shown: impl Fn(usize) -> bool) -> Vec<T> {
+/// The cells of a row of processes, without the column of ranks if no process has one.
+fn shown<T>(cells: [T; 5], has_ranks: bool) -> Vec<T> {
+    let mut cells = Vec::from(cells);
+    if !has_ranks {
+        cells.remove(1);
+    }
     cells
-        .into_iter()
-        .enumerate()
-        .filter_map(|(column, cell)| is_shown(column).then_some(cell))
-        .collect()
 }
 
 fn devices(totals: &Summary, out: &mut String) {
     let mut table = Table::new(&["GPU>", "Name", "Busy>", "Share>", "First to last work>"]);
     for total in &totals.devices {
-        let (busy, device) = (total.busy, total.device.as_ref());
+        let busy = total.busy;
+        let device = total.device.as_ref();
         table.row([
             device.map_or("?".to_owned(), |device| device.device.to_string()),
             elide(
@@ -151,30 +155,43 @@ fn kernels(totals: &Summary, out: &mut String) {
     let kernels: Vec<_> = totals.work.iter().filter(|work| work.is_kernel).collect();
     let all_ns = kernels.iter().map(|work| work.total_ns as f64).sum();
     let mut table = Table::new(&["Kernel", "Count>", "Total>", "Share>", "Longest>", "Class"]);
-    let mut row = |name, class: Option<&str>, group: &[&WorkTotal]| {
-        let total_ns = group
-            .iter()
-            .map(|work| work.total_ns)
-            .fold(0, i64::saturating_add);
-        let longest = group.iter().filter_map(|work| work.max_ns).max();
-        let launches = group.iter().map(|work| work.count as u64).sum();
-        table.row([
-            name,
-            count(launches),
-            known(longest.map(|_| total_ns)),
-            percent(total_ns as f64, all_ns),
-            known(longest),
-            class.unwrap_or_default().to_owned(),
-        ]);
-    };
+
     let (top, rest) = kernels.split_at(kernels.len().min(MAX_KERNELS));
     for work in top {
-        row(name(work), work.class.as_deref(), &[work]);
+        table.row(kernel_row(
+            name(work),
+            work.class.as_deref(),
+            &[work],
+            all_ns,
+        ));
     }
     if !rest.is_empty() {
-        row(format!("{} more", rest.len()), None, rest);
+        table.row(kernel_row(
+            format!("{} more", rest.len()),
+            None,
+            rest,
+            all_ns,
+        ));
     }
     table.write(out);
+}
+
+/// One row for a group of kernels. `all_ns` is the time of all kernels.
+fn kernel_row(name: String, class: Option<&str>, group: &[&WorkTotal], all_ns: f64) -> [String; 6] {
+    let total_ns = group
+        .iter()
+        .map(|work| work.total_ns)
+        .fold(0, i64::saturating_add);
+    let longest = group.iter().filter_map(|work| work.max_ns).max();
+    let launches = group.iter().map(|work| work.count as u64).sum();
+    [
+        name,
+        count(launches),
+        known(longest.map(|_| total_ns)),
+        percent(total_ns as f64, all_ns),
+        known(longest),
+        class.unwrap_or_default().to_owned(),
+    ]
 }
 
 fn transfers(totals: &Summary, out: &mut String) {
@@ -215,30 +232,31 @@ fn waits(totals: &Summary, out: &mut String) {
     table.write(out);
 }
 
-fn health(totals: &Summary, out: &mut String) {
-    let calls = |wanted: fn(Class) -> bool| {
-        totals
-            .calls
-            .iter()
-            .filter(|(api, _)| wanted(api.api().class))
-            .map(|(_, total)| total.count)
-            .sum()
-    };
-    let (all, launches) = (calls(|_| true), calls(Class::is_launch));
+fn caller(call: &Call) -> String {
+    format!(
+        "{} in pid {}, thread {}",
+        call.caller.api.api().name,
+        call.process.pid,
+        call.caller.tid
+    )
+}
+
+fn calls(totals: &Summary, out: &mut String) {
+    let mut all = 0;
+    let mut launches = 0;
+    for (api, total) in &totals.calls {
+        all += total.count;
+        if api.api().class.is_launch() {
+            launches += total.count;
+        }
+    }
     let _ = writeln!(
         out,
         "Calls      {}, of which {} launches",
         count(all),
         count(launches)
     );
-    let caller = |call: &Call| {
-        format!(
-            "{} in pid {}, thread {}",
-            call.caller.api.api().name,
-            call.process.pid,
-            call.caller.tid
-        )
-    };
+
     if let Some(call) = &totals.first_failure {
         let failed = count(totals.calls.values().map(|total| total.failed).sum());
         let _ = writeln!(
@@ -251,27 +269,32 @@ fn health(totals: &Summary, out: &mut String) {
     if let Some(call) = &totals.never_returned {
         let _ = writeln!(out, "No return  {}", caller(call));
     }
-    if let Some(stall) = &totals.stall {
-        let name = stall
-            .stuck
-            .as_ref()
-            .and_then(|stuck| Some((stuck.name.as_ref()?, stuck.candidates)));
-        let kernel = name.map_or(String::new(), |(name, candidates)| {
-            format!(
-                ", {}stuck in {}",
-                if candidates > 1 { "likely " } else { "" },
-                printable(&name.label)
-            )
-        });
-        let _ = writeln!(
-            out,
-            "Stalled    pid {} for {}{kernel}",
-            stall.process.pid,
-            duration(stall.duration_ns())
-        );
+}
+
+fn stall(totals: &Summary, out: &mut String) {
+    let Some(stall) = &totals.stall else {
+        return;
+    };
+    let _ = write!(
+        out,
+        "Stalled    pid {} for {}",
+        stall.process.pid,
+        duration(stall.duration_ns())
+    );
+    if let Some(stuck) = &stall.stuck
+        && let Some(name) = &stuck.name
+    {
+        let likely = if stuck.candidates > 1 { "likely " } else { "" };
+        let _ = write!(out, ", {likely}stuck in {}", printable(&name.label));
     }
+    out.push('\n');
+}
+
+/// How complete the recording is.
+fn health(totals: &Summary, out: &mut String) {
     if totals.activity_rows > 0 {
-        let (joined, all) = (totals.joined_rows, totals.activity_rows);
+        let joined = totals.joined_rows;
+        let all = totals.activity_rows;
         let _ = writeln!(
             out,
             "Joined     {} of {} device records to their calls ({})",
@@ -310,5 +333,5 @@ fn health(totals: &Summary, out: &mut String) {
 }
 
 fn known(ns: Option<i64>) -> String {
-    ns.map_or("-".to_owned(), duration)
+    or_dash(ns.map(duration))
 }

@@ -1,8 +1,11 @@
-//! Starts the command and stands in for it, so that its caller cannot tell the difference.
+//! Runs the user's command as a child. Signals are passed on to it and its exit status is passed
+//! back, so that the caller sees no difference from running it directly.
 
-use std::ffi::{OsString, c_int};
+pub mod witness;
+
+use std::ffi::{OsStr, OsString, c_int};
 use std::io::{self, ErrorKind};
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
@@ -12,10 +15,10 @@ use monitor_core::text::printable;
 use rustix::process::{DumpableBehavior, Pid, Resource, WaitId, WaitIdOptions};
 use tokio::io::unix::AsyncFd;
 
-use super::witness::Witness;
+use self::witness::Witness;
 use crate::runtime::limits::{Inherited, POLARS_THREADS};
 
-/// Those that are passed on, besides the real-time ones.
+/// The signals that are passed on, besides the real-time ones.
 const SIGNALS: [c_int; 11] = [
     libc::SIGHUP,
     libc::SIGINT,
@@ -30,7 +33,7 @@ const SIGNALS: [c_int; 11] = [
     libc::SIGXFSZ,
 ];
 
-/// What the monitor changes in itself, as it was before. The command gets it back.
+/// Starts the command with the signal mask and the limits that the monitor itself was given.
 pub struct Launcher {
     signals: OwnedFd,
     taken: libc::sigset_t,
@@ -65,7 +68,7 @@ impl Launcher {
         // SAFETY: the sets are initialised, and a descriptor that comes back is new and ours.
         unsafe {
             libc::pthread_sigmask(libc::SIG_BLOCK, &raw const set, &raw mut mask);
-            // Left ignored, it would take the command's status with it.
+            // If SIGCHLD stayed ignored, the kernel would discard the command's exit status.
             let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             match libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
                 -1 => Err(io::Error::last_os_error()).context("cannot take over signals"),
@@ -95,8 +98,11 @@ impl Launcher {
                     .polars_threads
                     .map(|value| (POLARS_THREADS, value)),
             );
-        let (mask, on_child, open_files) = (self.mask, self.on_child, self.inherited.open_files);
-        // SAFETY: the closure makes only system calls that are async-signal-safe, on its own copies.
+        let mask = self.mask;
+        let on_child = self.on_child;
+        let open_files = self.inherited.open_files;
+        // SAFETY: the closure makes only system calls that are async-signal-safe, on its own
+        // copies.
         unsafe {
             command.pre_exec(move || {
                 libc::signal(libc::SIGCHLD, on_child);
@@ -104,19 +110,84 @@ impl Launcher {
                 Ok(rustix::process::setrlimit(Resource::Nofile, open_files)?)
             });
         }
-        command.spawn().map(|process| Child { process, witness: Witness::start(self.taken).ok(), signals: self.signals }).map_err(|error| {
-            let (status, remedy) = match error.kind() {
-                ErrorKind::NotFound => (127, "no such command; check its spelling and PATH, or give its full path".to_owned()),
-                ErrorKind::PermissionDenied => (126, "permission denied; make it executable with `chmod +x`, or run it through its interpreter".to_owned()),
-                _ => (126, error.to_string()),
-            };
-            SpawnFailure { message: format!("cannot run {}: {remedy}", printable(&words[0].to_string_lossy())), status }
+        let process = command
+            .spawn()
+            .map_err(|error| SpawnFailure::new(&words[0], &error))?;
+        Ok(Child {
+            process,
+            witness: Witness::start(self.taken).ok(),
+            signals: self.signals,
         })
     }
 }
 
+impl SpawnFailure {
+    fn new(program: &OsStr, error: &io::Error) -> Self {
+        let remedy = match error.kind() {
+            ErrorKind::NotFound => {
+                "no such command; check its spelling and PATH, or give its full path".to_owned()
+            }
+            ErrorKind::PermissionDenied => {
+                "permission denied; make it executable with `chmod +x`, or run it through its \
+                 interpreter"
+                    .to_owned()
+            }
+            _ => error.to_string(),
+        };
+        Self {
+            message: format!(
+                "cannot run {}: {remedy}",
+                printable(&program.to_string_lossy())
+            ),
+            status: if error.kind() == ErrorKind::NotFound {
+                127
+            } else {
+                126
+            },
+        }
+    }
+}
+
+/// A signal, as read from a signalfd.
+struct Received {
+    signal: c_int,
+    /// The sender's pid, or 0 for the kernel.
+    sender: c_int,
+}
+
+impl Received {
+    fn parse(info: &[u8]) -> Self {
+        let member = |offset: usize| c_int::from_ne_bytes(info[offset..].as_chunks().0[0]);
+        Self {
+            signal: member(offset_of!(libc::signalfd_siginfo, ssi_signo)),
+            sender: member(offset_of!(libc::signalfd_siginfo, ssi_pid)),
+        }
+    }
+
+    /// Whether it says that the monitor has hit a resource limit, which is not the command's
+    /// affair.
+    fn is_own_limit(&self) -> bool {
+        matches!(self.signal, libc::SIGXCPU | libc::SIGXFSZ)
+            && (self.sender == 0 || self.sender == std::process::id() as c_int)
+    }
+}
+
+/// The status of a child that has ended, without reaping it.
+fn peek_status(pid: Pid) -> io::Result<Option<ExitStatus>> {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let Some(end) = rustix::process::waitid(WaitId::Pid(pid), options)? else {
+        return Ok(None);
+    };
+    let raw = match end.terminating_signal() {
+        Some(signal) => signal,
+        None => end.exit_status().unwrap_or(0) << 8,
+    };
+    Ok(Some(ExitStatus::from_raw(raw)))
+}
+
 impl Child {
-    /// Passes signals on until the command ends. It stays a zombie, so that its status can be recorded.
+    /// Passes signals on until the command ends. It stays a zombie, so that its status can be
+    /// recorded.
     pub async fn wait(&self) -> io::Result<ExitStatus> {
         // SAFETY: the descriptor is borrowed, so it stays open for as long as it is registered.
         let signals = unsafe { AsyncFd::register(self.signals.as_fd()) }?;
@@ -129,29 +200,25 @@ impl Child {
                     Ok(rustix::io::read(signals, &mut info)?)
                 })
                 .await?;
-            let member = |offset: usize| c_int::from_ne_bytes(info[offset..].as_chunks().0[0]);
-            let signal = member(std::mem::offset_of!(libc::signalfd_siginfo, ssi_signo));
+            let received = Received::parse(&info);
+            let signal = received.signal;
             if signal == libc::SIGCHLD {
-                let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-                if let Some(end) = rustix::process::waitid(WaitId::Pid(pid), options)? {
-                    return Ok(ExitStatus::from_raw(
-                        end.terminating_signal()
-                            .unwrap_or(end.exit_status().unwrap_or(0) << 8),
-                    ));
+                if let Some(status) = peek_status(pid)? {
+                    return Ok(status);
                 }
                 continue;
             }
-            let is_our_own_limit = [libc::SIGXCPU, libc::SIGXFSZ].contains(&signal)
-                && [0, std::process::id() as c_int].contains(&member(std::mem::offset_of!(
-                    libc::signalfd_siginfo,
-                    ssi_pid
-                )));
-            let went_to_group = witness.map(|witness| witness.also_got(signal));
-            // An answer that is late would be taken for the next one.
-            witness = witness.filter(|_| matches!(went_to_group, Some(Ok(_))));
-            let has_had_it = matches!(went_to_group, Some(Ok(true)))
+            let went_to_group = match witness.map(|witness| witness.also_got(signal)) {
+                Some(Ok(also_got)) => also_got,
+                // A late answer would be taken for that of the next signal, so stop asking.
+                Some(Err(_)) | None => {
+                    witness = None;
+                    false
+                }
+            };
+            let has_had_it = went_to_group
                 && rustix::process::getpgid(Some(pid)) == Ok(rustix::process::getpgrp());
-            if !is_our_own_limit && !has_had_it {
+            if !received.is_own_limit() && !has_had_it {
                 // SAFETY: the pid is our unreaped child's.
                 unsafe { libc::kill(pid.as_raw_pid(), signal) };
             }
@@ -169,7 +236,7 @@ impl Child {
         let Some(signal) = status.signal() else {
             return ExitCode::from(status.code().unwrap_or(1) as u8);
         };
-        // Our core must not take the place of the command's.
+        // A core dump of the monitor would overwrite the command's.
         let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
         unblock(&signal_set([signal]));
         // SAFETY: the default action runs no code of ours.
@@ -196,7 +263,7 @@ fn unblock(set: &libc::sigset_t) {
     unsafe { libc::pthread_sigmask(libc::SIG_UNBLOCK, set, std::ptr::null_mut()) };
 }
 
-pub fn signal_set(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
+fn signal_set(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
     let mut set = MaybeUninit::uninit();
     // SAFETY: `sigemptyset` initialises the set.
     unsafe {

@@ -1,18 +1,20 @@
-//! Gives freed memory back to the system, so that the daemon's size follows its load and not its peak.
+//! Gives freed memory back to the system, so that the daemon's size follows its load and not its
+//! peak.
 
 use std::time::{Duration, Instant};
 
 const TRIM_EVERY: Duration = Duration::from_secs(2);
 /// Left alone, glibc lets each thread keep the scratch memory of its largest flush or merge.
 const KEPT_AT_REST: i32 = 256 << 10;
-/// Above the rows of one step under full load. Mapped anew each time, they would cost a fifth of the daemon's CPU.
+/// Larger than the rows of one tick under full load. Mapping those anew for each tick would cost a
+/// fifth of the daemon's CPU.
 const KEPT_UNDER_LOAD: i32 = 8 << 20;
-/// The rows of one tick that count as load.
+/// A tick with this many rows counts as load.
 const MANY_ROWS: usize = 4096;
 
 pub(super) struct Heap {
     trimmed: Instant,
-    /// Since the last trim.
+    /// Whether a tick has had many rows since the last trim.
     has_had_load: bool,
 }
 
@@ -26,21 +28,24 @@ impl Heap {
     }
 
     pub(super) fn tick(&mut self, rows: usize) {
-        if rows >= MANY_ROWS && !std::mem::replace(&mut self.has_had_load, true) {
+        if rows >= MANY_ROWS && !self.has_had_load {
+            self.has_had_load = true;
             keep_blocks_of(KEPT_UNDER_LOAD);
         }
         if self.trimmed.elapsed() >= TRIM_EVERY {
-            if !std::mem::take(&mut self.has_had_load) {
+            if !self.has_had_load {
                 keep_blocks_of(KEPT_AT_REST);
             }
-            // SAFETY: `malloc_trim` locks each arena and releases only pages that hold no allocation.
+            self.has_had_load = false;
+            // SAFETY: `malloc_trim` locks each arena and releases only pages that hold no
+            // allocation.
             unsafe { libc::malloc_trim(0) };
             self.trimmed = Instant::now();
         }
     }
 }
 
-/// A larger block goes back to the system as soon as it is freed.
+/// Lets glibc keep freed blocks of up to `bytes`. A larger one goes back to the system at once.
 fn keep_blocks_of(bytes: i32) {
     // SAFETY: `mallopt` takes two integers and sets a parameter under the allocator's lock.
     unsafe {

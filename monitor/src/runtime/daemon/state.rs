@@ -1,17 +1,22 @@
-//! The daemon's state, and its answers.
+//! The daemon's state, and its answers to requests.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use monitor_collect::{Collector, Scope, now, unix_offset, usage};
+use monitor_core::ids::ProcessId;
 use monitor_live::snapshot::Snapshot;
 use monitor_live::{Live, Recent};
 use monitor_store::{Outbox, Store};
 use monitor_wire::cupti::Selection;
+use monitor_wire::loss::Reason;
 
 use super::heap::Heap;
 use crate::runtime::control::{Detail, Request};
+use crate::runtime::injection;
 use crate::runtime::options::{BudgetFlag, ProbeFlags, StoreFlags};
 use crate::runtime::pipeline::Pipeline;
 use crate::runtime::socket::SocketLock;
@@ -20,26 +25,32 @@ use crate::runtime::writer::Writer;
 /// The monitor's own use of CPU is averaged over at least this long.
 const CPU_WINDOW: Duration = Duration::from_secs(5);
 
-pub(super) struct Watcher {
+/// The state as the event loop's tasks share it. No borrow may be held across an `await`.
+pub(super) type SharedState = Rc<RefCell<DaemonState>>;
+
+pub struct DaemonState {
     pipeline: Pipeline,
-    pub(super) claim: SocketLock,
-    pub(super) kernel_metrics: usize,
-    pub(super) outbox: Option<Arc<Outbox>>,
+    pub(super) lock: SocketLock,
+    /// How many of each process's busiest kernels get a metric.
+    pub kernel_metrics: usize,
+    /// The state of shipping, if there is a bucket.
+    pub outbox: Option<Arc<Outbox>>,
     heap: Heap,
     host: String,
     /// The last two samples of the monitor's CPU time.
     cpu: [(Instant, Duration); 2],
 }
 
-/// A snapshot whose details are still to be summed, which is done away from the rings.
-pub(super) struct Draft {
+/// A snapshot whose details are still to be summed. That is done on another thread, so that the
+/// rings go on being drained.
+pub(super) struct PendingSnapshot {
     snapshot: Snapshot,
     recent: Vec<Option<Recent>>,
 }
 
-impl Watcher {
-    pub(super) fn start(
-        claim: SocketLock,
+impl DaemonState {
+    pub fn start(
+        lock: SocketLock,
         store: Option<Store>,
         flags: &StoreFlags,
         probes: &ProbeFlags,
@@ -47,19 +58,20 @@ impl Watcher {
     ) -> Result<Self> {
         let mut collector = Collector::new(probes.collector(
             Scope::Host,
-            Some(claim.path.clone()),
-            super::NO_HOOK.to_owned(),
+            Some(lock.path.clone()),
+            injection::NO_HOOK.to_owned(),
         ))?;
         budget.apply(&mut collector)?;
-        let writer = Writer::start(store, &Selection::default(), false, collector.receipts())?;
+        let writer = Writer::start(
+            store,
+            &Selection::default(),
+            false,
+            collector.stored_counts(),
+        )?;
+        let live = Live::new(flags.stall_after, now());
         Ok(Self {
-            pipeline: Pipeline::new(
-                collector,
-                writer,
-                Some(Live::new(flags.stall_after, now())),
-                flags,
-            ),
-            claim,
+            pipeline: Pipeline::new(collector, writer, Some(live), flags),
+            lock,
             kernel_metrics: 0,
             outbox: None,
             heap: Heap::new(),
@@ -73,30 +85,32 @@ impl Watcher {
         })
     }
 
-    pub(super) fn probe_failure(&self) -> Option<&str> {
+    pub fn probe_failure(&self) -> Option<&str> {
         self.pipeline.collector.probe_failure()
     }
 
-    pub(super) fn admit_crash(&mut self) {
-        self.pipeline.collector.admit_loss(
-            "monitor",
-            "the last daemon ended without a flush",
-            None,
-        );
+    /// Records that the last daemon on this store may have lost rows.
+    pub fn record_crash(&mut self) {
+        self.pipeline
+            .collector
+            .record_loss(Reason::EndedWithoutFlush, None);
     }
 
     pub(super) fn tick(&mut self) -> Duration {
         if self.cpu[1].0.elapsed() >= CPU_WINDOW {
             self.cpu = [self.cpu[1], (Instant::now(), usage::cpu_time())];
         }
-        self.admit_unshipped();
+        self.record_unshipped();
         self.heap.tick(self.pipeline.last_rows);
         self.pipeline.tick()
     }
 
-    fn admit_unshipped(&mut self) {
-        for (reason, count) in self.outbox.iter().flat_map(|outbox| outbox.take_losses()) {
-            self.pipeline.collector.admit_loss("ship", reason, count);
+    /// Records the rows that were deleted before they could be shipped.
+    fn record_unshipped(&mut self) {
+        if let Some(outbox) = &self.outbox {
+            for (reason, count) in outbox.take_losses() {
+                self.pipeline.collector.record_loss(reason, count);
+            }
         }
     }
 
@@ -113,32 +127,46 @@ impl Watcher {
     }
 
     /// Answers user `uid`. Root and the daemon's own user see all processes, and may pause it.
-    pub(super) fn answer(&mut self, request: Request, uid: u32) -> Result<Draft, String> {
+    pub(super) fn answer(&mut self, request: Request, uid: u32) -> Result<PendingSnapshot, String> {
         let is_operator = uid == 0 || uid == rustix::process::geteuid().as_raw();
         match request {
-            Request::Snapshot(detail) => return Ok(self.draft(detail, (!is_operator).then_some(uid))),
-            _ if !is_operator => return Err("only root may pause or resume the daemon; MONITOR_HOOK=off keeps the hook out of a job of your own".to_owned()),
+            Request::Snapshot(detail) => {
+                return Ok(self.snapshot(detail, (!is_operator).then_some(uid)));
+            }
+            _ if !is_operator => {
+                return Err(
+                    "only root may pause or resume the daemon; MONITOR_HOOK=off keeps the hook \
+                     out of a job of your own"
+                        .to_owned(),
+                );
+            }
             Request::Pause => {
                 self.pipeline.collector.pause();
                 self.pipeline.tick();
-                self.pipeline.live.iter_mut().for_each(Live::forget_processes);
+                if let Some(live) = &mut self.pipeline.live {
+                    live.forget_processes();
+                }
                 tracing::info!("paused by user {uid}");
             }
             Request::Resume => {
-                self.pipeline.collector.resume().map_err(|error| error.to_string())?;
+                self.pipeline
+                    .collector
+                    .resume()
+                    .map_err(|error| error.to_string())?;
                 tracing::info!("resumed by user {uid}");
             }
         }
-        Ok(self.draft(Detail::None, None))
+        Ok(self.snapshot(Detail::None, None))
     }
 
-    pub(super) fn draft(&mut self, detail: Detail, only_user: Option<u32>) -> Draft {
+    /// The present state. With `only_user`, other users' processes are counted but not listed.
+    pub(super) fn snapshot(&mut self, detail: Detail, only_user: Option<u32>) -> PendingSnapshot {
         let Pipeline {
             collector, live, ..
         } = &mut self.pipeline;
-        let present = collector.presences();
+        let present = collector.process_statuses();
         let Some(live) = live else {
-            return Draft {
+            return PendingSnapshot {
                 snapshot: Snapshot::default(),
                 recent: Vec::new(),
             };
@@ -151,7 +179,8 @@ impl Watcher {
         snapshot.host.clone_from(&self.host);
         snapshot.paused = collector.is_paused();
 
-        let (cpu, (since, cpu_then)) = (usage::cpu_time(), self.cpu[0]);
+        let cpu = usage::cpu_time();
+        let (since, cpu_then) = self.cpu[0];
         snapshot.health.probe_failure = collector.probe_failure().map(str::to_owned);
         snapshot.health.cpu_ns = cpu.as_nanos() as i64;
         snapshot.health.cpu_share =
@@ -159,46 +188,41 @@ impl Watcher {
         snapshot.health.memory_bytes = usage::resident_bytes().unwrap_or(0);
         snapshot.health.shipping = self.outbox.as_deref().map(Outbox::status);
 
-        let recent = |process: &monitor_live::snapshot::Process| {
-            let id = monitor_core::ids::ProcessId {
+        let mut recent = Vec::new();
+        for process in &snapshot.processes {
+            let id = ProcessId {
                 key: process.process,
                 pid: process.pid,
             };
-            (detail == Detail::All || detail == Detail::Of(process.pid)).then(|| live.recent(id))
-        };
-        Draft {
-            recent: snapshot.processes.iter().map(recent).collect(),
-            snapshot,
+            let is_wanted = detail == Detail::All || detail == Detail::Of(process.pid);
+            recent.push(is_wanted.then(|| live.recent(id)));
         }
+        PendingSnapshot { snapshot, recent }
     }
 
     /// Writes the last rows, and only then gives up the socket.
     pub(super) fn finish(mut self) -> Result<()> {
-        self.admit_unshipped();
+        self.record_unshipped();
         self.pipeline.finish().map(drop)
     }
 }
 
-impl Draft {
+impl PendingSnapshot {
     pub(super) async fn complete(self) -> Result<Snapshot, String> {
-        let Self {
-            mut snapshot,
-            recent,
-        } = self;
-        if recent.iter().all(Option::is_none) {
-            return Ok(snapshot);
+        if self.recent.iter().all(Option::is_none) {
+            return Ok(self.snapshot);
         }
-        let sum = move || {
-            for (process, recent) in snapshot.processes.iter_mut().zip(recent) {
-                process.detail = recent
-                    .map(|recent| recent.summarise())
-                    .transpose()
-                    .map_err(|error| error.to_string())?;
-            }
-            Ok(snapshot)
-        };
-        tokio::task::spawn_blocking(sum)
+        tokio::task::spawn_blocking(|| self.summarise())
             .await
             .map_err(|error| error.to_string())?
+    }
+
+    fn summarise(mut self) -> Result<Snapshot, String> {
+        for (process, recent) in self.snapshot.processes.iter_mut().zip(self.recent) {
+            if let Some(recent) = recent {
+                process.detail = Some(recent.summarise().map_err(|error| error.to_string())?);
+            }
+        }
+        Ok(self.snapshot)
     }
 }

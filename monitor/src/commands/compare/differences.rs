@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::npy::{Dtype, Number};
+use crate::format::snapshot::npy::{Dtype, Number};
 
 const PIECE_BYTES: u64 = 1 << 20;
 const EXAMPLES: usize = 5;
@@ -24,10 +24,40 @@ pub struct Tolerance {
 }
 
 fn parse_tolerance(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|value: &f64| *value >= 0.0 && value.is_finite())
-        .ok_or_else(|| "expected a number from 0, such as 1e-3".to_owned())
+    match text.parse::<f64>() {
+        Ok(value) if value >= 0.0 && value.is_finite() => Ok(value),
+        _ => Err("expected a number from 0, such as 1e-3".to_owned()),
+    }
+}
+
+/// How two elements differ.
+enum Difference {
+    /// Both are finite, and this far apart.
+    Distance(f64),
+    Nan,
+    Infinite,
+}
+
+impl Tolerance {
+    /// `None` if the elements agree.
+    #[inline]
+    fn difference(&self, old: Number, new: Number) -> Option<Difference> {
+        match (old, new) {
+            (Number::Integer(old), Number::Integer(new)) => {
+                (old != new).then(|| Difference::Distance(old.abs_diff(new) as f64))
+            }
+            (Number::Float(old), Number::Float(new)) if old.is_finite() && new.is_finite() => {
+                let distance = (old - new).abs();
+                let allowed = self.atol + self.rtol * old.abs();
+                (distance > allowed).then_some(Difference::Distance(distance))
+            }
+            (Number::Float(old), Number::Float(new)) if old.is_nan() || new.is_nan() => {
+                let agree = self.equal_nan && old.is_nan() && new.is_nan();
+                (!agree).then_some(Difference::Nan)
+            }
+            _ => (old != new).then_some(Difference::Infinite),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -44,7 +74,7 @@ pub struct Differences {
     pub different: u64,
     pub nan: u64,
     pub infinite: u64,
-    /// Over the others that differ.
+    /// Over the finite elements that differ.
     pub max_difference: Option<f64>,
     pub mean_difference: Option<f64>,
     pub first: Vec<Example>,
@@ -57,16 +87,17 @@ impl Differences {
         length: u64,
         tolerance: Tolerance,
     ) -> io::Result<Self> {
-        let (stored, mut all, mut sum) = (dtype.stored(), Self::default(), 0.0);
-        let (size, mut pieces) = (
-            stored.bytes() as u64,
-            [(); 2].map(|()| vec![0; PIECE_BYTES as usize]),
-        );
+        let stored = dtype.stored();
+        let size = stored.bytes() as u64;
+        let mut pieces = [vec![0; PIECE_BYTES as usize], vec![0; PIECE_BYTES as usize]];
+        let mut all = Self::default();
+        let mut sum = 0.0;
         for start in (0..length).step_by((PIECE_BYTES / size) as usize) {
             for (array, piece) in arrays.iter_mut().zip(&mut pieces) {
                 piece.truncate(((length - start) * size) as usize);
                 array.read_exact(piece)?;
             }
+            // Equal bytes are equal elements, except that a NaN may differ from itself.
             if (!dtype.is_float() || tolerance.equal_nan) && pieces[0] == pieces[1] {
                 continue;
             }
@@ -75,22 +106,22 @@ impl Differences {
                     .chunks_exact(size as usize)
                     .map(|bytes| stored.decode(bytes))
             });
-            for (pair, index) in old.zip(new).zip(start..) {
-                let Some(distance) = all.judge(pair, tolerance) else {
-                    continue;
-                };
-                if let Some(distance) = distance {
-                    (sum, all.max_difference) = (
-                        sum + distance,
-                        Some(all.max_difference.map_or(distance, |max| max.max(distance))),
-                    );
+            for ((old, new), index) in old.zip(new).zip(start..) {
+                match tolerance.difference(old, new) {
+                    None => continue,
+                    Some(Difference::Nan) => all.nan += 1,
+                    Some(Difference::Infinite) => all.infinite += 1,
+                    Some(Difference::Distance(distance)) => {
+                        sum += distance;
+                        all.max_difference = Some(distance.max(all.max_difference.unwrap_or(0.0)));
+                    }
                 }
                 all.different += 1;
                 if all.first.len() < EXAMPLES {
                     all.first.push(Example {
                         index,
-                        reference: stored.to_json(pair.0),
-                        new: stored.to_json(pair.1),
+                        reference: stored.to_json(old),
+                        new: stored.to_json(new),
                     });
                 }
             }
@@ -99,35 +130,5 @@ impl Differences {
             .max_difference
             .map(|_| sum / (all.different - all.nan - all.infinite) as f64);
         Ok(all)
-    }
-
-    /// None if they agree; or else their distance, if they have one.
-    #[inline]
-    #[expect(clippy::option_option, reason = "there are three outcomes")]
-    fn judge(
-        &mut self,
-        pair: (Number, Number),
-        Tolerance {
-            atol,
-            rtol,
-            equal_nan,
-        }: Tolerance,
-    ) -> Option<Option<f64>> {
-        let (counter, agree) = match pair {
-            (Number::Integer(old), Number::Integer(new)) => {
-                return (old != new).then(|| Some(old.abs_diff(new) as f64));
-            }
-            (Number::Float(old), Number::Float(new)) if old.is_finite() && new.is_finite() => {
-                return Some((old - new).abs())
-                    .filter(|distance| *distance > atol + rtol * old.abs())
-                    .map(Some);
-            }
-            (Number::Float(old), Number::Float(new)) if old.is_nan() || new.is_nan() => {
-                (&mut self.nan, equal_nan && old.is_nan() && new.is_nan())
-            }
-            (old, new) => (&mut self.infinite, old == new),
-        };
-        *counter += u64::from(!agree);
-        (!agree).then_some(None)
     }
 }

@@ -1,7 +1,4 @@
-//! `monitor aie`.
-
-pub mod collect;
-mod render;
+//! `monitor aie`: decodes the trace buffer of an AMD NPU's tiles.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,7 +11,8 @@ use monitor_core::aie::{Module, SLOTS, Trace, words};
 use monitor_store::Store;
 use serde_json::json;
 
-use crate::format::table;
+use crate::format::json::to_json;
+use crate::format::{aie, table};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -56,10 +54,10 @@ fn parse_events(text: &str) -> Result<(Module, Vec<String>), String> {
         .split(',')
         .map(|name| name.trim().to_uppercase())
         .collect();
-    module
-        .filter(|_| names.len() <= SLOTS)
-        .map(|module| (module, names))
-        .ok_or_else(|| "expected up to 8 names, after core=, mem=, shim= or memtile=".to_owned())
+    match module {
+        Some(module) if names.len() <= SLOTS => Ok((module, names)),
+        _ => Err("expected up to 8 names, after core=, mem=, shim= or memtile=".to_owned()),
+    }
 }
 
 fn read<T, E: std::error::Error + Send + Sync + 'static>(
@@ -72,17 +70,6 @@ fn read<T, E: std::error::Error + Send + Sync + 'static>(
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// When a file was written, which is all that tells when its trace was taken.
-fn time_of(path: &Path) -> i64 {
-    let written = fs::metadata(path)
-        .and_then(|file| file.modified())
-        .unwrap_or_else(|_| std::time::SystemTime::now());
-    written
-        .duration_since(std::time::UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_nanos() as i64
-}
-
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let design = arguments
         .design
@@ -92,47 +79,56 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut trace = Trace::decode(&read(&arguments.trace, words::parse)?);
     let shift = design.map(|design| design.name(&mut trace, arguments.column_shift));
     for (module, names) in &arguments.events {
-        for stream in trace
-            .streams
-            .iter_mut()
-            .filter(|stream| stream.source.module == *module)
-        {
-            stream
-                .names
-                .iter_mut()
-                .zip(names)
-                .filter(|(_, name)| !name.is_empty())
-                .for_each(|(slot, name)| *slot = (name.clone(), None));
-        }
+        name_slots(&mut trace, *module, names);
     }
-    trace
-        .warnings
-        .iter()
-        .for_each(|warning| tracing::warn!("{warning}"));
+    for warning in &trace.warnings {
+        tracing::warn!("{warning}");
+    }
     ensure!(
         !trace.streams.is_empty(),
-        "{} has no stream that can be decoded; was the design built with tracing, and the buffer synced?",
+        "{} has no stream that can be decoded; was the design built with tracing, and the buffer \
+         synced?",
         arguments.trace.display()
     );
-    let tiles = || trace.streams.iter().map(Tile::of).collect::<Vec<_>>();
+
     let text = match arguments.format {
-        Format::Summary => render::summary(&tiles()),
+        Format::Summary => aie::summary(&tiles(&trace)),
         Format::Json => {
-            crate::format::json::to_json(
-                &json!({"column_shift": shift, "tiles": tiles(), "warnings": trace.warnings}),
-                true,
-            ) + "\n"
+            let answer = json!({
+                "column_shift": shift,
+                "tiles": tiles(&trace),
+                "warnings": trace.warnings,
+            });
+            to_json(&answer, true) + "\n"
         }
-        Format::Chrome => render::chrome(&trace),
+        Format::Chrome => aie::chrome(&trace),
     };
     if let Some(folder) = &arguments.output {
         let taken = (
             arguments.trace.display().to_string(),
-            time_of(&arguments.trace),
+            aie::time_taken(&arguments.trace),
             trace,
         );
         monitor_store::aie::write(&Store::open(folder, None)?, &[taken])?;
     }
     table::print(&text)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Gives the slots of a module's streams the names from `--events`. An empty name changes nothing.
+fn name_slots(trace: &mut Trace, module: Module, names: &[String]) {
+    for stream in &mut trace.streams {
+        if stream.source.module != module {
+            continue;
+        }
+        for (slot, name) in stream.names.iter_mut().zip(names) {
+            if !name.is_empty() {
+                *slot = (name.clone(), None);
+            }
+        }
+    }
+}
+
+fn tiles(trace: &Trace) -> Vec<Tile> {
+    trace.streams.iter().map(Tile::of).collect()
 }

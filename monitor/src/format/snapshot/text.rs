@@ -9,13 +9,14 @@ use super::manifest::{Argument, Manifest};
 use crate::format::table::{Table, elide};
 use crate::format::units::duration;
 
-/// Without the quotes of text.
+/// The value as JSON, except that a string has no quotes.
 pub fn plain(value: &Value) -> String {
     value
         .as_str()
         .map_or_else(|| value.to_string(), str::to_owned)
 }
 
+/// How the command ended, to follow the words "the command".
 pub fn ending(manifest: &Manifest) -> String {
     match (manifest.timed_out, manifest.exit_code) {
         (true, _) => "ran out of time".to_owned(),
@@ -37,13 +38,7 @@ fn row(index: usize, argument: &Argument) -> [String; 6] {
                 array.length,
                 if array.is_cut { " cut" } else { "" }
             ),
-            array
-                .before
-                .iter()
-                .chain([&array.after])
-                .cloned()
-                .collect::<Vec<_>>()
-                .join(", "),
+            array.files().collect::<Vec<_>>().join(", "),
         ),
         None => (String::new(), elide(&plain(&argument.value), 40)),
     };
@@ -57,9 +52,9 @@ fn row(index: usize, argument: &Argument) -> [String; 6] {
     ]
 }
 
-pub fn text(manifest: &Manifest) -> String {
-    let [command, directory] =
-        [&manifest.command.join(" "), &manifest.directory].map(|text| printable(text).into_owned());
+pub fn render(manifest: &Manifest) -> String {
+    let command = printable(&manifest.command.join(" ")).into_owned();
+    let directory = printable(&manifest.directory);
     let mut out = format!(
         "`{command}` in {directory} {} after {}\n\n",
         ending(manifest),
@@ -88,11 +83,9 @@ pub fn text(manifest: &Manifest) -> String {
             "Shape>",
             "Value or files",
         ]);
-        dispatch
-            .arguments
-            .iter()
-            .enumerate()
-            .for_each(|(index, argument)| table.row(row(index, argument)));
+        for (index, argument) in dispatch.arguments.iter().enumerate() {
+            table.row(row(index, argument));
+        }
         table.write(&mut out);
     }
     out.trim_end().to_owned() + "\n"

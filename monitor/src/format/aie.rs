@@ -1,12 +1,25 @@
-//! A trace as text, and as the JSON of Chrome's trace viewer.
+//! An NPU trace as text, and as the JSON of Chrome's trace viewer.
 
 use std::fmt::Write;
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use monitor_core::aie::Trace;
 use monitor_core::aie::summary::Tile;
 
-use crate::format::table::Table;
+use crate::format::json::to_json;
+use crate::format::table::{Table, or_dash};
 use crate::format::units::{count, counted, percent};
+
+/// When a trace was taken, in Unix nanoseconds. Only its file's modification time tells.
+pub fn time_taken(path: &Path) -> i64 {
+    let written = path.metadata().and_then(|file| file.modified());
+    let written = written.unwrap_or_else(|_| SystemTime::now());
+    written
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos() as i64
+}
 
 pub fn summary(tiles: &[Tile]) -> String {
     let mut out = String::new();
@@ -36,17 +49,16 @@ pub fn summary(tiles: &[Tile]) -> String {
         }
         let mut table = Table::new(&["Slot>", "Event", "Count>", "Cycles>", "Share>"]);
         for event in &tile.events {
+            let name = match &event.port {
+                Some(port) => format!("{} ({port})", event.event),
+                None => event.event.clone(),
+            };
             table.row([
                 event.slot.to_string(),
-                event.port.as_ref().map_or_else(
-                    || event.event.clone(),
-                    |port| format!("{} ({port})", event.event),
-                ),
+                name,
                 count(event.count),
-                event.cycles.map_or_else(|| "-".to_owned(), count),
-                event
-                    .share
-                    .map_or_else(|| "-".to_owned(), |share| percent(share, 1.0)),
+                or_dash(event.cycles.map(count)),
+                or_dash(event.share.map(|share| percent(share, 1.0))),
             ]);
         }
         table.write(&mut out);
@@ -56,15 +68,14 @@ pub fn summary(tiles: &[Tile]) -> String {
 
 /// In mlir-aie's layout, where `ts` is in cycles and a tile's row comes first.
 pub fn chrome(trace: &Trace) -> String {
-    let (mut heads, mut body) = (String::new(), String::new());
+    let mut heads = String::new();
+    let mut body = String::new();
     for (pid, stream) in trace.streams.iter().enumerate() {
-        let (source, names) = (
-            stream.source,
-            stream
-                .names
-                .each_ref()
-                .map(|(name, _)| crate::format::json::to_json(name, false)),
-        );
+        let source = stream.source;
+        let names = stream
+            .names
+            .each_ref()
+            .map(|(name, _)| to_json(name, false));
         let tile = format!(
             "{}_trace for tile{},{}",
             source.module.as_str(),
@@ -81,23 +92,16 @@ pub fn chrome(trace: &Trace) -> String {
                 r#"{{"name": "thread_name", "ph": "M", "pid": {pid}, "tid": {slot}, "args": {{"name": {name}}}}},"#
             );
         }
-        let mut edges: Vec<_> = stream
-            .spans
-            .iter()
-            .flat_map(|span| {
-                [
-                    (span.start, true, span.slot, false),
-                    (span.end, false, span.slot, span.is_cut),
-                ]
-            })
-            .collect();
+        let mut edges = Vec::new();
+        for span in &stream.spans {
+            edges.push((span.start, true, span.slot, false));
+            edges.push((span.end, false, span.slot, span.is_cut));
+        }
         edges.sort_unstable();
         for (cycle, begins, slot, is_cut) in edges {
-            let (name, phase, mark) = (
-                &names[usize::from(slot)],
-                if begins { 'B' } else { 'E' },
-                if is_cut { r#""cut": true"# } else { "" },
-            );
+            let name = &names[usize::from(slot)];
+            let phase = if begins { 'B' } else { 'E' };
+            let mark = if is_cut { r#""cut": true"# } else { "" };
             let _ = writeln!(
                 body,
                 r#"{{"name": {name}, "ts": {cycle}, "ph": "{phase}", "pid": {pid}, "tid": {slot}, "args": {{{mark}}}}},"#

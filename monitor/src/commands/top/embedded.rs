@@ -6,10 +6,11 @@ use std::thread::JoinHandle;
 use anyhow::{Context, Result, bail};
 use clap::Parser;
 use tempfile::TempDir;
+use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 
-use super::server::Server;
-use super::watcher::Watcher;
+use crate::runtime::daemon::{DaemonState, Server};
+use crate::runtime::event_loop;
 use crate::runtime::options::{BudgetFlag, ProbeFlags, StoreFlags};
 use crate::runtime::socket::SocketLock;
 
@@ -32,8 +33,8 @@ pub struct Embedded {
 impl Embedded {
     /// Collects through the daemon's socket if that is free, and otherwise through probes alone.
     pub fn start(socket: &Path) -> Result<Self> {
-        let (claim, folder) = if let Ok(claim) = SocketLock::take(socket) {
-            (claim, None)
+        let (lock, folder) = if let Ok(lock) = SocketLock::take(socket) {
+            (lock, None)
         } else {
             let folder = tempfile::tempdir()?;
             (
@@ -41,26 +42,14 @@ impl Embedded {
                 Some(folder),
             )
         };
-        let (socket, needs_probes) = (claim.path.clone(), folder.is_some());
+        let socket = lock.path.clone();
+        // No hook knows of a socket in a temporary folder.
+        let needs_probes = folder.is_some();
         let (stop, stopped) = oneshot::channel();
         let (ready, is_ready) = std::sync::mpsc::channel();
-        let set_up = move || {
-            let defaults = Defaults::try_parse_from(["monitor"])?;
-            let watcher = Watcher::start(
-                claim,
-                None,
-                &defaults.store,
-                &defaults.probes,
-                &defaults.budget,
-            )?;
-            if let Some(reason) = watcher.probe_failure().filter(|_| needs_probes) {
-                bail!("{reason}");
-            }
-            Ok((Server::bind(watcher, None)?, super::event_loop()?))
-        };
         let thread = std::thread::Builder::new()
             .name("collector".to_owned())
-            .spawn(move || match set_up() {
+            .spawn(move || match set_up(lock, needs_probes) {
                 Err(error) => drop(ready.send(Err(error))),
                 Ok((server, runtime)) => {
                     let _ = ready.send(Ok(()));
@@ -78,6 +67,19 @@ impl Embedded {
     pub fn socket(&self) -> &Path {
         &self.socket
     }
+}
+
+fn set_up(lock: SocketLock, needs_probes: bool) -> Result<(Server, Runtime)> {
+    let Defaults {
+        store,
+        probes,
+        budget,
+    } = Defaults::try_parse_from(["monitor"])?;
+    let state = DaemonState::start(lock, None, &store, &probes, &budget)?;
+    if needs_probes && let Some(reason) = state.probe_failure() {
+        bail!("{reason}");
+    }
+    Ok((Server::bind(state, None)?, event_loop::new()?))
 }
 
 impl Drop for Embedded {

@@ -1,4 +1,4 @@
-//! The element types, and NumPy's files of one dimension.
+//! The element types of buffers, and NumPy's `.npy` files of one dimension.
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Read, Seek, SeekFrom, Write};
@@ -64,12 +64,12 @@ impl Dtype {
         self.form().0 == 'f'
     }
 
-    /// NumPy has no bf16, and f32 holds each exactly.
+    /// The type in the file. NumPy has no bf16, and f32 holds every bf16 exactly.
     pub fn stored(self) -> Self {
         if self == Self::Bf16 { Self::F32 } else { self }
     }
 
-    /// `bytes` must be one element.
+    /// Reads one little-endian element, which must be all of `bytes`.
     #[inline]
     pub fn decode(self, bytes: &[u8]) -> Number {
         let bits = bytes
@@ -89,7 +89,7 @@ impl Dtype {
         }
     }
 
-    /// As a number with the digits of its own type, or as text where JSON has none.
+    /// A JSON number with no more digits than the type has, or text for NaN and the infinities.
     pub fn to_json(self, number: Number) -> serde_json::Value {
         match number {
             Number::Integer(value) => {
@@ -101,7 +101,7 @@ impl Dtype {
         }
     }
 
-    /// As `numpy.save` writes it.
+    /// The file's header, as `numpy.save` writes it.
     fn header(self, length: u64) -> Vec<u8> {
         let (letter, bytes) = self.stored().form();
         let order = if bytes == 1 { '|' } else { '<' };
@@ -123,11 +123,10 @@ pub fn finish(path: &Path, dtype: Dtype, length: u64) -> std::io::Result<()> {
     if dtype == Dtype::Bf16 {
         file.seek(SeekFrom::Start(HEADER_BYTES))?;
         std::fs::remove_file(path)?;
-        let (mut narrow, mut wide, mut element) = (
-            BufReader::new(file),
-            BufWriter::new(File::create(path)?),
-            [0; 4],
-        );
+        let mut narrow = BufReader::new(file);
+        let mut wide = BufWriter::new(File::create(path)?);
+        // A bf16 is the upper half of an f32.
+        let mut element = [0; 4];
         wide.seek(SeekFrom::Start(HEADER_BYTES))?;
         for _ in 0..length {
             narrow.read_exact(&mut element[2..])?;
@@ -142,7 +141,7 @@ pub fn finish(path: &Path, dtype: Dtype, length: u64) -> std::io::Result<()> {
 pub fn open(path: &Path, dtype: Dtype, length: u64) -> Result<File> {
     let mut file = File::open(path)
         .with_context(|| format!("the snapshot is damaged: cannot open {}", path.display()))?;
-    let (mut header, found) = ([0; HEADER_BYTES as usize], file.metadata()?.len());
+    let found = file.metadata()?.len();
     let expected = length
         .saturating_mul(dtype.stored().bytes() as u64)
         .saturating_add(HEADER_BYTES);
@@ -151,6 +150,7 @@ pub fn open(path: &Path, dtype: Dtype, length: u64) -> Result<File> {
         "the snapshot is damaged: {} has {found} bytes, and should have {expected}",
         path.display()
     );
+    let mut header = [0; HEADER_BYTES as usize];
     file.read_exact(&mut header)?;
     ensure!(
         header[..] == dtype.header(length),

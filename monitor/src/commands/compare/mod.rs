@@ -1,4 +1,6 @@
-//! `monitor compare`.
+//! `monitor compare`: says whether the outputs of two snapshots agree.
+
+mod differences;
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -8,10 +10,11 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use super::differences::{Differences, Tolerance};
-use super::manifest::{Argument, Dispatch, Manifest};
-use super::npy::Dtype;
-use super::show::{ending, plain};
+use self::differences::{Differences, Tolerance};
+use crate::format::json::to_json;
+use crate::format::snapshot::manifest::{Argument, Dispatch, Manifest};
+use crate::format::snapshot::npy::Dtype;
+use crate::format::snapshot::text::{ending, plain};
 use crate::format::table;
 use crate::format::units::{count, counted, duration};
 
@@ -30,7 +33,7 @@ pub struct Arguments {
     json: bool,
 }
 
-/// An output, by its place in REF.
+/// The result for one output, which is named by its position in REF.
 #[derive(Serialize)]
 struct Compared {
     dispatch: u64,
@@ -61,12 +64,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Manifest::read(&arguments.reference)?,
         Manifest::read(&arguments.new)?,
     ];
-    for (side, name) in sides
-        .iter()
-        .zip(["REF", "NEW"])
-        .filter(|(side, _)| side.exit_code != Some(0))
-    {
-        tracing::warn!("the command of {name} {}", ending(side));
+    for (side, name) in sides.iter().zip(["REF", "NEW"]) {
+        if side.exit_code != Some(0) {
+            tracing::warn!("the command of {name} {}", ending(side));
+        }
     }
     let mut answer = Answer {
         run_ns: sides.each_ref().map(|side| side.run_ns),
@@ -79,7 +80,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     ensure!(
         !answer.mismatches.is_empty() || answer.arrays.iter().any(|array| array.length > 0),
-        "there is nothing to compare: the kernel has no pointer that is not const. Pointers in a struct are not followed"
+        "there is nothing to compare: the kernel has no pointer that is not const. Pointers in a \
+         struct are not followed"
     );
     answer.equal = answer.mismatches.is_empty()
         && answer
@@ -91,12 +93,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             .iter()
             .try_fold(0_u64, |sum, dispatch| sum.checked_add(dispatch.kernel_ns?))
     });
-    let times = answer.kernel_ns[0]
-        .zip(answer.kernel_ns[1])
-        .filter(|(_, new)| *new > 0 && counts[0] == counts[1]);
-    answer.speed_up = times.map(|(old, new)| old as f64 / new as f64);
+    if let [Some(old), Some(new @ 1..)] = answer.kernel_ns
+        && counts[0] == counts[1]
+    {
+        answer.speed_up = Some(old as f64 / new as f64);
+    }
     table::print(&if arguments.json {
-        crate::format::json::to_json(&answer, true) + "\n"
+        to_json(&answer, true) + "\n"
     } else {
         answer.text()
     })?;
@@ -109,57 +112,47 @@ impl Answer {
         what: &str,
         [old, new]: [T; 2],
     ) -> bool {
-        self.mismatches
-            .extend((old != new).then(|| format!("{what} is {old} in REF and {new} in NEW")));
+        if old != new {
+            self.mismatches
+                .push(format!("{what} is {old} in REF and {new} in NEW"));
+        }
         old == new
     }
 
     /// Outputs are paired in order, so a variant may take other scalars and inputs.
     fn compare(&mut self, pair: [&Dispatch; 2], arguments: &Arguments) -> Result<()> {
-        let (dispatch, [olds, news]) = (pair[0].number, pair.map(Dispatch::outputs));
+        let dispatch = pair[0].number;
+        let [olds, news] = pair.map(Dispatch::outputs);
         self.expect_same(
             &format!("dispatch {dispatch}: the number of outputs"),
             [olds.len(), news.len()],
         );
-        let is_struct = |argument: &Argument| {
-            argument
-                .value
-                .as_str()
-                .is_some_and(|text| text.len() >= 16 && !text.starts_with("0x"))
-        };
-        self.caveats.extend(
-            pair[0]
-                .arguments
-                .iter()
-                .position(is_struct)
-                .map(|index| format!("argument {index} may hold pointers, which are not followed")),
-        );
+        if let Some(index) = pair[0].arguments.iter().position(may_hold_pointers) {
+            self.caveats.insert(format!(
+                "argument {index} may hold pointers, which are not followed"
+            ));
+        }
         for ((argument, old), (_, new)) in olds.into_iter().zip(news) {
-            let (place, dtype) = (
-                format!("dispatch {dispatch}, argument {argument}"),
-                old.dtype,
-            );
+            let place = format!("dispatch {dispatch}, argument {argument}");
+            let dtype = old.dtype;
             let (Some(before), Some(after)) = (&old.array, &new.array) else {
                 bail!(
-                    "{place} is an output whose buffer could not be captured; declare it const in --args to leave it out"
+                    "{place} is an output whose buffer could not be captured; declare it const \
+                     in --args to leave it out"
                 );
             };
-            let doubts = [
-                (
-                    before.is_cut || after.is_cut,
-                    "is compared only as far as it was captured",
-                ),
-                (
-                    before.ends_at_next,
-                    "is taken to end where another begins; if the two are interleaved, give its length with --args",
-                ),
-            ];
-            self.caveats.extend(
-                doubts
-                    .into_iter()
-                    .filter(|(holds, _)| *holds)
-                    .map(|(_, text)| format!("argument {argument} {text}")),
-            );
+            let is_cut = before.is_cut || after.is_cut;
+            if is_cut {
+                self.caveats.insert(format!(
+                    "argument {argument} is compared only as far as it was captured"
+                ));
+            }
+            if before.ends_at_next {
+                self.caveats.insert(format!(
+                    "argument {argument} is taken to end where another begins; if the two are \
+                     interleaved, give its length with --args"
+                ));
+            }
             if self.expect_same(&format!("{place}: the type"), [dtype, new.dtype])
                 && self.expect_same(
                     &format!("{place}: the length"),
@@ -177,7 +170,7 @@ impl Answer {
                     argument,
                     dtype,
                     length: before.length,
-                    is_cut: before.is_cut || after.is_cut,
+                    is_cut,
                     differences,
                 });
             }
@@ -186,68 +179,27 @@ impl Answer {
     }
 
     fn text(&self) -> String {
-        let mut out: String = self
-            .mismatches
-            .iter()
-            .flat_map(|mismatch| [mismatch, "\n"])
-            .collect();
-        for Compared {
-            dispatch,
-            argument,
-            dtype,
-            length,
-            differences: found,
-            ..
-        } in self
-            .arrays
-            .iter()
-            .filter(|array| array.differences.different > 0)
-        {
-            let _ = write!(
-                out,
-                "dispatch {dispatch}, argument {argument} ({dtype}): {} of {} differ",
-                count(found.different),
-                count(*length)
-            );
-            out.extend(
-                found
-                    .max_difference
-                    .zip(found.mean_difference)
-                    .map(|(max, mean)| format!("; by {max:.3e} at most and {mean:.3e} on average")),
-            );
-            for (number, what) in [(found.nan, "a NaN"), (found.infinite, "an infinity")]
-                .into_iter()
-                .filter(|(number, _)| *number > 0)
-            {
-                let _ = write!(out, "; {} with {what}", count(number));
-            }
-            out.extend(found.first.iter().map(|example| {
-                format!(
-                    "\n  [{}] {} in REF, {} in NEW",
-                    example.index,
-                    plain(&example.reference),
-                    plain(&example.new)
-                )
-            }));
-            out.push('\n');
+        let mut out = String::new();
+        for mismatch in &self.mismatches {
+            let _ = writeln!(out, "{mismatch}");
         }
-        let agreeing = self
-            .arrays
-            .iter()
-            .filter(|array| array.differences.different == 0)
-            .count();
-        let _ = write!(
+        let mut agreeing = 0;
+        for array in &self.arrays {
+            if array.differences.different == 0 {
+                agreeing += 1;
+            } else {
+                array.describe(&mut out);
+            }
+        }
+        let _ = writeln!(
             out,
-            "{}: {agreeing} of {} agree",
+            "{}: {agreeing} of {} agree.",
             if self.equal { "EQUAL" } else { "DIFFERENT" },
             counted(self.arrays.len() as u64, "array", "arrays")
         );
-        out.extend(
-            self.caveats
-                .iter()
-                .map(|caveat| format!(".\nNote: {caveat}"))
-                .chain([".\n".to_owned()]),
-        );
+        for caveat in &self.caveats {
+            let _ = writeln!(out, "Note: {caveat}.");
+        }
         if let ([Some(old), Some(new)], Some(speed_up)) = (self.kernel_ns, self.speed_up) {
             let _ = writeln!(
                 out,
@@ -258,4 +210,46 @@ impl Answer {
         }
         out
     }
+}
+
+impl Compared {
+    /// Appends how the array differs, with the first elements that do.
+    fn describe(&self, out: &mut String) {
+        let found = &self.differences;
+        let _ = write!(
+            out,
+            "dispatch {}, argument {} ({}): {} of {} differ",
+            self.dispatch,
+            self.argument,
+            self.dtype,
+            count(found.different),
+            count(self.length)
+        );
+        if let (Some(max), Some(mean)) = (found.max_difference, found.mean_difference) {
+            let _ = write!(out, "; by {max:.3e} at most and {mean:.3e} on average");
+        }
+        if found.nan > 0 {
+            let _ = write!(out, "; {} with a NaN", count(found.nan));
+        }
+        if found.infinite > 0 {
+            let _ = write!(out, "; {} with an infinity", count(found.infinite));
+        }
+        out.push('\n');
+        for example in &found.first {
+            let _ = writeln!(
+                out,
+                "  [{}] {} in REF, {} in NEW",
+                example.index,
+                plain(&example.reference),
+                plain(&example.new)
+            );
+        }
+    }
+}
+
+/// Whether the argument is of an unknown type, kept as hexadecimal bytes, and has room for a
+/// pointer.
+fn may_hold_pointers(argument: &Argument) -> bool {
+    let text = argument.value.as_str();
+    text.is_some_and(|text| text.len() >= 16 && !text.starts_with("0x"))
 }

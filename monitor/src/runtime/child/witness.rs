@@ -1,8 +1,9 @@
-//! Tells a signal that was sent to the monitor alone from one that was sent to its whole process group.
+//! Tells a signal that was sent to the monitor alone from one that was sent to its whole process
+//! group.
 //!
-//! The first must be passed on to the command. The second has reached it already, and many programs take a
-//! second interrupt as "stop without saving". The kernel does not say which it was, but an idle process in
-//! the group gets only the second.
+//! The first must be passed on to the command. The second has reached it already, and many programs
+//! take a second interrupt as "stop without saving". The kernel does not say which it was, but an
+//! idle process in the group gets only the second.
 
 use std::ffi::c_int;
 use std::io::{self, Read, Write};
@@ -12,17 +13,19 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use super::child::signal_set;
+use super::signal_set;
 
-/// A name of its own, so that `pkill monitor` does not pass for a signal to the group.
+/// The witness process has a name of its own, so that `pkill monitor` does not pass for a signal to
+/// the group.
 pub const NAME: &str = "signal-witness";
-/// A service manager signals the processes of a unit one after another.
+/// How long the witness waits for a signal, since a service manager signals the processes of a unit
+/// one after another.
 const WAIT: libc::timespec = libc::timespec {
     tv_sec: 0,
     tv_nsec: 20_000_000,
 };
 
-/// The monitor's end. The witness exits when it is closed.
+/// The monitor's end of the connection. The witness exits when it is closed.
 pub struct Witness(UnixStream);
 
 impl Witness {
@@ -55,7 +58,7 @@ impl Witness {
     }
 }
 
-/// The witness's whole life.
+/// The witness's `main`: reads signal numbers, and answers whether each is pending.
 pub fn serve() -> io::Result<()> {
     for signal in io::stdin().lock().bytes() {
         let set = signal_set([signal?.into()]);

@@ -1,4 +1,5 @@
-//! A snapshot's `manifest.json`. `docs/lab.md` explains the keys, none of which may be renamed or removed.
+//! A snapshot's `manifest.json`. `docs/lab.md` explains the keys, none of which may be renamed or
+//! removed.
 
 use std::fs::File;
 use std::path::Path;
@@ -73,7 +74,8 @@ impl Manifest {
             .with_context(damaged)?;
         ensure!(
             version <= VERSION,
-            "{} is of version {version}, and this monitor reads up to {VERSION}; use a newer monitor",
+            "{} is of version {version}, and this monitor reads up to {VERSION}; use a newer \
+             monitor",
             path.display()
         );
         let manifest: Self = serde_json::from_value(json).with_context(damaged)?;
@@ -82,13 +84,10 @@ impl Manifest {
             .iter()
             .flat_map(|dispatch| &dispatch.arguments)
         {
-            for (array, file) in argument.array.iter().flat_map(|array| {
-                array
-                    .before
-                    .iter()
-                    .chain([&array.after])
-                    .map(move |file| (array, file))
-            }) {
+            let Some(array) = &argument.array else {
+                continue;
+            };
+            for file in array.files() {
                 ensure!(
                     !file.contains('/'),
                     "{}: {file:?} is not a file of its own",
@@ -113,6 +112,13 @@ impl Dispatch {
 }
 
 impl Array {
+    /// The names of its files: from before the kernel, if that was captured, and from after it.
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        [self.before.as_deref(), Some(self.after.as_str())]
+            .into_iter()
+            .flatten()
+    }
+
     pub fn open_after(&self, folder: &Path, dtype: Dtype) -> Result<File> {
         npy::open(&folder.join(&self.after), dtype, self.length)
     }

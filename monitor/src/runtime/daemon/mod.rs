@@ -1,0 +1,12 @@
+//! Watches every process on the host and serves what it sees, on the control socket and over HTTP.
+//!
+//! `monitor daemon` runs this, and so does `monitor top` where there is no daemon.
+
+mod heap;
+mod http;
+mod metrics;
+mod server;
+mod state;
+
+pub use server::Server;
+pub use state::DaemonState;
