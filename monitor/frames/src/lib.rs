@@ -1,28 +1,24 @@
-//! The tables: their schemas, the Parquet store, and what is worked out from it. Only this crate imports Polars.
+//! The released paths of what is in `monitor-store`, `monitor-live` and `monitor-analysis`.
+//!
+//! This crate holds only re-exports. New code depends on those three directly.
 
-pub mod aie;
-pub mod analysis;
-mod bucket;
-mod columns;
-pub mod export;
-mod keeper;
-pub mod live;
-mod parquet;
-pub mod query;
-pub mod read;
-mod recorder;
-pub mod snapshot;
-mod store;
-pub mod summary;
-mod tables;
+pub use monitor_analysis::{export, query};
+pub use monitor_live::{Recorder, snapshot, summary};
+pub use monitor_store::{
+    Bucket, BucketError, FORMAT_VERSION, FORMAT_VERSION_KEY, Limits, Outbox, Store, StoreError,
+    aie, cupti_column_name, cupti_table_name, read,
+};
 
-pub use bucket::{Bucket, BucketError};
-pub use keeper::{Keeper, Limits, Outbox};
-pub use recorder::Recorder;
-pub use store::{Store, StoreError};
-pub use tables::{cupti_column_name, cupti_table_name};
+/// The same as [`monitor_store::Housekeeper`].
+#[deprecated(note = "use `monitor_store::Housekeeper`")]
+pub type Keeper = monitor_store::Housekeeper;
 
-/// The version of the store's format, kept in each file's footer.
-pub const FORMAT_VERSION: u32 = 1;
-/// The footer's key for it.
-pub const FORMAT_VERSION_KEY: &str = "monitor.format_version";
+/// What is worked out from a store.
+pub mod analysis {
+    pub use monitor_analysis::{diff, flame, report};
+}
+
+/// The recent past, from which a snapshot is taken.
+pub mod live {
+    pub use monitor_live::{Live, Recent};
+}

@@ -4,6 +4,7 @@
 //! integer nanoseconds, and a share runs from 0 to 1. Text may hold anything that a process put there.
 
 use monitor_core::telemetry::Measure;
+pub use monitor_store::Shipping;
 use serde::{Deserialize, Serialize};
 
 /// The seconds of busy history that a device has.
@@ -347,22 +348,6 @@ pub struct Health {
     pub memory_bytes: u64,
     /// Present with `--ship`.
     pub shipping: Option<Shipping>,
-}
-
-/// How the store's files get to the bucket.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Shipping {
-    /// Since the monitor started.
-    pub shipped_bytes: u64,
-    /// Of the files that are due and have not gone.
-    pub waiting_bytes: u64,
-    /// The age of the oldest of those, or 0.
-    pub oldest_waiting_ns: i64,
-    /// Failed attempts since the monitor started.
-    pub failures: u64,
-    /// The last one's cause, until all that waited has gone.
-    pub failure: Option<String>,
 }
 
 /// Records lost for one reason.

@@ -14,15 +14,20 @@ use crate::runtime::options::StoreFlags;
 use crate::runtime::writer::Writer;
 
 const WAIT_CHECK: Duration = Duration::from_millis(400);
+/// A frame has a fixed cost, so a trickle of rows is gathered for this long.
+const GATHER_TIME: Duration = Duration::from_millis(50);
+/// After a delivery of this many rows, the next tick delivers again.
+const STREAM_ROWS: usize = 1000;
 
 pub struct Pipeline {
     pub collector: Collector,
     pub live: Option<Live>,
-    /// How many rows the last tick had.
+    /// How many rows the last delivery had.
     pub last_rows: usize,
     writer: Writer,
     flush_interval: Duration,
     stall_after: Duration,
+    last_delivery: Instant,
     last_flush: Instant,
     last_wait_check: Instant,
     /// The long waits that have had a row.
@@ -36,16 +41,16 @@ impl Pipeline {
         live: Option<Live>,
         flags: &StoreFlags,
     ) -> Self {
-        let (flush_interval, stall_after, now) =
-            (flags.flush_interval, flags.stall_after, Instant::now());
-        collector.set_stall_after(stall_after);
+        collector.set_stall_after(flags.stall_after);
+        let now = Instant::now();
         Self {
             collector,
             live,
             last_rows: 0,
             writer,
-            flush_interval,
-            stall_after,
+            flush_interval: flags.flush_interval,
+            stall_after: flags.stall_after,
+            last_delivery: now,
             last_flush: now,
             last_wait_check: now,
             listed: HashSet::new(),
@@ -55,35 +60,54 @@ impl Pipeline {
     /// Does what is due, and returns how long to pause.
     pub fn tick(&mut self) -> Duration {
         let pause = self.collector.tick();
-        let flush = self.last_flush.elapsed() >= self.flush_interval;
-        if flush {
+        let must_flush = self.last_flush.elapsed() >= self.flush_interval;
+        if must_flush {
             self.last_flush = Instant::now();
             self.collector.sample();
         }
+        let must_check_waits = self.last_wait_check.elapsed() >= WAIT_CHECK;
         let mut new_waits = Vec::new();
-        if self.last_wait_check.elapsed() >= WAIT_CHECK {
+        if must_check_waits {
             self.last_wait_check = Instant::now();
             new_waits = self.new_long_waits();
         }
-        let mut rows = self.collector.take_rows();
-        self.last_rows = rows.len();
-        let is_urgent = !new_waits.is_empty() || !rows.stalls.is_empty();
-        if !flush {
-            rows.waits.extend(new_waits);
+        if must_flush {
+            // The sample has a row for every open call already.
+            self.deliver();
+            self.writer.flush();
+        } else if must_check_waits
+            || self.last_rows >= STREAM_ROWS
+            || self.last_delivery.elapsed() >= GATHER_TIME
+        {
+            self.deliver_with(new_waits);
         }
+        pause
+    }
+
+    /// Frames the rows that have been collected, for the live view and the store.
+    pub fn deliver(&mut self) {
+        self.deliver_with(Vec::new());
+    }
+
+    fn deliver_with(&mut self, new_waits: Vec<Wait>) {
+        self.last_delivery = Instant::now();
+        let mut rows = self.collector.take_rows();
+        let is_urgent = !new_waits.is_empty() || !rows.stalls.is_empty();
+        rows.waits.extend(new_waits);
+        let batch = self.writer.frame(&rows);
+        drop(rows);
+        self.last_rows = batch.rows();
+
         let unwritten = self.writer.take_losses();
         if let Some(live) = &mut self.live {
-            live.add(&rows, now());
+            live.add_batch(&batch, now());
             live.add_losses(&unwritten);
         }
-        self.writer.add(rows);
-        if flush {
-            self.writer.flush();
-        } else if is_urgent {
+        self.writer.add(batch);
+        if is_urgent {
             // Someone may be about to kill the job, or the host.
             self.writer.flush_waits();
         }
-        pause
     }
 
     fn new_long_waits(&mut self) -> Vec<Wait> {
@@ -101,11 +125,11 @@ impl Pipeline {
 
     /// Stops watching and writes the last rows.
     pub fn finish(self) -> Result<Summary> {
-        self.writer.finish(self.collector.finish())
+        self.writer.finish(&self.collector.finish())
     }
 
     /// Writes what has been collected, after a fault in the collector.
-    pub fn abandon(self) -> Result<Summary> {
-        self.writer.finish(monitor_core::rows::Rows::default())
+    pub fn abandon(mut self) -> Result<Summary> {
+        self.writer.finish(&self.collector.take_rows())
     }
 }

@@ -1,4 +1,4 @@
-//! The thread that encodes rows, so that neither that nor a slow disk holds up the rings.
+//! The thread that encodes frames, so that neither that nor a slow disk holds up the rings.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -6,27 +6,35 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow};
-use monitor_collect::{Receipts, now, unix_offset};
+use monitor_collect::{StoredCounts, now, unix_offset};
+use monitor_core::ids::UnixOffset;
 use monitor_core::rows::{Loss, Rows};
-use monitor_live::Recorder;
 use monitor_live::summary::Summary;
-use monitor_store::{Store, StoreError};
+use monitor_live::{Batch, Recorder};
+use monitor_store::{Framer, Store, StoreError};
 use monitor_wire::cupti::Selection;
 
-/// While this many rows wait, further calls and device work are dropped and counted.
+/// While this many rows wait, the tables that may be shed are dropped and counted.
 const MAX_BACKLOG: usize = 1 << 19;
+/// A batch takes as much memory as this many rows, before it has any.
+const BATCH_OVERHEAD_ROWS: usize = 100;
 
 enum Job {
-    Add(Box<Rows>),
-    Flush,
+    Add(Box<Batch>),
+    /// With a new sample of the clocks' offset.
+    Flush(UnixOffset),
     FlushWaits,
 }
 
 pub struct Writer {
+    framer: Framer,
     jobs: Sender<Job>,
+    /// The size of the batches that wait, in rows.
     backlog: Arc<AtomicUsize>,
-    /// The losses of this stage, for the live view.
-    losses: (Sender<Loss>, Receiver<Loss>),
+    /// The rows that were shed, for the live view.
+    shed: Vec<Loss>,
+    /// The rows that could not be written, likewise.
+    unwritten: Receiver<Loss>,
     thread: JoinHandle<Result<Summary, StoreError>>,
 }
 
@@ -35,71 +43,65 @@ impl Writer {
         store: Option<Store>,
         selection: &Selection,
         summarise: bool,
-        receipts: Receipts,
+        stored: StoredCounts,
     ) -> Result<Self> {
-        let losses = channel();
-        let report = losses.0.clone();
-        let (jobs, receiver) = channel();
+        let offset = unix_offset();
+        let mut recorder = Recorder::new(store, selection, summarise, offset)?;
+        recorder.on_settled(move |process, rows| stored.acknowledge(process, rows));
+
+        let (jobs, queue) = channel();
+        let (report, unwritten) = channel();
         let backlog = Arc::new(AtomicUsize::new(0));
-        let waiting = backlog.clone();
-        let mut recorder = Recorder::new(store, selection, summarise, unix_offset())?;
-        recorder.on_settled(move |process, rows| receipts.settle(process, rows));
-        let write = move || {
-            for job in receiver {
-                match job {
-                    Job::Add(rows) => {
-                        waiting.fetch_sub(rows.len(), Ordering::Relaxed);
-                        recorder.add(*rows);
-                    }
-                    Job::Flush => recorder.flush(now(), unix_offset()),
-                    Job::FlushWaits => recorder.flush_waits(),
-                }
-                recorder
-                    .take_losses(now())
-                    .into_iter()
-                    .for_each(|loss| drop(report.send(loss)));
-            }
-            recorder.finish(now())
-        };
+        let its_backlog = Arc::clone(&backlog);
+        let thread = std::thread::Builder::new()
+            .name("writer".to_owned())
+            .spawn(move || serve(recorder, queue, &its_backlog, &report))?;
         Ok(Self {
+            framer: Framer::new(selection, offset),
             jobs,
             backlog,
-            losses,
-            thread: std::thread::Builder::new()
-                .name("writer".to_owned())
-                .spawn(write)?,
+            shed: Vec::new(),
+            unwritten,
+            thread,
         })
     }
 
-    pub fn add(&self, mut rows: Rows) {
+    /// Turns the collector's rows into frames, for the live view and then for [`Self::add`].
+    pub fn frame(&mut self, rows: &Rows) -> Batch {
+        Batch::new(&mut self.framer, rows)
+    }
+
+    pub fn add(&mut self, mut batch: Batch) {
         if self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG {
-            let known = rows.losses.len();
-            shed(&mut rows);
-            rows.losses[known..]
-                .iter()
-                .for_each(|loss| drop(self.losses.0.send(loss.clone())));
+            self.shed.extend(batch.shed(now()));
         }
-        self.send(rows);
+        self.send(batch);
     }
 
-    fn send(&self, rows: Rows) {
-        if !rows.is_empty() {
-            self.backlog.fetch_add(rows.len(), Ordering::Relaxed);
+    fn send(&self, batch: Batch) {
+        if batch.rows() > 0 {
+            self.backlog
+                .fetch_add(size_in_rows(&batch), Ordering::Relaxed);
             // If the thread has died, `finish` says so. The job goes on.
-            let _ = self.jobs.send(Job::Add(Box::new(rows)));
+            let _ = self.jobs.send(Job::Add(Box::new(batch)));
         }
     }
 
-    pub fn flush(&self) {
-        let _ = self.jobs.send(Job::Flush);
+    pub fn flush(&mut self) {
+        let offset = unix_offset();
+        self.framer.follow_clock(offset);
+        let _ = self.jobs.send(Job::Flush(offset));
     }
 
     pub fn flush_waits(&self) {
         let _ = self.jobs.send(Job::FlushWaits);
     }
 
-    pub fn take_losses(&self) -> Vec<Loss> {
-        self.losses.1.try_iter().collect()
+    /// What this stage has lost since the last call.
+    pub fn take_losses(&mut self) -> Vec<Loss> {
+        let mut losses = std::mem::take(&mut self.shed);
+        losses.extend(self.unwritten.try_iter());
+        losses
     }
 
     pub fn is_alive(&self) -> bool {
@@ -107,63 +109,40 @@ impl Writer {
     }
 
     /// Writes the last rows, however long that takes.
-    pub fn finish(self, last: Rows) -> Result<Summary> {
-        self.send(last);
+    pub fn finish(mut self, last: &Rows) -> Result<Summary> {
+        let batch = self.frame(last);
+        self.send(batch);
         drop(self.jobs);
-        Ok(self
+        let summary = self
             .thread
             .join()
-            .map_err(|_| anyhow!("the writer thread failed, so the recording is incomplete"))??)
+            .map_err(|_| anyhow!("the writer thread failed, so the recording is incomplete"))?;
+        Ok(summary?)
     }
 }
 
-/// Replaces the bulky rows with their counts.
-fn shed(rows: &mut Rows) {
-    let mut lose = |reason, mut processes: Vec<_>| {
-        processes.sort_unstable();
-        let loss = |run: &[_]| Loss {
-            time: now(),
-            process: run[0],
-            stage: "store",
-            reason,
-            count: Some(run.len() as u64),
-        };
-        rows.losses
-            .extend(processes.chunk_by(PartialEq::eq).map(loss));
-    };
-    lose(
-        "writer behind: activity",
-        std::mem::take(&mut rows.activity)
-            .iter()
-            .map(|row| Some(row.process))
-            .collect(),
-    );
-    lose(
-        "writer behind: calls",
-        std::mem::take(&mut rows.calls)
-            .iter()
-            .map(|row| Some(row.process))
-            .collect(),
-    );
-    lose(
-        "writer behind: CUPTI records",
-        std::mem::take(&mut rows.cupti)
-            .iter()
-            .map(|row| Some(row.process))
-            .collect(),
-    );
-    lose(
-        "writer behind: ranges",
-        std::mem::take(&mut rows.ranges)
-            .iter()
-            .map(|row| Some(row.process))
-            .collect(),
-    );
-    lose(
-        "writer behind: samples",
-        std::mem::take(&mut rows.metrics)
-            .iter()
-            .map(|row| row.process)
-            .collect(),
-    );
+fn size_in_rows(batch: &Batch) -> usize {
+    batch.rows() + BATCH_OVERHEAD_ROWS
+}
+
+fn serve(
+    mut recorder: Recorder,
+    queue: Receiver<Job>,
+    backlog: &AtomicUsize,
+    report: &Sender<Loss>,
+) -> Result<Summary, StoreError> {
+    for job in queue {
+        match job {
+            Job::Add(batch) => {
+                backlog.fetch_sub(size_in_rows(&batch), Ordering::Relaxed);
+                recorder.add_batch(*batch);
+            }
+            Job::Flush(offset) => recorder.flush(now(), offset),
+            Job::FlushWaits => recorder.flush_waits(),
+        }
+        for loss in recorder.take_losses(now()) {
+            let _ = report.send(loss);
+        }
+    }
+    recorder.finish(now())
 }

@@ -3,19 +3,18 @@
 use std::collections::VecDeque;
 
 use monitor_core::ids::BootTime;
-use monitor_core::rows::Call;
-use monitor_wire::api::Class;
+
 use rustc_hash::FxHashMap;
 
 use crate::snapshot::Npu;
 
-/// A program that polls never waits for its runs.
+/// A program that polls never waits for its runs, so they would pile up.
 const MAX_STARTED: usize = 4096;
 const RECENT_RUNS: usize = 100;
 
 #[derive(Default)]
 pub(super) struct Runs {
-    /// By the run's address. `xrtKernelRun` makes its run, so that has none yet.
+    /// By the run's address. A run that `xrtKernelRun` creates has no known address yet.
     started: FxHashMap<Option<u64>, BootTime>,
     recent: VecDeque<i64>,
     busy: Option<(BootTime, f64)>,
@@ -23,30 +22,26 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    /// A run lasts from its start until a wait for it succeeds.
-    pub(super) fn add(&mut self, call: &Call) {
-        match (call.caller.api.api().class, call.returned) {
-            (Class::Launch, _) => {
-                if self.started.len() >= MAX_STARTED {
-                    self.started.clear();
-                }
-                self.started.insert(call.address, call.caller.start);
-            }
-            (Class::Sync, Some((end, 0))) => {
-                let Some(start) = self
-                    .started
-                    .remove(&call.address)
-                    .or_else(|| self.started.remove(&None))
-                else {
-                    return;
-                };
-                self.recent.truncate(RECENT_RUNS - 1);
-                self.recent.push_front(end.ns() - start.ns());
-                self.totals.runs += 1;
-                self.totals.run_total_ns += end.ns() - start.ns();
-            }
-            _ => {}
+    pub(super) fn start(&mut self, address: Option<u64>, time: BootTime) {
+        if self.started.len() >= MAX_STARTED {
+            self.started.clear();
         }
+        self.started.insert(address, time);
+    }
+
+    /// A run lasts until a wait for it succeeds.
+    pub(super) fn finish(&mut self, address: Option<u64>, end: BootTime) {
+        let Some(start) = self
+            .started
+            .remove(&address)
+            .or_else(|| self.started.remove(&None))
+        else {
+            return;
+        };
+        self.recent.truncate(RECENT_RUNS - 1);
+        self.recent.push_front(end.ns() - start.ns());
+        self.totals.runs += 1;
+        self.totals.run_total_ns += end.ns() - start.ns();
     }
 
     pub(super) fn add_busy_time(&mut self, time: BootTime, seconds: f64) {

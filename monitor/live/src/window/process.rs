@@ -1,26 +1,26 @@
 //! One process's recent past, and the verdict on its present.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::ops::Range;
 use std::time::Duration;
 
-use monitor_core::history::History;
 use monitor_core::ids::BootTime;
-use monitor_core::name::Name;
-use monitor_core::rows::{Activity, Call, Coverage, Presence, Stuck, Work};
+use monitor_core::rows::{Call, Coverage, ProcessStatus, Stuck};
 use monitor_wire::api::{Class, Library, Vendor};
 use rustc_hash::FxHashMap;
 
 use super::detail::Recent;
 use super::npu::Runs;
-use super::{SECOND_NS, Window, age_ns, first_whole, rate_seconds};
-use crate::snapshot::{self, Finished, HISTORY_SECONDS, OpenCall, RATE_SECONDS, State, Stream};
+use super::seconds::{BusySeconds, SECOND_NS, Window, age_ns, first_whole, rate_seconds};
+use crate::columns::{CallColumns, WorkColumns, runs};
+use crate::snapshot::{self, Finished, OpenCall, RATE_SECONDS, State, Stream};
 
 /// Past this many, the streams that have been quiet longest are forgotten.
 const MAX_STREAMS: usize = 256;
 
 struct LastKernel {
-    name: Option<Arc<Name>>,
+    label: Option<String>,
     duration_ns: i64,
     end: BootTime,
 }
@@ -28,8 +28,8 @@ struct LastKernel {
 pub(super) struct LiveProcess {
     first_second: i64,
     second: i64,
-    busy: History<HISTORY_SECONDS>,
-    in_sync: History<HISTORY_SECONDS>,
+    busy: BusySeconds,
+    in_sync: BusySeconds,
     launches_by_second: BTreeMap<i64, u64>,
     launches: u64,
     failed_calls: u64,
@@ -48,8 +48,8 @@ impl LiveProcess {
         Self {
             first_second: first_whole(second),
             second,
-            busy: History::new(second),
-            in_sync: History::new(second),
+            busy: BusySeconds::new(second),
+            in_sync: BusySeconds::new(second),
             launches_by_second: BTreeMap::new(),
             launches: 0,
             failed_calls: 0,
@@ -63,83 +63,105 @@ impl LiveProcess {
         }
     }
 
-    pub(super) fn add_work(&mut self, rows: &[Activity]) {
-        for run in rows.chunk_by(|a, b| (a.device, a.stream) == (b.device, b.stream)) {
-            self.devices
-                .extend(run[0].device.map(|device| (run[0].vendor, device)));
-            let kernels = run
-                .iter()
-                .filter(|row| matches!(row.work, Work::Kernel { .. }));
-            let Some((row, end)) = kernels
-                .filter_map(|row| Some((row, row.end?)))
-                .max_by_key(|(_, end)| *end)
-            else {
-                continue;
-            };
-            let key = (row.device, row.stream);
-            if self.streams.get(&key).is_none_or(|last| last.end <= end) {
-                self.streams.insert(
-                    key,
-                    LastKernel {
-                        name: row.name.clone(),
-                        duration_ns: row.duration_ns().unwrap_or(0),
-                        end,
-                    },
-                );
-            }
+    pub(super) fn add_work(&mut self, work: &WorkColumns<'_>, rows: Range<usize>) {
+        for run in runs(rows.clone(), |row| {
+            (work.device.get(row), work.stream.get(row))
+        }) {
+            self.add_to_stream(work, run);
         }
-        for row in rows {
-            self.last_work = self
-                .last_work
-                .max(Some(row.end.unwrap_or(row.seen).min(row.seen)));
-            if let Some((start, end)) = row.start.zip(row.end) {
+        for row in rows.clone() {
+            // A time from a job is not trusted to be later than when the monitor saw it.
+            let seen = work.seen.get(row);
+            self.last_work = self.last_work.max(work.end.get(row).or(seen).min(seen));
+            if let Some((start, end)) = work.span(row) {
                 self.busy.add(start.ns(), end.ns());
             }
-            if let Work::Copy {
-                bytes: Some(bytes), ..
-            } = row.work
+            if let Some(bytes) = work.bytes.get_u64(row)
+                && work.is_copy(row)
             {
                 self.copied_bytes = self.copied_bytes.saturating_add(bytes);
             }
         }
         if self.streams.len() > MAX_STREAMS {
-            let mut ends: Vec<_> = self
-                .streams
-                .iter()
-                .map(|(key, last)| (std::cmp::Reverse(last.end), *key))
-                .collect();
-            let cutoff = *ends.select_nth_unstable(MAX_STREAMS / 2).1;
-            self.streams
-                .retain(|key, last| (std::cmp::Reverse(last.end), *key) < cutoff);
+            self.forget_quiet_streams();
         }
-        self.recent.add_work(rows);
+        self.recent.add_work(work, rows);
     }
 
-    pub(super) fn add_calls(&mut self, calls: &[Call]) {
-        let second = |call: &Call| call.caller.start.ns() / SECOND_NS;
-        for run in calls.chunk_by(|a, b| second(a) == second(b)) {
-            let launches = run
-                .iter()
-                .filter(|call| call.caller.api.api().class.is_launch())
-                .count() as u64;
-            self.launches += launches;
-            if second(&run[0]).abs_diff(self.second) <= 2 * RATE_SECONDS as u64 {
-                *self.launches_by_second.entry(second(&run[0])).or_default() += launches;
+    /// Takes note of rows that are all of one stream.
+    fn add_to_stream(&mut self, work: &WorkColumns<'_>, rows: Range<usize>) {
+        let device = work.device.get_u32(rows.start);
+        let key = (device, work.stream.get_u32(rows.start));
+        if let Some(device) = work.vendor(rows.start).zip(device) {
+            self.devices.insert(device);
+        }
+        let kernels = rows.filter(|row| work.is_kernel(*row));
+        let Some((end, row)) = kernels
+            .filter_map(|row| Some((work.end.get(row)?, row)))
+            .max()
+        else {
+            return;
+        };
+        let last = self.streams.entry(key).or_insert(LastKernel {
+            label: None,
+            duration_ns: 0,
+            end,
+        });
+        if last.end <= end {
+            last.end = end;
+            last.duration_ns = work.duration_ns.get(row).unwrap_or(0);
+            // Streams can alternate with every row, so the label's memory is used again.
+            match work.label.get(row) {
+                Some(label) => label.clone_into(last.label.get_or_insert_default()),
+                None => last.label = None,
             }
         }
-        for call in calls {
-            let end = call.returned.map_or(call.caller.start, |(end, _)| end);
+    }
+
+    /// Keeps the half of the streams that worked last.
+    fn forget_quiet_streams(&mut self) {
+        let mut ends: Vec<_> = self
+            .streams
+            .iter()
+            .map(|(key, last)| (Reverse(last.end), *key))
+            .collect();
+        let cutoff = *ends.select_nth_unstable(MAX_STREAMS / 2).1;
+        self.streams
+            .retain(|key, last| (Reverse(last.end), *key) < cutoff);
+    }
+
+    pub(super) fn add_calls(&mut self, calls: &CallColumns<'_>, rows: Range<usize>) {
+        for row in rows.clone() {
+            let Some((api, start)) = calls.api(row).zip(calls.start.get(row)) else {
+                continue;
+            };
+            let end = calls.end.get(row).unwrap_or(start);
             self.last_call = self.last_call.max(Some(end));
-            self.failed_calls += u64::from(call.returned.is_some_and(|(_, result)| result != 0));
-            let api = call.caller.api.api();
-            if api.library == Library::Xrt {
-                self.npu.get_or_insert_default().add(call);
+            self.failed_calls += u64::from(calls.has_failed(row));
+            if api.class.is_launch() {
+                self.count_launch(start.ns() / SECOND_NS);
             }
             if api.class == Class::Sync {
-                self.in_sync.add(call.caller.start.ns(), end.ns());
+                self.in_sync.add(start.ns(), end.ns());
+            }
+            if api.library == Library::Xrt {
+                let runs = self.npu.get_or_insert_default();
+                let address = calls.address.get_u64(row);
+                match api.class {
+                    Class::Launch => runs.start(address, start),
+                    Class::Sync if calls.result.get(row) == Some(0) => runs.finish(address, end),
+                    _ => {}
+                }
             }
         }
-        self.recent.add_calls(calls);
+        self.recent.add_calls(calls, rows);
+    }
+
+    fn count_launch(&mut self, second: i64) {
+        self.launches += 1;
+        if second.abs_diff(self.second) <= 2 * RATE_SECONDS as u64 {
+            *self.launches_by_second.entry(second).or_default() += 1;
+        }
     }
 
     pub(super) fn advance(&mut self, second: i64) {
@@ -153,10 +175,10 @@ impl LiveProcess {
     /// Whether the process is stalled on this device, or may be.
     pub(super) fn is_stalled_on(
         &self,
-        presence: &Presence,
+        status: &ProcessStatus,
         (vendor, device): (Vendor, u32),
     ) -> bool {
-        let Some(stall) = &presence.stall else {
+        let Some(stall) = &status.stall else {
             return false;
         };
         match &stall.stuck {
@@ -169,14 +191,14 @@ impl LiveProcess {
         }
     }
 
-    /// Since when a device, or any, has had work of the process that is not reported. A stall is not pending.
+    /// Since when the process has had work on `device` (or on any) whose records have not come yet.
+    /// Work that is stalled is not pending.
     pub(super) fn pending_since(
         &self,
-        presence: &Presence,
+        status: &ProcessStatus,
         device: Option<(Vendor, u32)>,
     ) -> Option<BootTime> {
-        if presence.stall.is_some() || device.is_some_and(|device| !self.devices.contains(&device))
-        {
+        if status.stall.is_some() || device.is_some_and(|device| !self.devices.contains(&device)) {
             return None;
         }
         let is_on_it = |other: Option<u32>| {
@@ -184,7 +206,7 @@ impl LiveProcess {
                 .zip(other)
                 .is_none_or(|((_, index), other)| index == other)
         };
-        let outstanding = presence
+        let outstanding = status
             .outstanding
             .iter()
             .filter(|stream| is_on_it(stream.device));
@@ -202,17 +224,17 @@ impl LiveProcess {
 
     pub(super) fn describe(
         &self,
-        presence: &Presence,
+        status: &ProcessStatus,
         now: BootTime,
         stall_after: Duration,
     ) -> snapshot::Process {
-        let row = &presence.row;
+        let row = &status.row;
         let has_device_times = matches!(row.coverage, Coverage::Full | Coverage::Hook);
-        let (state, waited) = self.state(presence, now, stall_after);
-        let pending_since = self.pending_since(presence, None);
+        let (state, waited) = self.state(status, now, stall_after);
+        let pending_since = self.pending_since(status, None);
         let window = Window::new(self.first_second, self.second);
         let age = self.second - self.first_second;
-        let open_syncs = presence
+        let open_syncs = status
             .open_calls
             .iter()
             .filter(|call| call.caller.api.api().class == Class::Sync);
@@ -221,19 +243,18 @@ impl LiveProcess {
             .range(self.second - rate_seconds(age) as i64..self.second)
             .map(|(_, count)| count)
             .sum();
-        let open = |call: &Call| OpenCall {
-            tid: call.caller.tid,
-            api: call.caller.api.api().name.clone(),
-            stream: call.stream,
-            age_ns: age_ns(now, call.caller.start),
-        };
-        let mut open_calls: Vec<_> = presence.open_calls.iter().map(open).collect();
+
+        let mut open_calls: Vec<_> = status
+            .open_calls
+            .iter()
+            .map(|call| describe_open(call, now))
+            .collect();
         open_calls.sort_by_key(|call| -call.age_ns);
         snapshot::Process {
             process: row.id.key,
             pid: row.id.pid,
             ns_pid: row.ns_pid,
-            uid: presence.uid,
+            uid: status.uid,
             command: row.command.clone(),
             container: row.container.clone(),
             pod: row.pod.clone(),
@@ -244,7 +265,7 @@ impl LiveProcess {
             coverage_reason: row.coverage_reason.clone(),
             state,
             waited_ns: waited.map(|since| age_ns(now, since)),
-            stuck: presence
+            stuck: status
                 .stall
                 .as_ref()
                 .and_then(|stall| stall.stuck.as_ref())
@@ -260,11 +281,11 @@ impl LiveProcess {
             launches: self.launches,
             failed_calls: self.failed_calls,
             copied_bytes: self.copied_bytes,
-            allocated_bytes: presence.allocated_bytes,
+            allocated_bytes: status.allocated_bytes,
             device_memory_bytes: None,
             npu: self.npu.as_ref().map(Runs::describe),
             open_calls,
-            streams: self.streams(presence, now),
+            streams: self.streams(status, now),
             last_kernel: self
                 .streams
                 .values()
@@ -277,42 +298,40 @@ impl LiveProcess {
     /// The state, and since when the process has waited if that is what it does.
     fn state(
         &self,
-        presence: &Presence,
+        status: &ProcessStatus,
         now: BootTime,
         limit: Duration,
     ) -> (State, Option<BootTime>) {
-        if let Some(stall) = &presence.stall {
+        if let Some(stall) = &status.stall {
             return (State::Stalled, Some(stall.start));
         }
-        let in_call = presence
-            .open_calls
-            .iter()
-            .map(|call| call.caller.start)
-            .min();
+        let in_call = status.open_calls.iter().map(|call| call.caller.start).min();
         if in_call.is_some_and(|since| now.since(since) >= limit) {
             return (State::Waiting, in_call);
         }
         let last_sign = self.last_work.max(self.last_call);
         let is_recent =
             last_sign.is_some_and(|time| now.since(time).as_secs() < RATE_SECONDS as u64);
-        if in_call.is_some() || !presence.outstanding.is_empty() || is_recent {
+        if in_call.is_some() || !status.outstanding.is_empty() || is_recent {
             (State::Running, None)
-        } else if presence.was_found_running && last_sign.is_none() {
+        } else if status.was_found_running && last_sign.is_none() {
             (State::Unknown, None)
         } else {
             (State::Idle, None)
         }
     }
 
-    fn streams(&self, presence: &Presence, now: BootTime) -> Vec<Stream> {
-        let finished = |(&(device, stream), last): (_, &LastKernel)| Stream {
-            device,
-            stream,
-            last_kernel: Some(last.describe(now)),
-            ..Stream::default()
-        };
-        let mut streams: Vec<_> = self.streams.iter().map(finished).collect();
-        for waiting in presence.outstanding.iter().take(MAX_STREAMS) {
+    fn streams(&self, status: &ProcessStatus, now: BootTime) -> Vec<Stream> {
+        let mut streams = Vec::new();
+        for (&(device, stream), last) in &self.streams {
+            streams.push(Stream {
+                device,
+                stream,
+                last_kernel: Some(last.describe(now)),
+                ..Stream::default()
+            });
+        }
+        for waiting in status.outstanding.iter().take(MAX_STREAMS) {
             let is_same = |known: &Stream| {
                 waiting.stream.is_some()
                     && (known.device, known.stream) == (waiting.device, waiting.stream)
@@ -335,6 +354,15 @@ impl LiveProcess {
     }
 }
 
+fn describe_open(call: &Call, now: BootTime) -> OpenCall {
+    OpenCall {
+        tid: call.caller.tid,
+        api: call.caller.api.api().name.clone(),
+        stream: call.stream,
+        age_ns: age_ns(now, call.caller.start),
+    }
+}
+
 fn describe_stuck(stuck: &Stuck, now: BootTime) -> snapshot::Stuck {
     snapshot::Stuck {
         name: stuck.name.as_ref().map(|name| name.label.to_string()),
@@ -354,7 +382,7 @@ fn describe_stuck(stuck: &Stuck, now: BootTime) -> snapshot::Stuck {
 impl LastKernel {
     fn describe(&self, now: BootTime) -> Finished {
         Finished {
-            name: self.name.as_ref().map(|name| name.label.to_string()),
+            name: self.label.clone(),
             duration_ns: self.duration_ns,
             age_ns: age_ns(now, self.end),
         }

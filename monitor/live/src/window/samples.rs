@@ -47,7 +47,8 @@ impl Samples {
                 per_second: None,
             });
         if row.time > series.latest.0 {
-            (series.interval, series.latest) = (row.time.since(series.latest.0), new);
+            series.interval = row.time.since(series.latest.0);
+            series.latest = new;
         }
         let elapsed = row.time.since(series.anchor.0);
         if measure.about().is_counter && elapsed >= RATE_WINDOW {
@@ -68,23 +69,17 @@ impl Samples {
             .0
             .iter()
             .filter(|((process, its, ..), _)| process.is_none() && *its == device);
-        own.map(|((.., measure, link), series)| {
-            let (metric, unit) = (
-                measure.about().name.to_owned(),
-                measure.about().unit.to_owned(),
-            );
-            Sample {
-                metric,
-                link: *link,
-                value: series.latest.1,
-                unit,
-                per_second: series.per_second,
-            }
+        own.map(|((.., measure, link), series)| Sample {
+            metric: measure.about().name.to_owned(),
+            link: *link,
+            value: series.latest.1,
+            unit: measure.about().unit.to_owned(),
+            per_second: series.per_second,
         })
         .collect()
     }
 
-    /// Over all devices.
+    /// The memory that a process has on all devices together.
     pub(super) fn memory_of(&self, process: ProcessId) -> Option<u64> {
         let own = self
             .0

@@ -1,5 +1,8 @@
-//! Writes Parquet. Polars's own writer cannot delta-encode, which saves a fifth of the bytes, and spends as long on a
-//! column of one value as on any other.
+//! Writes Polars frames as Parquet.
+//!
+//! Polars's file writer has no setting for delta encoding, which saves a fifth of the bytes, and it
+//! spends as long on a column of one value as on any other. So integers and strings are encoded
+//! here, and Polars encodes the other types and writes the footer.
 
 mod pages;
 mod values;
@@ -7,42 +10,48 @@ mod values;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use polars::io::parquet::write::get_encodings;
-use polars::prelude::*;
+use polars_core::prelude::*;
+use polars_io::prelude::{ParquetCompression, StatisticsOptions, get_encodings};
 use polars_parquet::parquet::fallible_streaming_iterator::convert;
+use polars_parquet::parquet::page::CompressedPage;
 use polars_parquet::parquet::write::compress;
 use polars_parquet::read::FileMetadata;
 use polars_parquet::write::{
-    DynIter, DynStreamingIterator, Encoding, FileWriter, KeyValue, Version, WriteOptions,
-    array_to_columns,
+    DynIter, DynStreamingIterator, Encoding, FileWriter, KeyValue, ParquetType, Version,
+    WriteOptions, array_to_columns,
 };
 
 use self::pages::Encoder;
-pub(crate) use self::values::{Cells, Texts, Values};
+pub(crate) use self::values::RowIndex;
+use self::values::Values;
 use crate::{FORMAT_VERSION, FORMAT_VERSION_KEY};
 
 /// The footer's key for the delta-encoded columns, so that a merge can encode them again.
 pub(crate) const DELTA_KEY: &str = "monitor.delta_columns";
 
-/// Writes each frame as a row group, with the `delta` columns stored as differences. There must be one at least.
-pub(crate) fn write(
+/// Writes each frame as a row group, with the `delta` columns stored as differences.
+///
+/// Fails if there is no frame, since the first gives the file its columns.
+pub fn write(
     out: impl Write,
     frames: impl IntoIterator<Item = PolarsResult<DataFrame>>,
     delta: &[PlSmallStr],
 ) -> PolarsResult<()> {
     let mut frames = frames.into_iter();
-    let first = frames
-        .next()
-        .ok_or_else(|| polars_err!(NoData: "a file needs a frame for its schema"))??;
+    let Some(first) = frames.next().transpose()? else {
+        polars_bail!(NoData: "a file needs a frame for its schema");
+    };
     let mut writer = Writer::new(out, first.schema(), delta)?;
-    std::iter::once(Ok(first))
-        .chain(frames)
-        .try_for_each(|frame| writer.add(&frame?))?;
+    writer.add(&first)?;
+    drop(first);
+    for frame in frames {
+        writer.add(&frame?)?;
+    }
     writer.finish()
 }
 
 /// A file that is written one row group at a time.
-pub(crate) struct Writer<W: Write> {
+pub struct Writer<W: Write> {
     file: FileWriter<W>,
     encoder: Encoder,
     /// For the columns that Polars encodes.
@@ -51,10 +60,12 @@ pub(crate) struct Writer<W: Write> {
 }
 
 impl<W: Write> Writer<W> {
-    pub(crate) fn new(out: W, schema: &Schema, delta: &[PlSmallStr]) -> PolarsResult<Self> {
+    /// Starts a file whose `delta` columns are stored as differences.
+    pub fn new(out: W, schema: &Schema, delta: &[PlSmallStr]) -> PolarsResult<Self> {
         let arrow = schema.to_arrow(CompatLevel::newest());
         let encodings = get_encodings(&arrow).to_vec();
-        // This leaves out the index of pages, of which a column has about one. The columns keep their statistics.
+        // This leaves out the index of pages, since a column has about one page. The columns keep
+        // their statistics.
         let file = FileWriter::try_new(out, arrow, options(StatisticsOptions::empty()))?;
         Ok(Self {
             file,
@@ -64,50 +75,47 @@ impl<W: Write> Writer<W> {
         })
     }
 
-    pub(crate) fn add(&mut self, frame: &DataFrame) -> PolarsResult<()> {
-        self.add_values(frame.height(), frame.columns().iter().map(Values::of))
+    /// Adds a frame as one row group.
+    pub fn add(&mut self, frame: &DataFrame) -> PolarsResult<()> {
+        let columns = frame.columns().iter().map(|column| Ok(Values::of(column)));
+        self.add_group(frame.height(), columns)
     }
 
-    pub(crate) fn add_values(
+    /// Adds some rows of several frames as one row group. `schema` is the file's.
+    pub(crate) fn add_rows(
+        &mut self,
+        frames: &[DataFrame],
+        schema: &Schema,
+        rows: &[RowIndex],
+    ) -> PolarsResult<()> {
+        let columns = schema
+            .iter()
+            .map(|(name, kind)| Values::gather(frames, name, kind, rows));
+        self.add_group(rows.len(), columns)
+    }
+
+    fn add_group(
         &mut self,
         rows: usize,
-        columns: impl Iterator<Item = Values>,
+        columns: impl Iterator<Item = PolarsResult<Values>>,
     ) -> PolarsResult<()> {
         if rows == 0 {
             return Ok(());
         }
-        let (schema, mut encoded) = (self.file.parquet_schema(), Vec::new());
-        // Each of our columns has one leaf, lists too.
-        for (((values, field), leaf), encoding) in columns
-            .zip(schema.fields())
-            .zip(schema.columns())
-            .zip(&self.encodings)
-        {
-            encoded.push(match values {
-                Values::Ints(cells) => self.encoder.ints(
-                    &cells,
-                    self.delta.iter().any(|name| name == field.name()),
-                    &leaf.descriptor,
-                )?,
-                Values::Texts(texts) => self.encoder.texts(&texts, &leaf.descriptor)?,
+        let schema = self.file.parquet_schema();
+        let mut encoded = Vec::new();
+        for (index, values) in columns.enumerate() {
+            let field = &schema.fields()[index];
+            // Each of our columns has one leaf, lists too.
+            let leaf = &schema.columns()[index].descriptor;
+            encoded.push(match values? {
+                Values::Ints(cells) => {
+                    let rises = self.delta.iter().any(|name| name == field.name());
+                    self.encoder.ints(&cells, rises, leaf)?
+                }
+                Values::Texts(texts) => self.encoder.texts(&texts, leaf)?,
                 Values::Other(series) => {
-                    let (array, options) = (
-                        series.rechunk().to_arrow(0, CompatLevel::newest()),
-                        options(StatisticsOptions::default()),
-                    );
-                    let is_all_null =
-                        array.null_count() == array.len() && *encoding == [Encoding::RleDictionary];
-                    let encoding = if is_all_null {
-                        &[Encoding::Plain]
-                    } else {
-                        encoding.as_slice()
-                    };
-                    let pages = array_to_columns(array, field.clone(), options, encoding)?
-                        .into_iter()
-                        .flatten();
-                    pages
-                        .map(|page| Ok(compress(page?, Vec::new(), options.compression)?))
-                        .collect::<PolarsResult<_>>()?
+                    encode_with_polars(&series, field, &self.encodings[index])?
                 }
             });
         }
@@ -117,69 +125,86 @@ impl<W: Write> Writer<W> {
         self.file.write(rows as u64, DynIter::new(columns))
     }
 
-    pub(crate) fn finish(mut self) -> PolarsResult<()> {
+    /// Writes the footer, with the store's format version.
+    pub fn finish(mut self) -> PolarsResult<()> {
         let footer = [
             (FORMAT_VERSION_KEY, FORMAT_VERSION.to_string()),
             (DELTA_KEY, self.delta.join(",")),
         ];
-        self.file.end(Some(
-            footer
-                .map(|(key, value)| KeyValue {
-                    key: key.to_owned(),
-                    value: Some(value),
-                })
-                .into(),
-        ))?;
+        let footer = footer.map(|(key, value)| KeyValue {
+            key: key.to_owned(),
+            value: Some(value),
+        });
+        self.file.end(Some(footer.into()))?;
         Ok(self.file.into_inner().flush()?)
     }
 }
 
-pub(crate) fn footer_value<'a>(footer: &'a FileMetadata, key: &str) -> Option<&'a str> {
-    footer
-        .key_value_metadata
-        .as_ref()?
-        .iter()
-        .find(|pair| pair.key == key)?
-        .value
-        .as_deref()
+fn encode_with_polars(
+    series: &Series,
+    field: &ParquetType,
+    encoding: &[Encoding],
+) -> PolarsResult<Vec<CompressedPage>> {
+    let array = series.rechunk().to_arrow(0, CompatLevel::newest());
+    let options = options(StatisticsOptions::default());
+    let has_empty_dictionary =
+        array.null_count() == array.len() && encoding == [Encoding::RleDictionary];
+    let encoding = if has_empty_dictionary {
+        &[Encoding::Plain]
+    } else {
+        encoding
+    };
+    let mut pages = Vec::new();
+    for page in array_to_columns(array, field.clone(), options, encoding)?
+        .into_iter()
+        .flatten()
+    {
+        pages.push(compress(page?, Vec::new(), options.compression)?);
+    }
+    Ok(pages)
 }
 
-/// Polars panics on some damaged files.
-pub(crate) fn guarded<T>(work: impl FnOnce() -> PolarsResult<T>) -> PolarsResult<T> {
+pub(crate) fn footer_value<'a>(footer: &'a FileMetadata, key: &str) -> Option<&'a str> {
+    let pairs = footer.key_value_metadata.as_ref()?;
+    pairs.iter().find(|pair| pair.key == key)?.value.as_deref()
+}
+
+/// Runs `work`, and turns a panic into an error. Polars panics on some damaged files.
+pub fn guarded<T>(work: impl FnOnce() -> PolarsResult<T>) -> PolarsResult<T> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(PolarsError::ComputeError("Polars panicked".into())))
 }
 
 /// The rows in the order of a file.
-pub(crate) fn sorted(frame: DataFrame) -> PolarsResult<DataFrame> {
+pub fn sorted(frame: DataFrame) -> PolarsResult<DataFrame> {
     let order = order(&frame);
     // One column at a time, so that the rows are never in memory twice.
-    let sort = |column: Column| column.rechunk().take(&order);
-    DataFrame::new(
-        order.len(),
-        frame
-            .into_columns()
-            .into_iter()
-            .map(sort)
-            .collect::<PolarsResult<_>>()?,
-    )
+    let mut columns = Vec::new();
+    for column in frame.into_columns() {
+        columns.push(column.rechunk().take(&order)?);
+    }
+    DataFrame::new(order.len(), columns)
 }
 
-/// By process and time, and stable, since of two equal rows the later wins. It stays on this thread.
+/// By process and time. The sort is stable, since of two equal rows the later one wins, and it
+/// stays on this thread, whose priority may be low.
 fn order(frame: &DataFrame) -> IdxCa {
-    let key = |names: &[&str]| -> Vec<_> {
-        let column = names
-            .iter()
-            .find_map(|name| frame.column(name).ok()?.i64().ok());
-        column.map_or_else(
-            || vec![None; frame.height()],
-            |column| column.iter().collect(),
-        )
-    };
-    let (process, time) = (key(&["process"]), key(&["time_ns", "start_ns"]));
+    let process = first_of(frame, &["process"]);
+    let time = first_of(frame, &["time_ns", "start_ns"]);
     let mut rows: Vec<_> = (0..frame.height() as IdxSize).collect();
     rows.sort_by_key(|row| (process[*row as usize], time[*row as usize]));
     IdxCa::from_vec(PlSmallStr::EMPTY, rows)
+}
+
+/// The values of the first of these columns that the frame has, or else nulls.
+fn first_of(frame: &DataFrame, names: &[&str]) -> Vec<Option<i64>> {
+    match names
+        .iter()
+        .find_map(|name| frame.column(name).ok()?.i64().ok())
+    {
+        Some(column) => column.iter().collect(),
+        None => vec![None; frame.height()],
+    }
 }
 
 fn options(statistics: StatisticsOptions) -> WriteOptions {

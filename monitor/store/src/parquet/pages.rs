@@ -1,4 +1,5 @@
-//! Encodes a column of integers or strings as Parquet's pages: one of data, after a dictionary if that pays.
+//! Encodes a column of integers or strings as Parquet's pages: one page of data, after a dictionary
+//! page if that saves bytes.
 
 use std::io;
 
@@ -14,10 +15,11 @@ use polars_parquet::parquet::statistics::{
 };
 use rustc_hash::FxHashMap;
 
-use super::values::{Cells, Texts};
+use crate::columns::{Cells, Texts};
 
 const ZSTD_LEVEL: i32 = 3;
-/// Differences share a least one in blocks, and a width in parts of those, so that one long pause widens few.
+/// Differences are stored in blocks, each with its least value, and in parts of a block, each with
+/// its own width. One long pause then widens only one part.
 const BLOCK: usize = 128;
 const PARTS: usize = 4;
 /// Integers get a dictionary if each distinct one comes this often on average.
@@ -55,21 +57,19 @@ impl Encoder {
                 .fold((*first, *first), |(min, max), n| (min.min(*n), max.max(*n)))
         });
         let (min_value, max_value) = range.unzip();
-        let (primitive_type, null_count) = (
-            column.primitive_type.clone(),
-            Some((cells.len - cells.count()) as i64),
-        );
         let statistics = PrimitiveStatistics {
-            primitive_type,
-            null_count,
+            primitive_type: column.primitive_type.clone(),
+            null_count: Some((cells.len - cells.count()) as i64),
             distinct_count: None,
             min_value,
             max_value,
         };
         let mut pages = Vec::new();
-        let dictionary = (!rises && !kept.is_empty())
-            .then(|| self.dictionary_of(kept, cells.count()))
-            .flatten();
+        let dictionary = if rises || kept.is_empty() {
+            None
+        } else {
+            self.dictionary_of(kept, cells.count())
+        };
         let encoding = if let Some(dictionary) = dictionary {
             self.page.clear();
             self.page
@@ -99,8 +99,10 @@ impl Encoder {
         texts: &Texts,
         column: &Descriptor,
     ) -> io::Result<Vec<CompressedPage>> {
-        let (cells, dictionary, mut pages) = (&texts.keys, texts.dictionary(), Vec::new());
-        // The least and greatest of some kernel names prune nothing, and can take kilobytes.
+        let cells = &texts.keys;
+        let dictionary = texts.dictionary();
+        let mut pages = Vec::new();
+        // The least and greatest kernel name help no query, and can take kilobytes.
         let statistics =
             (!column.primitive_type.field_info.name.ends_with("name")).then(|| BinaryStatistics {
                 primitive_type: column.primitive_type.clone(),
@@ -136,18 +138,20 @@ impl Encoder {
         Ok(pages)
     }
 
-    /// The distinct values, unless there are too many for `count` cells. It leaves the key of each in `self.keys`.
+    /// The distinct values, unless there are too many for `count` cells. It leaves the key of each
+    /// value in `self.keys`.
     fn dictionary_of(&mut self, values: &[i64], count: usize) -> Option<Vec<i64>> {
-        let (mut dictionary, mut last) = (Vec::new(), None);
+        let mut dictionary = Vec::new();
+        let mut last = None;
         self.keys.clear();
         self.key_of.clear();
         for value in values {
             let key = match last {
                 Some((known, key)) if known == *value => key,
-                _ => *self
-                    .key_of
-                    .entry(*value)
-                    .or_insert_with(|| (dictionary.len() as u32, dictionary.push(*value)).0),
+                _ => *self.key_of.entry(*value).or_insert_with(|| {
+                    dictionary.push(*value);
+                    dictionary.len() as u32 - 1
+                }),
             };
             if dictionary.len() > count / LEAST_REPEATS {
                 return None;
@@ -159,12 +163,12 @@ impl Encoder {
     }
 
     /// Starts a data page with its definition levels, which say where the nulls are.
-    fn begin<T: Copy + PartialEq>(&mut self, cells: &Cells<T>) -> io::Result<()> {
+    fn begin<T: Copy + PartialEq + Default>(&mut self, cells: &Cells<T>) -> io::Result<()> {
         self.page.clear();
         self.page.extend([0; 4]);
         match cells.count() {
             count if count == 0 || count == cells.len => {
-                write_run(&mut self.page, cells.len, u8::from(count > 0))
+                write_run(&mut self.page, cells.len, u8::from(count > 0));
             }
             _ => {
                 hybrid_rle::encode::<bool, _, _>(&mut self.page, cells.present.iter().copied(), 1)?
@@ -235,9 +239,8 @@ fn write_run(page: &mut Vec<u8>, length: usize, value: u8) {
     page.push(value);
 }
 
-/// Parquet's `DELTA_BINARY_PACKED`, of one value or more. Polars keeps its encoder to itself.
+/// Parquet's `DELTA_BINARY_PACKED`, of one value or more. Polars does not export its encoder.
 fn write_differences(page: &mut Vec<u8>, values: &[i64]) {
-    let zigzag = |value: i64| (value << 1 ^ value >> 63) as u64;
     for number in [
         BLOCK as u64,
         PARTS as u64,
@@ -249,18 +252,17 @@ fn write_differences(page: &mut Vec<u8>, values: &[i64]) {
     for (later, earlier) in values[1..].chunks(BLOCK).zip(values.chunks(BLOCK)) {
         let mut block = [0; BLOCK];
         let steps = &mut block[..later.len()];
-        steps
-            .iter_mut()
-            .zip(later.iter().zip(earlier))
-            .for_each(|(step, (to, from))| *step = to.wrapping_sub(*from));
+        for (step, (to, from)) in steps.iter_mut().zip(later.iter().zip(earlier)) {
+            *step = to.wrapping_sub(*from);
+        }
         let least = steps.iter().copied().min().unwrap_or(0);
-        steps
-            .iter_mut()
-            .for_each(|step| *step = step.wrapping_sub(least));
+        for step in steps {
+            *step = step.wrapping_sub(least);
+        }
         write_number(page, zigzag(least));
         // The last part is padded with zeros, and those after it have width 0.
         let parts = block.as_chunks::<{ BLOCK / PARTS }>().0;
-        // Whole bytes, in which zstd finds more than tighter packing would save.
+        // Widths are whole bytes, because zstd then saves more than tighter packing would.
         let bytes = parts.iter().map(|part| {
             8 - part.iter().fold(0, |all, step| all | step).leading_zeros() as usize / 8
         });
@@ -273,6 +275,10 @@ fn write_differences(page: &mut Vec<u8>, values: &[i64]) {
             }
         }
     }
+}
+
+fn zigzag(value: i64) -> u64 {
+    (value << 1 ^ value >> 63) as u64
 }
 
 fn write_number(page: &mut Vec<u8>, number: u64) {

@@ -1,5 +1,6 @@
 use std::io::Cursor;
 
+use polars_io::prelude::{ParquetReader, SerReader};
 use proptest::prelude::*;
 
 use super::*;
@@ -35,8 +36,33 @@ fn cells() -> impl Strategy<Value = Vec<Cell>> {
     })
 }
 
+/// The file that the store's writer makes of rows that came in several frames.
+fn write_in_pieces(columns: &Columns<Cell>, rows: &[&Cell]) -> Vec<u8> {
+    let mut frames = Vec::new();
+    let mut order = Vec::new();
+    for (piece, frame) in rows.chunks(300).zip(0..) {
+        frames.push(
+            columns
+                .frame(piece, monitor_core::ids::UnixOffset(0))
+                .unwrap(),
+        );
+        order.extend((0..piece.len() as u32).map(|row| RowIndex { frame, row }));
+    }
+    let schema = columns.stored_schema();
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(&mut bytes, &schema, &columns.delta).unwrap();
+    writer.add_rows(&frames, &schema, &order).unwrap();
+    writer.finish().unwrap();
+    bytes
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, rng_seed: proptest::test_runner::RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 100,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn polars_reads_back_what_rows_and_frames_were_written_from(cells in cells()) {
@@ -47,10 +73,12 @@ proptest! {
             .flag("flag", |cell| cell.0.map(|int| int > 0));
         let (ints, texts): (Vec<_>, Vec<_>) = cells.iter().cloned().unzip();
         let flags: Vec<_> = ints.iter().map(|int| int.map(|int| int > 0)).collect();
-        let expected = df!("int" => &ints, "rising" => &ints, "text" => texts, "flag" => flags).unwrap();
+        let expected = polars_core::df!("int" => &ints, "rising" => &ints, "text" => texts, "flag" => flags).unwrap();
 
-        let (rows, offset) = (cells.iter().collect::<Vec<_>>(), monitor_core::ids::UnixOffset(0));
-        let (from_rows, mut from_frame) = (columns.encode(&rows, offset).unwrap(), Vec::new());
+        let rows: Vec<_> = cells.iter().collect();
+        let offset = monitor_core::ids::UnixOffset(0);
+        let from_rows = write_in_pieces(&columns, &rows);
+        let mut from_frame = Vec::new();
         write(&mut from_frame, [Ok(expected.clone())], &columns.delta).unwrap();
         prop_assert!(columns.frame(&rows, offset).unwrap().equals_missing(&expected));
         for bytes in [from_rows, from_frame] {

@@ -1,184 +1,115 @@
 //! A column of one row group, in the form that Parquet's pages are made from.
-//!
-//! Most columns hold one value, or none, for long stretches. Those are only compared, and never stored.
 
-use polars::prelude::*;
-use rustc_hash::FxHashMap;
+use polars_core::prelude::*;
 
-/// Strings up to this long are hashed faster than they are looked up by address.
-const SHORT_BYTES: usize = 16;
+use crate::columns::{Cells, IntColumn, TextColumn, Texts};
 
-pub(crate) enum Values {
+/// A row in one of several frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RowIndex {
+    pub(crate) frame: u32,
+    pub(crate) row: u32,
+}
+
+pub(super) enum Values {
     Ints(Cells<i64>),
     Texts(Texts),
     /// Of the few columns of other types, which Polars encodes.
     Other(Series),
 }
 
-#[derive(Default)]
-pub(crate) struct Cells<T> {
-    pub(super) len: usize,
-    /// While `present` is empty, every cell is this.
-    pub(super) first: Option<T>,
-    /// Whether each cell is not null.
-    pub(super) present: Vec<bool>,
-    /// The cells that are not.
-    pub(super) values: Vec<T>,
-}
-
-/// Strings, as keys into a dictionary.
-#[derive(Default)]
-pub(crate) struct Texts {
-    pub(super) keys: Cells<u32>,
-    by_text: FxHashMap<Box<str>, u32>,
-    /// Rows share a few long names, which are then not read again.
-    by_address: FxHashMap<(usize, usize), u32>,
-}
-
-impl<T: Copy + PartialEq> Cells<T> {
-    #[inline]
-    pub(crate) fn extend(&mut self, mut cells: impl ExactSizeIterator<Item = Option<T>>) {
-        let end = self.len + cells.len();
-        if self.len == 0 {
-            let Some(first) = cells.next() else { return };
-            self.first = first;
-        }
-        if self.present.is_empty() {
-            let first = self.first;
-            if let Some(other) = cells.find(|cell| *cell != first) {
-                let same = end - cells.len() - 1;
-                self.present.resize(same, first.is_some());
-                first
-                    .into_iter()
-                    .for_each(|first| self.values.resize(same, first));
-                self.present.push(other.is_some());
-                self.values.extend(other);
-            }
-        }
-        // With room for all made first, the loop has no branch.
-        let (mut kept, Some(blank)) = (self.values.len(), self.values.first().copied()) else {
-            self.len = end;
-            return;
-        };
-        self.values.resize(kept + cells.len(), blank);
-        let values = &mut self.values[..];
-        self.present.extend(cells.map(|cell| {
-            values[kept] = cell.unwrap_or(blank);
-            kept += usize::from(cell.is_some());
-            cell.is_some()
-        }));
-        self.values.truncate(kept);
-        self.len = end;
-    }
-
-    /// The cells that are not null, or the one that they all are.
-    pub(super) fn kept(&self) -> &[T] {
-        if self.present.is_empty() {
-            self.first.as_slice()
-        } else {
-            &self.values
-        }
-    }
-
-    /// How many cells are not null.
-    pub(super) fn count(&self) -> usize {
-        if self.present.is_empty() {
-            self.first.map_or(0, |_| self.len)
-        } else {
-            self.values.len()
-        }
-    }
-
-    fn iter(&self) -> impl Iterator<Item = Option<T>> {
-        let mut values = self.values.iter().copied();
-        (0..self.len).map(move |row| {
-            self.present
-                .get(row)
-                .map_or(self.first, |is_there| is_there.then(|| values.next())?)
-        })
-    }
-}
-
-impl Texts {
-    /// The strings must all stay where they are until the last call.
-    #[inline]
-    pub(crate) fn extend<'a>(&mut self, cells: impl ExactSizeIterator<Item = Option<&'a str>>) {
-        let Self {
-            keys,
-            by_text,
-            by_address,
-        } = self;
-        let mut last = ((0, 0), 0);
-        keys.extend(cells.map(|cell| {
-            let text = cell?;
-            let address = (text.as_ptr().addr(), text.len());
-            if last.0 != address {
-                last = (address, key_of(text, by_text, by_address));
-            }
-            Some(last.1)
-        }));
-    }
-
-    /// In the order of their keys.
-    pub(super) fn dictionary(&self) -> Vec<&str> {
-        let mut texts = vec![""; self.by_text.len()];
-        self.by_text
-            .iter()
-            .for_each(|(text, key)| texts[*key as usize] = text);
-        texts
-    }
-}
-
-fn key_of(
-    text: &str,
-    by_text: &mut FxHashMap<Box<str>, u32>,
-    by_address: &mut FxHashMap<(usize, usize), u32>,
-) -> u32 {
-    let mut look_up = || {
-        by_text.get(text).copied().unwrap_or_else(|| {
-            by_text.insert(text.into(), by_text.len() as u32);
-            by_text.len() as u32 - 1
-        })
-    };
-    if text.len() <= SHORT_BYTES {
-        return look_up();
-    }
-    *by_address
-        .entry((text.as_ptr().addr(), text.len()))
-        .or_insert_with(look_up)
-}
-
 impl Values {
+    /// All rows of a column.
     pub(super) fn of(column: &Column) -> Self {
         let series = column.as_materialized_series();
         if let Some(chunks) = series.try_i64() {
-            let mut cells = Cells::default();
-            chunks
-                .downcast_iter()
-                .for_each(|chunk| cells.extend(chunk.iter().map(Option::<&i64>::copied)));
+            let mut cells = Cells::with_room(series.len());
+            for chunk in chunks.downcast_iter() {
+                cells.extend(chunk.iter().map(Option::<&i64>::copied));
+            }
             Self::Ints(cells)
         } else if let Some(chunks) = series.try_str() {
-            let mut texts = Texts::default();
-            chunks
-                .downcast_iter()
-                .for_each(|chunk| texts.extend(chunk.iter()));
+            let mut texts = Texts::with_room(series.len());
+            for chunk in chunks.downcast_iter() {
+                texts.extend(chunk.iter());
+            }
             Self::Texts(texts)
         } else {
             Self::Other(series.clone())
         }
     }
 
-    pub(crate) fn into_series(self) -> PolarsResult<Series> {
-        match self {
-            Self::Ints(cells) => Ok(cells.iter().collect::<Int64Chunked>().into_series()),
-            Self::Texts(texts) if texts.by_text.is_empty() => Ok(Series::full_null(
-                PlSmallStr::EMPTY,
-                texts.keys.len,
-                &DataType::String,
-            )),
-            Self::Texts(texts) => Series::new(PlSmallStr::EMPTY, texts.dictionary())
-                .take(&texts.keys.iter().collect()),
-            Self::Other(series) => Ok(series),
-        }
+    /// Some rows of a column of several frames. Joining and sorting the frames first would copy
+    /// every cell twice more, and expand the columns that hold one value.
+    pub(super) fn gather(
+        frames: &[DataFrame],
+        name: &str,
+        kind: &DataType,
+        rows: &[RowIndex],
+    ) -> PolarsResult<Self> {
+        Ok(match kind {
+            DataType::Int64 => Self::Ints(gather_ints(frames, name, rows)),
+            DataType::String => Self::Texts(gather_texts(frames, name, rows)),
+            _ => Self::Other(gather_other(frames, name, kind, rows)?),
+        })
     }
+}
+
+fn gather_ints(frames: &[DataFrame], name: &str, rows: &[RowIndex]) -> Cells<i64> {
+    let columns: Vec<_> = frames
+        .iter()
+        .map(|frame| IntColumn::of(frame, name))
+        .collect();
+    if let Some(IntColumn::Same(first)) = columns.first()
+        && columns
+            .iter()
+            .all(|column| matches!(column, IntColumn::Same(value) if value == first))
+    {
+        return Cells::repeated(*first, rows.len());
+    }
+    let mut cells = Cells::with_room(rows.len());
+    cells.extend(
+        rows.iter()
+            .map(|at| columns[at.frame as usize].get(at.row as usize)),
+    );
+    cells
+}
+
+fn gather_texts(frames: &[DataFrame], name: &str, rows: &[RowIndex]) -> Texts {
+    let columns: Vec<_> = frames
+        .iter()
+        .map(|frame| TextColumn::of(frame, name))
+        .collect();
+    if let Some(TextColumn::Same(first)) = columns.first()
+        && columns
+            .iter()
+            .all(|column| matches!(column, TextColumn::Same(text) if text == first))
+    {
+        return Texts::repeated(*first, rows.len());
+    }
+    let mut texts = Texts::with_room(rows.len());
+    texts.extend(
+        rows.iter()
+            .map(|at| columns[at.frame as usize].get(at.row as usize)),
+    );
+    texts
+}
+
+fn gather_other(
+    frames: &[DataFrame],
+    name: &str,
+    kind: &DataType,
+    rows: &[RowIndex],
+) -> PolarsResult<Series> {
+    let mut joined = Series::new_empty(name.into(), kind);
+    let mut starts = Vec::with_capacity(frames.len());
+    for frame in frames {
+        starts.push(joined.len() as IdxSize);
+        joined.append(frame.column(name)?.as_materialized_series())?;
+    }
+    let positions: Vec<_> = rows
+        .iter()
+        .map(|at| starts[at.frame as usize] + at.row)
+        .collect();
+    joined.rechunk().take_slice(&positions)
 }

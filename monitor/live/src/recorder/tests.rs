@@ -1,9 +1,12 @@
+//! The recorder, from rows to files and the summary.
+
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
-use monitor_core::rows::Coverage;
-use polars::prelude::*;
+use monitor_core::rows::{Coverage, Device, Metric, Process};
+use monitor_wire::api::Vendor;
+use polars_io::prelude::{ParquetReader, SerReader};
 
 use super::*;
 
@@ -103,9 +106,9 @@ fn rows_split_at_midnight_and_their_process_and_device_follow() {
         devices: vec![device],
         ..Rows::default()
     });
-    [101, 99, 95]
-        .into_iter()
-        .for_each(|n| recorder.add(sample(second(n))));
+    for n in [101, 99, 95] {
+        recorder.add(sample(second(n)));
+    }
     recorder.flush(second(102), OFFSET);
     recorder.add(sample(second(103)));
     recorder.finish(second(104)).unwrap();
@@ -137,7 +140,7 @@ fn a_step_of_the_wall_clock_is_followed_and_noise_is_not() {
     for change in [500, 60_000_000_000, 0] {
         recorder.add(sample(second(200)));
         recorder.flush(second(201), UnixOffset(OFFSET.0 + change));
-        recorder.wait_for_disk();
+        recorder.writer.wait_for_disk();
     }
     let time = second(200).unix(OFFSET);
     assert_eq!(
@@ -156,7 +159,7 @@ fn rows_that_cannot_be_written_are_counted_once_the_store_is_back() {
     for n in 200..203 {
         recorder.add(sample(second(n)));
         recorder.flush(second(n), OFFSET);
-        recorder.wait_for_disk();
+        recorder.writer.wait_for_disk();
     }
     fs::remove_file(&folder).unwrap();
     recorder.add(sample(second(203)));

@@ -1,0 +1,149 @@
+//! Sums frames of `activity` into the rows of `kernel_stats`.
+//!
+//! Each row has a histogram, and stays open over many frames, so the sums are kept outside Polars.
+
+use std::sync::Arc;
+
+use monitor_core::ids::{ProcessId, UnixOffset};
+use monitor_core::name::{Category, KernelClass, Name};
+use monitor_core::rows::Work;
+use monitor_core::stats::{Key, Stats, minute_of};
+use monitor_wire::api::Vendor;
+use polars_core::prelude::DataFrame;
+use rustc_hash::FxHashMap;
+
+use crate::columns::{IntColumn, ProcessColumn, TextColumn};
+use crate::frames::frame_of;
+use crate::tables::{RowTimes, activity, kernel_stats};
+
+/// The minutes that are still open.
+#[derive(Default)]
+pub(super) struct Minutes {
+    stats: Stats,
+    /// The names seen since the last flush, by their full text.
+    names: FxHashMap<Box<str>, Arc<Name>>,
+}
+
+/// What the rows of one frame are grouped by.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Group {
+    minute_ns: i64,
+    process: ProcessId,
+    device: Option<u32>,
+    /// The tags of the vendor, kind, category and name.
+    texts: [u128; 4],
+}
+
+/// The columns of `activity` that describe a group.
+struct Descriptions<'a> {
+    vendor: TextColumn<'a>,
+    kind: TextColumn<'a>,
+    category: TextColumn<'a>,
+    name: TextColumn<'a>,
+    short_name: TextColumn<'a>,
+    label: TextColumn<'a>,
+    class: TextColumn<'a>,
+}
+
+impl Minutes {
+    pub(super) fn add(&mut self, frame: &DataFrame) {
+        let descriptions = Descriptions::of(frame);
+        let bytes = IntColumn::of(frame, "bytes");
+        let durations = IntColumn::of(frame, "duration_ns");
+        for (group, rows) in group_rows(frame, &descriptions) {
+            let Some(key) = self.key_of(&group, &descriptions, rows[0]) else {
+                continue;
+            };
+            let sums = self.stats.sums_of(key);
+            for row in rows {
+                sums.add(bytes.get_u64(row), durations.get(row));
+            }
+        }
+    }
+
+    /// The rows of the minutes that are over at Unix time `now_ns`.
+    pub(super) fn take_closed(&mut self, now_ns: i64) -> DataFrame {
+        self.names.clear();
+        let closed = self.stats.take_closed(now_ns);
+        frame_of(&kernel_stats::columns(), &closed, UnixOffset(0))
+    }
+
+    /// None if the row names a vendor, kind or category that the table does not have.
+    fn key_of(&mut self, group: &Group, columns: &Descriptions<'_>, row: usize) -> Option<Key> {
+        let kind = columns.kind.get(row)?;
+        let category = Category::parse(columns.category.get(row)?)?;
+        Some(Key {
+            time_ns: group.minute_ns,
+            process: group.process,
+            vendor: Vendor::parse(columns.vendor.get(row)?)?,
+            device: group.device,
+            kind: Work::KINDS.into_iter().find(|known| *known == kind)?,
+            category,
+            name: self.name_of(columns, category, row),
+        })
+    }
+
+    fn name_of(
+        &mut self,
+        columns: &Descriptions<'_>,
+        category: Category,
+        row: usize,
+    ) -> Option<Arc<Name>> {
+        let full = columns.name.get(row)?;
+        if let Some(known) = self.names.get(full)
+            && known.category == category
+        {
+            return Some(Arc::clone(known));
+        }
+        let mut name = Name::new(full, columns.short_name.get(row).unwrap_or(full), category);
+        if let Some(label) = columns.label.get(row) {
+            name.label = label.into();
+        }
+        if let Some(class) = columns.class.get(row).and_then(KernelClass::parse) {
+            name.class = class;
+        }
+        let name = Arc::new(name);
+        self.names.insert(full.into(), Arc::clone(&name));
+        Some(name)
+    }
+}
+
+impl<'a> Descriptions<'a> {
+    fn of(frame: &'a DataFrame) -> Self {
+        Self {
+            vendor: TextColumn::of(frame, "vendor"),
+            kind: TextColumn::of(frame, "kind"),
+            category: TextColumn::of(frame, "category"),
+            name: TextColumn::of(frame, "name"),
+            short_name: TextColumn::of(frame, "short_name"),
+            label: TextColumn::of(frame, "label"),
+            class: TextColumn::of(frame, "class"),
+        }
+    }
+}
+
+/// The rows of each group. Grouping by tags first means that a long name is read once for a frame.
+fn group_rows(frame: &DataFrame, columns: &Descriptions<'_>) -> FxHashMap<Group, Vec<usize>> {
+    let times = RowTimes::of(&activity::TABLE, frame);
+    let processes = ProcessColumn::of(frame);
+    let devices = IntColumn::of(frame, "device");
+    let mut groups = FxHashMap::<_, Vec<_>>::default();
+    for row in 0..frame.height() {
+        let Some(process) = processes.get(row) else {
+            continue;
+        };
+        let group = Group {
+            minute_ns: minute_of(times.get(row)),
+            process,
+            device: devices.get_u32(row),
+            texts: [
+                columns.vendor.tag(row),
+                columns.kind.tag(row),
+                columns.category.tag(row),
+                columns.name.tag(row),
+            ],
+        };
+        groups.entry(group).or_default().push(row);
+    }
+    groups
+}
