@@ -110,7 +110,8 @@ pub(crate) fn long_kernel(
 ) -> Result<()> {
     let slow = Spinner::new(context, module)?;
     let busy = Spinner::new(context, module)?;
-    let (start, mut short_kernels) = (Instant::now(), 0_u64);
+    let start = Instant::now();
+    let mut short_kernels = 0_u64;
     slow.launch(1, duration)?;
     while start.elapsed() < duration {
         busy.launch(2, Duration::from_micros(200))?;

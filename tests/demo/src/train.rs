@@ -34,7 +34,8 @@ pub(crate) fn run(
     let update = module.load_function("_ZN4demo6updateEPfPKfj")?;
 
     // cudarc orders the two streams with events wherever they share a buffer.
-    let (loader, compute) = (context.new_stream()?, context.new_stream()?);
+    let loader = context.new_stream()?;
+    let compute = context.new_stream()?;
     let length = WEIGHTS as usize;
     let mut batches = [loader.alloc_zeros(length)?, loader.alloc_zeros(length)?];
     let mut weights = compute.alloc_zeros::<f32>(length)?;
@@ -43,7 +44,8 @@ pub(crate) fn run(
     let samples: Vec<f32> = (0..2 * length).map(|i| (i % 199) as f32 / 100.0).collect();
     let mut checkpoint = vec![0.0; length];
 
-    let (start, mut step) = (Instant::now(), 0);
+    let start = Instant::now();
+    let mut step = 0;
     while step < steps && start.elapsed() < limit {
         let batch = &mut batches[step as usize % 2];
         loader.memcpy_htod(&samples[step as usize * 37 % length..][..length], batch)?;

@@ -1,4 +1,5 @@
-//! The bundle's programs, and the ways to run them: bare, under the CUPTI client or under the monitor.
+//! The bundle's programs, and the ways to run them: bare, under the CUPTI client or under the
+//! monitor.
 
 use std::cell::OnceCell;
 use std::env;
@@ -149,7 +150,8 @@ impl Bench {
         command
     }
 
-    /// Makes the workload start the client itself, as a program does its profiler: `FIRST` or `SECOND` to CUDA.
+    /// Makes the workload start the client itself, as a program starts its own profiler. `order` is
+    /// `FIRST` for before CUDA starts, or `SECOND` for after.
     pub fn with_profiler(&self, mut workload: Command, records: Records, order: &str) -> Command {
         workload.env(format!("CHECK_PROFILER_{order}"), self.client(records));
         workload.env("CHECK_CUPTI", self.cupti(records));
@@ -287,7 +289,8 @@ impl Watched {
             .sum()
     }
 
-    /// Fails unless there are exactly this many device records, all timed and joined, and nothing was lost.
+    /// Fails unless there are exactly this many device records, all timed and joined, and nothing
+    /// was lost.
     pub fn expect_rows(&self, expected: i64) -> Result<()> {
         self.spin()?;
         let rows = self.expect_complete()?;
@@ -295,14 +298,13 @@ impl Watched {
         Ok(())
     }
 
-    /// Fails unless all device records are timed and joined, and nothing was lost. Returns their number.
+    /// Fails unless all device records are timed and joined, and nothing was lost. Returns their
+    /// number.
     pub fn expect_complete(&self) -> Result<i64> {
         let count = |key| int(&self.summary, key);
-        let (rows, joined, untimed) = (
-            count("activity_rows")?,
-            count("joined_rows")?,
-            count("untimed_rows")?,
-        );
+        let rows = count("activity_rows")?;
+        let joined = count("joined_rows")?;
+        let untimed = count("untimed_rows")?;
         ensure!(
             joined == rows && untimed == 0 && list(&self.summary, "losses").is_empty(),
             "of {rows} rows, {joined} are joined and {untimed} untimed; losses: {}",

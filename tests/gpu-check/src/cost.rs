@@ -1,4 +1,5 @@
-//! What watching costs, in rounds of off, on and off. A figure counts only if the work was seen.
+//! Measures the monitor's overhead in three rounds: off, on and off. A figure counts only if all
+//! the work was recorded.
 
 use std::process::Command;
 
@@ -12,7 +13,7 @@ use crate::product::{expect_hook_holds_cupti, need_probes};
 use crate::report::Outcome;
 use crate::torch;
 
-/// What is switched on in the middle round.
+/// The parts of the monitor that are switched on in the middle round.
 #[derive(Clone, Copy)]
 pub enum Layers {
     Cupti,
@@ -33,11 +34,13 @@ fn run_watched(
 ) -> Result<Lines> {
     let trace = |switches: &[&str], workload| {
         let lines = bench.trace(records, switches, workload)?;
-        expect_kernels(&lines, &lines.last("totals")?).map(|()| lines)
+        expect_kernels(&lines, &lines.last("totals")?)?;
+        Ok(lines)
     };
     let watch = |flags: &[&str], workload: &Command| {
         let watched = bench.watch(records, flags, workload)?;
-        watched.expect_everything().map(|_| watched.lines)
+        watched.expect_everything()?;
+        Ok(watched.lines)
     };
     match layers {
         Layers::Cupti => trace(&[], workload),
@@ -48,10 +51,12 @@ fn run_watched(
         Layers::Probes => {
             let watched =
                 bench.watch(records, &["--no-hook"], workload.env("CHECK_SETTLE", "1"))?;
-            watched.expect_calls().map(|()| watched.lines)
+            watched.expect_calls()?;
+            Ok(watched.lines)
         }
         Layers::HookWithoutMonitor => {
-            // The monitor supplies the hook, which then looks for it where nothing listens.
+            // The monitor injects the hook, but the hook is given a socket on which nothing
+            // listens.
             let mut env = Command::new("env");
             env.arg(format!(
                 "MONITOR_SOCKET={}",
@@ -63,13 +68,16 @@ fn run_watched(
                 watched.summary["activity_rows"] == 0,
                 "the hook reached the monitor after all"
             );
-            expect_hook_holds_cupti(&watched.lines).map(|()| watched.lines)
+            expect_hook_holds_cupti(&watched.lines)?;
+            Ok(watched.lines)
         }
     }
 }
 
 fn compare([before, on, after]: &[Value; 3], key: &str) -> Result<Value> {
-    let (before, on, after) = (int(before, key)?, int(on, key)?, int(after, key)?);
+    let before = int(before, key)?;
+    let on = int(on, key)?;
+    let after = int(after, key)?;
     let off = before.midpoint(after);
     let percent = (1000.0 * (on - off) as f64 / off as f64).round() / 10.0;
     Ok(json!({"off_on_off": [before, on, after], "added": on - off, "percent": percent}))
@@ -85,11 +93,11 @@ pub fn per_launch(bench: &Bench, records: Records, layers: Layers) -> Result<Out
         run_watched(bench, records, layers, workload())?.last("cost")?,
         bench.run(workload())?.last("cost")?,
     ];
-    let figures = ["launch_call_ns", "eager_kernel_ns", "graph_node_ns"];
-    let figures = figures
-        .into_iter()
-        .map(|key| Ok((key, compare(&rounds, key)?)));
-    figures.collect::<Result<_>>().map(Outcome::Measured)
+    let mut figures = json!({});
+    for key in ["launch_call_ns", "eager_kernel_ns", "graph_node_ns"] {
+        figures[key] = compare(&rounds, key)?;
+    }
+    Ok(Outcome::Measured(figures))
 }
 
 fn torch_loop(bench: &Bench, steps: u32) -> Result<Command> {
@@ -123,7 +131,8 @@ pub fn torch_overhead(bench: &Bench) -> Result<Outcome> {
     })))
 }
 
-/// `torch.profiler` must work under `--no-hook`, as the summary promises. Also shows what it gets otherwise.
+/// `torch.profiler` must work under `--no-hook`, as the summary promises. Also shows what it gets
+/// otherwise.
 pub fn torch_profiler(bench: &Bench) -> Result<Outcome> {
     let run = |flags: &[&str]| -> Result<(i64, Value)> {
         let watched = bench.watch(

@@ -1,4 +1,5 @@
-//! What NVIDIA's libraries do, asked without the monitor.
+//! Checks what the monitor assumes of NVIDIA's libraries, with a CUPTI client in place of the
+//! monitor.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::{env, fs};
@@ -68,7 +69,8 @@ pub fn library(bench: &Bench, records: Records) -> Result<Outcome> {
     Ok(Outcome::Passed(json!({"cupti": totals["cupti"]})))
 }
 
-/// NVIDIA asks for driver 610 here, so a refusal is an answer and no failure.
+/// Whether CUPTI allows several subscribers. That needs driver 610, so a refusal is recorded and is
+/// not a failure.
 pub fn allow_multiple(bench: &Bench, records: Records) -> Result<Outcome> {
     let lines = bench.try_trace(
         records,
@@ -104,7 +106,8 @@ fn records_of(lines: &Lines) -> Vec<Value> {
 
 /// Fails unless the records are those of the work that the workload says it did.
 fn expect_work(lines: &Lines) -> Result<Vec<Value>> {
-    let (records, work) = (records_of(lines), lines.all("work"));
+    let records = records_of(lines);
+    let work = lines.all("work");
     ensure!(
         records.len() == work.len(),
         "{} records for {} pieces of work",
@@ -146,7 +149,7 @@ pub fn fixture_of_all_fields(bench: &Bench, records: Records) -> Result<Outcome>
     )
 }
 
-/// The fixture is saved before it is judged: a surprising one is worth the most.
+/// Saves the fixture before checking it, because one that fails the check is the most useful.
 fn save_fixture(bench: &Bench, records: Records, name: &str, switches: &[&str]) -> Result<Outcome> {
     let lines = bench.trace(
         records,
@@ -170,8 +173,10 @@ fn save_fixture(bench: &Bench, records: Records, name: &str, switches: &[&str]) 
     for buffer in &buffers {
         let mut end = buffer["hex"].as_str().unwrap_or_default().len() as i64 / 2;
         for record in list(buffer, "records").iter().rev() {
-            let (kind, offset) = (record["kind"].to_string(), int(record, "offset")?);
-            let (stride, size) = (end - offset, &buffer["layouts"][&kind]["record_size"]);
+            let kind = record["kind"].to_string();
+            let offset = int(record, "offset")?;
+            let stride = end - offset;
+            let size = &buffer["layouts"][&kind]["record_size"];
             ensure!(
                 records == Records::Classic || *size == stride,
                 "a record of kind {kind} has a stride of {stride} but a recordSize of {size}"
@@ -185,14 +190,16 @@ fn save_fixture(bench: &Bench, records: Records, name: &str, switches: &[&str]) 
     ))
 }
 
-/// With driver callbacks and no API records, work must carry its call's id, and a capture must show.
+/// With driver callbacks and no API records, work must carry its call's id, and a capture must
+/// show.
 pub fn callback_ids(bench: &Bench, records: Records, program: Program) -> Result<Outcome> {
     let lines = bench.trace(
         records,
         &["DUMP", "CALLBACKS"],
         bench.workload(program, "mixed", 1),
     )?;
-    let (calls, done) = (lines.all("call"), lines.last("done")?);
+    let calls = lines.all("call");
+    let done = lines.last("done")?;
     let mut ids = BTreeSet::new();
     for record in expect_work(&lines)? {
         let function = match int(&record, "kind")? {
@@ -269,29 +276,31 @@ pub fn flush_delay(bench: &Bench, records: Records) -> Result<Outcome> {
 /// CUPTI 13.0 was seen to lose its times after 900,000 graph kernels when its pool held 8 buffers.
 /// The monitor never limits the pool; this shows whether the fault is there, and what sets it off.
 pub fn small_pool(bench: &Bench, records: Records) -> Result<Outcome> {
-    let run = |switches: &[&str]| -> Result<Value> {
-        let workload = bench.workload(
-            Program::Driver,
-            "graph-with-transfers",
-            bench.size(15_000, 20),
-        );
-        let lines = bench.trace(records, switches, workload)?;
-        let mut values = pick(
-            &lines.last("totals")?,
-            &["kernels", "dropped", "untimed", "first_untimed"],
-        );
-        values["launched"] = lines.last("done")?["kernels"].clone();
-        values["device_growth_bytes"] = lines.growth("device_bytes")?.into();
-        values["resident_growth_bytes"] = lines.growth("resident_bytes")?.into();
-        Ok(values)
-    };
-    let (kernels_only, all_kinds) = (run(&["SMALL_POOL", "KERNELS_ONLY"])?, run(&["SMALL_POOL"])?);
+    let kernels_only = run_with_small_pool(bench, records, &["SMALL_POOL", "KERNELS_ONLY"])?;
+    let all_kinds = run_with_small_pool(bench, records, &["SMALL_POOL"])?;
     Ok(Outcome::Measured(
         json!({"kernels_only": kernels_only, "all_kinds": all_kinds}),
     ))
 }
 
-/// Sets CUPTI's times against readings of the host's clock on either side of each kernel.
+fn run_with_small_pool(bench: &Bench, records: Records, switches: &[&str]) -> Result<Value> {
+    let workload = bench.workload(
+        Program::Driver,
+        "graph-with-transfers",
+        bench.size(15_000, 20),
+    );
+    let lines = bench.trace(records, switches, workload)?;
+    let mut values = pick(
+        &lines.last("totals")?,
+        &["kernels", "dropped", "untimed", "first_untimed"],
+    );
+    values["launched"] = lines.last("done")?["kernels"].clone();
+    values["device_growth_bytes"] = lines.growth("device_bytes")?.into();
+    values["resident_growth_bytes"] = lines.growth("resident_bytes")?.into();
+    Ok(values)
+}
+
+/// Compares CUPTI's times with readings of the host's clock on either side of each kernel.
 pub fn clock_drift(bench: &Bench, records: Records) -> Result<Outcome> {
     let lines = bench.trace(
         records,
@@ -299,7 +308,8 @@ pub fn clock_drift(bench: &Bench, records: Records) -> Result<Outcome> {
         bench.workload(Program::Driver, "paced", bench.size(200, 2)),
     )?;
     expect_kernels(&lines, &lines.last("totals")?)?;
-    let (mut kernels, brackets) = (records_of(&lines), lines.all("bracket"));
+    let mut kernels = records_of(&lines);
+    let brackets = lines.all("bracket");
     kernels.sort_by_key(|kernel| kernel["start"].as_i64());
     let mut margins = Vec::new();
     for (kernel, host) in kernels.iter().zip(&brackets) {
@@ -308,24 +318,9 @@ pub fn clock_drift(bench: &Bench, records: Records) -> Result<Outcome> {
             int(host, "after")? - int(kernel, "end")?,
         ));
     }
-    // The tightest margins are the least disturbed. A drifting clock widens one and narrows the other.
-    let offset = |margins: &[(i64, i64)]| {
-        let lead = margins
-            .iter()
-            .map(|margin| margin.0)
-            .min()
-            .unwrap_or_default();
-        (lead
-            - margins
-                .iter()
-                .map(|margin| margin.1)
-                .min()
-                .unwrap_or_default())
-            / 2
-    };
     let offsets: Vec<_> = margins
         .chunks(margins.len().div_ceil(10).max(1))
-        .map(offset)
+        .map(clock_offset)
         .collect();
     let (first, last) = brackets
         .first()
@@ -337,6 +332,15 @@ pub fn clock_drift(bench: &Bench, records: Records) -> Result<Outcome> {
         "drift_ns": offsets.last().zip(offsets.first()).map(|(last, first)| last - first),
         "outside_their_calls": margins.iter().filter(|(lead, lag)| *lead < 0 || *lag < 0).count(),
     })))
+}
+
+/// How far CUPTI's clock is ahead of the host's, from the margins before and after some kernels.
+///
+/// The tightest margins are the least disturbed. A drifting clock widens one and narrows the other.
+fn clock_offset(margins: &[(i64, i64)]) -> i64 {
+    let lead = margins.iter().map(|(lead, _)| *lead).min();
+    let lag = margins.iter().map(|(_, lag)| *lag).min();
+    (lead.unwrap_or_default() - lag.unwrap_or_default()) / 2
 }
 
 fn pick(object: &Value, keys: &[&str]) -> Value {

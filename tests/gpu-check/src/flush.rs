@@ -1,7 +1,7 @@
 //! Flushes at awkward moments, and what the hook assumes of small buffers.
 //!
-//! Under the CUPTI client a flush falls exactly at the moment. Under the monitor the moment lasts until one of
-//! the hook's has.
+//! Under the CUPTI client, the workload asks for a flush at exactly that moment. Under the monitor,
+//! it stays in that state until the hook has flushed.
 
 use std::env;
 use std::process::Command;
@@ -64,7 +64,8 @@ fn expect_finished_kernels(watched: &Watched, finished: i64) -> Result<()> {
     Ok(())
 }
 
-/// With one record to a buffer, a plain flush delivers the finished kernels while a later one still runs.
+/// With one record to a buffer, a plain flush delivers the finished kernels while a later one still
+/// runs.
 pub fn running(bench: &Bench, records: Records) -> Result<Outcome> {
     let lines = bench.trace(
         records,
@@ -91,7 +92,8 @@ pub fn running(bench: &Bench, records: Records) -> Result<Outcome> {
     ))
 }
 
-/// After a plain flush of an idle device, CUPTI holds no buffer. None gets more records than it may.
+/// After a plain flush of an idle device, CUPTI holds no buffer. None gets more records than it
+/// may.
 pub fn idle(bench: &Bench, records: Records) -> Result<Outcome> {
     let mut fullest = Vec::new();
     for limit in [1, 32] {
@@ -180,7 +182,8 @@ pub fn nccl(bench: &Bench, records: Records) -> Result<Outcome> {
     })))
 }
 
-/// Work in an exit handler is recorded, and flushes that race the runtime's own handlers do no harm.
+/// Work in an exit handler is recorded, and flushes that race the runtime's own handlers do no
+/// harm.
 pub fn exit(bench: &Bench, records: Records) -> Result<Outcome> {
     let runs = bench.size(5, 1);
     for _ in 0..runs {
@@ -193,7 +196,8 @@ pub fn exit(bench: &Bench, records: Records) -> Result<Outcome> {
     ))
 }
 
-/// On a hung GPU a plain flush returns, so does the forced one at exit, and the monitor can be stopped.
+/// On a hung GPU a plain flush returns, so does the forced one at exit, and the monitor can be
+/// stopped.
 pub fn hung(bench: &Bench, records: Records) -> Result<Outcome> {
     let is_hung = |lines: &Lines| lines.last("hung").is_ok();
 
@@ -231,7 +235,8 @@ pub fn hung(bench: &Bench, records: Records) -> Result<Outcome> {
     ))
 }
 
-/// After a kernel has faulted, a flush returns and the program can exit. CUPTI may refuse the flush.
+/// After a kernel has faulted, a flush returns and the program can exit. CUPTI may refuse the
+/// flush.
 pub fn fault(bench: &Bench, records: Records) -> Result<Outcome> {
     let lines = bench.try_trace(records, &[ON_REQUEST], bench.flushes("fault"))?;
     let fault = lines.last("fault")?;

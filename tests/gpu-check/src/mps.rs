@@ -13,7 +13,8 @@ use crate::process::{Process, int};
 use crate::report::{Outcome, Skip};
 
 const CONTROL: &str = "nvidia-cuda-mps-control";
-/// For a request to the daemon. It is apart from the check's limit, so that `quit` is always heard.
+/// The time limit of a request to the daemon. It is separate from the check's, so that `quit` is
+/// sent even after a timeout.
 const REQUEST_LIMIT: Duration = Duration::from_secs(10);
 
 /// A control daemon that only commands given to [`Daemon::direct`] can find. It is stopped on drop.
@@ -66,7 +67,8 @@ impl<'a> Daemon<'a> {
             .text)
     }
 
-    /// A program that cannot reach the daemon runs without it. A server starts only for one that does.
+    /// A program that cannot reach the daemon runs without it. A server starts only for one that
+    /// does.
     fn expect_server(&self) -> Result<()> {
         self.bench
             .run(self.client(&self.bench.workload(Program::Driver, "mixed", 1)))?;

@@ -1,4 +1,5 @@
-//! The checks, in the order in which they run: what can be learnt nowhere else comes first.
+//! The list of checks, in the order in which they run. Those that only a real GPU can answer come
+//! first.
 
 use anyhow::Result;
 
@@ -9,7 +10,8 @@ use crate::{cupti, flush, mps, product, torch};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// Always runs. If it fails, the later checks of its kind of records, or else all, are skipped.
+    /// Always runs. If it fails, the later checks with the same kind of records are skipped, or all
+    /// of them if it has no kind.
     Gate,
     Ordinary,
 }
@@ -43,12 +45,14 @@ impl Plan {
         role: Role,
         run: impl Fn(&Bench, Records) -> Result<Outcome> + Copy + 'static,
     ) {
-        self.0.extend(kinds.iter().map(|&records| Check {
-            name: format!("{name}/{}", records.name()),
-            role,
-            records: Some(records),
-            run: Box::new(move |bench| run(bench, records)),
-        }));
+        for &records in kinds {
+            self.0.push(Check {
+                name: format!("{name}/{}", records.name()),
+                role,
+                records: Some(records),
+                run: Box::new(move |bench| run(bench, records)),
+            });
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! Programs that are logged, given a deadline and never left behind, and the JSON lines that they print.
+//! Programs that are logged, given a deadline and never left behind, and the JSON lines that they
+//! print.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -43,7 +44,8 @@ impl<'a> Process<'a> {
             .next()
             .unwrap_or_default()
             .to_owned();
-        let (stdout, stderr) = (NamedTempFile::new()?, NamedTempFile::new()?);
+        let stdout = NamedTempFile::new()?;
+        let stderr = NamedTempFile::new()?;
         command
             .stdin(Stdio::null())
             .stdout(stdout.reopen()?)
@@ -70,7 +72,8 @@ impl<'a> Process<'a> {
         )?)
     }
 
-    /// It stays unreaped, so that its id cannot pass to a stranger before the group is killed.
+    /// How the program ended, if it has. It is not reaped, so that its pid cannot be reused before
+    /// the group is killed.
     fn status(&self) -> Result<Option<WaitIdStatus>> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         Ok(rustix::process::waitid(
@@ -163,14 +166,14 @@ impl Drop for Process<'_> {
         let group = Pid::from_child(&self.child);
         // torchrun's ranks are outside the group, and only torchrun can end them.
         let _ = rustix::process::kill_process_group(group, Signal::TERM);
-        let patience = Instant::now() + Duration::from_secs(2);
-        while matches!(self.status(), Ok(None)) && Instant::now() < patience {
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while matches!(self.status(), Ok(None)) && Instant::now() < deadline {
             sleep(POLL);
         }
         let _ = rustix::process::kill_process_group(group, Signal::KILL);
-        // One that is stuck in the driver may never die.
-        let patience = Instant::now() + Duration::from_secs(2);
-        while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < patience {
+        // A program that is stuck in the driver may never die.
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
             sleep(POLL);
         }
         for stream in [text(&self.stdout), text(&self.stderr)] {
@@ -186,18 +189,20 @@ fn text(file: &NamedTempFile) -> String {
 }
 
 impl Lines {
-    /// Those whose `is` is `kind`, or that have none if `kind` is empty, without that key.
+    /// The JSON lines whose key `is` equals `kind`, with that key removed. An empty `kind` selects
+    /// the lines that lack the key.
     pub fn all(&self, kind: &str) -> Vec<Value> {
-        let matching = self
-            .json
-            .iter()
-            .filter(|line| line["is"].as_str().unwrap_or_default() == kind);
-        let strip = |line: &Value| {
-            let mut line = line.as_object()?.clone();
-            line.remove("is");
-            Some(line.into())
-        };
-        matching.filter_map(strip).collect()
+        let mut found = Vec::new();
+        for line in &self.json {
+            if let Some(object) = line.as_object()
+                && line["is"].as_str().unwrap_or_default() == kind
+            {
+                let mut object = object.clone();
+                object.remove("is");
+                found.push(object.into());
+            }
+        }
+        found
     }
 
     pub fn last(&self, kind: &str) -> Result<Value> {

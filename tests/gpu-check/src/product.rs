@@ -1,4 +1,4 @@
-//! The cases in which other tracers have gone wrong, through `monitor run`.
+//! Checks `monitor run` in the cases in which other tracers have gone wrong.
 
 use std::process::Command;
 
@@ -26,7 +26,8 @@ pub fn need_probes(watched: &Watched) -> Result<()> {
     }
 }
 
-/// Fails unless a profiler that started second was turned away, which proves that the hook holds CUPTI.
+/// Fails unless a profiler that started second was turned away, which proves that the hook holds
+/// CUPTI.
 pub fn expect_hook_holds_cupti(lines: &Lines) -> Result<()> {
     let refusal = lines
         .last("refusal")
@@ -80,10 +81,12 @@ pub fn event_times(bench: &Bench, records: Records) -> Result<Outcome> {
         .collect::<Result<Vec<_>>>()?;
     watched.expect_rows(events.len() as i64)?;
     let spin = watched.spin()?;
-    let (first_event, other_events) = (events[0], events[1..].iter().sum());
+    let first_event = events[0];
+    let other_events = events[1..].iter().sum();
     let first = int(spin, "max_ns")?;
     let others = int(spin, "total_ns")? - first;
-    // The first kernel's events also enclose the host's delay in launching it, so they only bound it.
+    // The first kernel's events also enclose the host's delay in launching it, so they only bound
+    // it.
     expect_close("the first kernel", first, first.min(first_event))?;
     expect_close("the queued kernels", others, other_events)?;
     Ok(Outcome::Passed(json!({
@@ -222,7 +225,8 @@ pub fn monitor_killed(bench: &Bench, records: Records) -> Result<Outcome> {
     ))
 }
 
-/// Millions of graph kernels keep their times in flat memory. A loss is allowed only if it is counted.
+/// Millions of graph kernels keep their times in flat memory. A loss is allowed only if it is
+/// counted.
 pub fn graph_soak(bench: &Bench, records: Records) -> Result<Outcome> {
     let workload = bench.workload(
         Program::Driver,
@@ -230,10 +234,8 @@ pub fn graph_soak(bench: &Bench, records: Records) -> Result<Outcome> {
         bench.size(20_000, 20),
     );
     let watched = bench.watch(records, &[], &workload)?;
-    let (ran, seen) = (
-        int(&watched.lines.last("done")?, "kernels")?,
-        int(watched.spin()?, "count")?,
-    );
+    let ran = int(&watched.lines.last("done")?, "kernels")?;
+    let seen = int(watched.spin()?, "count")?;
     let lost: i64 = list(&watched.summary, "losses")
         .iter()
         .filter_map(|loss| loss["count"].as_i64())
@@ -244,10 +246,8 @@ pub fn graph_soak(bench: &Bench, records: Records) -> Result<Outcome> {
     );
     let untimed = int(&watched.summary, "untimed_rows")?;
     ensure!(untimed == 0, "{untimed} rows have no valid times");
-    let (device, resident) = (
-        watched.lines.growth("device_bytes")?,
-        watched.lines.growth("resident_bytes")?,
-    );
+    let device = watched.lines.growth("device_bytes")?;
+    let resident = watched.lines.growth("resident_bytes")?;
     ensure!(
         device.max(resident) <= MAX_GROWTH_BYTES,
         "memory grew by {device} bytes on the device and {resident} on the host"

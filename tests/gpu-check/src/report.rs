@@ -1,4 +1,5 @@
-//! `report.json` and `report.txt`. Both are rewritten after every check, so that a crash loses one at most.
+//! `report.json` and `report.txt`. Both are rewritten after every check, so that a crash loses one
+//! at most.
 
 use std::fmt::{self, Write};
 use std::fs;
@@ -12,7 +13,7 @@ const SIMULATED: &str = "The driver was SIMULATED: this report says nothing abou
 
 pub enum Outcome {
     Passed(Value),
-    /// Figures that have no right answer.
+    /// Figures that are reported, and neither pass nor fail.
     Measured(Value),
     Failed(String),
     Skipped(String),

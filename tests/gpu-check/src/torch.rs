@@ -1,6 +1,7 @@
 //! The PyTorch jobs of the tests, under `monitor run`, with the machine's own PyTorch.
 //!
-//! PyTorch maps a libcupti of its own, which the hook prefers to the bundle's, so each check runs once.
+//! PyTorch maps a libcupti of its own, which the hook prefers to the bundle's, so each check runs
+//! once.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -17,7 +18,7 @@ use crate::report::{Outcome, Skip};
 const SIMULATED_ENVIRONMENT: &str = "simulated-torch.json";
 /// A step launches well over this many kernels, however it is compiled.
 const MIN_ROWS_PER_STEP: i64 = 40;
-/// At the simulated GPU's clock. A real one may take a third less.
+/// How long the hanging kernel runs on the simulated GPU. On a real one it may be a third shorter.
 const HANG_SECONDS: &str = "12";
 
 fn any_python(bench: &Bench) -> Result<Command> {
@@ -163,7 +164,8 @@ pub fn compile(bench: &Bench) -> Result<Outcome> {
     recording.pass_if_healthy(bench)
 }
 
-/// With one GPU, the two ranks share it. They meet in files, because torchrun's store listens on all addresses.
+/// With one GPU, the two ranks share it. They meet in files, because torchrun's store listens on
+/// all addresses.
 pub fn ddp(bench: &Bench) -> Result<Outcome> {
     let steps = bench.size(50, 5);
     let mut torchrun = python(bench)?;
@@ -199,7 +201,8 @@ pub fn ddp(bench: &Bench) -> Result<Outcome> {
     recording.pass_if_healthy(bench)
 }
 
-/// The kernel ends by itself, and the report must still name it. `wait` is how the host waits for it.
+/// The kernel ends by itself, and the report must still name it. `wait` is how the host waits for
+/// it.
 pub fn hang(bench: &Bench, wait: &str) -> Result<Outcome> {
     let steps = bench.size(20, 5);
     let mut job = job(bench, "hang", steps)?;

@@ -1,4 +1,4 @@
-//! The folder of fetched and built things, shared between threads and processes.
+//! The cache of downloads and builds under `target/rig`, which threads and processes share.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;

@@ -58,7 +58,7 @@ pub struct Record {
     pub start_ns: u64,
     /// How long it took.
     pub duration_ns: u64,
-    /// That of the call which made it.
+    /// The correlation id of the call that made it.
     pub correlation: u64,
     /// The device's ordinal.
     pub device: u32,
@@ -180,7 +180,8 @@ impl Trace {
             // A driver call under a runtime call shares its id; the outer one starts first.
             callers.entry(call.correlation).or_insert(index);
         }
-        let (mut owned, mut unmatched) = (vec![Vec::new(); self.calls.len()], Vec::new());
+        let mut owned = vec![Vec::new(); self.calls.len()];
+        let mut unmatched = Vec::new();
         for record in &self.records {
             match callers.get(&record.correlation) {
                 Some(&index) if record.correlation != 0 => owned[index].push(record),
@@ -322,22 +323,24 @@ impl Record {
 
 /// Converts decimal microseconds. An `f64` would lose the nanoseconds of an epoch time.
 fn nanoseconds(microseconds: &str) -> Result<u64> {
-    let convert = || {
-        let text = microseconds.trim_matches('"');
-        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-        let shift = i32::from(exponent.parse::<i16>().ok()?) + 3 - fraction.len() as i32;
-        let scale = 10u128.checked_pow(shift.unsigned_abs())?;
-        let value = if shift < 0 {
-            digits / scale
-        } else {
-            digits.checked_mul(scale)?
-        };
-        // Leaves room to add a duration to a start.
-        i64::try_from(value).ok().map(i64::cast_unsigned)
+    parse_microseconds(microseconds)
+        .with_context(|| format!("{microseconds} is not a time in microseconds"))
+}
+
+fn parse_microseconds(microseconds: &str) -> Option<u64> {
+    let text = microseconds.trim_matches('"');
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let shift = i32::from(exponent.parse::<i16>().ok()?) + 3 - fraction.len() as i32;
+    let scale = 10u128.checked_pow(shift.unsigned_abs())?;
+    let value = if shift < 0 {
+        digits / scale
+    } else {
+        digits.checked_mul(scale)?
     };
-    convert().with_context(|| format!("{microseconds} is not a time in microseconds"))
+    // Leaves room to add a duration to a start.
+    i64::try_from(value).ok().map(i64::cast_unsigned)
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! The injected libraries as they are packaged: linked against an old glibc, and needing nothing else.
+//! The injected libraries as they are packaged: linked against an old glibc, and needing nothing
+//! else.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use anyhow::Result;
 
 use crate::{cache, vendor, workspace};
 
-/// That of RHEL 8 and of the manylinux_2_28 images.
+/// The glibc version of RHEL 8 and of the manylinux_2_28 images.
 pub const GLIBC: &str = "2.28";
 const GCC: &str = "14.4.0";
 
@@ -17,7 +18,7 @@ pub fn sysroot() -> Result<PathBuf> {
     Ok(vendor::conda("sysroot_linux-64", GLIBC)?.join("x86_64-conda-linux-gnu/sysroot"))
 }
 
-/// What makes gcc link against it.
+/// The flags that make gcc link against that glibc.
 pub fn link_flags() -> Result<Vec<String>> {
     let sysroot = sysroot()?.display().to_string();
     // The host's unwinder calls a function of glibc 2.35.

@@ -89,21 +89,22 @@ pub struct Rocm {
 impl Rocm {
     /// Fetches the release and builds the stand-in driver, unless that has been done.
     pub fn build(version: Version) -> Result<Self> {
-        let assemble = || -> Result<Self> {
-            build::require_packages()?;
-            let runtime = Runtime::fetch(version)?;
-            let headers = fetch::headers()?;
-            Ok(Self {
-                version,
-                search_dir: runtime.search_dir(version)?,
-                topology: topology::folder()?,
-                driver: build::driver(&headers)?,
-                counting_tool: build::counting_tool(&headers)?,
-                runtime,
-                headers,
-            })
-        };
-        assemble().with_context(|| format!("cannot set up ROCm {version}"))
+        Self::assemble(version).with_context(|| format!("cannot set up ROCm {version}"))
+    }
+
+    fn assemble(version: Version) -> Result<Self> {
+        build::require_packages()?;
+        let runtime = Runtime::fetch(version)?;
+        let headers = fetch::headers()?;
+        Ok(Self {
+            version,
+            search_dir: runtime.search_dir(version)?,
+            topology: topology::folder()?,
+            driver: build::driver(&headers)?,
+            counting_tool: build::counting_tool(&headers)?,
+            runtime,
+            headers,
+        })
     }
 
     /// The release.

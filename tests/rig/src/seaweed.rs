@@ -37,7 +37,8 @@ impl Seaweed {
     /// Chooses the ports. Until [`Self::start`], connections are refused.
     pub fn new() -> Result<Self> {
         static TAKEN: std::sync::Mutex<u16> = std::sync::Mutex::new(0);
-        // Below the ports that the kernel hands out, so that none is taken while the server is down.
+        // Below the ports that the kernel hands out, so that none is taken while the server is
+        // down.
         let first = 20_000 + (std::process::id() % 100) as u16 * 100;
         let mut taken = TAKEN
             .lock()
@@ -131,16 +132,17 @@ impl Seaweed {
         }
     }
 
-    /// Puts a file into the bucket, past the S3 interface.
+    /// Puts a file into the bucket, bypassing the S3 interface.
     pub fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
         self.filer("PUT", key, bytes).map(drop)
     }
 
-    /// Copies a prefix to a folder, past the S3 interface and without any code of the monitor's.
+    /// Copies a prefix to a folder, bypassing the S3 interface and without any code of the
+    /// monitor's.
     pub fn copy_out(&self, prefix: &str, to: &std::path::Path) -> Result<()> {
         const IS_FOLDER: u64 = 1 << 31;
         fs::create_dir_all(to)?;
-        // Read only to its end, since the server takes ten seconds to close the connection.
+        // Stop at the end of the JSON, since the server takes ten seconds to close the connection.
         let answer = serde_json::Deserializer::from_reader(self.filer(
             "GET",
             &format!("{prefix}/?limit=100000"),
@@ -152,7 +154,8 @@ impl Seaweed {
                 .as_str()
                 .and_then(|path| path.rsplit('/').next())
                 .unwrap_or_default();
-            let (key, place) = (format!("{prefix}/{name}"), to.join(name));
+            let key = format!("{prefix}/{name}");
+            let place = to.join(name);
             if entry["Mode"]
                 .as_u64()
                 .is_some_and(|mode| mode & IS_FOLDER != 0)
@@ -168,7 +171,7 @@ impl Seaweed {
         Ok(())
     }
 
-    /// The body of the answer.
+    /// Sends a request to SeaweedFS's filer, and returns the body of the answer.
     fn filer(&self, method: &str, key: &str, body: &[u8]) -> Result<BufReader<TcpStream>> {
         let mut stream = TcpStream::connect(("127.0.0.1", self.ports[1]))?;
         stream.set_read_timeout(Some(Duration::from_mins(1)))?;

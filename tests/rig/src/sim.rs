@@ -147,7 +147,8 @@ impl Sim {
             .join(OsStr::new(":"))
     }
 
-    /// Builds `tests/workloads/NAME.c`. It has no rpath, and links only the libraries that it calls.
+    /// Builds `tests/workloads/NAME.c`. It has no rpath, and links only the libraries that it
+    /// calls.
     pub fn workload(&self, name: &str) -> Result<PathBuf> {
         self.compile(&[workload_source(name)?], &[self.libcudart()], name)
     }
@@ -190,8 +191,8 @@ pub struct Submitted {
     pub memsets: u64,
 }
 
-/// The driver's own counts by pid, of the processes that ran with `SIM_COUNTS` set to `folder`. They may be
-/// running still, or have been killed. One that submitted nothing is absent.
+/// The driver's own counts by pid, of the processes that ran with `SIM_COUNTS` set to `folder`.
+/// They may be running still, or have been killed. One that submitted nothing is absent.
 pub fn submitted(folder: impl AsRef<Path>) -> Result<BTreeMap<u32, Submitted>> {
     let folder = folder.as_ref();
     let mut counts = BTreeMap::new();
@@ -338,7 +339,7 @@ pub(crate) fn files(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> 
 
 pub(crate) fn fingerprint(inputs: &[PathBuf], flags: &[OsString]) -> Result<String> {
     let mut hasher = DefaultHasher::new();
-    // This file holds the remaining flags.
+    // The other flags are written in this file, so its text is hashed too.
     (include_str!("sim.rs"), flags).hash(&mut hasher);
     for input in inputs {
         let content = fs::read(input).with_context(|| format!("cannot read {}", input.display()));

@@ -10,8 +10,8 @@ use crate::{cache, vendor};
 
 const VERSION: &str = "4.0.1";
 
-/// Runs the files in turn with the variable `store` set. Returns `rows`, those of each file's last statement, and
-/// `tasks`, how many each executor ran.
+/// Runs the files in turn with the variable `store` set. Returns `rows`, those of each file's last
+/// statement, and `tasks`, how many each executor ran.
 pub fn run(store: &Path, files: &[PathBuf]) -> Result<Value> {
     // It comes as an archive of sources, which holds Spark's jars.
     let packages = cache::entry("wheels", &format!("pyspark-{VERSION}"), |folder| {

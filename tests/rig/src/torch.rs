@@ -1,7 +1,7 @@
 //! The real PyTorch wheel on the simulated driver.
 //!
-//! libtorch, Kineto, gloo and Triton are real. libcuda, libcudart, libcupti, cuBLAS and every device time are
-//! simulated, and no kernel computes anything.
+//! libtorch, Kineto, gloo and Triton are real. libcuda, libcudart, libcupti, cuBLAS and every
+//! device time are simulated, and no kernel computes anything.
 //!
 //! The Python environment is installed once, less the libraries that are simulated. Those come from
 //! `LD_LIBRARY_PATH`, so a change of the simulator never touches the environment.
@@ -37,10 +37,12 @@ impl Torch {
         })
     }
 
-    /// The variables under which `python`, `python3` and `torchrun` use this PyTorch and the simulated GPUs.
+    /// The variables under which `python`, `python3` and `torchrun` use this PyTorch and the
+    /// simulated GPUs.
     pub fn environment(&self) -> Vec<(&'static str, OsString)> {
         let caches = self.installation.folder.join("caches");
-        // NVRTC opens its built-ins by name. PyTorch would preload them, but gives up at the absent cuBLAS.
+        // NVRTC opens its built-ins by name. PyTorch would preload them, but gives up at the absent
+        // cuBLAS.
         let libraries = [self.libraries.clone(), self.installation.cuda().join("lib")];
         vec![
             (
@@ -68,6 +70,10 @@ pub fn job() -> PathBuf {
 /// A search path of `folders`, followed by the present value of `variable`.
 fn prepend(folders: &[PathBuf], variable: &str) -> OsString {
     let mut parts: Vec<OsString> = folders.iter().map(OsString::from).collect();
-    parts.extend(env::var_os(variable).filter(|value| !value.is_empty()));
+    if let Some(value) = env::var_os(variable)
+        && !value.is_empty()
+    {
+        parts.push(value);
+    }
     parts.join(OsStr::new(":"))
 }

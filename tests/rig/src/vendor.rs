@@ -87,7 +87,7 @@ pub enum Cupti {
 struct Pins {
     cupti: &'static str,
     runtime: &'static str,
-    /// Of the wheel with the `crt/` headers: nvcc's in CUDA 12, one of their own in 13.
+    /// The version of the wheel with the `crt/` headers: nvcc's in CUDA 12, one of their own in 13.
     crt: &'static str,
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use crate::sim::fingerprint;
 use crate::{cache, workspace};
 
-/// What must be installed.
+/// The Debian packages that the workload needs.
 pub const PACKAGES: &[&str] = &["g++", "libxrt-dev", "uuid-dev"];
 
 /// Builds `tests/workloads/npu.cpp`, and returns it with the variables that it needs.

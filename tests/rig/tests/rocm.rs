@@ -1,4 +1,4 @@
-//! Checks the simulated AMD GPUs and the workloads, with no monitor in sight.
+//! Checks the simulated AMD GPUs and the workloads, without the monitor.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};

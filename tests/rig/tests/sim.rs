@@ -270,7 +270,11 @@ fn recorded_traces_are_read_and_replayed_exactly() {
         // Paced, alexnet would take 43 s.
         for (version, fast) in [(Cupti::V12_0, true), (Cupti::V13_5, name == "alexnet")] {
             let mut command = workload(version, "replay");
-            let totals = run(command.arg(script.path()).args(fast.then_some("--fast"))).1;
+            command.arg(script.path());
+            if fast {
+                command.arg("--fast");
+            }
+            let totals = run(&mut command).1;
             let replayed = [KERNELS, COPIES, MEMSETS, "kernel_ns", "bytes_copied"];
             assert_eq!(replayed.map(|total| totals[total]), work, "{name}");
             assert_eq!(totals["name_bytes"], name_bytes as u64, "{name}");

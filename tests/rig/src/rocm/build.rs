@@ -23,7 +23,7 @@ fn install() -> String {
     format!("apt-get install {}", PACKAGES.join(" "))
 }
 
-/// Names what is missing now, because clang's complaints about its helpers are obscure.
+/// Names a missing package up front, because clang's complaints about its helpers are obscure.
 pub(super) fn require_packages() -> Result<()> {
     let path = env::var_os("PATH").unwrap_or_default();
     for program in ["g++", "clang-22", "clang-offload-bundler-22", "ld.lld-22"] {
@@ -132,7 +132,7 @@ fn code_objects() -> Result<PathBuf> {
         "rocm",
         &entry_name("code-objects", &source, &[])?,
         |folder| {
-            LOADED_KERNELS.iter().try_for_each(|name| {
+            for name in LOADED_KERNELS {
                 let mut flags = words(&[
                     "--target=amdgcn-amd-amdhsa",
                     "-mcpu=gfx90a",
@@ -148,13 +148,15 @@ fn code_objects() -> Result<PathBuf> {
                     &source,
                     &flags,
                     &folder.join(format!("{name}.hsaco")),
-                )
-            })
+                )?;
+            }
+            Ok(())
         },
     )
 }
 
-/// Builds a file called `name`, unless the inputs, the flags and all workload headers are unchanged.
+/// Builds a file called `name`, unless the inputs, the flags and all workload headers are
+/// unchanged.
 fn compile(compiler: &str, inputs: &[PathBuf], flags: &[OsString], name: &str) -> Result<PathBuf> {
     let entry = entry_name(name, inputs, flags)?;
     let folder = cache::entry("rocm", &entry, |folder| {
@@ -169,7 +171,7 @@ fn entry_name(name: &str, inputs: &[PathBuf], flags: &[OsString]) -> Result<Stri
     for folder in ["", "hip", "hsa"] {
         inputs.extend(files(&sources().join(folder), &["h"])?);
     }
-    // This file holds the remaining flags.
+    // The other flags are written in this file, so its text is hashed too.
     let flags = [flags, &[include_str!("build.rs").into()]].concat();
     Ok(format!("{name}-{}", fingerprint(&inputs, &flags)?))
 }

@@ -45,8 +45,9 @@ impl Runtime {
         })
     }
 
-    /// A folder of links to HIP and ROCr alone. It lets a search of `LD_LIBRARY_PATH` find them without
-    /// pressing their libc or libstdc++ on other programs; workloads find the rest by their rpath.
+    /// A folder of links to HIP and ROCr alone. It lets a search of `LD_LIBRARY_PATH` find them
+    /// without forcing their libc or libstdc++ on other programs; workloads find the rest by their
+    /// rpath.
     pub(super) fn search_dir(&self, version: Version) -> Result<PathBuf> {
         let name = format!(
             "links-{version}-{}",
@@ -127,7 +128,8 @@ pub(super) fn llama() -> Result<PathBuf> {
     .context("cannot fetch llama.cpp from Debian sid")
 }
 
-/// Unpacks a package and all that it needs, without touching the system's. One file's path must have `wanted` in it.
+/// Unpacks a package and all that it needs, without touching the system's. One file's path must
+/// have `wanted` in it.
 fn unpack(name: &str, suites: &[&str], request: &[&str], wanted: &str) -> Result<PathBuf> {
     cache::entry("rocm", name, |folder| {
         let scratch = tempfile::tempdir_in(folder.with_file_name(""))?;

@@ -7,7 +7,7 @@ const KEY_VALUE_HEADS: u32 = 2;
 const BLOCKS: u32 = 4;
 const VOCABULARY: u32 = 1024;
 
-/// Of the data section, and of each tensor in it.
+/// The alignment of the data section, and of each tensor in it.
 const ALIGNMENT: usize = 32;
 
 enum Value {

@@ -72,7 +72,7 @@ impl Llama {
     }
 }
 
-/// The folder is under one that is named for rocBLAS's version.
+/// The folder of rocBLAS's kernels, whose path includes rocBLAS's version.
 fn rocblas_kernels(libraries: &Path) -> Result<PathBuf> {
     let versions = libraries.join("rocblas");
     let missing = || format!("rocBLAS has no kernels in {}", versions.display());

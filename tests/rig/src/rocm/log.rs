@@ -1,4 +1,4 @@
-//! Reads the stand-in driver's own account of the work that it ran.
+//! Reads the stand-in driver's log of the work that it ran.
 
 use std::fs;
 use std::path::Path;
@@ -11,8 +11,8 @@ use serde::Deserialize;
 pub struct Work {
     /// The kernel's mangled name and `.kd`. Empty for a copy engine and for ROCr's own kernels.
     pub symbol: String,
-    /// A direction such as `HtoD`, `fill`, or `code` for the upload of a code object. Empty for a kernel
-    /// that only computes.
+    /// A direction such as `HtoD`, `fill`, or `code` for the upload of a code object. Empty for a
+    /// kernel that only computes.
     pub movement: String,
     /// The bytes copied or filled.
     pub bytes: u64,

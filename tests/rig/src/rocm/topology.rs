@@ -1,5 +1,5 @@
-//! The tree that the driver shows in sysfs: node 0 is the CPU, and nodes 1 and 2 are gfx90a GPUs with
-//! an XGMI link between them. `tests/sim/kfd` assumes these ids and sizes.
+//! The tree that the driver shows in sysfs: node 0 is the CPU, and nodes 1 and 2 are gfx90a GPUs
+//! with an XGMI link between them. `tests/sim/kfd` assumes these ids and sizes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -74,9 +74,10 @@ pub(super) fn folder() -> Result<PathBuf> {
         )?;
         fs::write(root.join("generation_id"), "1\n")?;
         write_cpu(&root.join("nodes/0"), cores)?;
-        (1..)
-            .zip(BUSES)
-            .try_for_each(|(node, bus)| write_gpu(&root.join(format!("nodes/{node}")), node, bus))
+        for (node, bus) in (1..).zip(BUSES) {
+            write_gpu(&root.join(format!("nodes/{node}")), node, bus)?;
+        }
+        Ok(())
     })
 }
 

@@ -1,4 +1,5 @@
-//! Installs the pinned wheels into a virtual environment, and takes out the libraries that are simulated.
+//! Installs the pinned wheels into a virtual environment, and takes out the libraries that are
+//! simulated.
 
 use std::fs::{self, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -24,7 +25,8 @@ const SIMULATED: [&str; 4] = [
     "libcublasLt.so.13",
 ];
 
-/// Importing these compiles the bytecode that a job needs. Compiling all of it would take a minute more.
+/// Importing these compiles the bytecode that a job needs. Compiling all of it would take a minute
+/// more.
 const WARM_UP: &str =
     "import torch, torch._dynamo, torch._inductor.compile_fx, torch.distributed.run";
 
@@ -133,7 +135,8 @@ impl Installation {
         Ok(())
     }
 
-    /// pip's script names the wrong interpreter. `home` is where the environment lies once it is complete.
+    /// pip's script names the wrong interpreter. `home` is where the environment lies once it is
+    /// complete.
     fn write_torchrun(&self, home: &Path) -> Result<()> {
         let python = home.join("bin/python");
         let script = format!(

@@ -1,5 +1,5 @@
-//! Builds the simulated libraries as PyTorch's wheel needs them: with NVIDIA's symbol versions, and with a
-//! function that fails by name for each one that is not simulated.
+//! Builds the simulated libraries as PyTorch's wheel needs them: with NVIDIA's symbol versions, and
+//! with a function that fails by name for each one that is not simulated.
 
 use std::ffi::OsString;
 use std::fs;
@@ -18,8 +18,8 @@ const RELEASE: Cupti = Cupti::V13_0;
 
 const DRIVER: &str = "libcuda.so.1";
 
-/// A folder of `tests/sim`, the library made from it, and that library's status for "not supported".
-/// Each may call those before it.
+/// A folder of `tests/sim`, the library made from it, and that library's status for "not
+/// supported". Each may call those before it.
 const LIBRARIES: [(&str, &str, u32); 5] = [
     ("cuda", DRIVER, 801),
     ("cupti", "libcupti.so.13", 27),
@@ -28,7 +28,8 @@ const LIBRARIES: [(&str, &str, u32); 5] = [
     ("cublas", "libcublas.so.13", 15),
 ];
 
-/// Driver functions that no symbol table lists: Triton compiles its loader on first use, and c10 looks these up.
+/// Driver functions that no symbol table lists: Triton compiles its loader on first use, and c10
+/// looks these up.
 const LOOKED_UP: &[&str] = &[
     "cuCtxGetLimit",
     "cuCtxSetLimit",
@@ -79,7 +80,8 @@ pub(super) fn build(installation: &Installation) -> Result<PathBuf> {
     })
 }
 
-/// Writes a library's lists of names and its version script into `folder`. Returns the flags that use them.
+/// Writes a library's lists of names and its version script into `folder`. Returns the flags that
+/// use them.
 fn generate(installation: &Installation, library: &str, folder: &Path) -> Result<[OsString; 2]> {
     sim::write_name_lists(RELEASE, folder)?;
     let expected = expected_functions(installation, library)?;
@@ -89,7 +91,8 @@ fn generate(installation: &Installation, library: &str, folder: &Path) -> Result
         .collect();
     fs::write(folder.join("expected.inc"), lines.concat())?;
 
-    // NVIDIA's driver has no symbol versions. In the other libraries the version is the file's name.
+    // NVIDIA's driver has no symbol versions. In the other libraries the version is the file's
+    // name.
     let version = if library == DRIVER { "" } else { library };
     let script = folder.join("exports.map");
     fs::write(
