@@ -1,7 +1,26 @@
-//! The layouts that the probes share with the monitor and the hook.
+//! The eBPF probes, and the layouts that they share with the monitor and the hook.
+//!
+//! A probe runs in the kernel when a job calls a GPU library. It gives the call an id, sends a
+//! [`CallEvent`] to the monitor, and posts the id to the thread's [`Slot`] in a mailbox, where the
+//! hook inside the job finds it. The programs are in `probes.rs`, which builds only for the BPF
+//! target. This library holds their compiled object and the types that all three sides agree on.
+//!
+//! Each probe is attached with a [`Cookie`], which says whose call it sees, and of what:
+//!
+//! ```
+//! use monitor_ebpf::Cookie;
+//!
+//! let cookie = Cookie { watch: 7, api: 12, flags: Cookie::DRIVER | Cookie::ENQUEUES };
+//! assert_eq!(Cookie::unpack(cookie.pack()), cookie);
+//! ```
 #![no_std]
 
+mod released;
+
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+#[expect(deprecated, reason = "the released name must still resolve")]
+pub use self::released::Recipe;
 
 /// The compiled probes, aligned for the ELF parser. `cargo xtask ebpf` rebuilds them.
 #[cfg(not(target_arch = "bpf"))]
@@ -16,13 +35,14 @@ pub static OBJECT: &[u8] = {
 pub const MAX_PROCESSES: u32 = 4096;
 /// Threads that can be probed at once, over all processes.
 pub const MAX_THREADS: u32 = 32_768;
-/// Size of the table of [`Recipe`]s.
+/// Size of the table of [`ArgumentLayout`]s.
 pub const MAX_APIS: u32 = 2048;
 /// The slots of a mailbox: one for each calling thread, and [`CONTROL_SLOT`].
 pub const MAILBOX_SLOTS: u32 = 1024;
 /// `BPF_F_MMAPABLE`, the flag that a mailbox is created with.
 pub const MAILBOX_FLAGS: u32 = 1 << 10;
-/// The slot that no thread has. The monitor sets its `id` to 1 while the process's launch probes are off.
+/// A slot that no thread gets. The monitor sets its `id` to 1 while the process's launch probes are
+/// off.
 pub const CONTROL_SLOT: u32 = 0;
 /// The slot number with which a thread gives its slot back.
 pub const NO_SLOT: u32 = u32::MAX;
@@ -69,7 +89,8 @@ impl CallEvent {
 /// The deepest stack that is walked.
 pub const MAX_FRAMES: usize = 125;
 
-/// The user stack of a call. It comes before the call's event, from which its size tells it apart.
+/// The user stack of a call. It comes before the call's event in the same ring, and the reader
+/// tells the two apart by size.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct StackEvent {
@@ -126,19 +147,21 @@ impl Cookie {
         }
     }
 
-    /// Whether a function with the `outer` flags could be calling this one. If not, it was left by `longjmp`.
+    /// Whether a function with the `outer` flags could be calling this one. If not, the outer call
+    /// must have been left by `longjmp`.
     #[inline]
     pub fn can_nest_in(self, outer: u16) -> bool {
-        let is_below = self.flags & !outer & Self::DRIVER != 0;
+        let is_driver_under_runtime = self.flags & !outer & Self::DRIVER != 0;
         if outer & Self::WAITS == 0 {
-            is_below || outer & Self::CALLS_SIBLINGS != 0
+            is_driver_under_runtime || outer & Self::CALLS_SIBLINGS != 0
         } else {
-            is_below && self.flags & Self::ENQUEUES == 0
+            is_driver_under_runtime && self.flags & Self::ENQUEUES == 0
         }
     }
 }
 
-/// The key of a mailbox. A process gets a new generation after `exec`, so that slots claimed before it lead nowhere.
+/// The key of a mailbox. A process gets a new generation after `exec`, so that the slots that
+/// were claimed before it lead nowhere.
 #[inline]
 pub fn mailbox_key(watch: u32, generation: u32) -> u64 {
     u64::from(watch) << 32 | u64::from(generation)
@@ -215,7 +238,8 @@ pub struct Thread {
 pub struct Operand {
     /// One of the constants below; 0 if the call has no such value.
     pub mode: u8,
-    /// For a probe, argument registers 0 to 5 and then stack words. For the hook, a word of the parameter struct.
+    /// For a probe, the argument registers and then the words of the stack, counted from 0. For the
+    /// hook, a word of the parameter struct.
     pub position: u8,
     /// Byte offset of the value behind the argument, for [`Self::BEHIND`].
     pub offset: u16,
@@ -233,7 +257,7 @@ impl Operand {
 /// How to read the arguments of one function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Recipe {
+pub struct ArgumentLayout {
     /// The stream handle.
     pub stream: Operand,
     /// The address.
@@ -246,7 +270,7 @@ pub struct Recipe {
     pub unit: u32,
 }
 
-impl Recipe {
+impl ArgumentLayout {
     /// Fills in the arguments of `event`. A value that `read` cannot give stays unknown.
     #[inline(always)]
     #[expect(

@@ -19,21 +19,25 @@
     reason = "aya's macros generate undocumented entry points"
 )]
 
+mod arch;
+mod diagnostics;
+mod user_memory;
+
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
-use aya_ebpf::bindings::{BPF_RB_NO_WAKEUP, pt_regs};
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::{BPF_ANY, BPF_RB_NO_WAKEUP, pt_regs};
 use aya_ebpf::btf_maps::{Array, HashMap, HashOfMaps, RingBuf};
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::{
     bpf_get_attach_cookie, bpf_ktime_get_boot_ns, bpf_ringbuf_reserve, bpf_ringbuf_submit,
 };
-use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user};
 use aya_ebpf::macros::{btf_map, raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
-use aya_ebpf::{EbpfContext, bindings::BPF_ANY};
-use aya_log_ebpf::warn;
 use monitor_ebpf::{
-    CallEvent, Cookie, Counters, MAILBOX_FLAGS, MAILBOX_SLOTS, MAX_APIS, MAX_FRAMES, MAX_PROCESSES,
-    MAX_THREADS, NO_SLOT, Operand, Posting, Recipe, Slot, StackEvent, Thread, mailbox_key,
+    ArgumentLayout, CallEvent, Cookie, Counters, MAILBOX_FLAGS, MAILBOX_SLOTS, MAX_APIS,
+    MAX_FRAMES, MAX_PROCESSES, MAX_THREADS, NO_SLOT, Operand, Posting, Slot, StackEvent, Thread,
+    mailbox_key,
 };
 
 type Mailbox = Array<Slot, { MAILBOX_SLOTS as usize }, { MAILBOX_FLAGS as usize }>;
@@ -42,7 +46,7 @@ type Mailbox = Array<Slot, { MAILBOX_SLOTS as usize }, { MAILBOX_FLAGS as usize 
 #[btf_map]
 static CALLS: RingBuf<CallEvent, 4096> = RingBuf::new();
 #[btf_map]
-static RECIPES: Array<Recipe, { MAX_APIS as usize }> = Array::new();
+static LAYOUTS: Array<ArgumentLayout, { MAX_APIS as usize }> = Array::new();
 #[btf_map]
 static COUNTERS: Array<Counters, { MAX_PROCESSES as usize }> = Array::new();
 #[btf_map]
@@ -61,13 +65,15 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
     let Some(thread) = thread(tid, cookie.watch) else {
         // SAFETY: `counters` points into an array map, which outlives the program.
         unsafe { increment(&raw mut (*counters).threads_full) };
+        diagnostics::no_room_for_thread();
         return 0;
     };
     // SAFETY: the kernel passes a uprobe the thread's saved registers.
     let regs = unsafe { &*ctx.regs };
 
     if thread.open_sp != 0 {
-        if regs.rsp < thread.open_sp && cookie.can_nest_in(thread.open_flags as u16) {
+        if arch::entry_sp(regs) < thread.open_sp && cookie.can_nest_in(thread.open_flags as u16) {
+            // A nested call is not reported. It passes the outer call's id on to the hook.
             post(
                 thread,
                 Posting {
@@ -82,29 +88,18 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
         // The stack has unwound past the open call, so its return probe will never fire.
         thread.open_sp = 0;
         emit(&thread.open);
+        diagnostics::call_abandoned();
     }
 
-    let mut event = CallEvent {
-        // SAFETY: as above.
-        id: unsafe { increment(&raw mut (*counters).next_id) },
-        start_ns: now(),
-        tid,
-        watch: cookie.watch,
-        api: cookie.api,
-        ..CallEvent::default()
-    };
-    let Some(recipe) = RECIPES.get(u32::from(cookie.api)) else {
+    // SAFETY: as above.
+    let id = unsafe { increment(&raw mut (*counters).next_id) };
+    let mut event = new_event(id, tid, cookie);
+    let Some(layout) = LAYOUTS.get(u32::from(cookie.api)) else {
         return 0;
     };
-    recipe.apply(&mut event, |operand| read(regs, operand));
-    let factor = |operand: Operand| {
-        if operand.mode == 0 {
-            1
-        } else {
-            read(regs, operand).unwrap_or(0) as u32
-        }
-    };
-    let width = factor(recipe.width[0]).wrapping_mul(factor(recipe.width[1]));
+    layout.apply(&mut event, |operand| read(regs, operand));
+    let width =
+        width_factor(regs, layout.width[0]).wrapping_mul(width_factor(regs, layout.width[1]));
     post(
         thread,
         Posting {
@@ -115,23 +110,45 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
         },
     );
 
-    if cookie.flags & Cookie::STACK != 0 && !emit_stack(&event, regs.rsp, regs.rbp) {
+    if cookie.flags & Cookie::STACK != 0 && !emit_stack(&event, arch::caller_stack(regs)) {
         // SAFETY: as above.
         unsafe { increment(&raw mut (*counters).stacks_lost) };
+        diagnostics::ring_full();
     }
 
     if cookie.flags & Cookie::RETURNS != 0 {
         thread.open_flags = cookie.flags.into();
         thread.open = event;
-        thread.open_out = match recipe.address.mode {
-            Operand::OUT => argument(regs, recipe.address.position).unwrap_or(0),
+        thread.open_out = match layout.address.mode {
+            Operand::OUT => arch::argument(regs, layout.address.position).unwrap_or(0),
             _ => 0,
         };
-        thread.open_sp = regs.rsp;
+        thread.open_sp = arch::entry_sp(regs);
     } else {
         emit(&event);
     }
     0
+}
+
+/// The event of a call that starts at this moment, without its arguments.
+#[inline(always)]
+fn new_event(id: u64, tid: u32, cookie: Cookie) -> CallEvent {
+    // The compiler turns a run of plain zeroes into a call of `memset`, which on this target writes
+    // a byte at a time. That would be half of the instructions of a launch.
+    let zero = core::hint::black_box(0);
+    CallEvent {
+        id,
+        start_ns: now(),
+        end_ns: zero,
+        stream: zero,
+        bytes: zero,
+        address: zero,
+        tid,
+        result: 0,
+        watch: cookie.watch,
+        api: cookie.api,
+        known: 0,
+    }
 }
 
 /// Runs at the return of the calls that can block.
@@ -139,18 +156,18 @@ pub fn on_entry(ctx: ProbeContext) -> u32 {
 pub fn on_return(ctx: RetProbeContext) -> u32 {
     // SAFETY: the kernel passes a uprobe the thread's saved registers.
     let regs = unsafe { &*ctx.regs };
-    end_call(regs.rsp.wrapping_sub(8), regs.rax)
+    end_call(arch::entry_sp_after_return(regs), arch::result(regs))
 }
 
-/// Runs at the `ret` instructions of the functions that can throw, which a return probe would break.
+/// Runs at the `ret` instructions of functions that can throw, which a return probe would break.
 #[uprobe]
 pub fn on_ret(ctx: ProbeContext) -> u32 {
     // SAFETY: the kernel passes a uprobe the thread's saved registers.
     let regs = unsafe { &*ctx.regs };
-    end_call(regs.rsp, regs.rax)
+    end_call(arch::entry_sp(regs), arch::result(regs))
 }
 
-/// `sp` is where the return address lies.
+/// Emits the thread's open call, if `sp` was the stack pointer at its entry.
 #[inline(always)]
 fn end_call(sp: u64, result: u64) -> u32 {
     let Some(thread) = existing_thread(bpf_get_current_pid_tgid() as u32) else {
@@ -169,7 +186,7 @@ fn end_call(sp: u64, result: u64) -> u32 {
     event.known |= CallEvent::RETURNED;
     if thread.open_out != 0
         && event.result == 0
-        && let Some(address) = read_user(thread.open_out)
+        && let Some(address) = user_memory::read_word(thread.open_out)
     {
         event.address = address;
         event.known |= CallEvent::ADDRESS;
@@ -183,10 +200,7 @@ fn end_call(sp: u64, result: u64) -> u32 {
 pub fn on_claim(ctx: ProbeContext) -> u32 {
     let tid = bpf_get_current_pid_tgid() as u32;
     let Some(thread) = thread(tid, cookie(&ctx).watch) else {
-        warn!(
-            &ctx,
-            "thread {} gets no mailbox slot: the table of threads is full", tid
-        );
+        diagnostics::no_room_for_claim();
         return 0;
     };
     thread.slot = ctx.arg(0).unwrap_or(NO_SLOT);
@@ -216,12 +230,13 @@ pub fn on_thread_exit(_ctx: RawTracePointContext) -> i32 {
 
 #[inline(always)]
 fn existing_thread(tid: u32) -> Option<&'static mut Thread> {
-    // SAFETY: only the thread itself writes or removes its entry, and it runs one program at a time.
+    // SAFETY: only the thread writes or removes its entry, and it runs one program at a time.
     THREADS
         .get_ptr_mut(tid)
         .map(|thread| unsafe { &mut *thread })
 }
 
+/// The thread's entry, which is made if it is missing or was left by an earlier watch.
 #[inline(always)]
 fn thread(tid: u32, watch: u32) -> Option<&'static mut Thread> {
     if let Some(thread) = existing_thread(tid)
@@ -242,14 +257,16 @@ fn thread(tid: u32, watch: u32) -> Option<&'static mut Thread> {
     existing_thread(tid)
 }
 
-/// Tells the hook which call the thread is in. The mailbox is only ever written: its process is not trusted.
+/// Tells the hook which call the thread is in. The mailbox is never read, because its process can
+/// write to it too.
 #[inline(always)]
 fn post(thread: &mut Thread, posting: Posting) {
     thread.posted = posting;
     if thread.generation == 0 {
         return;
     }
-    let (key, slot) = (mailbox_key(thread.watch, thread.generation), thread.slot);
+    let key = mailbox_key(thread.watch, thread.generation);
+    let slot = thread.slot;
     // SAFETY: the kernel keeps an inner map alive until the programs that looked it up have ended.
     unsafe {
         if let Some(slot) = MAILBOXES.get_value_ptr_mut(&key, &slot) {
@@ -257,6 +274,8 @@ fn post(thread: &mut Thread, posting: Posting) {
             (*slot).api = posting.api.into();
             (*slot).has_return_probe = posting.has_return_probe.into();
             (*slot).width = posting.width.into();
+        } else {
+            diagnostics::mailbox_missing();
         }
     }
 }
@@ -265,17 +284,21 @@ fn post(thread: &mut Thread, posting: Posting) {
 fn emit(event: &CallEvent) {
     if let Some(mut entry) = CALLS.reserve(0) {
         entry.write(*event);
-        // A wake-up would cost the caller ten times as much as the probe. The monitor drains on a timer.
+        // A wake-up would cost the caller ten times as much as the probe, so the monitor drains the
+        // ring on a timer.
         entry.submit(u64::from(BPF_RB_NO_WAKEUP));
     } else if let Some(counters) = COUNTERS.get_ptr_mut(event.watch % MAX_PROCESSES) {
         // SAFETY: `counters` points into an array map, which outlives the program.
         unsafe { increment(&raw mut (*counters).ring_full) };
+        diagnostics::ring_full();
     }
 }
 
-/// Follows the frame pointers. The kernel's own walk would miss the caller, whose frame is still the current one.
+/// Emits the stack, by following the frame pointers. Returns false if the ring is full.
+///
+/// The kernel's own walk would miss the caller, whose frame is still the current one.
 #[inline(never)]
-fn emit_stack(event: &CallEvent, sp: u64, mut frame: u64) -> bool {
+fn emit_stack(event: &CallEvent, caller: arch::CallerStack) -> bool {
     // SAFETY: the map is a ring. What is reserved is written within its size, and always submitted.
     unsafe {
         let ring = (&raw const CALLS).cast_mut().cast();
@@ -284,19 +307,25 @@ fn emit_stack(event: &CallEvent, sp: u64, mut frame: u64) -> bool {
         let Some(stack) = stack.as_mut() else {
             return false;
         };
-        (stack.id, stack.tid, stack.watch, stack.depth) = (event.id, event.tid, event.watch, 1);
-        stack.frames[0] = read_user(sp).unwrap_or(0);
-        let mut floor = sp;
+        stack.id = event.id;
+        stack.tid = event.tid;
+        stack.watch = event.watch;
+        stack.depth = 1;
+        stack.frames[0] = arch::return_address(caller).unwrap_or(0);
+        let mut floor = caller.sp;
+        let mut frame = caller.frame;
         for depth in 1..MAX_FRAMES {
-            // Stacks grow down, so a pointer that does not lead up is no frame's.
+            // Stacks grow down, so an outer frame always lies higher.
             if frame <= floor {
                 break;
             }
-            let Ok([outer, address]) = bpf_probe_read_user(frame as *const [u64; 2]) else {
+            let Some([outer, address]) = arch::read_frame(frame) else {
                 break;
             };
-            (stack.frames[depth], stack.depth) = (address, depth as u64 + 1);
-            (floor, frame) = (frame, outer);
+            stack.frames[depth] = address;
+            stack.depth = depth as u64 + 1;
+            floor = frame;
+            frame = outer;
         }
         bpf_ringbuf_submit(
             core::ptr::from_mut(stack).cast(),
@@ -308,44 +337,22 @@ fn emit_stack(event: &CallEvent, sp: u64, mut frame: u64) -> bool {
 
 #[inline(always)]
 fn read(regs: &pt_regs, operand: Operand) -> Option<u64> {
-    let value = argument(regs, operand.position)?;
+    let value = arch::argument(regs, operand.position)?;
     match operand.mode {
         Operand::DIRECT => Some(value),
-        Operand::BEHIND => read_user(value.wrapping_add(u64::from(operand.offset))),
+        Operand::BEHIND => user_memory::read_word(value.wrapping_add(u64::from(operand.offset))),
         _ => None,
     }
 }
 
+/// A factor of a launch's width: 1 if the function has none, and 0 if it cannot be read.
 #[inline(always)]
-fn argument(regs: &pt_regs, position: u8) -> Option<u64> {
-    // SAFETY: each pointer comes from a reference. The reads are volatile because the verifier refuses
-    // the computed offset into the context that the compiler would make of a plain `match`.
-    let registers = unsafe {
-        [
-            (&raw const regs.rdi).read_volatile(),
-            (&raw const regs.rsi).read_volatile(),
-            (&raw const regs.rdx).read_volatile(),
-            (&raw const regs.rcx).read_volatile(),
-            (&raw const regs.r8).read_volatile(),
-            (&raw const regs.r9).read_volatile(),
-        ]
-    };
-    match position {
-        0 => Some(registers[0]),
-        1 => Some(registers[1]),
-        2 => Some(registers[2]),
-        3 => Some(registers[3]),
-        4 => Some(registers[4]),
-        5 => Some(registers[5]),
-        // The return address is the first word of the stack.
-        _ => read_user(regs.rsp.wrapping_add(8 * (u64::from(position) - 5))),
+fn width_factor(regs: &pt_regs, operand: Operand) -> u32 {
+    if operand.mode == 0 {
+        1
+    } else {
+        read(regs, operand).unwrap_or(0) as u32
     }
-}
-
-#[inline(always)]
-fn read_user(address: u64) -> Option<u64> {
-    // SAFETY: the helper checks the address and fails instead of faulting.
-    unsafe { bpf_probe_read_user(address as *const u64) }.ok()
 }
 
 #[inline(always)]

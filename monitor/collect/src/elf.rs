@@ -1,13 +1,15 @@
-//! The headers of an ELF file, which may be hostile.
+//! Reads the headers of an ELF file. The file is a job's, so it may be hostile.
 
 use std::fs::File;
 
-use object::elf::{EM_X86_64, FileHeader64, PT_LOAD, ProgramHeader64};
+use object::elf::{FileHeader64, PT_LOAD, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionTable};
 use object::{LittleEndian as Le, ReadCache};
 
+use crate::arch;
+
 /// Read, not mapped: a file that is cut short must not kill the monitor.
-type Data<'a, 'f> = &'a ReadCache<&'f File>;
+pub(crate) type Data<'a, 'f> = &'a ReadCache<&'f File>;
 
 /// Why a library cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -16,13 +18,14 @@ pub enum ElfError {
     #[error("{0}")]
     Parse(#[from] object::Error),
     /// It is for another machine.
-    #[error("it is not x86-64 code")]
+    #[error("it is not {} code", arch::NAME)]
     Machine,
-    /// Its tables are beyond reason.
+    /// Its tables are larger than any real library's.
     #[error("its symbol table is larger than 64 MiB")]
     TooLarge,
 }
 
+/// A file's sections, and the segments that are loaded from it.
 pub(crate) struct Elf<'a, 'f> {
     pub(crate) sections: SectionTable<'a, FileHeader64<Le>, Data<'a, 'f>>,
     loaded: Vec<&'a ProgramHeader64<Le>>,
@@ -31,7 +34,7 @@ pub(crate) struct Elf<'a, 'f> {
 impl<'a, 'f> Elf<'a, 'f> {
     pub(crate) fn parse(data: Data<'a, 'f>) -> Result<Self, ElfError> {
         let header = FileHeader64::<Le>::parse(data)?;
-        if header.e_machine(Le) != EM_X86_64 {
+        if header.e_machine(Le) != arch::ELF_MACHINE {
             return Err(ElfError::Machine);
         }
         if header.shnum(Le, data)? > 0xffff || header.phnum(Le, data)? > 0xffff {

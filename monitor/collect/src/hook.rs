@@ -7,11 +7,11 @@ use monitor_core::decode::{Decoder, Message};
 use monitor_core::ids::{BootTime, ProcessId};
 use monitor_core::rows::Range;
 use monitor_wire::handshake::{self, OLDEST_PROTOCOL, PROTOCOL, Welcome};
-use monitor_wire::loss::Loss;
+use monitor_wire::loss::{Loss, Reason};
 use monitor_wire::ring::{Reader, RingError};
 
-use crate::Receipts;
 use crate::listener::Arrival;
+use crate::stored_counts::StoredCounts;
 
 /// Why a hook is not served.
 #[derive(Debug, thiserror::Error)]
@@ -26,16 +26,16 @@ pub(crate) enum HookError {
     Ring(#[from] RingError),
 }
 
-/// The `stage`, `reason` and `count` of a row of `losses`.
-pub(crate) type Lost = (&'static str, &'static str, Option<u64>);
-
+/// A hook that is being served.
 pub(crate) struct Hook {
     socket: OwnedFd,
     ring: Reader,
     decoder: Decoder,
     process: ProcessId,
-    receipts: Receipts,
+    stored_counts: StoredCounts,
+    /// The records that made no sense, since losses were last taken.
     undecodable: u64,
+    /// Likewise, those whose writer died before it had finished them.
     torn: u64,
 }
 
@@ -43,25 +43,25 @@ impl Hook {
     pub(crate) fn accept(
         arrival: Arrival,
         process: ProcessId,
-        receipts: Receipts,
+        stored_counts: StoredCounts,
     ) -> Result<Self, HookError> {
         if !(OLDEST_PROTOCOL..=PROTOCOL).contains(&arrival.hello.protocol) {
             return Err(HookError::Protocol(arrival.hello.protocol));
         }
         let ring = Reader::open(arrival.ring.ok_or(HookError::NoRing)?.as_fd())?;
-        receipts.open(process, ring.receipt());
+        stored_counts.open(process, ring.receipt());
         Ok(Self {
             socket: arrival.socket,
             ring,
             decoder: Decoder::new(process),
             process,
-            receipts,
+            stored_counts,
             undecodable: 0,
             torn: 0,
         })
     }
 
-    /// Lets the program go on, with a mailbox if it is probed.
+    /// Answers the hook's hello, which its program waits for. A probed process gets its mailbox.
     pub(crate) fn welcome(&self, mailbox: Option<(u32, OwnedFd)>) {
         let (generation, file) = mailbox.unzip();
         // A process that has died meanwhile still has its ring read.
@@ -93,20 +93,24 @@ impl Hook {
         mut each: impl FnMut(Message) -> bool,
     ) -> Result<(), HookError> {
         let mut work = 0;
-        let decode = |tag, payload: &[u8]| {
-            let decoded = self
-                .decoder
-                .decode(tag, payload, now)
-                .inspect_err(|error| tracing::debug!("refused a hook's record: {error}"));
-            work += u64::from(matches!(decoded, Ok(Message::Activity(_))));
-            self.undecodable += u64::from(!decoded.is_ok_and(&mut each));
+        let decode = |tag, payload: &[u8]| match self.decoder.decode(tag, payload, now) {
+            Ok(message) => {
+                work += u64::from(matches!(message, Message::Activity(_)));
+                if !each(message) {
+                    self.undecodable += 1;
+                }
+            }
+            Err(error) => {
+                tracing::debug!("refused a hook's record: {error}");
+                self.undecodable += 1;
+            }
         };
         if writers_dead {
             self.torn += self.ring.drain_last(decode)?;
         } else {
             self.ring.drain(decode)?;
         }
-        self.receipts.take(self.process, work);
+        self.stored_counts.add_taken(self.process, work);
         Ok(())
     }
 
@@ -114,39 +118,35 @@ impl Hook {
         self.decoder.take_open_ranges()
     }
 
-    /// What has been lost since the last call.
-    pub(crate) fn take_losses(&mut self) -> impl Iterator<Item = Lost> {
-        let own = [
-            (
-                "decoder",
-                "record not understood",
-                Some(std::mem::take(&mut self.undecodable)),
-            ),
-            (
-                "hook",
-                "record half written at the end",
-                Some(std::mem::take(&mut self.torn)),
-            ),
-        ];
-        let counted = Loss::ALL.iter().map(|&loss| {
-            let ((stage, reason), count) = (loss.describe(), self.ring.take_losses(loss));
-            if loss.is_of_work() {
-                self.receipts.take(self.process, count);
+    /// What has been lost since the last call, with the counts that are known.
+    pub(crate) fn take_losses(&mut self) -> Vec<(Reason, Option<u64>)> {
+        let mut lost = Vec::new();
+        for (reason, count) in [
+            (Reason::NotUnderstood, std::mem::take(&mut self.undecodable)),
+            (Reason::HalfWritten, std::mem::take(&mut self.torn)),
+        ] {
+            if count > 0 {
+                lost.push((reason, Some(count)));
             }
-            (
-                stage,
-                reason,
-                (loss != Loss::VendorUnknown || count == 0).then_some(count),
-            )
-        });
-        own.into_iter()
-            .chain(counted)
-            .filter(|(_, _, count)| *count != Some(0))
+        }
+        for &loss in Loss::ALL {
+            let count = self.ring.take_losses(loss);
+            if count == 0 {
+                continue;
+            }
+            if loss.is_of_work() {
+                self.stored_counts.add_taken(self.process, count);
+            }
+            // That counter counts occasions, not records.
+            let is_known = loss != Loss::VendorUnknown;
+            lost.push((loss.reason(), is_known.then_some(count)));
+        }
+        lost
     }
 }
 
 impl Drop for Hook {
     fn drop(&mut self) {
-        self.receipts.close(self.process);
+        self.stored_counts.close(self.process);
     }
 }

@@ -1,4 +1,4 @@
-//! Who a process is, from `/proc`.
+//! Reads who a process is from `/proc`: its command, user, container, job and rank.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -15,7 +15,7 @@ use monitor_core::text;
 
 const MAX_COMMAND_BYTES: u64 = 4096;
 const MAX_ENVIRONMENT_BYTES: u64 = 1 << 20;
-/// A chain of wrappers is short. The bound is for a cycle, which pid reuse during the walk could make.
+/// Pids that are reused during the walk up the tree could form a cycle.
 const MAX_ANCESTORS: usize = 1024;
 
 static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
@@ -28,14 +28,15 @@ static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
 
 /// The id of a process or a thread in its own pid namespace.
 pub(crate) fn innermost_id(pid: i32) -> Option<i32> {
+    let ids = status_field(pid, "NSpid:")?;
+    ids.split_whitespace().next_back()?.parse().ok()
+}
+
+/// The rest of the line of `/proc/PID/status` that starts with `key`.
+fn status_field(pid: i32, key: &str) -> Option<String> {
     let status = text::from_bytes(&read(pid, "status", 1 << 16));
-    status.lines().find_map(|line| {
-        line.strip_prefix("NSpid:")?
-            .split_whitespace()
-            .next_back()?
-            .parse()
-            .ok()
-    })
+    let value = status.lines().find_map(|line| line.strip_prefix(key))?;
+    Some(value.to_owned())
 }
 
 /// What a process's job, rank and pod are worked out from.
@@ -52,7 +53,8 @@ impl Labels {
         let environment = read(pid, "environ", MAX_ENVIRONMENT_BYTES);
         let mut variables = Variables::parse(&environment);
         if is_erased(&environment) && variables == Variables::default() {
-            // Beyond the cgroup lie the scheduler and the container's runtime, whose variables are not the job's.
+            // Take the job's variables from an ancestor. Those outside the cgroup are the scheduler
+            // and the container's runtime, whose variables are not the job's.
             let ancestors = ancestors(pid).take_while(|ancestor| cgroup_of(*ancestor) == cgroup);
             let mut environments =
                 ancestors.map(|ancestor| read(ancestor, "environ", MAX_ENVIRONMENT_BYTES));
@@ -102,18 +104,25 @@ pub(crate) fn command(pid: i32) -> Option<String> {
 
 /// The parent of a process, then that one's, and so on.
 pub(crate) fn ancestors(pid: i32) -> impl Iterator<Item = i32> {
-    let parent = |pid: &i32| Some(procfs::process::Process::new(*pid).ok()?.stat().ok()?.ppid);
-    std::iter::successors(parent(&pid), parent).take(MAX_ANCESTORS)
+    std::iter::successors(parent(pid), |pid| parent(*pid)).take(MAX_ANCESTORS)
 }
 
-/// Whether the main thread of a process has started any that still runs.
+fn parent(pid: i32) -> Option<i32> {
+    Some(stat(pid)?.ppid)
+}
+
+fn stat(pid: i32) -> Option<procfs::process::Stat> {
+    procfs::process::Process::new(pid).ok()?.stat().ok()
+}
+
+/// Whether the main thread of a process has a child process.
 pub(crate) fn has_children(pid: i32) -> bool {
     !read(pid, &format!("task/{pid}/children"), 1).is_empty()
 }
 
 /// The row of a process, without coverage, and what its labels come from. None if it is gone.
 pub(crate) fn describe(pid: i32, now: BootTime) -> Option<(Process, Labels)> {
-    let stat = procfs::process::Process::new(pid).ok()?.stat().ok()?;
+    let stat = stat(pid)?;
     let command = command(pid).unwrap_or(stat.comm);
     let labels = Labels::read(pid, &command);
     let row = Process {
@@ -142,25 +151,19 @@ pub(crate) fn describe(pid: i32, now: BootTime) -> Option<(Process, Labels)> {
 
 /// The real user of a process.
 pub(crate) fn user(pid: i32) -> Option<u32> {
-    text::from_bytes(&read(pid, "status", 1 << 16))
-        .lines()
-        .find_map(|line| {
-            line.strip_prefix("Uid:")?
-                .split_whitespace()
-                .next()?
-                .parse()
-                .ok()
-        })
+    let ids = status_field(pid, "Uid:")?;
+    ids.split_whitespace().next()?.parse().ok()
 }
 
-/// Whether this monitor started `pid`, directly or not. An orphan is known by the socket in its environment.
+/// Whether this monitor started `pid`, directly or not. An orphan is recognised by the socket in
+/// its environment.
 pub(crate) fn is_ours(pid: i32, socket: &Path) -> bool {
-    let names_our_socket = || {
-        let environment = read(pid, "environ", MAX_ENVIRONMENT_BYTES);
-        raw_variable(&environment, monitor_wire::env::SOCKET)
-            == Some(socket.as_os_str().as_encoded_bytes())
-    };
-    ancestors(pid).any(|ancestor| ancestor == std::process::id() as i32) || names_our_socket()
+    if ancestors(pid).any(|ancestor| ancestor == std::process::id() as i32) {
+        return true;
+    }
+    let environment = read(pid, "environ", MAX_ENVIRONMENT_BYTES);
+    raw_variable(&environment, monitor_wire::env::SOCKET)
+        == Some(socket.as_os_str().as_encoded_bytes())
 }
 
 /// The start of a file of `/proc`, or nothing.
@@ -171,8 +174,26 @@ fn read(pid: i32, name: &str, limit: u64) -> Vec<u8> {
     bytes
 }
 
-/// How a dead process ended: from `/proc` while it is a zombie, and from its pidfd (Linux 6.15) once reaped.
+/// How a dead process ended.
 pub(crate) fn exit_status(id: ProcessId, pidfd: BorrowedFd<'_>) -> Option<ExitStatus> {
+    let status = zombie_status(id).or_else(|| reaped_status(pidfd))?;
+    Some(ExitStatus::from_raw(status))
+}
+
+/// The wait status of a process that has not been reaped yet.
+fn zombie_status(id: ProcessId) -> Option<i32> {
+    let stat = stat(id.pid)?;
+    if ProcessId::new(&BOOT_ID, id.pid, stat.starttime) != id {
+        return None;
+    }
+    let status = stat.exit_code?;
+    // The kernel shows 0 to a reader that may not trace the process, and refuses that reader `io`.
+    let is_hidden = status == 0 && read(id.pid, "io", 1).is_empty();
+    (!is_hidden).then_some(status)
+}
+
+/// The wait status of a process that has been reaped. Its pidfd keeps that from Linux 6.15.
+fn reaped_status(pidfd: BorrowedFd<'_>) -> Option<i32> {
     /// `struct pidfd_info` as first published.
     #[derive(Default)]
     #[repr(C)]
@@ -184,29 +205,16 @@ pub(crate) fn exit_status(id: ProcessId, pidfd: BorrowedFd<'_>) -> Option<ExitSt
     const GET_INFO: libc::Ioctl = 0xc040_ff0b;
     const INFO_EXIT: u64 = 1 << 3;
 
-    let stat = procfs::process::Process::new(id.pid)
-        .and_then(|process| process.stat())
-        .ok();
-    // The kernel shows 0 to a reader that may not trace the process, and refuses that reader `io`.
-    let may_read = || !read(id.pid, "io", 1).is_empty();
-    let zombie = stat
-        .filter(|stat| ProcessId::new(&BOOT_ID, id.pid, stat.starttime) == id)
-        .and_then(|stat| stat.exit_code);
-    let reaped = || {
-        let mut info = Info {
-            mask: INFO_EXIT,
-            ..Info::default()
-        };
-        // SAFETY: the request encodes the size of `info`, which the kernel fills in.
-        let answered = unsafe { libc::ioctl(pidfd.as_raw_fd(), GET_INFO, &raw mut info) } == 0;
-        (answered && info.mask & INFO_EXIT != 0).then_some(info.exit_code)
+    let mut info = Info {
+        mask: INFO_EXIT,
+        ..Info::default()
     };
-    zombie
-        .filter(|status| *status != 0 || may_read())
-        .or_else(reaped)
-        .map(ExitStatus::from_raw)
+    // SAFETY: the request encodes the size of `info`, which the kernel fills in.
+    let answered = unsafe { libc::ioctl(pidfd.as_raw_fd(), GET_INFO, &raw mut info) } == 0;
+    (answered && info.mask & INFO_EXIT != 0).then_some(info.exit_code)
 }
 
+/// A variable's value in the content of `/proc/PID/environ`. An empty one counts as unset.
 pub(crate) fn raw_variable<'a>(environment: &'a [u8], name: &str) -> Option<&'a [u8]> {
     let mut entries = environment.split(|byte| *byte == 0);
     entries
@@ -214,25 +222,26 @@ pub(crate) fn raw_variable<'a>(environment: &'a [u8], name: &str) -> Option<&'a 
         .filter(|value| !value.is_empty())
 }
 
-/// Docker, containerd, CRI-O and Podman all put the container's 64 hex digits in its cgroup's name.
+/// The short id of a container. Docker, containerd, CRI-O and Podman all put the id's 64 hex digits
+/// in the cgroup's name.
 fn container(cgroup: &str) -> Option<String> {
-    let is_id = |word: &&str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
     cgroup
         .split(|c: char| !c.is_ascii_alphanumeric())
-        .rfind(is_id)
+        .rfind(|word| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit()))
         .map(|id| id[..12].to_owned())
 }
 
 fn pod_uid(cgroup: &str) -> Option<String> {
-    let is_uid = |uid: &&str| {
-        uid.bytes()
-            .all(|byte| byte.is_ascii_hexdigit() || byte == b'-' || byte == b'_')
-    };
     cgroup
         .split("pod")
         .skip(1)
-        .find_map(|rest| rest.get(..36).filter(is_uid))
+        .find_map(|rest| rest.get(..36).filter(|text| is_uid(text)))
         .map(|uid| uid.replace('_', "-"))
+}
+
+fn is_uid(text: &str) -> bool {
+    text.bytes()
+        .all(|byte| byte.is_ascii_hexdigit() || byte == b'-' || byte == b'_')
 }
 
 fn slurm_job(cgroup: &str) -> Option<&str> {

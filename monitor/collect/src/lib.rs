@@ -1,49 +1,63 @@
-//! Finds GPU processes, probes them, serves their hooks, and turns what both report into rows.
+//! Collects what happens on a host's GPUs, as rows.
+//!
+//! This crate is the monitor's contact with the kernel and with the jobs. It finds the processes
+//! that map a GPU library, attaches the eBPF [`probes`] to them, serves the hooks that connect from
+//! inside them, and samples the devices. The records go through the decoders and the join of
+//! `monitor-core`, and the caller takes the finished rows. No job is trusted.
+//!
+//! A [`Collector`] does all this when its owner calls [`Collector::tick`]:
+//!
+//! ```no_run
+//! use monitor_collect::{Collector, Options, Scope};
+//!
+//! let mut collector = Collector::new(Options {
+//!     scope: Scope::Host,
+//!     socket: Some("/run/example/hooks.sock".into()),
+//!     probes: Err("this example uses hooks only".to_owned()),
+//!     no_hook: "the process was started without the hook".to_owned(),
+//!     ring_bytes: 16 << 20,
+//!     sysfs: "/sys".into(),
+//!     sampling: None,
+//! })?;
+//! for _ in 0..100 {
+//!     let pause = collector.tick();
+//!     println!("{} device samples", collector.take_rows().metrics.len());
+//!     std::thread::sleep(pause);
+//! }
+//! let last_rows = collector.finish();
+//! # Ok::<(), monitor_collect::ListenError>(())
+//! ```
 
+mod arch;
+mod clock;
 mod collector;
 mod devices;
 mod discovery;
 mod elf;
 mod hook;
 mod identity;
+mod inspection;
 mod listener;
 mod maps;
 mod npu;
 pub mod probes;
-mod receipts;
+mod released;
 mod scope;
 mod shared;
-mod sighting;
 mod stacks;
+mod stored_counts;
+mod target;
 mod telemetry;
 mod threads;
 pub mod usage;
 mod watched;
 
+pub use clock::{now, unix_offset};
 pub use collector::{Collector, Options};
+pub use inspection::ProcessInspection;
 pub use listener::ListenError;
-use monitor_core::ids::{BootTime, UnixOffset};
-pub use receipts::Receipts;
+#[expect(deprecated, reason = "the released names must still resolve")]
+pub use released::{Receipts, Sighting};
 pub use scope::Scope;
-pub use sighting::Sighting;
+pub use stored_counts::StoredCounts;
 pub use telemetry::Sampling;
-
-/// The time on the clock that all rows are stamped with.
-pub fn now() -> BootTime {
-    BootTime::clamped(monitor_wire::now_ns())
-}
-
-/// How far the wall clock is ahead of the boot clock. It changes only when the wall clock is stepped.
-pub fn unix_offset() -> UnixOffset {
-    let sample = |_| {
-        let before = now().ns();
-        let wall = std::time::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_nanos() as i64;
-        let after = now().ns();
-        (after - before, wall - before.midpoint(after))
-    };
-    // The tightest of a few samples was not interrupted.
-    UnixOffset((0..5).map(sample).min().unwrap_or_default().1)
-}

@@ -13,7 +13,7 @@ use rustix::net::{SocketAddrUnix, SocketFlags};
 /// How long a connection may stay silent.
 const HELLO_WAIT: Duration = Duration::from_secs(10);
 const MAX_SILENT_PER_USER: usize = 64;
-/// In one poll, so that a flood of connections cannot keep the rings from being drained.
+/// The connections that one poll accepts, so that a flood cannot keep the rings from being drained.
 const MAX_ACCEPTS: usize = 64;
 
 /// The socket could not be made.
@@ -24,7 +24,7 @@ pub struct ListenError {
     cause: io::Error,
 }
 
-/// Who is at the other end, by the kernel's word.
+/// The process at the other end, as the kernel reports it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Peer {
     /// 0 if the process is outside the monitor's pid namespace.
@@ -43,71 +43,80 @@ pub(crate) struct Arrival {
 pub(crate) struct Listener {
     socket: OwnedFd,
     path: PathBuf,
-    silent: Vec<(Peer, OwnedFd, BootTime)>,
+    silent: Vec<Connection>,
+}
+
+/// A connection that has yet to say hello.
+struct Connection {
+    socket: OwnedFd,
+    peer: Peer,
+    since: BootTime,
 }
 
 impl Listener {
     /// Listens for any user: a job may have changed its own since it was started.
     pub(crate) fn bind(path: &Path) -> Result<Self, ListenError> {
-        let listen = || {
-            let socket = handshake::socket()?;
-            rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
-            std::fs::set_permissions(path, PermissionsExt::from_mode(0o666))?;
-            rustix::net::listen(&socket, 1024)?;
-            Ok(Self {
+        let path = path.to_owned();
+        match listen(&path) {
+            Ok(socket) => Ok(Self {
                 socket,
-                path: path.to_owned(),
+                path,
                 silent: Vec::new(),
-            })
-        };
-        listen().map_err(|cause| ListenError {
-            path: path.to_owned(),
-            cause,
-        })
+            }),
+            Err(cause) => Err(ListenError { path, cause }),
+        }
     }
 
-    /// The hooks that have said hello since the last call. A peer that is not welcome is hung up on.
+    /// The hooks that have said hello since the last call. It hangs up on any unwelcome peer.
     pub(crate) fn poll(
         &mut self,
         now: BootTime,
         is_welcome: impl Fn(Peer) -> bool,
     ) -> Vec<Arrival> {
-        let accept = || {
-            rustix::net::accept_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)
-                .ok()
-        };
-        let new = std::iter::from_fn(accept)
-            .take(MAX_ACCEPTS)
-            .filter_map(|socket| {
-                Some((peer(&socket).filter(|peer| is_welcome(*peer))?, socket, now))
-            });
         let mut arrivals = Vec::new();
-        for (peer, socket, since) in std::mem::take(&mut self.silent).into_iter().chain(new) {
-            let has_room = || {
-                self.silent
-                    .iter()
-                    .filter(|(other, ..)| other.uid == peer.uid)
-                    .count()
-                    < MAX_SILENT_PER_USER
+        for connection in std::mem::take(&mut self.silent) {
+            self.read_hello(connection, now, &mut arrivals);
+        }
+        for _ in 0..MAX_ACCEPTS {
+            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+            let Ok(socket) = rustix::net::accept_with(&self.socket, flags) else {
+                break;
             };
-            match handshake::receive(socket.as_fd()) {
-                Ok((hello, ring)) => arrivals.push(Arrival {
+            if let Some(peer) = peer(&socket)
+                && is_welcome(peer)
+            {
+                let connection = Connection {
                     socket,
                     peer,
-                    hello,
-                    ring,
-                }),
-                Err(error)
-                    if error.kind() == io::ErrorKind::WouldBlock
-                        && now.since(since) < HELLO_WAIT
-                        && has_room() =>
-                {
-                    self.silent.push((peer, socket, since))
-                }
-                Err(_) => {}
+                    since: now,
+                };
+                self.read_hello(connection, now, &mut arrivals);
             }
         }
         arrivals
+    }
+
+    /// Adds the connection to `arrivals`, keeps it for the next poll, or hangs up.
+    fn read_hello(&mut self, connection: Connection, now: BootTime, arrivals: &mut Vec<Arrival>) {
+        match handshake::receive(connection.socket.as_fd()) {
+            Ok((hello, ring)) => arrivals.push(Arrival {
+                socket: connection.socket,
+                peer: connection.peer,
+                hello,
+                ring,
+            }),
+            Err(error) => {
+                if error.kind() == io::ErrorKind::WouldBlock && self.may_wait(&connection, now) {
+                    self.silent.push(connection);
+                }
+            }
+        }
+    }
+
+    fn may_wait(&self, connection: &Connection, now: BootTime) -> bool {
+        let uid = connection.peer.uid;
+        let of_user = self.silent.iter().filter(|other| other.peer.uid == uid);
+        now.since(connection.since) < HELLO_WAIT && of_user.count() < MAX_SILENT_PER_USER
     }
 }
 
@@ -115,6 +124,14 @@ impl Drop for Listener {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.path);
     }
+}
+
+fn listen(path: &Path) -> io::Result<OwnedFd> {
+    let socket = handshake::socket()?;
+    rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o666))?;
+    rustix::net::listen(&socket, 1024)?;
+    Ok(socket)
 }
 
 /// Through libc, because rustix cannot represent the pid 0 that stands for an invisible process.

@@ -1,4 +1,4 @@
-//! The code that a process has mapped.
+//! Lists the code that a process has mapped, and opens its files.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -18,7 +18,8 @@ pub(crate) struct Code {
     pub(crate) path: PathBuf,
 }
 
-/// Parsed here as bytes: one path that is not UTF-8 must not hide a process's other libraries.
+/// The executable mappings of a process. They are parsed as bytes, so that one path that is not
+/// UTF-8 does not hide the other libraries.
 pub(crate) fn code_of(pid: i32) -> io::Result<Vec<Code>> {
     Ok(fs::read(format!("/proc/{pid}/maps"))?
         .split(|byte| *byte == b'\n')
@@ -32,9 +33,10 @@ impl Code {
         let mut fields = str::from_utf8(head).ok()?.split_ascii_whitespace();
         let hex = |text| u64::from_str_radix(text, 16).ok();
         let (start, end) = fields.next()?.split_once('-')?;
-        fields
-            .next()
-            .filter(|permissions| permissions.contains('x'))?;
+        let permissions = fields.next()?;
+        if !permissions.contains('x') {
+            return None;
+        }
         Some(Self {
             addresses: hex(start)?..hex(end)?,
             offset: hex(fields.next()?)?,
@@ -45,43 +47,41 @@ impl Code {
 
     /// Opens the very file that is mapped, even if it is in a container or has been replaced since.
     pub(crate) fn open(&self, pid: i32) -> io::Result<File> {
-        // Without blocking, in case the path has become a FIFO.
-        let open = |path: &Path| {
-            File::options()
-                .read(true)
-                .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
-                .open(path)
-        };
-        let by_path = |path: &Path| {
-            let same = |metadata: fs::Metadata| metadata.is_file() && metadata.ino() == self.inode;
-            if fs::metadata(path).map(same)? {
-                open(path)
-            } else {
-                Err(io::Error::other("the file has been replaced"))
-            }
-        };
         // Each way needs less privilege than the one before.
-        let mapped = format!(
-            "/proc/{pid}/map_files/{:x}-{:x}",
-            self.addresses.start, self.addresses.end
-        );
-        // To open a device may have effects.
-        fs::metadata(&mapped)
-            .and_then(|found| {
-                if found.is_file() {
-                    open(mapped.as_ref())
-                } else {
-                    Err(io::Error::other("it is no file"))
-                }
-            })
-            .or_else(|_| {
-                by_path(
-                    &Path::new(&format!("/proc/{pid}/root"))
-                        .join(self.path.strip_prefix("/").unwrap_or(&self.path)),
-                )
-            })
-            .or_else(|_| by_path(&self.path))
+        if let Ok(file) = self.open_mapping(pid) {
+            return Ok(file);
+        }
+        let relative = self.path.strip_prefix("/").unwrap_or(&self.path);
+        let in_root = Path::new(&format!("/proc/{pid}/root")).join(relative);
+        self.open_path(&in_root)
+            .or_else(|_| self.open_path(&self.path))
     }
+
+    fn open_mapping(&self, pid: i32) -> io::Result<File> {
+        let Range { start, end } = self.addresses;
+        let path = PathBuf::from(format!("/proc/{pid}/map_files/{start:x}-{end:x}"));
+        // Opening a device may have side effects.
+        if !fs::metadata(&path)?.is_file() {
+            return Err(io::Error::other("it is no file"));
+        }
+        open_without_blocking(&path)
+    }
+
+    fn open_path(&self, path: &Path) -> io::Result<File> {
+        let metadata = fs::metadata(path)?;
+        if !metadata.is_file() || metadata.ino() != self.inode {
+            return Err(io::Error::other("the file has been replaced"));
+        }
+        open_without_blocking(path)
+    }
+}
+
+/// The path may have become a FIFO since it was checked.
+fn open_without_blocking(path: &Path) -> io::Result<File> {
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)
 }
 
 #[cfg(test)]

@@ -6,31 +6,33 @@ use std::path::Path;
 
 /// The nanoseconds for which the clients of `/proc/PID` have had a job outstanding, if it has any.
 pub(crate) fn busy_ns(process: &Path) -> Option<u64> {
-    let is_npu = |entry: &fs::DirEntry| {
-        fs::read_link(entry.path()).is_ok_and(|target| target.starts_with("/dev/accel"))
-    };
-    let client = |entry: fs::DirEntry| {
-        let info = fs::read_to_string(process.join("fdinfo").join(entry.file_name())).ok()?;
-        let number = |is_key: fn(&str) -> bool| {
-            let (_, value) = info
-                .lines()
-                .filter_map(|line| line.split_once(':'))
-                .find(|(key, _)| is_key(key))?;
-            value.split_whitespace().next()?.parse::<u64>().ok()
-        };
-        Some((
-            number(|key| key == "drm-client-id"),
-            number(|key| key.starts_with("drm-engine-") && key.contains("amdxdna"))?,
-        ))
-    };
     // Descriptors that were duplicated are one client.
-    let clients: BTreeMap<_, _> = fs::read_dir(process.join("fd"))
-        .ok()?
-        .flatten()
-        .filter(is_npu)
-        .filter_map(client)
-        .collect();
+    let mut clients = BTreeMap::new();
+    for entry in fs::read_dir(process.join("fd")).ok()?.flatten() {
+        if !fs::read_link(entry.path()).is_ok_and(|target| target.starts_with("/dev/accel")) {
+            continue;
+        }
+        let Ok(info) = fs::read_to_string(process.join("fdinfo").join(entry.file_name())) else {
+            continue;
+        };
+        if let Some(busy) = number(&info, is_npu_engine) {
+            clients.insert(number(&info, |key| key == "drm-client-id"), busy);
+        }
+    }
     clients.into_values().reduce(u64::saturating_add)
+}
+
+fn is_npu_engine(key: &str) -> bool {
+    key.starts_with("drm-engine-") && key.contains("amdxdna")
+}
+
+/// The number in the first line of an fdinfo file whose key is wanted.
+fn number(info: &str, is_wanted: fn(&str) -> bool) -> Option<u64> {
+    let (_, value) = info
+        .lines()
+        .filter_map(|line| line.split_once(':'))
+        .find(|(key, _)| is_wanted(key))?;
+    value.split_whitespace().next()?.parse().ok()
 }
 
 #[cfg(test)]

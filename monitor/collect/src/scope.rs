@@ -26,8 +26,9 @@ impl Scope {
         }
     }
 
+    /// Whether a hook that connects is served.
     pub(crate) fn welcomes(&self, peer: Peer) -> bool {
-        // A worker that some other service started for the job may have been handed its variables.
+        // Another service may have started a worker for the job, and passed on the job's variables.
         let is_same_user =
             matches!(self, Self::Descendants(_)) && peer.uid == rustix::process::geteuid().as_raw();
         is_same_user || self.covers(peer.pid)

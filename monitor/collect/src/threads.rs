@@ -1,4 +1,5 @@
-//! A hook knows its threads by their ids in the process's own pid namespace, and the probes by the host's.
+//! Translates thread ids. A hook reports those of the process's own pid namespace, and the probes
+//! report the host's.
 
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ const RELIST_AFTER: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(crate) struct Threads {
-    /// The host's id for each own id. A thread that had ended keeps its own.
+    /// The host's id for each id in the namespace. A thread that ended before it was looked up
+    /// maps to itself.
     on_host: FxHashMap<u32, u32>,
     /// The host's ids that have been looked up.
     seen: FxHashSet<u32>,
@@ -22,6 +24,7 @@ pub(crate) struct Threads {
 }
 
 impl Threads {
+    /// The host's id of a thread, or `tid` itself if that cannot be found.
     pub(crate) fn on_host(&mut self, process: &Process, tid: u32, now: BootTime) -> u32 {
         let pid = process.id.pid;
         if process.ns_pid.is_none_or(|own| own == pid) {

@@ -1,4 +1,4 @@
-//! What the monitor itself costs.
+//! Measures the monitor's own use of CPU and memory.
 
 use monitor_core::ids::BootTime;
 use monitor_core::rows::Metric;
@@ -13,37 +13,38 @@ pub fn cpu_time() -> std::time::Duration {
 
 /// Its resident memory, which includes the rings that it has mapped.
 pub fn resident_bytes() -> Option<u64> {
-    Some(
-        procfs::process::Process::myself()
-            .ok()?
-            .statm()
-            .ok()?
-            .resident
-            * procfs::page_size(),
-    )
+    let statm = procfs::process::Process::myself().ok()?.statm().ok()?;
+    Some(statm.resident * procfs::page_size())
 }
 
-pub(crate) fn sample(now: BootTime) -> impl Iterator<Item = Metric> {
-    let samples = [
-        ("monitor_cpu_time", Some(cpu_time().as_secs_f64()), "s"),
-        (
-            "monitor_memory",
-            resident_bytes().map(|bytes| bytes as f64),
-            "bytes",
-        ),
-    ];
-    samples
-        .into_iter()
-        .filter_map(move |(metric, value, unit)| {
-            Some(Metric {
-                time: now,
-                vendor: None,
-                device: None,
-                process: None,
-                metric,
-                link: None,
-                value: value?,
-                unit,
-            })
-        })
+/// Adds a row for each of the two.
+pub(crate) fn sample(now: BootTime, rows: &mut Vec<Metric>) {
+    rows.push(host_metric(
+        now,
+        "monitor_cpu_time",
+        cpu_time().as_secs_f64(),
+        "s",
+    ));
+    if let Some(bytes) = resident_bytes() {
+        rows.push(host_metric(now, "monitor_memory", bytes as f64, "bytes"));
+    }
+}
+
+/// A sample that belongs to no device and no process.
+pub(crate) fn host_metric(
+    time: BootTime,
+    metric: &'static str,
+    value: f64,
+    unit: &'static str,
+) -> Metric {
+    Metric {
+        time,
+        vendor: None,
+        device: None,
+        process: None,
+        metric,
+        link: None,
+        value,
+        unit,
+    }
 }

@@ -1,12 +1,12 @@
 //! Notices the processes that map a GPU library, whether or not a hook ever loads in them.
 
-mod sideband;
+mod perf_events;
 
 use std::time::Duration;
 
 use monitor_core::ids::BootTime;
 
-pub(crate) use self::sideband::Sideband;
+pub(crate) use self::perf_events::PerfMmapEvents;
 
 /// How often `/proc` is searched where there are no perf records, or while they are being lost.
 const SCAN_PERIOD: Duration = Duration::from_millis(400);
@@ -22,8 +22,9 @@ pub(crate) enum Event {
     Fork { child: i32, parent: i32 },
 }
 
+/// Follows the kernel's perf records, and searches `/proc` where those fall short.
 pub(crate) struct Discovery {
-    sideband: Option<Sideband>,
+    perf_events: Option<PerfMmapEvents>,
     must_scan: bool,
     next_scan: BootTime,
 }
@@ -31,13 +32,13 @@ pub(crate) struct Discovery {
 impl Discovery {
     /// With `scan`, the processes that are already running are looked at too.
     pub(crate) fn start(now: BootTime, scan: bool) -> Self {
-        let sideband = Sideband::open()
+        let perf_events = PerfMmapEvents::open()
             .inspect_err(|error| {
-                tracing::debug!("searching /proc for want of perf records: {error}")
+                tracing::debug!("searching /proc for want of perf records: {error}");
             })
             .ok();
         Self {
-            sideband,
+            perf_events,
             must_scan: scan,
             next_scan: now,
         }
@@ -46,12 +47,14 @@ impl Discovery {
     /// What has happened on the host since the last call, in the order of [`Event`]'s variants.
     pub(crate) fn poll(&mut self, now: BootTime) -> Vec<Event> {
         let mut events = Vec::new();
-        self.must_scan |= !self
-            .sideband
-            .as_ref()
-            .is_some_and(|sideband| sideband.drain(&mut events));
+        let is_complete = match &self.perf_events {
+            Some(perf_events) => perf_events.drain(&mut events),
+            None => false,
+        };
+        self.must_scan |= !is_complete;
         if self.must_scan && now >= self.next_scan {
-            (self.must_scan, self.next_scan) = (false, now + SCAN_PERIOD);
+            self.must_scan = false;
+            self.next_scan = now + SCAN_PERIOD;
             let processes = procfs::process::all_processes()
                 .into_iter()
                 .flatten()

@@ -11,11 +11,13 @@ use monitor_ebpf::{
     CONTROL_SLOT, Cookie, Counters, MAILBOX_FLAGS, MAILBOX_SLOTS, MAX_PROCESSES, Slot, mailbox_key,
 };
 use monitor_wire::api::{Api, Class, Library};
+use monitor_wire::loss::Reason;
 use rustc_hash::FxHashSet;
 
 use super::links::{Link, Program};
-use super::{Event, Mailbox, Plain, ProbeError, Probes, Sites, Target};
+use super::{Mailbox, Plain, ProbeError, Probes, Sites};
 use crate::maps;
+use crate::target::Target;
 
 /// No real program maps this many GPU libraries.
 const MAX_FILES: usize = 16;
@@ -25,23 +27,29 @@ const MAX_FILES: usize = 16;
 pub(crate) enum Group {
     /// The calls that cannot block, which the governor may take off.
     Launches,
+    /// HSA's functions, which come off when HIP is loaded on top of them.
     Hsa,
     Rest,
 }
 
+/// The probes on one process.
 pub(crate) struct Attachment {
+    /// The number that its events carry.
     pub(crate) watch: u32,
     pid: i32,
-    links: [Vec<Link>; 3],
+    /// Indexed by [`Group`].
+    pub(super) links: [Vec<Link>; 3],
     /// The files that have been dealt with, by inode and path.
     tried: FxHashSet<(u64, PathBuf)>,
     /// Those of them with launch functions.
     launchers: Vec<(Rc<File>, Sites)>,
     pub(crate) launches_are_on: bool,
     has_hsa: bool,
+    /// Whether the hook's marker function is probed, through which threads claim mailbox slots.
     has_marker: bool,
     /// With its generation.
     mailbox: Option<(u32, Mailbox)>,
+    /// The counters as they were when losses were last taken.
     counted: Counters,
 }
 
@@ -51,12 +59,14 @@ impl Attachment {
         self.has_hsa || !self.launchers.is_empty()
     }
 
+    /// Tells the hook whether the launch probes are off.
     fn tell_hook(&mut self) -> Result<(), ProbeError> {
         let mut control = Slot::default();
         control.id = (!self.launches_are_on).into();
-        Ok(self.mailbox.as_mut().map_or(Ok(()), |(_, mailbox)| {
-            mailbox.set(CONTROL_SLOT, Plain(control), 0)
-        })?)
+        if let Some((_, mailbox)) = &mut self.mailbox {
+            mailbox.set(CONTROL_SLOT, Plain(control), 0)?;
+        }
+        Ok(())
     }
 }
 
@@ -71,14 +81,14 @@ impl Group {
 }
 
 impl Probes {
-    /// Makes room for a process.
-    pub(crate) fn admit(&mut self, pid: i32) -> Result<Attachment, ProbeError> {
+    /// Reserves counters for a process. Nothing is probed yet.
+    pub(crate) fn new_attachment(&mut self, pid: i32) -> Result<Attachment, ProbeError> {
         let mut candidates = (1..=MAX_PROCESSES).map(|step| self.last_watch.wrapping_add(step));
         let watch = candidates
             .find(|watch| !self.used_counters.contains(&(watch % MAX_PROCESSES)))
             .ok_or(ProbeError::Full)?;
         let mut counted = Counters::default();
-        // The clock outruns any program, so no id of an earlier monitor comes again.
+        // No program makes a call every nanosecond, so an earlier monitor's ids are all lower.
         counted.next_id = monitor_wire::now_ns();
         self.counters
             .set(watch % MAX_PROCESSES, Plain(counted), 0)?;
@@ -118,11 +128,10 @@ impl Probes {
                 path: code.path.clone(),
                 source,
             })?;
-        for group in [Group::Rest, Group::Hsa]
-            .into_iter()
-            .chain(to.launches_are_on.then_some(Group::Launches))
-        {
-            self.link(to, &file, &sites, group)?;
+        self.link(to, &file, &sites, Group::Rest)?;
+        self.link(to, &file, &sites, Group::Hsa)?;
+        if to.launches_are_on {
+            self.link(to, &file, &sites, Group::Launches)?;
         }
         tracing::debug!(
             "probed {} functions of {} in process {}",
@@ -141,6 +150,7 @@ impl Probes {
         Ok(())
     }
 
+    /// Attaches the programs to those of a file's sites that are in `group`.
     fn link(
         &mut self,
         to: &mut Attachment,
@@ -149,31 +159,30 @@ impl Probes {
         group: Group,
     ) -> Result<(), ProbeError> {
         let may_return = self.returns_are_safe()?;
-        let (mut entries, mut returns, mut exits) = (Vec::new(), Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut returns = Vec::new();
+        let mut exits = Vec::new();
         for site in sites
             .iter()
             .filter(|site| Group::of(site.function) == group)
         {
             let can_throw = site.function.is_some_and(|api| api.library == Library::Xrt);
-            let has_return = (if can_throw {
+            let can_see_return = if can_throw {
                 !site.exits.is_empty()
             } else {
                 may_return
-            }) && site
+            };
+            let wants_return = site
                 .function
                 .is_some_and(|api| api.class.can_block() || self.options.call_times);
-            let probe = (
-                site.offset,
-                cookie(to.watch, site.function, has_return, self.options.stacks).pack(),
-            );
-            entries.push(probe);
-            returns.extend((has_return && !can_throw).then_some(probe));
-            exits.extend(
-                site.exits
-                    .iter()
-                    .filter(|_| has_return && can_throw)
-                    .map(|exit| (*exit, probe.1)),
-            );
+            let has_return = can_see_return && wants_return;
+            let cookie = cookie(to.watch, site.function, has_return, self.options.stacks).pack();
+            entries.push((site.offset, cookie));
+            if has_return && can_throw {
+                exits.extend(site.exits.iter().map(|exit| (*exit, cookie)));
+            } else if has_return {
+                returns.push((site.offset, cookie));
+            }
         }
         let links = &mut to.links[group as usize];
         // Returns first, or a call entered in between would stay open for good.
@@ -189,7 +198,8 @@ impl Probes {
         self.linker.attach(program, file, &entries, to.pid, links)
     }
 
-    /// Puts the launch probes on or takes them off. The hook is told to do without them whenever one may be missing.
+    /// Puts the launch probes on or takes them off. The hook is told to do without them whenever
+    /// one may be missing.
     pub(crate) fn switch_launches(
         &mut self,
         of: &mut Attachment,
@@ -197,8 +207,10 @@ impl Probes {
     ) -> Result<(), ProbeError> {
         if on {
             for (file, sites) in of.launchers.clone() {
-                self.link(of, &file, &sites, Group::Launches)
-                    .inspect_err(|_| self.detach_group(of, Group::Launches))?;
+                if let Err(error) = self.link(of, &file, &sites, Group::Launches) {
+                    self.detach_group(of, Group::Launches);
+                    return Err(error);
+                }
             }
         }
         of.launches_are_on = on;
@@ -237,9 +249,13 @@ impl Probes {
 
     fn close_mailbox(&mut self, of: &mut Attachment) {
         if let Some((generation, _)) = of.mailbox.take() {
-            let (mailboxes, key) = (self.mailboxes.clone(), mailbox_key(of.watch, generation));
-            self.closer
-                .run(move || drop(mailboxes.lock().map(|mut mailboxes| mailboxes.remove(&key))));
+            let mailboxes = self.mailboxes.clone();
+            let key = mailbox_key(of.watch, generation);
+            self.closer.run(move || {
+                if let Ok(mut mailboxes) = mailboxes.lock() {
+                    let _ = mailboxes.remove(&key);
+                }
+            });
         }
     }
 
@@ -253,60 +269,41 @@ impl Probes {
         }
     }
 
-    /// Entries go before returns, so that no call is left open.
+    /// Takes one group off, in the background. Entries go first, so that no call is left open.
     pub(crate) fn detach_group(&mut self, of: &mut Attachment, group: Group) {
         let links = std::mem::take(&mut of.links[group as usize]);
         if !links.is_empty() {
-            self.closer
-                .run(move || links.into_iter().rev().for_each(drop));
+            self.closer.run(move || {
+                for link in links.into_iter().rev() {
+                    drop(link);
+                }
+            });
         }
     }
 
     /// The calls of a process that were lost since the last look, with the reasons.
-    pub(crate) fn take_losses(&self, of: &mut Attachment) -> [(&'static str, u64); 3] {
+    pub(crate) fn take_losses(&self, of: &mut Attachment) -> [(Reason, u64); 3] {
         let now = self
             .counters
             .get(&(of.watch % MAX_PROCESSES), 0)
             .map_or(of.counted, |counters| counters.0);
         let before = std::mem::replace(&mut of.counted, now);
         [
-            ("ring full", now.ring_full - before.ring_full),
-            ("ring full: stacks", now.stacks_lost - before.stacks_lost),
-            ("too many threads", now.threads_full - before.threads_full),
+            (Reason::ProbeRingFull, now.ring_full - before.ring_full),
+            (
+                Reason::ProbeRingFullStacks,
+                now.stacks_lost - before.stacks_lost,
+            ),
+            (
+                Reason::TooManyThreads,
+                now.threads_full - before.threads_full,
+            ),
         ]
-    }
-
-    /// What one trap costs on this machine: the launch probe itself, on a function that does nothing.
-    /// The second figure is how many of the calls the probe saw.
-    pub(crate) fn measure_trap(&mut self) -> Result<(f64, u32), ProbeError> {
-        let (file, offset) = super::trials::site()?;
-        let mut own = self.admit(std::process::id() as i32)?;
-        let site = (
-            offset,
-            cookie(
-                own.watch,
-                monitor_wire::api::by_name("cuLaunchKernel"),
-                false,
-                self.options.stacks,
-            )
-            .pack(),
-        );
-        let attached =
-            self.linker
-                .attach(Program::Entry, &file, &[site], own.pid, &mut own.links[0]);
-        // The fastest round was not interrupted.
-        let mut seen = 0;
-        let mut count = |event: Event<'_>| seen += u32::from(matches!(event, Event::Call(_)));
-        let round = |_| (super::trials::time_calls(), self.drain(&mut count)).0;
-        let trap_ns = (0..super::trials::ROUNDS)
-            .map(round)
-            .fold(f64::INFINITY, f64::min);
-        self.detach(own);
-        attached.map(|()| (trap_ns, seen))
     }
 }
 
-fn cookie(watch: u32, function: Option<&Api>, has_return: bool, stacks: bool) -> Cookie {
+/// What the probe of a function is told. The hook's marker has no function.
+pub(super) fn cookie(watch: u32, function: Option<&Api>, has_return: bool, stacks: bool) -> Cookie {
     let Some(api) = function else {
         return Cookie {
             watch,

@@ -9,6 +9,7 @@ const THREADS: usize = 8;
 
 type Job = Box<dyn FnOnce() + Send>;
 
+/// A pool of threads, which are started as jobs come.
 pub(super) struct Closer {
     sender: Sender<Job>,
     receiver: Arc<Mutex<Receiver<Job>>>,
@@ -28,17 +29,24 @@ impl Closer {
     pub(super) fn run(&mut self, job: impl FnOnce() + Send + 'static) {
         if self.threads < THREADS {
             let receiver = self.receiver.clone();
-            let next = move || receiver.lock().ok()?.recv().ok();
-            let work = move || std::iter::from_fn(next).for_each(|job| job());
-            self.threads += usize::from(
-                std::thread::Builder::new()
-                    .name("closer".to_owned())
-                    .spawn(work)
-                    .is_ok(),
-            );
+            let thread = std::thread::Builder::new().name("closer".to_owned());
+            if thread.spawn(move || work(&receiver)).is_ok() {
+                self.threads += 1;
+            }
         }
         let _ = self.sender.send(Box::new(job));
     }
+}
+
+fn work(receiver: &Mutex<Receiver<Job>>) {
+    while let Some(job) = next_job(receiver) {
+        job();
+    }
+}
+
+/// A function of its own, so that the lock is released before the job runs.
+fn next_job(receiver: &Mutex<Receiver<Job>>) -> Option<Job> {
+    receiver.lock().ok()?.recv().ok()
 }
 
 /// Leaves the last close of every descriptor to a child that ends right after this process.

@@ -23,6 +23,7 @@ pub enum LinkKind {
     Perf,
 }
 
+/// The uprobe programs, in the order of [`PROGRAMS`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Program {
     Entry,
@@ -36,6 +37,7 @@ const PROGRAMS: [&str; 4] = ["on_entry", "on_return", "on_claim", "on_ret"];
 /// Keeps probes attached. Dropping it blocks for a tenth of a second.
 pub(crate) type Link = Box<dyn Send>;
 
+/// Owns the loaded programs.
 pub(super) struct Linker {
     pub(super) ebpf: Ebpf,
     /// The programs as loaded for multi links, if those are used.
@@ -44,19 +46,11 @@ pub(super) struct Linker {
 
 impl Linker {
     pub(super) fn new(mut ebpf: Ebpf, kind: LinkKind) -> Result<Self, ProbeError> {
-        let load_multi = || {
-            let programs = multi::load(&ebpf, PROGRAMS).map_err(ProbeError::Multi)?;
-            if multi::is_sound(programs[0].as_fd()) {
-                Ok(programs)
-            } else {
-                Err(ProbeError::Multi(std::io::ErrorKind::Unsupported.into()))
-            }
-        };
         let multi = match kind {
-            LinkKind::Auto => load_multi()
+            LinkKind::Auto => load_multi(&ebpf)
                 .inspect_err(|error| tracing::debug!("using perf links: {error}"))
                 .ok(),
-            LinkKind::Multi => Some(load_multi()?),
+            LinkKind::Multi => Some(load_multi(&ebpf)?),
             LinkKind::Perf => None,
         };
         if multi.is_none() {
@@ -83,11 +77,13 @@ impl Linker {
         pid: i32,
         links: &mut Vec<Link>,
     ) -> Result<(), ProbeError> {
+        if sites.is_empty() {
+            return Ok(());
+        }
         // Pid 0 would mean every process.
-        let scope = NonZeroU32::new(pid as u32)
-            .filter(|_| !sites.is_empty())
-            .map(UProbeScope::OneProcess);
-        let Some(scope) = scope else { return Ok(()) };
+        let Some(scope) = NonZeroU32::new(pid as u32).map(UProbeScope::OneProcess) else {
+            return Ok(());
+        };
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         if let Some(programs) = &self.multi {
             let path = CString::new(path).map_err(|error| ProbeError::Attach(error.into()))?;
@@ -114,6 +110,16 @@ impl Linker {
             links.push(Box::new(probe.take_link(id)?));
         }
         Ok(())
+    }
+}
+
+/// Loads the programs for multi links, if this kernel's work.
+fn load_multi(ebpf: &Ebpf) -> Result<Vec<OwnedFd>, ProbeError> {
+    let programs = multi::load(ebpf, &PROGRAMS).map_err(ProbeError::Multi)?;
+    if multi::is_sound(programs[0].as_fd()) {
+        Ok(programs)
+    } else {
+        Err(ProbeError::Multi(std::io::ErrorKind::Unsupported.into()))
     }
 }
 

@@ -1,26 +1,27 @@
-//! The eBPF side: loading the programs, attaching them to a process, and reading their maps.
+//! Loads the eBPF programs, attaches them to a process's libraries, and reads their maps.
 
 mod attachment;
 mod closer;
 mod exits;
 mod links;
 mod multi;
-pub mod placement;
+mod seccomp;
 pub mod sites;
+mod stub;
 mod trials;
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use aya::maps::{Array, HashMap, HashOfMaps, Map, MapData, MapError, RingBuf};
 use aya::{Ebpf, EbpfLoader};
-use monitor_ebpf::{CallEvent, Counters, MAX_PROCESSES, Recipe, Slot, StackEvent, Thread};
+use monitor_ebpf::{ArgumentLayout, CallEvent, Counters, MAX_PROCESSES, Slot, StackEvent, Thread};
+use monitor_wire::CLAIM_SYMBOL;
 use monitor_wire::api::{self, Api, LaunchLayer, Library};
-use monitor_wire::{CLAIM_SYMBOL, HOOK_FILE_STEM};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::FromBytes;
 
@@ -30,6 +31,8 @@ pub use self::links::LinkKind;
 use self::links::Linker;
 use self::sites::Site;
 pub use self::trials::Trial;
+pub use crate::released::placement;
+use crate::target::Target;
 
 const MAX_CACHED_FILES: usize = 256;
 
@@ -93,29 +96,16 @@ pub enum ProbeError {
     Missing(&'static str),
 }
 
+/// An error and all of its causes, on one line.
 fn chain(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source())
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(": ")
-}
-
-/// What a mapped file is to the probes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Target {
-    Vendor(Library),
-    Hook,
-}
-
-impl Target {
-    pub(crate) fn of(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.to_str()?;
-        if name.starts_with(HOOK_FILE_STEM) {
-            Some(Self::Hook)
-        } else {
-            Library::of_file(name).map(Self::Vendor)
-        }
+    let mut text = error.to_string();
+    let mut source = error.source();
+    while let Some(cause) = source {
+        text.push_str(": ");
+        text.push_str(&cause.to_string());
+        source = cause.source();
     }
+    text
 }
 
 /// What the probes emit.
@@ -125,7 +115,7 @@ pub(crate) enum Event<'a> {
     Stack(&'a StackEvent),
 }
 
-/// A type of the probes, as aya wants it.
+/// Lets a type of `monitor-ebpf` be the value of one of aya's maps.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 struct Plain<T>(T);
@@ -133,7 +123,7 @@ struct Plain<T>(T);
 unsafe impl<T: FromBytes + zerocopy::IntoBytes + Copy + 'static> aya::Pod for Plain<T> {}
 
 type Mailbox = Array<MapData, Plain<Slot>>;
-/// A site's function, or none for the hook's marker.
+/// The sites of one file. The hook's marker is the one without a function.
 type Sites = Rc<[Site<Option<&'static Api>>]>;
 
 /// The loaded programs and their maps.
@@ -144,8 +134,10 @@ pub(crate) struct Probes {
     counters: Array<MapData, Plain<Counters>>,
     threads: HashMap<MapData, u32, Plain<Thread>>,
     mailboxes: Arc<Mutex<HashOfMaps<MapData, u64, Mailbox>>>,
+    /// Passes the probes' diagnostics on to the monitor's log.
     log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
     closer: Closer,
+    /// Unknown until the first process is probed.
     returns_are_safe: Option<bool>,
     /// By device, inode and time of last change.
     sites: FxHashMap<(u64, u64, i64, i64), Sites>,
@@ -156,33 +148,32 @@ pub(crate) struct Probes {
 
 impl Probes {
     pub(crate) fn load(options: ProbeOptions) -> Result<Self, ProbeError> {
-        // Asked first, because the loader's own complaint would be about whichever map it tried first.
-        match Array::<MapData, u32>::create(1, 0) {
-            Err(MapError::CreateError { io_error, .. })
-                if io_error.kind() == io::ErrorKind::PermissionDenied =>
-            {
-                return Err(ProbeError::Privilege);
-            }
-            _ => {}
+        // Checked first, because the loader's own error would name whichever map it tried first.
+        if let Err(MapError::CreateError { io_error, .. }) = Array::<MapData, u32>::create(1, 0)
+            && io_error.kind() == io::ErrorKind::PermissionDenied
+        {
+            return Err(ProbeError::Privilege);
         }
+        // The verifier treats the diagnostics above this level as dead code, and so need not
+        // follow them from every place that calls them.
+        let log_level = log::max_level() as u8;
         let loaded = EbpfLoader::new()
+            .override_global(aya_log::LEVEL, &log_level, false)
             .btf(None)
             .map_max_entries("CALLS", options.ring_bytes)
             .load(monitor_ebpf::OBJECT);
         let linker = loaded
             .map_err(ProbeError::from)
             .and_then(|ebpf| Linker::new(ebpf, options.links));
-        let mut linker = linker.map_err(|error| {
-            if has_privilege() {
-                error
-            } else {
-                ProbeError::Privilege
-            }
-        })?;
+        let mut linker = match linker {
+            Ok(linker) => linker,
+            Err(error) if has_privilege() => return Err(error),
+            Err(_) => return Err(ProbeError::Privilege),
+        };
         let ebpf = &mut linker.ebpf;
-        let mut recipes: Array<_, Plain<Recipe>> = take_map(ebpf, "RECIPES")?;
+        let mut layouts: Array<_, Plain<ArgumentLayout>> = take_map(ebpf, "LAYOUTS")?;
         for api in api::all() {
-            recipes.set(api.id.number().into(), Plain(api.registers), 0)?;
+            layouts.set(api.id.number().into(), Plain(api.registers), 0)?;
         }
         Ok(Self {
             options,
@@ -201,6 +192,7 @@ impl Probes {
         })
     }
 
+    /// The sites of a file. They are cached, since every rank of a job maps the same files.
     fn sites_of(&mut self, file: &File, target: Target) -> Result<Sites, sites::ElfError> {
         let key = file
             .metadata()
@@ -222,23 +214,27 @@ impl Probes {
         if self.sites.len() >= MAX_CACHED_FILES {
             self.sites.clear();
         }
-        self.sites.extend(key.map(|key| (key, sites.clone())));
+        if let Some(key) = key {
+            self.sites.insert(key, sites.clone());
+        }
         Ok(sites)
     }
 
+    /// Whether return probes may be used on this kernel. The first call tries one.
     fn returns_are_safe(&mut self) -> Result<bool, ProbeError> {
         if let Some(known) = self.returns_are_safe {
             return Ok(known);
         }
         let mut links = Vec::new();
-        let safe = trials::child_survives(&mut self.linker, &mut links)?;
+        let safe = seccomp::child_survives(&mut self.linker, &mut links)?;
         self.closer.run(move || drop(links));
         if !safe {
             tracing::warn!(
                 "on this kernel a return probe kills a process under seccomp, so the probes record no call's end; a kernel update mends it"
             );
         }
-        Ok(*self.returns_are_safe.insert(safe))
+        self.returns_are_safe = Some(safe);
+        Ok(safe)
     }
 
     /// Hands over the calls in the ring, at most one ring's worth.

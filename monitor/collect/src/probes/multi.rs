@@ -1,4 +1,4 @@
-//! `uprobe_multi` links (Linux 6.6), which aya does not make yet: one link for all sites of a file.
+//! Makes `uprobe_multi` links (Linux 6.6), which aya lacks. One link holds all sites of a file.
 
 use std::ffi::CStr;
 use std::io;
@@ -10,10 +10,11 @@ use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type};
 
 const ATTACH_TYPE: u32 = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
 
-/// Loads the named programs for multi links, on the maps that aya has made. No map may have been taken.
+/// Loads the named programs for multi links, on the maps that aya has made. All the maps must still
+/// be in `ebpf`.
 ///
 /// The kernel wants the attach type at load time, so it refuses the programs as aya loads them.
-pub(super) fn load<const N: usize>(ebpf: &Ebpf, names: [&str; N]) -> io::Result<Vec<OwnedFd>> {
+pub(super) fn load(ebpf: &Ebpf, names: &[&str]) -> io::Result<Vec<OwnedFd>> {
     let mut object = aya_obj::Object::parse(monitor_ebpf::OBJECT).map_err(io::Error::other)?;
     let definitions = std::mem::take(&mut object.maps);
     let maps = definitions
@@ -36,39 +37,47 @@ pub(super) fn load<const N: usize>(ebpf: &Ebpf, names: [&str; N]) -> io::Result<
         .map_err(io::Error::other)?;
     object.relocate_calls(&text).map_err(io::Error::other)?;
 
-    let load = |name: &str| {
-        let program = object.programs.get(name).ok_or(io::ErrorKind::NotFound)?;
-        let code = &object.functions[&program.function_key()].instructions;
-        let mut attr = zeroed_attr();
-        // SAFETY: every member of the union is plain integers.
-        let load = unsafe { &mut attr.__bindgen_anon_3 };
-        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-        load.expected_attach_type = ATTACH_TYPE;
-        load.insns = code.as_ptr() as u64;
-        load.insn_cnt = code.len() as u32;
-        load.license = program.license.as_ptr() as u64;
-        load.prog_name
-            .iter_mut()
-            .zip(name.bytes().take(15))
-            .for_each(|(to, from)| *to = from as _);
-        // SAFETY: `code` and the licence outlive the call.
-        unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &attr) }
-    };
-    names.into_iter().map(load).collect()
+    names
+        .iter()
+        .map(|name| load_program(&object, name))
+        .collect()
 }
 
-/// Whether the kernel has multi links whose pid filter takes in every thread. The first ones saw only one.
+fn load_program(object: &aya_obj::Object, name: &str) -> io::Result<OwnedFd> {
+    let program = object.programs.get(name).ok_or(io::ErrorKind::NotFound)?;
+    let code = &object.functions[&program.function_key()].instructions;
+    let mut attr = zeroed_attr();
+    // SAFETY: every member of the union is plain integers.
+    let load = unsafe { &mut attr.__bindgen_anon_3 };
+    load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+    load.expected_attach_type = ATTACH_TYPE;
+    load.insns = code.as_ptr() as u64;
+    load.insn_cnt = code.len() as u32;
+    load.license = program.license.as_ptr() as u64;
+    for (to, from) in load.prog_name.iter_mut().zip(name.bytes().take(15)) {
+        *to = from as _;
+    }
+    // SAFETY: `code` and the licence outlive the call.
+    unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &attr) }
+}
+
+/// Whether the kernel has multi links whose pid filter covers every thread of a process. In the
+/// first kernels that had them, it covered only one.
 pub(super) fn is_sound(program: BorrowedFd<'_>) -> bool {
-    let errno = |pid| {
-        attach(program, c"/", &[(0, 0)], pid, false)
-            .err()
-            .and_then(|error| error.raw_os_error())
-    };
-    // Neither call can attach, as "/" is no file. The fix also made a negative pid an error of its own.
-    errno(std::process::id() as i32) == Some(libc::EBADF) && errno(-1) == Some(libc::EINVAL)
+    // Neither call can attach, as "/" is not a regular file. The kernels with the fix are those
+    // that refuse a negative pid with an error of its own.
+    attach_error(program, std::process::id() as i32) == Some(libc::EBADF)
+        && attach_error(program, -1) == Some(libc::EINVAL)
 }
 
-/// Links `program` to each file offset of `path`, with its cookie, in process `pid`. Closing the link blocks.
+fn attach_error(program: BorrowedFd<'_>, pid: i32) -> Option<i32> {
+    attach(program, c"/", &[(0, 0)], pid, false)
+        .err()?
+        .raw_os_error()
+}
+
+/// Links `program` to each file offset of `path`, with its cookie, in process `pid`. Closing the
+/// link blocks.
 pub(super) fn attach(
     program: BorrowedFd<'_>,
     path: &CStr,

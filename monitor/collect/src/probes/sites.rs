@@ -5,14 +5,17 @@ use std::fs::File;
 use object::elf::{SHT_DYNSYM, STT_FUNC};
 use object::read::elf::{SectionHeader, Sym};
 use object::{LittleEndian as Le, ReadCache, ReadRef};
+use rustc_hash::FxHashMap;
 
-use super::placement;
+use crate::arch;
 use crate::elf::Elf;
 pub use crate::elf::ElfError;
 
 pub(super) const MAX_TABLE_BYTES: u64 = 64 << 20;
 /// A longer function is not searched for loops, and so is probed at its entry.
 pub(super) const MAX_FUNCTION_BYTES: u64 = 256 << 10;
+/// How many versions of one symbol are probed.
+const MAX_VERSIONS: usize = 4;
 
 /// Where one function is probed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +26,7 @@ pub struct Site<T> {
     pub entry: u64,
     /// The file offset of the probe.
     pub offset: u64,
-    /// The file offsets of its `ret` instructions, if it can throw.
+    /// The file offsets of the instructions by which it returns, if it can throw.
     pub exits: Vec<u64>,
 }
 
@@ -46,7 +49,7 @@ pub fn find<T>(file: &File, wanted: impl Fn(&str) -> Option<T>) -> Result<Vec<Si
     let names = object::StringTable::new(names, 0, names.len() as u64);
 
     let mut sites = Vec::<Site<T>>::new();
-    let mut seen = rustc_hash::FxHashSet::default();
+    let mut versions_seen = FxHashMap::<&str, usize>::default();
     for symbol in table.data_as_array::<object::elf::Sym64<Le>, _>(Le, data)? {
         if symbol.st_type() != STT_FUNC || symbol.is_undefined(Le) {
             continue;
@@ -55,15 +58,18 @@ pub fn find<T>(file: &File, wanted: impl Fn(&str) -> Option<T>) -> Result<Vec<Si
             .name(Le, names)
             .ok()
             .and_then(|name| str::from_utf8(name).ok());
-        let Some((name, function)) = name.and_then(|name| Some((name, wanted(name)?))) else {
+        let Some(name) = name else {
+            continue;
+        };
+        let Some(function) = wanted(name) else {
             continue;
         };
         let Some(entry) = elf.file_offset(symbol.st_value(Le)) else {
             continue;
         };
-        // A symbol may have several versions, but not without end.
-        let is_repeat = !(0..4).any(|version| seen.insert((name, version)));
-        if is_repeat || sites.iter().any(|site| site.entry == entry) {
+        let versions = versions_seen.entry(name).or_default();
+        *versions += 1;
+        if *versions > MAX_VERSIONS || sites.iter().any(|site| site.entry == entry) {
             continue;
         }
         let size = Some(symbol.st_size(Le)).filter(|size| *size <= MAX_FUNCTION_BYTES);
@@ -73,7 +79,7 @@ pub fn find<T>(file: &File, wanted: impl Fn(&str) -> Option<T>) -> Result<Vec<Si
         sites.push(Site {
             function,
             entry,
-            offset: entry + placement::place(code),
+            offset: entry + arch::place(code),
             exits: Vec::new(),
         });
     }

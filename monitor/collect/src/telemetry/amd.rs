@@ -1,4 +1,4 @@
-//! AMD's devices, through sysfs.
+//! Finds and reads AMD's devices, through sysfs.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -12,91 +12,100 @@ use monitor_core::telemetry::amdgpu::Table;
 use monitor_core::telemetry::{Measure, Reading};
 use monitor_wire::api::Vendor;
 
-use super::{Sample, Source, device_at};
+use super::source::{Sample, Source, device_at};
+use crate::clock::now;
 
 const TABLE: &str = "gpu_metrics";
 
-fn text(folder: &Path, name: &str) -> Option<String> {
-    Some(
-        fs::read_to_string(folder.join(name))
-            .ok()?
-            .trim()
-            .to_owned(),
-    )
-    .filter(|text| !text.is_empty())
-}
-
-/// A container may have been given only one of the two trees.
+/// A source for each device that has a table of metrics, in the order of their addresses.
 pub(super) fn find(sysfs: &Path) -> Vec<Source> {
-    let entries = |folder| {
-        fs::read_dir(sysfs.join(folder))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-    };
-    let is_card = |path: &PathBuf| {
-        path.file_name()
-            .and_then(|name| name.to_str()?.strip_prefix("card")?.parse::<u32>().ok())
-            .is_some()
-    };
-    let folders = entries("class/drm")
-        .filter(is_card)
-        .map(|card| card.join("device"))
-        .chain(entries("bus/pci/devices"));
-    let by_address: BTreeMap<_, _> = folders
-        .filter(|folder| folder.join(TABLE).exists())
-        .filter_map(|folder| Some((address(&folder)?, folder)))
-        .collect();
-    let source = |(address, folder): (String, PathBuf)| {
-        let memory_bytes =
-            text(&folder, "mem_info_vram_total").and_then(|bytes| bytes.parse().ok());
-        let device = Device {
-            name: text(&folder, "product_name"),
-            memory_bytes,
-            ..device_at(Vendor::Amd, address)
-        };
-        Source {
-            device,
-            slowest: Duration::ZERO,
-            read: Box::new(move |sample| read(&folder, sample)),
+    // A container may have been given only one of the two trees.
+    let mut folders = Vec::new();
+    for card in entries(&sysfs.join("class/drm")) {
+        if is_card(&card) {
+            folders.push(card.join("device"));
         }
-    };
-    by_address.into_iter().map(source).collect()
+    }
+    folders.extend(entries(&sysfs.join("bus/pci/devices")));
+
+    let mut by_address = BTreeMap::new();
+    for folder in folders {
+        if folder.join(TABLE).exists()
+            && let Some(address) = address(&folder)
+        {
+            by_address.insert(address, folder);
+        }
+    }
+    by_address
+        .into_iter()
+        .map(|(address, folder)| source(address, folder))
+        .collect()
 }
 
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(folder) {
+        Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
+        Err(_) => Vec::new(),
+    }
+}
+
+/// Whether the name is like `card0`, and not that of a connector or a render node.
+fn is_card(path: &Path) -> bool {
+    path.file_name()
+        .and_then(|name| name.to_str()?.strip_prefix("card"))
+        .is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
+/// The PCI address of a device: from its `uevent`, or else from its folder's real name.
 fn address(folder: &Path) -> Option<String> {
-    let slot = text(folder, "uevent").and_then(|all| {
-        Some(
-            all.lines()
-                .find_map(|line| line.strip_prefix("PCI_SLOT_NAME="))?
-                .to_lowercase(),
-        )
-    });
-    slot.or_else(|| {
-        Some(
-            folder
-                .canonicalize()
-                .ok()?
-                .iter()
-                .rfind(|name| *name != "device")?
-                .to_str()?
-                .to_owned(),
-        )
-    })
+    let uevent = text(folder, "uevent").unwrap_or_default();
+    if let Some(slot) = uevent
+        .lines()
+        .find_map(|line| line.strip_prefix("PCI_SLOT_NAME="))
+    {
+        return Some(slot.to_lowercase());
+    }
+    let real = folder.canonicalize().ok()?;
+    let name = real.iter().rfind(|name| *name != "device")?;
+    Some(name.to_str()?.to_owned())
+}
+
+fn source(address: String, folder: PathBuf) -> Source {
+    let device = Device {
+        name: text(&folder, "product_name"),
+        memory_bytes: number(&folder, "mem_info_vram_total"),
+        ..device_at(Vendor::Amd, address)
+    };
+    Source {
+        device,
+        min_period: Duration::ZERO,
+        read: Box::new(move |sample| read(&folder, sample)),
+    }
+}
+
+/// The content of an attribute, unless it is missing or empty.
+fn text(folder: &Path, name: &str) -> Option<String> {
+    let content = fs::read_to_string(folder.join(name)).ok()?;
+    Some(content.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn number(folder: &Path, name: &str) -> Option<u64> {
+    text(folder, name)?.parse().ok()
 }
 
 fn read(folder: &Path, sample: &mut Sample) -> Result<(), String> {
-    // A read would wake it, or fail.
+    // Reading a suspended device would wake it, or fail.
     if text(folder, "power/runtime_status").is_some_and(|status| status == "suspended") {
         return Ok(());
     }
-    let used = text(folder, "mem_info_vram_used").and_then(|bytes| bytes.parse::<u64>().ok());
-    sample
-        .readings
-        .extend(used.map(|bytes| Reading::new(Measure::MemoryUsed, bytes)));
+    if let Some(bytes) = number(folder, "mem_info_vram_used") {
+        sample
+            .readings
+            .push(Reading::new(Measure::MemoryUsed, bytes));
+    }
 
-    let (path, mut bytes) = (folder.join(TABLE), Vec::with_capacity(8192));
+    let path = folder.join(TABLE);
+    let mut bytes = Vec::with_capacity(8192);
     let failed = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", path.display());
     File::open(&path)
         .and_then(|file| file.take(1 << 16).read_to_end(&mut bytes))
@@ -106,7 +115,7 @@ fn read(folder: &Path, sample: &mut Sample) -> Result<(), String> {
     let stamp = table
         .clock_ns
         .and_then(BootTime::new)
-        .filter(|stamp| (sample.time..=crate::now()).contains(stamp));
+        .filter(|stamp| (sample.time..=now()).contains(stamp));
     sample.time = stamp.unwrap_or(sample.time);
     sample.readings.extend(table.readings);
     Ok(())

@@ -1,28 +1,30 @@
-//! Samples the devices. Each has a thread of its own, so one that hangs holds up neither the rings nor the others.
+//! Samples the devices' sensors and counters. Each device has a thread of its own, so one that
+//! hangs holds up neither the rings nor the other devices.
 
 mod amd;
 mod nvidia;
+mod samplers;
+mod source;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::Duration;
 
 use monitor_core::ids::{BootTime, ProcessId};
-use monitor_core::rows::{Device, Loss, Metric};
-use monitor_core::telemetry::{Counter, Groups, Reading};
+use monitor_core::rows::Metric;
+use monitor_core::telemetry::Groups;
 use monitor_wire::api::Vendor;
+use monitor_wire::loss::Reason;
 use rustc_hash::FxHashMap;
 
-use crate::now;
+use self::samplers::{Message, Samplers};
+use self::source::Sample;
 use crate::shared::Shared;
 
 /// Ten seconds of eight devices at 50 Hz.
 const MAX_WAITING: usize = 4096;
-/// A driver may be loaded after the daemon has started.
-const SEARCH_AGAIN: Duration = Duration::from_mins(1);
-/// How long the end of a recording waits for each device's last sample, which makes the counters' totals whole.
+/// How long the end of a recording waits for the last samples, which complete the counters' totals.
 const LAST_SAMPLE_WAIT: Duration = Duration::from_millis(250);
 /// How long a job's start waits for the first ones. NVML can take seconds to start.
 const FIRST_SAMPLE_WAIT: Duration = Duration::from_secs(2);
@@ -38,201 +40,46 @@ pub struct Sampling {
     pub period: Duration,
 }
 
-/// Something that is read at each period. It may take any time.
-struct Source {
-    device: Device,
-    /// The least time between two readings, for one that is costly.
-    slowest: Duration,
-    read: Box<Read>,
-}
-
-type Read = dyn FnMut(&mut Sample) -> Result<(), String> + Send;
-
-struct Sample {
-    time: BootTime,
-    readings: Vec<Reading>,
-}
-
-enum Message {
-    /// A source, which has the next number among its vendor's.
-    Found(Device),
-    Sampled((Vendor, usize), Sample),
-    Failed(String),
-}
-
-/// What the threads share with the collector.
-struct Bus {
-    messages: SyncSender<Message>,
-    dropped: AtomicU64,
-    state: Mutex<State>,
-    changed: Condvar,
-}
-
-#[derive(Default)]
-struct State {
-    stop: bool,
-    /// The threads, and those of them that have yet to search or sample once.
-    running: usize,
-    starting: usize,
-}
-
 /// What the collector knows of a source.
 struct Known {
     device: Option<u32>,
     heard: BootTime,
 }
 
+/// The collector's end of the sampling threads.
 pub(crate) struct Telemetry {
-    bus: Arc<Bus>,
+    samplers: Arc<Samplers>,
     messages: Receiver<Message>,
     period: Duration,
     sources: FxHashMap<Vendor, Vec<Known>>,
 }
 
-impl Bus {
-    fn send(&self, message: Message) {
-        if self.messages.try_send(message).is_err() {
-            self.dropped.fetch_add(1, Ordering::Relaxed);
-        }
-    }
-
-    fn update(&self, change: impl FnOnce(&mut State)) {
-        change(&mut self.state.lock().unwrap_or_else(PoisonError::into_inner));
-        self.changed.notify_all();
-    }
-
-    /// Waits for the condition, at most for `limit`. Returns whether it holds.
-    fn wait(&self, limit: Duration, until: impl Fn(&State) -> bool) -> bool {
-        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        self.changed
-            .wait_timeout_while(state, limit, |state| !until(state))
-            .is_ok_and(|(state, _)| until(&state))
-    }
-
-    /// `work` must call what it is given once it has begun. All that it owns is dropped before it counts as ended.
-    fn spawn(self: &Arc<Self>, work: impl FnOnce(&Arc<Self>, &dyn Fn()) + Send + 'static) {
-        let bus = self.clone();
-        self.update(|state| {
-            (state.running, state.starting) = (state.running + 1, state.starting + 1)
-        });
-        let run = move || {
-            let once = std::sync::Once::new();
-            work(&bus, &|| {
-                once.call_once(|| bus.update(|state| state.starting -= 1))
-            });
-            bus.update(|state| state.running -= 1);
-        };
-        if let Err(error) = std::thread::Builder::new()
-            .name("telemetry".to_owned())
-            .spawn(run)
-        {
-            self.send(Message::Failed(format!("cannot start a thread: {error}")));
-        }
-    }
-
-    /// Looks for a vendor's devices until there are some.
-    fn search(
-        self: &Arc<Self>,
-        sampling: Sampling,
-        begun: &dyn Fn(),
-        find: impl Fn() -> Result<Vec<Source>, String>,
-    ) {
-        loop {
-            let sources = find()
-                .map_err(|error| self.send(Message::Failed(error)))
-                .unwrap_or_default();
-            let has_found = !sources.is_empty();
-            for (number, source) in sources.into_iter().enumerate() {
-                // This one must not be dropped, since the numbers rest on it.
-                let _ = self.messages.send(Message::Found(source.device.clone()));
-                self.spawn(move |bus, begun| bus.sample(sampling, begun, number, source));
-            }
-            begun();
-            if has_found || self.wait(SEARCH_AGAIN, |state| state.stop) {
-                return;
-            }
-        }
-    }
-
-    fn sample(&self, sampling: Sampling, begun: &dyn Fn(), number: usize, mut source: Source) {
-        let (period, mut counters) = (
-            sampling.period.max(source.slowest),
-            FxHashMap::<_, Counter>::default(),
-        );
-        let (mut due, mut is_last, mut failure) = (Instant::now(), false, None);
-        loop {
-            let mut sample = Sample {
-                time: now(),
-                readings: Vec::new(),
-            };
-            if let Err(error) = (source.read)(&mut sample)
-                && failure.as_ref() != Some(&error)
-            {
-                self.send(Message::Failed(failure.insert(error).clone()));
-            }
-            sample
-                .readings
-                .retain(|reading| sampling.groups.has(reading.measure.about().group));
-            for reading in sample
-                .readings
-                .iter_mut()
-                .filter(|reading| reading.measure.about().is_counter)
-            {
-                reading.raw = counters
-                    .entry((reading.measure, reading.link))
-                    .or_default()
-                    .advance(reading.raw, reading.bits);
-            }
-            self.send(Message::Sampled((source.device.vendor, number), sample));
-            begun();
-            if is_last {
-                break;
-            }
-            // A beat that was missed is not made up for.
-            due = (due + period).max(Instant::now());
-            is_last = self.wait(due.saturating_duration_since(Instant::now()), |state| {
-                state.stop
-            });
-        }
-    }
-}
-
 impl Telemetry {
     pub(crate) fn start(sampling: Sampling, sysfs: PathBuf) -> Self {
         let (sender, messages) = sync_channel(MAX_WAITING);
-        let bus = Arc::new(Bus {
-            messages: sender,
-            dropped: AtomicU64::new(0),
-            state: Mutex::default(),
-            changed: Condvar::new(),
-        });
-        bus.spawn(move |bus, begun| bus.search(sampling, begun, || Ok(amd::find(&sysfs))));
-        bus.spawn(move |bus, begun| bus.search(sampling, begun, || nvidia::find(sampling.groups)));
+        let samplers = Samplers::new(sampling, sender);
+        samplers.start_search(move || Ok(amd::find(&sysfs)));
+        samplers.start_search(move || nvidia::find(sampling.groups));
         Self {
-            bus,
+            samplers,
             messages,
             period: sampling.period,
             sources: FxHashMap::default(),
         }
     }
 
+    /// Waits a moment for each source's first sample.
     pub(crate) fn await_first(&self) {
-        self.bus
-            .wait(FIRST_SAMPLE_WAIT, |state| state.starting == 0);
+        self.samplers.await_started(FIRST_SAMPLE_WAIT);
     }
 
-    /// Has each source read once more, and end.
-    pub(crate) fn stop(&self) {
-        self.bus.update(|state| state.stop = true);
-    }
-
-    /// Waits a moment for the samples that [`Self::stop`] asks for.
+    /// Has each source read once more, and waits a moment for those samples.
     pub(crate) fn finish(&self) {
-        self.stop();
-        self.bus.wait(LAST_SAMPLE_WAIT, |state| state.running == 0);
+        self.samplers.stop();
+        self.samplers.await_stopped(LAST_SAMPLE_WAIT);
     }
 
-    /// Turns what has come into rows. A process's own samples are kept only if `watched` knows it.
+    /// Turns the waiting samples into rows. Those of a process are kept only if `watched` knows it.
     pub(crate) fn drain(
         &mut self,
         now: BootTime,
@@ -242,87 +89,78 @@ impl Telemetry {
         for message in self.messages.try_iter().take(MAX_WAITING) {
             match message {
                 Message::Found(device) => {
-                    self.sources.entry(device.vendor).or_default().push(Known {
-                        device: shared.devices.index(device, &mut shared.rows.devices),
-                        heard: now,
-                    })
+                    let sources = self.sources.entry(device.vendor).or_default();
+                    let device = shared.devices.index(device, &mut shared.rows.devices);
+                    sources.push(Known { device, heard: now });
                 }
                 Message::Failed(error) => shared.warn(&format!("telemetry: {error}")),
-                Message::Sampled((vendor, number), Sample { time, readings }) => {
-                    let Some(known) = self
-                        .sources
-                        .get_mut(&vendor)
-                        .and_then(|sources| sources.get_mut(number))
-                    else {
-                        continue;
-                    };
-                    known.heard = now;
-                    shared
-                        .rows
-                        .metrics
-                        .extend(readings.into_iter().filter_map(|reading| {
-                            let (about, process) = (
-                                reading.measure.about(),
-                                reading
-                                    .pid
-                                    .map_or(Some(None), |pid| watched(pid).map(Some))?,
-                            );
-                            let (vendor, device, link) = (Some(vendor), known.device, reading.link);
-                            Some(Metric {
-                                time,
-                                vendor,
-                                device,
-                                process,
-                                metric: about.name,
-                                link,
-                                value: reading.value(),
-                                unit: about.unit,
-                            })
-                        }));
+                Message::Sampled(vendor, number, sample) => {
+                    if let Some(sources) = self.sources.get_mut(&vendor)
+                        && let Some(known) = sources.get_mut(number)
+                    {
+                        known.heard = now;
+                        add_rows(
+                            sample,
+                            vendor,
+                            known.device,
+                            &watched,
+                            &mut shared.rows.metrics,
+                        );
+                    }
                 }
             }
         }
-        for (vendor, known) in self
-            .sources
-            .iter_mut()
-            .flat_map(|(vendor, all)| all.iter_mut().map(move |known| (vendor, known)))
-        {
-            if now.since(known.heard) > self.period + OVERDUE {
-                known.heard = now;
-                shared.warn(&format!(
+        self.warn_of_overdue(now, shared);
+        let dropped = self.samplers.take_dropped();
+        if dropped > 0 {
+            shared.record_loss(now, None, Reason::SamplesNotTaken, Some(dropped));
+        }
+    }
+
+    fn warn_of_overdue(&mut self, now: BootTime, shared: &mut Shared) {
+        for (vendor, sources) in &mut self.sources {
+            for known in sources {
+                if now.since(known.heard) > self.period + OVERDUE {
+                    known.heard = now;
+                    shared.warn(&format!(
                     "telemetry: {} device {} does not answer; its samples are missing until it does",
                     vendor.as_str(),
                     known.device.unwrap_or_default()
                 ));
+                }
             }
         }
-        let count = Some(self.bus.dropped.swap(0, Ordering::Relaxed)).filter(|count| *count > 0);
-        shared.rows.losses.extend(count.map(|_| Loss {
-            time: now,
-            process: None,
-            stage: "telemetry",
-            reason: "monitor behind: samples",
-            count,
-        }));
     }
 }
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        self.stop();
+        self.samplers.stop();
     }
 }
 
-/// A device of which only the place is known yet.
-fn device_at(vendor: Vendor, address: String) -> Device {
-    Device {
-        time: now(),
-        vendor,
-        device: 0,
-        uuid: None,
-        name: None,
-        pci_bus_id: Some(address),
-        memory_bytes: None,
-        driver_version: None,
+fn add_rows(
+    sample: Sample,
+    vendor: Vendor,
+    device: Option<u32>,
+    watched: impl Fn(u32) -> Option<ProcessId>,
+    rows: &mut Vec<Metric>,
+) {
+    for reading in sample.readings {
+        let process = reading.pid.and_then(&watched);
+        if reading.pid.is_some() && process.is_none() {
+            continue;
+        }
+        let about = reading.measure.about();
+        rows.push(Metric {
+            time: sample.time,
+            vendor: Some(vendor),
+            device,
+            process,
+            metric: about.name,
+            link: reading.link,
+            value: reading.value(),
+            unit: about.unit,
+        });
     }
 }

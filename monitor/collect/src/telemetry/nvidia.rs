@@ -1,4 +1,4 @@
-//! NVIDIA's devices, through NVML.
+//! Finds and reads NVIDIA's devices, through NVML.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,9 +13,10 @@ use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::struct_wrappers::device::FieldValueSample;
 use nvml_wrapper_sys::bindings::{field_id, nvmlFieldValue_t};
 
-use super::{Source, device_at};
+use super::source::{Sample, Source, device_at};
 
 const MAX_LINKS: u32 = 64;
+/// Scales, as a multiplier and a divisor.
 const MILLI: (f64, f64) = (1.0, 1000.0);
 const KIB: (f64, f64) = (1024.0, 1.0);
 /// The transfer rate of each PCIe generation from 1, in 0.1 GT/s.
@@ -117,7 +118,8 @@ const QUERIES: [Query; 15] = [
     (Group::Nvlink, links),
 ];
 
-/// Each takes 20 ms. NVML's counters of PCIe bytes are no substitute: they wrap between two samples.
+/// Each takes 20 ms. NVML's counters of PCIe bytes are no substitute, because they can wrap between
+/// two samples.
 const SLOW_QUERIES: [Query; 2] = [
     (Group::Pcie, |gpu| {
         Ok(scaled(
@@ -154,28 +156,31 @@ pub(super) fn find(groups: Groups) -> Result<Vec<Source>, String> {
         Err(error) => return Err(format!("NVML does not start: {error}")),
     };
     let mut sources = Vec::new();
-    for index in 0..nvml
+    let count = nvml
         .device_count()
-        .map_err(|error| format!("NVML cannot count the devices: {error}"))?
-    {
-        match describe(&nvml, index) {
-            Ok(device) => {
-                let both = [
-                    (&QUERIES[..], Duration::ZERO),
-                    (&SLOW_QUERIES, Duration::from_secs(1)),
-                ];
-                sources.extend(both.into_iter().filter_map(|(queries, slowest)| {
-                    let queries: Vec<_> = queries
-                        .iter()
-                        .copied()
-                        .filter(|(group, _)| groups.has(*group))
-                        .collect();
-                    (!queries.is_empty())
-                        .then(|| source(nvml.clone(), index, device.clone(), queries, slowest))
-                }));
-            }
+        .map_err(|error| format!("NVML cannot count the devices: {error}"))?;
+    for index in 0..count {
+        let device = match describe(&nvml, index) {
+            Ok(device) => device,
             Err(error) => {
-                tracing::warn!("telemetry: NVML's device {index} is not sampled: {error}")
+                tracing::warn!("telemetry: NVML's device {index} is not sampled: {error}");
+                continue;
+            }
+        };
+        for (queries, min_period) in [
+            (&QUERIES[..], Duration::ZERO),
+            (&SLOW_QUERIES, Duration::from_secs(1)),
+        ] {
+            let mut queries = queries.to_vec();
+            queries.retain(|(group, _)| groups.has(*group));
+            if !queries.is_empty() {
+                sources.push(source(
+                    nvml.clone(),
+                    index,
+                    device.clone(),
+                    queries,
+                    min_period,
+                ));
             }
         }
     }
@@ -198,37 +203,48 @@ fn describe(nvml: &Nvml, index: u32) -> Result<Device, NvmlError> {
     })
 }
 
-/// What the device or the driver lacks is not asked for again. One failure does not stop the other queries.
 fn source(
     nvml: Arc<Nvml>,
     index: u32,
     device: Device,
     mut queries: Vec<Query>,
-    slowest: Duration,
+    min_period: Duration,
 ) -> Source {
     let address = device.pci_bus_id.clone().unwrap_or_default();
-    let read = move |sample: &mut super::Sample| {
-        let failed = |error| format!("NVML fails for the device at {address}: {error}");
-        let (gpu, mut outcome) = (nvml.device_by_index(index).map_err(failed)?, Ok(()));
-        queries.retain(|(_, query)| {
-            match query(&gpu) {
-                Ok(readings) => sample.readings.extend(readings),
-                Err(
-                    NvmlError::NotSupported
-                    | NvmlError::FunctionNotFound
-                    | NvmlError::FailedToLoadSymbol(_),
-                ) => return false,
-                Err(error) => outcome = Err(failed(error)),
-            }
-            true
-        });
-        outcome
+    let read = move |sample: &mut Sample| {
+        run_queries(&nvml, index, &mut queries, sample)
+            .map_err(|error| format!("NVML fails for the device at {address}: {error}"))
     };
     Source {
         device,
-        slowest,
+        min_period,
         read: Box::new(read),
     }
+}
+
+/// Runs all queries, even after one has failed. Those that the device or the driver does not
+/// support are removed.
+fn run_queries(
+    nvml: &Nvml,
+    index: u32,
+    queries: &mut Vec<Query>,
+    sample: &mut Sample,
+) -> Result<(), NvmlError> {
+    let gpu = nvml.device_by_index(index)?;
+    let mut outcome = Ok(());
+    queries.retain(|(_, query)| {
+        match query(&gpu) {
+            Ok(readings) => sample.readings.extend(readings),
+            Err(
+                NvmlError::NotSupported
+                | NvmlError::FunctionNotFound
+                | NvmlError::FailedToLoadSymbol(_),
+            ) => return false,
+            Err(error) => outcome = Err(error),
+        }
+        true
+    });
+    outcome
 }
 
 fn process_memory(gpu: &Gpu<'_>) -> Result<Vec<Reading>, NvmlError> {
@@ -238,19 +254,19 @@ fn process_memory(gpu: &Gpu<'_>) -> Result<Vec<Reading>, NvmlError> {
     {
         return Err(NvmlError::NotSupported);
     }
-    let processes =
-        gpu.running_compute_processes()?
-            .into_iter()
-            .filter_map(|process| match process.used_gpu_memory {
-                UsedGpuMemory::Used(bytes) => Some(Reading {
-                    pid: Some(process.pid),
-                    ..Reading::new(Measure::ProcessMemory, bytes)
-                }),
-                UsedGpuMemory::Unavailable => None,
+    let mut readings = Vec::new();
+    for process in gpu.running_compute_processes()? {
+        if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory {
+            readings.push(Reading {
+                pid: Some(process.pid),
+                ..Reading::new(Measure::ProcessMemory, bytes)
             });
-    Ok(processes.collect())
+        }
+    }
+    Ok(readings)
 }
 
+/// The bytes that each NVLink has carried, from whichever set of fields the device answers.
 fn links(gpu: &Gpu<'_>) -> Result<Vec<Reading>, NvmlError> {
     let count = fields(gpu, &[(field_id::NVML_FI_DEV_NVLINK_LINK_COUNT, 0)])?[0]
         .filter(|count| *count > 0)
@@ -259,22 +275,20 @@ fn links(gpu: &Gpu<'_>) -> Result<Vec<Reading>, NvmlError> {
         let wanted: Vec<_> = (0..MAX_LINKS.min(count as u32))
             .flat_map(|link| ids.map(|id| (id, link)))
             .collect();
-        let measures = [Measure::NvlinkRead, Measure::NvlinkWrite]
-            .into_iter()
-            .cycle();
-        let reading = |((raw, (_, link)), measure): ((Option<i128>, &(u32, u32)), _)| {
-            Some(Reading {
-                link: Some(*link),
+        let mut readings = Vec::new();
+        for (value, &(id, link)) in fields(gpu, &wanted)?.into_iter().zip(&wanted) {
+            let Some(raw) = value else { continue };
+            let measure = if id == ids[0] {
+                Measure::NvlinkRead
+            } else {
+                Measure::NvlinkWrite
+            };
+            readings.push(Reading {
+                link: Some(link),
                 scale,
-                ..Reading::new(measure, raw?)
-            })
-        };
-        let readings: Vec<_> = fields(gpu, &wanted)?
-            .into_iter()
-            .zip(&wanted)
-            .zip(measures)
-            .filter_map(reading)
-            .collect();
+                ..Reading::new(measure, raw)
+            });
+        }
         if !readings.is_empty() {
             return Ok(readings);
         }
@@ -297,11 +311,14 @@ fn fields(gpu: &Gpu<'_>, wanted: &[(u32, u32)]) -> Result<Vec<Option<i128>>, Nvm
     let get = nvml_sym(gpu.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
     // SAFETY: the handle is this device's, and the count is that of the array.
     nvml_try(unsafe { get(gpu.handle(), values.len() as i32, values.as_mut_ptr()) })?;
-    let number = |value| match FieldValueSample::try_from(value).ok()?.value.ok()? {
-        SampleValue::U32(number) => Some(number.into()),
-        SampleValue::U64(number) => Some(number.into()),
-        SampleValue::I64(number) => Some(number.into()),
-        SampleValue::F64(number) => Some(number as i128),
-    };
     Ok(values.into_iter().map(number).collect())
+}
+
+fn number(value: nvmlFieldValue_t) -> Option<i128> {
+    Some(match FieldValueSample::try_from(value).ok()?.value.ok()? {
+        SampleValue::U32(number) => number.into(),
+        SampleValue::U64(number) => number.into(),
+        SampleValue::I64(number) => number.into(),
+        SampleValue::F64(number) => number as i128,
+    })
 }

@@ -1,22 +1,18 @@
-//! How much is known of a process, and why not more.
+//! Says how much is recorded of a process, and why not more.
 
 use monitor_core::rows::Coverage;
 
 use super::Watched;
+use crate::probes::Attachment;
 use crate::shared::Shared;
 
 const GOVERNED: &str = "its launch probes are off, because they cost more than --overhead-budget";
+const NO_LIBRARY: &str = "no library with launch functions to probe is mapped";
 const NPU_ONLY: &str = "it uses XRT, whose runs have no device times; `monitor run --aie-trace` collects the tiles' own";
 
 impl Watched {
     pub(super) fn coverage(&self, shared: &Shared) -> (Coverage, Option<String>) {
-        let no_probes = match (&shared.probes, &self.attachment, &self.probe_failure) {
-            (Err(reason), ..) => Some(reason.as_str()),
-            _ if self.is_governed() => Some(GOVERNED),
-            (_, Some(attachment), _) if attachment.sees_launches() => None,
-            (.., Some(reason)) => Some(reason.as_str()),
-            _ => Some("no library with launch functions to probe is mapped"),
-        };
+        let no_probes = self.why_no_probes(shared);
         let no_hook = self
             .status
             .as_ref()
@@ -27,18 +23,32 @@ impl Watched {
                 (Coverage::Probes, Some(NPU_ONLY.to_owned()))
             }
             (None, Some(reason)) => (Coverage::Probes, Some(reason.clone())),
-            (Some(reason), None) => (
-                Coverage::Hook,
-                Some(
-                    self.gap
-                        .as_ref()
-                        .map_or(reason.to_owned(), |gap| format!("{gap}. Also, {reason}")),
-                ),
-            ),
-            (Some(GOVERNED), Some(hook)) => {
-                (Coverage::Probes, Some(format!("{GOVERNED}. Also, {hook}")))
+            (Some(reason), None) => match &self.gap {
+                Some(gap) => (Coverage::Hook, Some(format!("{gap}. Also, {reason}"))),
+                None => (Coverage::Hook, Some(reason.to_owned())),
+            },
+            (Some(probes), Some(hook)) if self.is_governed() => {
+                (Coverage::Probes, Some(format!("{probes}. Also, {hook}")))
             }
             (Some(probes), Some(hook)) => (Coverage::None, Some(format!("{hook}. Also, {probes}"))),
         }
+    }
+
+    /// Why its launches are not probed, if they are not.
+    fn why_no_probes<'a>(&'a self, shared: &'a Shared) -> Option<&'a str> {
+        if let Err(reason) = &shared.probes {
+            return Some(reason);
+        }
+        if self.is_governed() {
+            return Some(GOVERNED);
+        }
+        if self
+            .attachment
+            .as_ref()
+            .is_some_and(Attachment::sees_launches)
+        {
+            return None;
+        }
+        Some(self.probe_failure.as_deref().unwrap_or(NO_LIBRARY))
     }
 }

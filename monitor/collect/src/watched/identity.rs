@@ -58,7 +58,8 @@ impl Identity {
         self.has_children = true;
     }
 
-    /// Fills in the row. A launcher has a rank's variables too, but it starts processes and does no GPU work.
+    /// Fills in the row. A launcher gets no rank: it has a rank's variables too, but it starts
+    /// processes and does no GPU work.
     ///
     /// Returns false while a rank is withheld because it is too early to tell.
     pub(super) fn describe(&mut self, row: &mut Process, has_called: bool, now: BootTime) -> bool {
@@ -81,7 +82,9 @@ impl Identity {
     }
 
     fn look_again(&mut self, row: &mut Process) {
-        if let Some(command) = identity::command(row.id.pid).filter(|_| self.titles < MAX_TITLES) {
+        if self.titles < MAX_TITLES
+            && let Some(command) = identity::command(row.id.pid)
+        {
             self.titles += u32::from(command != row.command);
             row.command = command;
         }

@@ -3,6 +3,7 @@
 use monitor_core::decode::Message;
 use monitor_core::ids::{BootTime, CallId};
 use monitor_core::rows::Range;
+use monitor_wire::loss::Reason;
 use monitor_wire::{api, record};
 
 use super::Watched;
@@ -17,15 +18,19 @@ impl Watched {
         let mut any = false;
         let drained = hook.drain(now, writers_dead, |message| {
             any = true;
-            self.records_this_step += u64::from(message.is_bulk());
-            let is_excess =
-                message.is_bulk() && self.records_this_step > shared.records_per_step.into();
-            is_excess || self.take(message, now, shared)
+            if message.is_bulk() {
+                self.records_this_step += 1;
+                // The excess is dropped here, and counted as lost at the next step.
+                if self.records_this_step > shared.records_per_step.into() {
+                    return true;
+                }
+            }
+            self.take(message, now, shared)
         });
         match drained {
             Ok(()) => self.hook = Some(hook),
             Err(error) => {
-                self.lose(("hook", "ring damaged", None), now, shared);
+                self.record_loss(Reason::RingDamaged, None, now, shared);
                 self.set_status(Err(error.to_string()), shared);
             }
         }
@@ -61,10 +66,11 @@ impl Watched {
             Message::Metrics(metrics) => self.join.add_metrics(metrics),
             Message::Hint(hint) => self.join.add_hint(hint),
             Message::Identity(variables, has_worked) => {
-                self.identity.set_variables(variables, has_worked)
+                self.identity.set_variables(variables, has_worked);
             }
             Message::Device(device) => {
-                let (vendor, ordinal) = (device.vendor, device.device);
+                let vendor = device.vendor;
+                let ordinal = device.device;
                 if let Some(index) = shared.devices.index(device, &mut shared.rows.devices) {
                     self.join.set_device(vendor, ordinal, index);
                 }
@@ -80,8 +86,8 @@ impl Watched {
     #[inline]
     fn take_call(&mut self, mut call: record::Call, now: BootTime, shared: &Shared) -> bool {
         call.event.tid = self.threads.on_host(&self.row, call.event.tid, now);
-        // While the probes are on, a call that the hook reports is one that costs no trap.
         let is_launch = api::by_number(call.event.api).is_some_and(|api| !api.class.can_block());
+        // While the launch probes are off, the hook's launches show what the probes would cost.
         if is_launch && self.is_governed() {
             let call_times = shared
                 .probes

@@ -1,15 +1,15 @@
-//! One look at a process from outside, without watching it.
+//! Inspects a process once, from outside, without watching it.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use monitor_wire::api::Library;
 
-use crate::probes::Target;
-use crate::{identity, maps};
+use crate::target::Target;
+use crate::{clock, identity, maps};
 
 /// What a process has mapped, and was started with.
-pub struct Sighting {
+pub struct ProcessInspection {
     pid: i32,
     environment: Vec<u8>,
     /// Its command line.
@@ -20,34 +20,29 @@ pub struct Sighting {
     pub hook: Option<PathBuf>,
 }
 
-impl Sighting {
+impl ProcessInspection {
     /// Fails if the process is gone, or may not be looked at.
     pub fn of(pid: i32) -> io::Result<Self> {
-        let (code, environment) = (
-            maps::code_of(pid)?,
-            std::fs::read(format!("/proc/{pid}/environ"))?,
-        );
-        let command = identity::describe(pid, crate::now())
-            .ok_or(io::ErrorKind::NotFound)?
-            .0
-            .command;
-        let mut sighting = Self {
+        let code = maps::code_of(pid)?;
+        let environment = std::fs::read(format!("/proc/{pid}/environ"))?;
+        let (row, _) = identity::describe(pid, clock::now()).ok_or(io::ErrorKind::NotFound)?;
+        let mut inspection = Self {
             pid,
             environment,
-            command,
+            command: row.command,
             libraries: Vec::new(),
             hook: None,
         };
         for maps::Code { path, .. } in code {
             match Target::of(&path) {
-                Some(Target::Hook) => sighting.hook = Some(path),
-                Some(Target::Vendor(library)) => sighting.libraries.push((library, path)),
+                Some(Target::Hook) => inspection.hook = Some(path),
+                Some(Target::Vendor(library)) => inspection.libraries.push((library, path)),
                 None => {}
             }
         }
         // A probe splits a library's mapping.
-        sighting.libraries.dedup();
-        Ok(sighting)
+        inspection.libraries.dedup();
+        Ok(inspection)
     }
 
     /// A variable as it was when the process started.
@@ -55,12 +50,13 @@ impl Sighting {
         identity::raw_variable(&self.environment, name).map(monitor_core::text::from_bytes)
     }
 
-    /// Whether a title has been written over its variables, so that [`Self::variable`] misses those that it has.
+    /// Whether a title has been written over its variables, so that [`Self::variable`] misses
+    /// some that are set.
     pub fn hides_variables(&self) -> bool {
         identity::is_erased(&self.environment)
     }
 
-    /// Where a path of the process's leads, seen from here.
+    /// The path by which the monitor reaches a file that the process knows as `path`.
     pub fn path_to(&self, path: &Path) -> PathBuf {
         match path.strip_prefix("/") {
             Ok(path) => Path::new(&format!("/proc/{}/root", self.pid)).join(path),

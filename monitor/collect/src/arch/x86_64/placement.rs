@@ -1,6 +1,7 @@
 //! Chooses the instruction of a function that its probe goes on.
 //!
-//! The kernel emulates a few instructions under a probe, and single-steps the rest at ten times the cost.
+//! The kernel emulates a few instructions under a probe, and single-steps the rest at ten times
+//! the cost.
 
 use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess,
@@ -9,7 +10,8 @@ use iced_x86::{
 
 /// How many instructions may be passed in search of an emulated one.
 const MAX_SKIPPED: usize = 8;
-const UNTOUCHABLE: [Register; 7] = [
+/// The probe reads these, so they must be as they were at the entry.
+const ARGUMENTS_AND_STACK: [Register; 7] = [
     Register::RDI,
     Register::RSI,
     Register::RDX,
@@ -19,61 +21,64 @@ const UNTOUCHABLE: [Register; 7] = [
     Register::RSP,
 ];
 
-/// The offset of the first emulated instruction that every call passes exactly once with its arguments and
-/// stack as they were at the entry, or else 0. `code` is the whole function.
+/// The offset in a function at which to probe it. `code` is the whole function.
+///
+/// That is the first emulated instruction that every call passes exactly once, with its arguments
+/// and stack as they were at the entry. If there is none, it is 0.
 pub fn place(code: &[u8]) -> u64 {
-    let instructions = || Decoder::new(64, code, DecoderOptions::NONE).into_iter();
+    let Some(site) = first_emulated(code) else {
+        return 0;
+    };
+    let is_in_loop = site > 0
+        && decode(code).any(|instruction| (1..=site).contains(&instruction.near_branch_target()));
+    if is_in_loop { 0 } else { site }
+}
+
+fn decode(code: &[u8]) -> impl Iterator<Item = Instruction> {
+    Decoder::new(64, code, DecoderOptions::NONE).into_iter()
+}
+
+/// The offset of the first emulated instruction, if only harmless ones come before it.
+fn first_emulated(code: &[u8]) -> Option<u64> {
     let mut info = InstructionInfoFactory::new();
-    let stop = instructions()
-        .take(MAX_SKIPPED + 1)
-        .find(|instruction| is_emulated(instruction) || !is_harmless(instruction, &mut info));
-    let site = stop
-        .filter(is_emulated)
-        .map_or(0, |instruction| instruction.ip());
-    let loops_back =
-        |instruction: Instruction| (1..=site).contains(&instruction.near_branch_target());
-    if site == 0 || instructions().any(loops_back) {
-        0
-    } else {
-        site
+    for instruction in decode(code).take(MAX_SKIPPED + 1) {
+        if is_emulated(&instruction) {
+            return Some(instruction.ip());
+        }
+        if !is_harmless(&instruction, &mut info) {
+            break;
+        }
     }
+    None
 }
 
 /// Prefixed forms are left out, since not every kernel emulates them.
 fn is_emulated(instruction: &Instruction) -> bool {
     let length = instruction.len();
     match instruction.code() {
-        Code::Push_r64 => {
-            length
-                == if instruction.op0_register() >= Register::R8 {
-                    2
-                } else {
-                    1
-                }
-        }
-        Code::Nopd => length == 1,
+        Code::Push_r64 if instruction.op0_register() >= Register::R8 => length == 2,
+        Code::Push_r64 | Code::Nopd => length == 1,
         Code::Jmp_rel8_64 => length == 2,
         Code::Jmp_rel32_64 => length == 5,
         _ => instruction.is_jcc_short() && length == 2 || instruction.is_jcc_near() && length == 6,
     }
 }
 
+/// Whether it goes on to the next instruction, and changes nothing that the probe reads.
 fn is_harmless(instruction: &Instruction, info: &mut InstructionInfoFactory) -> bool {
-    let writes = |access| {
-        !matches!(
-            access,
-            OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
-        )
-    };
     let info = info.info(instruction);
-    instruction.flow_control() == FlowControl::Next
-        && !info
-            .used_memory()
-            .iter()
-            .any(|memory| writes(memory.access()))
-        && !info.used_registers().iter().any(|used| {
-            writes(used.access()) && UNTOUCHABLE.contains(&used.register().full_register())
-        })
+    let writes_memory = info.used_memory().iter().any(|used| writes(used.access()));
+    let writes_argument = info.used_registers().iter().any(|used| {
+        writes(used.access()) && ARGUMENTS_AND_STACK.contains(&used.register().full_register())
+    });
+    instruction.flow_control() == FlowControl::Next && !writes_memory && !writes_argument
+}
+
+fn writes(access: OpAccess) -> bool {
+    !matches!(
+        access,
+        OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
+    )
 }
 
 #[cfg(test)]

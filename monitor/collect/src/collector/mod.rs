@@ -1,0 +1,340 @@
+//! The loop that ties discovery, probes, hooks and telemetry together. Its owner drives it from a
+//! timer, so that no job ever has to wake the monitor.
+
+mod admission;
+mod processes;
+mod status;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use monitor_core::governor::Budget;
+use monitor_core::ids::BootTime;
+use monitor_core::join::STEP;
+use monitor_core::rows::Rows;
+use monitor_core::telemetry::SERIALIZED;
+use monitor_wire::loss::Reason;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::processes::Processes;
+use crate::clock::now;
+use crate::devices::Devices;
+use crate::discovery::Discovery;
+use crate::listener::{ListenError, Listener};
+use crate::probes::{Event, ProbeError, ProbeOptions, Probes};
+use crate::scope::Scope;
+use crate::shared::Shared;
+use crate::stacks::Symboliser;
+use crate::stored_counts::StoredCounts;
+use crate::telemetry::{Sampling, Telemetry};
+use crate::usage;
+use crate::watched::Watched;
+
+/// The pause between ticks while records flow.
+const BUSY_PAUSE: Duration = Duration::from_millis(10);
+/// The pause while processes are watched but send nothing.
+const QUIET_PAUSE: Duration = Duration::from_millis(50);
+/// The pause while there is no process to watch.
+const IDLE_PAUSE: Duration = Duration::from_millis(250);
+/// For how long after the last record, or a new process, the pause stays short.
+const BUSY_FOR: Duration = Duration::from_secs(1);
+
+const DEFAULT_STALL_AFTER: Duration = Duration::from_secs(2);
+/// Well over a million launches a second.
+const MIN_RECORDS_PER_STEP: u32 = 1 << 19;
+
+/// What to collect, and how.
+#[derive(Debug)]
+pub struct Options {
+    /// The processes to watch.
+    pub scope: Scope,
+    /// Where hooks connect, if anywhere.
+    pub socket: Option<PathBuf>,
+    /// How to probe, or the reason to give for not probing.
+    pub probes: Result<ProbeOptions, String>,
+    /// The reason to give for a process whose hook does not load.
+    pub no_hook: String,
+    /// The size that a hook's ring is expected to have.
+    pub ring_bytes: u32,
+    /// The root of sysfs.
+    pub sysfs: PathBuf,
+    /// The devices' telemetry, if any is wanted.
+    pub sampling: Option<Sampling>,
+}
+
+/// Watches the processes of its scope.
+pub struct Collector {
+    scope: Scope,
+    socket: Option<PathBuf>,
+    listener: Option<Listener>,
+    is_paused: bool,
+    discovery: Option<Discovery>,
+    sampling: Option<Sampling>,
+    sysfs: PathBuf,
+    telemetry: Option<Telemetry>,
+    pub(crate) shared: Shared,
+    processes: Processes,
+    /// Forked children that may use their parent's libraries, and when to look at them.
+    forks: FxHashMap<i32, BootTime>,
+    next_step: BootTime,
+    busy_until: BootTime,
+}
+
+impl Collector {
+    /// Starts listening, and loads the probes if it may.
+    pub fn new(options: Options) -> Result<Self, ListenError> {
+        let now = now();
+        let probes = options
+            .probes
+            .and_then(|options| Probes::load(options).map_err(|error| error.to_string()));
+        let symboliser = match &probes {
+            Ok(probes) if probes.options.stacks => start_symboliser(),
+            _ => None,
+        };
+        let mut collector = Self {
+            scope: options.scope,
+            socket: options.socket,
+            listener: None,
+            is_paused: true,
+            discovery: None,
+            sampling: options.sampling,
+            sysfs: options.sysfs.clone(),
+            telemetry: None,
+            shared: Shared {
+                probes,
+                no_hook: options.no_hook,
+                records_per_step: (options.ring_bytes / 32).max(MIN_RECORDS_PER_STEP),
+                budget: None,
+                watching_since: now,
+                stall_after: DEFAULT_STALL_AFTER,
+                devices: Devices::new(options.sysfs),
+                stored_counts: StoredCounts::default(),
+                symboliser,
+                rows: Rows::default(),
+                warned: FxHashSet::default(),
+            },
+            processes: Processes::default(),
+            forks: FxHashMap::default(),
+            next_step: now + STEP,
+            busy_until: now + BUSY_FOR,
+        };
+        collector.resume()?;
+        Ok(collector)
+    }
+
+    /// Limits the cost of each process's probes to a share of one thread. It must be called before
+    /// the first tick.
+    ///
+    /// Returns the measured nanoseconds of one trap, or `None` if there are no probes.
+    pub fn limit_overhead(&mut self, share: f64) -> Result<Option<f64>, ProbeError> {
+        let Ok(probes) = &mut self.shared.probes else {
+            return Ok(None);
+        };
+        let trap_ns = probes.measure_trap()?.trap_ns;
+        self.shared.budget = Some(Budget { share, trap_ns });
+        Ok(Some(trap_ns))
+    }
+
+    /// Sets how long a device with work may finish nothing before its process counts as stalled.
+    pub fn set_stall_after(&mut self, limit: Duration) {
+        self.shared.stall_after = limit;
+    }
+
+    /// Takes all probes off, hangs up on all hooks, and lets go of the devices.
+    pub fn pause(&mut self) {
+        if self.is_paused {
+            return;
+        }
+        self.is_paused = true;
+        self.listener = None;
+        self.discovery = None;
+        self.telemetry = None;
+        self.forget_all();
+        self.record_loss(Reason::Paused, None);
+    }
+
+    /// Finds the processes again. Their hooks reconnect within a second.
+    pub fn resume(&mut self) -> Result<(), ListenError> {
+        if !self.is_paused {
+            return Ok(());
+        }
+        if let Some(socket) = &self.socket {
+            self.listener = Some(Listener::bind(socket)?);
+        }
+        // Without probes, nothing can be learnt of a process whose hook does not connect.
+        if self.shared.probes.is_ok() {
+            let scan = !matches!(self.scope, Scope::Descendants(_));
+            self.discovery = Some(Discovery::start(now(), scan));
+        }
+        if let Some(sampling) = self.sampling {
+            self.telemetry = Some(Telemetry::start(sampling, self.sysfs.clone()));
+        }
+        self.is_paused = false;
+        self.shared.watching_since = now();
+        Ok(())
+    }
+
+    /// Whether [`Self::pause`] is in force.
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    /// The handle through which the store's writer acknowledges rows.
+    pub fn stored_counts(&self) -> StoredCounts {
+        self.shared.stored_counts.clone()
+    }
+
+    /// Records a loss that belongs to no single process. A `count` of `None` means that the number
+    /// is unknown.
+    pub fn record_loss(&mut self, reason: Reason, count: Option<u64>) {
+        self.shared.record_loss(now(), None, reason, count);
+    }
+
+    /// Records whether kernels run one at a time from here on.
+    pub fn mark_serialized(&mut self, is_on: bool) {
+        let row = usage::host_metric(now(), SERIALIZED, is_on.into(), "flag");
+        self.shared.rows.metrics.push(row);
+    }
+
+    /// Waits a moment for each device's first sample, so that counters cover a job from its start.
+    pub fn await_first_samples(&self) {
+        if let Some(telemetry) = &self.telemetry {
+            telemetry.await_first();
+        }
+    }
+
+    /// Why there are no probes, if there are none.
+    pub fn probe_failure(&self) -> Option<&str> {
+        self.shared.probes.as_ref().err().map(String::as_str)
+    }
+
+    /// Does what is due, and returns how long to pause before the next tick.
+    pub fn tick(&mut self) -> Duration {
+        // Looked at before the rings, so that all of a dead process's records are read first.
+        let ended = self.processes.ended();
+        self.drain(now());
+        for pid in ended {
+            self.forget(pid, true);
+        }
+        self.discover(now());
+        self.welcome_hooks(now());
+
+        let now = now();
+        if let Some(telemetry) = &mut self.telemetry {
+            telemetry.drain(now, &mut self.shared, |pid| {
+                self.processes.get(pid as i32).map(Watched::id)
+            });
+        }
+        if now >= self.next_step {
+            self.step(now);
+        }
+        if now < self.busy_until {
+            BUSY_PAUSE
+        } else if self.processes.is_empty() && self.forks.is_empty() {
+            IDLE_PAUSE
+        } else {
+            QUIET_PAUSE
+        }
+    }
+
+    /// The rows that are ready.
+    pub fn take_rows(&mut self) -> Rows {
+        std::mem::take(&mut self.shared.rows)
+    }
+
+    /// Stops watching, and returns the last rows. The process is expected to exit soon after.
+    pub fn finish(mut self) -> Rows {
+        if let Ok(probes) = &self.shared.probes {
+            probes.prepare_exit();
+        }
+        if let Some(telemetry) = &self.telemetry {
+            telemetry.finish();
+        }
+        self.tick();
+        self.sample();
+        self.forget_all();
+        if let Some(symboliser) = self.shared.symboliser.take() {
+            self.shared.rows.stacks.extend(symboliser.finish());
+        }
+        self.take_rows()
+    }
+
+    /// Has each join hand on the rows that are complete or have waited long enough.
+    fn step(&mut self, now: BootTime) {
+        // Attaching may have taken long. Without a fresh look at the rings, rows would seem overdue
+        // whose counterparts are waiting there.
+        self.drain(now);
+        self.next_step = now + STEP;
+        for process in self.processes.all_mut() {
+            process.step(now, &mut self.shared);
+        }
+        if let Some(symboliser) = &mut self.shared.symboliser {
+            self.shared.rows.stacks.extend(symboliser.take());
+        }
+    }
+
+    /// Reads the probes' ring, and then each hook's.
+    fn drain(&mut self, now: BootTime) {
+        let mut any = self.drain_probes(now);
+        for process in self.processes.all_mut() {
+            any |= process.drain(now, false, &mut self.shared);
+        }
+        if any {
+            self.busy_until = now + BUSY_FOR;
+        }
+    }
+
+    /// Hands each event of the probes to its process. Returns whether there were any.
+    fn drain_probes(&mut self, now: BootTime) -> bool {
+        let Ok(probes) = &mut self.shared.probes else {
+            return false;
+        };
+        let mut any = false;
+        let mut ownerless = 0;
+        probes.drain(|event| {
+            any = true;
+            match event {
+                Event::Call(call) => match self.processes.by_watch(call.watch) {
+                    Some(process) => process.add_call(call, now),
+                    None => ownerless += 1,
+                },
+                Event::Stack(stack) => {
+                    if let Some(process) = self.processes.by_watch(stack.watch)
+                        && let Some(symboliser) = &mut self.shared.symboliser
+                    {
+                        process.add_stack(stack, symboliser, now);
+                    }
+                }
+            }
+        });
+        // Probes take a moment to come off, and a pause is recorded as a loss already.
+        if ownerless > 0 && !self.is_paused {
+            self.record_loss(Reason::ReadAfterExit, Some(ownerless));
+        }
+        any
+    }
+
+    fn forget(&mut self, pid: i32, has_ended: bool) {
+        if let Some(process) = self.processes.remove(pid) {
+            process.finish(now(), has_ended, &mut self.shared);
+        }
+    }
+
+    fn forget_all(&mut self) {
+        self.forks.clear();
+        self.drain(now());
+        for pid in self.processes.pids() {
+            self.forget(pid, false);
+        }
+    }
+}
+
+fn start_symboliser() -> Option<Symboliser> {
+    match Symboliser::start() {
+        Ok(symboliser) => Some(symboliser),
+        Err(error) => {
+            tracing::warn!("no stacks are recorded, because a thread cannot be started: {error}");
+            None
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Describes a watched process: its row of `processes`, its open calls and its stall.
+
+use monitor_core::ids::BootTime;
+use monitor_core::rows::{Call, Presence, Process, Source};
+use monitor_ebpf::CallEvent;
+
+use super::Watched;
+use crate::shared::Shared;
+use crate::{clock, identity};
+
+impl Watched {
+    /// The calls that it is in. `events` are the open return-probed calls of all processes.
+    pub(crate) fn open_calls(&mut self, events: &[CallEvent]) -> Vec<Call> {
+        let mut calls = Vec::new();
+        for event in events {
+            if Some(event.watch) == self.watch()
+                && let Some(mut call) = Call::new(self.row.id, Source::Probe, event)
+            {
+                self.join.locate(&mut call);
+                calls.push(call);
+            }
+        }
+        calls.extend(self.join.open_launches());
+        calls
+    }
+
+    /// Adds a row if a stall has begun or ended.
+    pub(crate) fn log_stall(&mut self, open_calls: &[Call], now: BootTime, shared: &mut Shared) {
+        self.join
+            .log_stall(open_calls, now, shared.stall_after, &mut shared.rows);
+    }
+
+    /// What it is doing at this moment.
+    pub(crate) fn process_status(&mut self, events: &[CallEvent], shared: &Shared) -> Presence {
+        let (coverage, coverage_reason) = self.coverage(shared);
+        // It may have dropped its privileges since it was found.
+        self.uid = identity::user(self.row.id.pid).unwrap_or(self.uid);
+        let now = clock::now();
+        self.identity.describe(&mut self.row, self.has_called, now);
+        let open_calls = self.open_calls(events);
+        Presence {
+            row: Process {
+                coverage,
+                coverage_reason,
+                ..self.row.clone()
+            },
+            uid: self.uid,
+            was_found_running: self.row.start < shared.watching_since,
+            stall: self.join.stall(&open_calls, now, shared.stall_after),
+            open_calls,
+            outstanding: self.join.outstanding(),
+            allocated_bytes: self.join.allocated_bytes(),
+        }
+    }
+
+    /// Adds a row of `processes` if anything has changed since the last.
+    pub(super) fn write_row(&mut self, now: BootTime, shared: &mut Shared) {
+        self.is_dormant &= self.status.is_none() && !self.has_called;
+        (self.row.coverage, self.row.coverage_reason) = self.coverage(shared);
+        // Wait until its rank is known, so that its rows agree on that.
+        if !self.identity.describe(&mut self.row, self.has_called, now) {
+            return;
+        }
+        let row = match self.written.clone().filter(|_| self.is_dormant) {
+            Some(last) => Process {
+                end: self.row.end,
+                exit_code: self.row.exit_code,
+                signal: self.row.signal,
+                ..last
+            },
+            None => self.row.clone(),
+        };
+        if self.written.as_ref() != Some(&row) {
+            shared.rows.processes.push(Process {
+                time: now,
+                ..row.clone()
+            });
+            self.written = Some(row);
+        }
+    }
+}
