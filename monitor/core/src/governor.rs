@@ -7,8 +7,8 @@ use crate::ids::BootTime;
 const WINDOW: Duration = Duration::from_secs(1);
 /// The probes come back once they would have cost under half the budget for this long.
 const CALM: Duration = Duration::from_secs(10);
-/// Without a hook the launches cannot be counted while the probes are off, so they are tried again after
-/// this long, and after twice as long each time that fails.
+/// Without a hook the launches cannot be counted while the probes are off, so they are tried again
+/// after this long, and after twice as long each time that fails.
 const FIRST_TRIAL: Duration = Duration::from_secs(30);
 const LAST_TRIAL: Duration = Duration::from_mins(16);
 
@@ -27,14 +27,21 @@ pub struct Governor {
     window_start: BootTime,
     launch_traps: u64,
     other_traps: u64,
-    /// While the probes are off: since when they have been, or would have been cheap.
+    /// Set while the probes are off: the last moment at which they cost too much, or would have.
     off: Option<BootTime>,
     on_since: BootTime,
     trial_after: Duration,
 }
 
+impl Budget {
+    /// The part of the budget that so many traps in `elapsed` use. 1 is all of it.
+    fn used_by(self, traps: u64, elapsed: Duration) -> f64 {
+        traps as f64 * self.trap_ns / elapsed.as_nanos() as f64 / self.share
+    }
+}
+
 impl Governor {
-    /// With the probes on.
+    /// A governor whose probes are on.
     pub fn new(now: BootTime) -> Self {
         Self {
             window_start: now,
@@ -49,29 +56,31 @@ impl Governor {
     /// Counts the traps that a call costs, or with the probes off would have.
     #[inline]
     pub fn count(&mut self, is_launch: bool, traps: u64) {
-        *if is_launch {
-            &mut self.launch_traps
+        if is_launch {
+            self.launch_traps += traps;
         } else {
-            &mut self.other_traps
-        } += traps;
+            self.other_traps += traps;
+        }
     }
 
-    /// Whether the launch probes should be on. `sees_launches` says that a hook counts them while they are off.
+    /// Whether the launch probes should be on. `sees_launches` says that a hook counts them while
+    /// they are off.
     pub fn decide(&mut self, budget: Budget, sees_launches: bool, now: BootTime) -> bool {
         let elapsed = now.since(self.window_start);
         if elapsed < WINDOW {
             return self.off.is_none();
         }
         self.window_start = now;
-        let budgets = |traps: &mut u64| {
-            std::mem::take(traps) as f64 * budget.trap_ns / elapsed.as_nanos() as f64 / budget.share
-        };
-        let (launches, others) = (
-            budgets(&mut self.launch_traps),
-            budgets(&mut self.other_traps),
-        );
-        // Where blocking calls alone use the budget up, taking off a few launches' probes would gain nothing.
+        let launches = budget.used_by(std::mem::take(&mut self.launch_traps), elapsed);
+        let others = budget.used_by(std::mem::take(&mut self.other_traps), elapsed);
+        // Where blocking calls alone use the budget up, taking off a few launches' probes would
+        // gain nothing.
         let exceeds = |limit: f64| launches + others > limit && launches > limit / 10.0;
+        let wait = if sees_launches {
+            CALM
+        } else {
+            self.trial_after
+        };
         match self.off {
             None if exceeds(1.0) => {
                 let was_a_trial = now.since(self.on_since) < FIRST_TRIAL;
@@ -83,15 +92,9 @@ impl Governor {
                 self.off = Some(now);
             }
             Some(_) if sees_launches && exceeds(0.5) => self.off = Some(now),
-            Some(since)
-                if now.since(since)
-                    >= if sees_launches {
-                        CALM
-                    } else {
-                        self.trial_after
-                    } =>
-            {
-                (self.off, self.on_since) = (None, now)
+            Some(since) if now.since(since) >= wait => {
+                self.off = None;
+                self.on_since = now;
             }
             _ => {}
         }
@@ -112,12 +115,17 @@ mod tests {
     /// The seconds at which the probes were switched, given each second's launches and other traps.
     fn switches(hooked: bool, seconds: impl IntoIterator<Item = (u64, u64)>) -> Vec<u64> {
         let start = BootTime::clamped(1);
-        let (mut governor, mut on, mut switches) = (Governor::new(start), true, Vec::new());
+        let mut governor = Governor::new(start);
+        let mut on = true;
+        let mut switches = Vec::new();
         for (second, (launches, others)) in (1..).zip(seconds) {
             governor.count(true, if on || hooked { launches } else { 0 });
             governor.count(false, others);
             let decision = governor.decide(BUDGET, hooked, start + Duration::from_secs(second));
-            switches.extend((std::mem::replace(&mut on, decision) != decision).then_some(second));
+            if decision != on {
+                switches.push(second);
+            }
+            on = decision;
         }
         switches
     }

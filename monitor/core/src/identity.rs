@@ -1,4 +1,5 @@
-//! Works out a process's job, rank and pod from its variables. `docs/identity.md` has the order of trust.
+//! Works out a process's job, rank and pod from its variables. `docs/identity.md` has the order of
+//! trust.
 
 use monitor_wire::identity::{MAX_VALUE_BYTES, VARIABLES};
 
@@ -88,7 +89,7 @@ impl Variables {
         variables
     }
 
-    /// Those that a process shares with its ancestors: all but its rank.
+    /// Keeps only the variables that hold for a whole job, and drops those that give a rank.
     #[must_use]
     pub fn of_whole_job(mut self) -> Self {
         let shared = [
@@ -111,7 +112,7 @@ impl Variables {
             .map(|(_, value)| value.as_str())
     }
 
-    /// Launchers write -1 for "not distributed".
+    /// The value, unless it is negative: launchers write -1 for "not distributed".
     fn number(&self, name: &str) -> Option<i64> {
         self.get(name)?
             .trim()
@@ -125,7 +126,7 @@ impl Variables {
         JOB.iter().find_map(|name| self.get(name))
     }
 
-    /// The id that a launcher has given its run, for want of a job.
+    /// The id that a launcher has given its run, for use where no job is named.
     pub fn run_id(&self) -> Option<&str> {
         self.get("TORCHELASTIC_RUN_ID")
             .filter(|id| *id != "none")
@@ -138,14 +139,12 @@ impl Variables {
         self.get("POD_NAME").or_else(|| self.get("HOSTNAME"))
     }
 
-    /// Its place. `is_worker` says that another Python process started it, and not MPI or the scheduler.
+    /// Its place. `is_worker` says that another Python process started it, and not MPI or the
+    /// scheduler.
     pub fn place(&self, is_worker: bool) -> Place {
         let own_size = self.number("WORLD_SIZE").filter(|size| *size > 0);
-        let is_worker = is_worker
-            || self
-                .get("RAY_JOB_ID")
-                .or(self.get("RAY_RAYLET_PID"))
-                .is_some();
+        let is_under_ray = self.get("RAY_JOB_ID").is_some() || self.get("RAY_RAYLET_PID").is_some();
+        let is_worker = is_worker || is_under_ray;
         let starter = self.starter(own_size).filter(|_| !is_worker);
         let rank = self
             .number("RANK")
@@ -154,38 +153,40 @@ impl Variables {
         let starters_size = starter
             .filter(|place| Some(place.0) == rank)
             .and_then(|place| place.1);
-        let only_size = || {
-            let has_rank = STARTERS
-                .iter()
-                .any(|starter| self.get(starter.rank).is_some());
-            STARTERS
-                .iter()
-                .find_map(|starter| self.size_of(starter))
-                .filter(|_| !has_rank)
-        };
-        let world_size = own_size.or(starters_size).or_else(only_size);
+        let world_size = own_size
+            .or(starters_size)
+            .or_else(|| self.size_without_rank());
         Place {
             rank,
             world_size: world_size.filter(|size| rank.is_none_or(|rank| rank < *size)),
         }
     }
 
+    /// The size from MPI or the scheduler, for a process to which neither has given a rank.
+    fn size_without_rank(&self) -> Option<i64> {
+        if STARTERS
+            .iter()
+            .any(|starter| self.get(starter.rank).is_some())
+        {
+            return None;
+        }
+        STARTERS.iter().find_map(|starter| self.size_of(starter))
+    }
+
     fn size_of(&self, starter: &Starter) -> Option<i64> {
         starter.sizes.iter().find_map(|name| self.number(name))
     }
 
-    /// The rank and size from MPI or the scheduler, unless they are those of a launcher that it started.
+    /// The rank and size from MPI or the scheduler, unless they are those of a launcher that it
+    /// started.
     fn starter(&self, own_size: Option<i64>) -> Option<(i64, Option<i64>)> {
         let (starter, rank) = STARTERS
             .iter()
             .find_map(|starter| Some((starter, self.number(starter.rank)?)))?;
-        let agreeing = STARTERS
+        let size = STARTERS
             .iter()
-            .filter(|other| self.number(other.rank) == Some(rank));
-        let size = agreeing.into_iter().find_map(|other| self.size_of(other));
-        let differ = |ours: Option<i64>, its: Option<i64>| {
-            ours.zip(its).is_some_and(|(ours, its)| ours != its)
-        };
+            .filter(|other| self.number(other.rank) == Some(rank))
+            .find_map(|other| self.size_of(other));
         let local_rank = self.number("LOCAL_RANK");
         // A script may set LOCAL_RANK to 0 for every task, if each sees one GPU.
         let has_siblings = differ(
@@ -210,9 +211,16 @@ impl Variables {
     }
 }
 
+/// Whether both numbers are known, and are not the same.
+fn differ(a: Option<i64>, b: Option<i64>) -> bool {
+    a.zip(b).is_some_and(|(a, b)| a != b)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const SRUN: &str = "SLURM_PROCID=1 SLURM_LOCALID=0 SLURM_NTASKS=2";
 
     fn variables(text: &str) -> Variables {
         Variables::parse(text.replace(' ', "\0").as_bytes())
@@ -220,7 +228,6 @@ mod tests {
 
     #[test]
     fn each_launcher_gives_the_global_rank_or_none() {
-        let srun = "SLURM_PROCID=1 SLURM_LOCALID=0 SLURM_NTASKS=2";
         for (launcher, text, expected) in [
             (
                 "torchrun",
@@ -229,12 +236,12 @@ mod tests {
             ),
             (
                 "torchrun under srun",
-                &format!("{srun} RANK=5 LOCAL_RANK=1 WORLD_SIZE=8"),
+                &format!("{SRUN} RANK=5 LOCAL_RANK=1 WORLD_SIZE=8"),
                 (Some(5), Some(8)),
             ),
             (
                 "RANK alone under srun",
-                &format!("{srun} RANK=5"),
+                &format!("{SRUN} RANK=5"),
                 (Some(5), None),
             ),
             (
@@ -254,7 +261,7 @@ mod tests {
             ),
             (
                 "Open MPI under Slurm",
-                &format!("{srun} OMPI_COMM_WORLD_RANK=6 OMPI_COMM_WORLD_SIZE=8"),
+                &format!("{SRUN} OMPI_COMM_WORLD_RANK=6 OMPI_COMM_WORLD_SIZE=8"),
                 (Some(6), Some(8)),
             ),
             (
@@ -304,12 +311,12 @@ mod tests {
             ),
             (
                 "Ray Train",
-                &format!("{srun} RAY_JOB_ID=01000000 RANK=2 WORLD_SIZE=4"),
+                &format!("{SRUN} RAY_JOB_ID=01000000 RANK=2 WORLD_SIZE=4"),
                 (Some(2), Some(4)),
             ),
             (
                 "a Ray actor",
-                &format!("{srun} RAY_JOB_ID=01000000"),
+                &format!("{SRUN} RAY_JOB_ID=01000000"),
                 (None, None),
             ),
             (

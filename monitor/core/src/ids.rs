@@ -1,4 +1,4 @@
-//! Ids and times.
+//! The ids of calls and processes, and the clock that all rows are timed on.
 
 use std::num::NonZeroU64;
 use std::time::Duration;
@@ -19,7 +19,8 @@ pub struct ProcessId {
     pub pid: i32,
 }
 
-/// A moment on `CLOCK_BOOTTIME`, in nanoseconds. It is positive and below 2^62, so no difference overflows.
+/// A moment on `CLOCK_BOOTTIME`, in nanoseconds. It is positive and below 2^62, so no difference
+/// overflows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BootTime(NonZeroU64);
 
@@ -28,9 +29,11 @@ pub struct BootTime(NonZeroU64);
 pub struct UnixOffset(pub i64);
 
 impl ProcessId {
-    /// Derives the key from what a restarted monitor would find again: the boot, the pid and its start time.
+    /// Derives the key from what a restarted monitor would find again: the boot, the pid and its
+    /// start time.
     pub fn new(boot_id: &str, pid: i32, start_ticks: u64) -> Self {
-        // FNV-1a and a final mix, written out because stored keys must not change with a library's version.
+        // FNV-1a and a final mix, written out because stored keys must not change with a library's
+        // version.
         let bytes = boot_id
             .bytes()
             .chain(pid.to_le_bytes())
@@ -69,7 +72,7 @@ impl BootTime {
         self.0.get() as i64
     }
 
-    /// The time since `earlier`, or none if that is later.
+    /// The time since `earlier`, or zero if that is later.
     #[inline]
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.get().saturating_sub(earlier.0.get()))

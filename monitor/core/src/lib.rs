@@ -1,19 +1,32 @@
-//! Records, decoders and the join. All of it is pure: time is passed in, and nothing here does any I/O.
+//! Turns what the probes and the hook report into the rows of the monitor's tables.
+//!
+//! A record from a job's ring goes through [`decode`], which checks it and hides its vendor's
+//! format. The [`join`] then matches each piece of device work to the call that made it, and gives
+//! out [`rows`]. [`name`] labels kernels, and [`stats`] sums work up. [`telemetry`] and [`aie`]
+//! decode what devices report of themselves.
+//!
+//! All of it is pure: the time is passed in, and nothing here does any I/O.
+//!
+//! ```
+//! use monitor_core::name::Name;
+//!
+//! let name = Name::of_kernel(b"_ZN2at6native6kernelILi4EfEEviPT0_");
+//! assert_eq!(&*name.short, "at::native::kernel");
+//! ```
 
 pub mod aie;
-pub mod busy;
 pub mod decode;
 #[rustfmt::skip]
 mod error_names;
 pub mod governor;
-pub mod history;
 pub mod identity;
 pub mod ids;
 pub mod join;
 pub mod name;
+mod released;
 pub mod rows;
-pub mod spread;
 pub mod stats;
 pub mod telemetry;
 pub mod text;
-pub mod timeline;
+
+pub use self::released::{busy, history, spread, timeline};

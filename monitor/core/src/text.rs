@@ -1,9 +1,10 @@
-//! Text that comes from a watched process. It must stay text wherever it is written.
+//! Makes text from a watched process safe to store and to print.
 
 use std::borrow::Cow;
 use std::fmt::Write;
 
-/// The bytes as text. Those that are not UTF-8 become `\xNN`, so that different names stay different.
+/// The bytes as text. Those that are not UTF-8 become `\xNN`, so that different names stay
+/// different.
 pub fn from_bytes(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -17,22 +18,23 @@ pub fn from_bytes(bytes: &[u8]) -> String {
 
 /// The text with everything that could steer a terminal, or that XML forbids, written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
-    if !text.contains(steers) {
+    if !text.contains(needs_escape) {
         return Cow::Borrowed(text);
     }
     let mut safe = String::with_capacity(text.len() + 8);
     for c in text.chars() {
-        if steers(c) {
-            safe.extend(c.escape_default())
+        if needs_escape(c) {
+            safe.extend(c.escape_default());
         } else {
-            safe.push(c)
+            safe.push(c);
         }
     }
     Cow::Owned(safe)
+}
+
+fn needs_escape(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 #[cfg(test)]

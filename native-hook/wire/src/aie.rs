@@ -1,6 +1,6 @@
 //! How the NPU's buffers are recognised, by the lab library that collects them and by the decoder.
 
-/// A header, and the payload.
+/// The length of a trace packet: one word of header, and the payload.
 pub const PACKET_WORDS: usize = 8;
 
 /// Whether a word has the odd parity and the zero bits of a trace packet's header.
@@ -9,17 +9,24 @@ pub fn is_header(word: u32) -> bool {
     word.count_ones() % 2 == 1 && word & 0x7000_cfe0 == 0
 }
 
-/// Where a trace begins in a buffer that may hold an output too: at a packet with a Start frame, before another or none.
+/// Where a trace begins in a buffer that may also hold a kernel's output. That is the first packet
+/// which opens with a Start frame, and is followed by another packet or by nothing.
 pub fn find_trace(words: &[u32]) -> Option<usize> {
     (0..words.len().saturating_sub(1)).find(|&at| {
-        let is_near =
-            |header: u32| is_header(header) && header >> 21 & 127 < 16 && header >> 16 & 31 < 8;
-        (0xf0..=0xf2).contains(&(words[at + 1] >> 24))
-            && is_near(words[at])
+        let has_start_frame = (0xf0..=0xf2).contains(&(words[at + 1] >> 24));
+        has_start_frame
+            && is_header_of_real_tile(words[at])
             && words
                 .get(at + PACKET_WORDS)
-                .is_none_or(|next| *next == 0 || is_near(*next))
+                .is_none_or(|next| *next == 0 || is_header_of_real_tile(*next))
     })
+}
+
+/// Whether a word is a header whose column and row exist on an NPU.
+fn is_header_of_real_tile(word: u32) -> bool {
+    let column = word >> 21 & 127;
+    let row = word >> 16 & 31;
+    is_header(word) && column < 16 && row < 8
 }
 
 /// The instructions that `words` begin with, if those are of a known version.

@@ -1,4 +1,5 @@
-//! The two messages on the monitor's socket: the hook passes its ring, the monitor answers with a mailbox.
+//! The two messages on the monitor's socket: the hook passes its ring, the monitor answers with a
+//! mailbox.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -12,7 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Changes whenever the API table, the ring, a record or the mailbox does.
 pub const PROTOCOL: u32 = 2;
-/// The oldest that the monitor serves. Protocol 2 only adds records to it.
+/// The oldest protocol that the monitor serves. Protocol 2 only adds records to protocol 1.
 pub const OLDEST_PROTOCOL: u32 = 1;
 
 /// The hook's message, with the ring's file. `protocol` stays first in every version.
@@ -62,7 +63,8 @@ pub fn send(
     Ok(())
 }
 
-/// Receives a message. Fails with `WouldBlock` if none has come, and with `UnexpectedEof` after a hang-up.
+/// Receives a message. Fails with `WouldBlock` if none has come, and with `UnexpectedEof` after a
+/// hang-up.
 pub fn receive<T: FromBytes + IntoBytes>(
     socket: BorrowedFd<'_>,
 ) -> io::Result<(T, Option<OwnedFd>)> {

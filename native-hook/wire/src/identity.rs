@@ -1,6 +1,7 @@
 //! The variables that say who a process is. The hook reports these, and no others.
 
-/// Those of launchers, schedulers and Kubernetes. `monitor_core::identity` says what each is taken for.
+/// The environment variables of launchers, schedulers and Kubernetes. `monitor_core::identity` says
+/// what each is taken for.
 pub const VARIABLES: &[&str] = &[
     "MONITOR_JOB",
     "RANK",

@@ -1,4 +1,5 @@
-//! What the monitor and the lab library pass each other, as files in the folder that [`crate::env::LAB`] names.
+//! What the monitor and the lab library pass each other, as files in the folder that
+//! [`crate::env::LAB`] names.
 
 use std::fs::File;
 use std::io;
@@ -14,7 +15,7 @@ use crate::mapping::Mapping;
 
 /// The [`Plan`], as JSON.
 pub const PLAN: &str = "plan.json";
-/// The word of the [`Switch`].
+/// The file that holds the [`Switch`].
 pub const SWITCH: &str = "switch";
 /// What the user should know, a line each.
 pub const NOTES: &str = "notes";
@@ -76,7 +77,8 @@ pub struct Captured {
 pub struct Argument {
     /// As it was passed.
     pub bytes: Vec<u8>,
-    /// If that is an address in an allocation: the bytes from there to its end.
+    /// If it points into an allocation: the number of bytes from there to the end of the
+    /// allocation.
     pub room: Option<u64>,
 }
 
@@ -105,7 +107,7 @@ pub enum Mode {
 pub struct Switch(Mapping);
 
 impl Switch {
-    /// Opens that of a run's folder.
+    /// Opens the switch in a run's folder.
     pub fn open(folder: &Path) -> io::Result<Self> {
         let file = File::options()
             .read(true)
@@ -124,7 +126,7 @@ impl Switch {
         }
     }
 
-    /// It holds for all work that is submitted from now on.
+    /// Sets the mode for all work that is submitted afterwards.
     pub fn set(&self, mode: Mode) {
         self.0.words()[0].store(mode as u64, SeqCst);
     }

@@ -1,4 +1,26 @@
-//! What the hook and the monitor agree on: the API table, the handshake, the ring and its records.
+//! What the hook inside a job and the monitor agree on.
+//!
+//! The hook connects to the monitor's socket and passes it a shared-memory [`ring`] in a
+//! [`handshake`]. It then writes [`record`]s to that ring, and counts each [`loss`]. Records name a
+//! function by its id in the [`api`] table, which also tells the probes what to follow.
+//!
+//! This crate is linked into the job's process, so it uses neither an async runtime nor Polars.
+//!
+//! ```
+//! use std::os::fd::AsFd;
+//!
+//! use monitor_wire::record::{Record, Warning};
+//! use monitor_wire::ring::{MIN_BYTES, Reader, Writer};
+//!
+//! let (writer, file) = Writer::create(MIN_BYTES)?;
+//! let mut reader = Reader::open(file.as_fd())?;
+//! assert!(Warning {}.push(&writer, b"hello"));
+//!
+//! let mut records = Vec::new();
+//! reader.drain(|tag, payload| records.push((tag, payload.to_vec())))?;
+//! assert_eq!(records, [(Warning::TAG, b"hello".to_vec())]);
+//! # Ok::<(), monitor_wire::ring::RingError>(())
+//! ```
 
 pub mod aie;
 pub mod api;

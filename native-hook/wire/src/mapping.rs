@@ -22,14 +22,11 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps the first `bytes` of a file that cannot shrink. With `populate`, no later access pays for a page fault.
+    /// Maps the first `bytes` of a file that cannot shrink. With `populate`, no later access pays
+    /// for a page fault.
     pub fn new(file: BorrowedFd<'_>, bytes: usize, populate: bool) -> io::Result<Self> {
-        let flags = MapFlags::SHARED
-            | if populate {
-                MapFlags::POPULATE
-            } else {
-                MapFlags::empty()
-            };
+        let mut flags = MapFlags::SHARED;
+        flags.set(MapFlags::POPULATE, populate);
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start = unsafe { mmap(ptr::null_mut(), bytes, READ_WRITE, flags, file, 0) }?;
         Ok(Self {
@@ -41,15 +38,17 @@ impl Mapping {
     /// The memory.
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the range is mapped and page-aligned until `self` is dropped, and any bits are a valid word.
+        // SAFETY: the range is mapped and page-aligned until `self` is dropped, and any bits are a
+        // valid word.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.bytes / 8) }
     }
 
-    /// Gives the memory back but keeps the addresses valid, for threads that may still be using them.
+    /// Gives the memory back but keeps the addresses valid, for threads that may still be using
+    /// them.
     pub fn detach(&self) {
         let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
-        // SAFETY: this replaces only our own range, in one step. To its users the words become zero,
-        // which the other process could have done as well.
+        // SAFETY: this replaces only our own range, in one step. To its users the words become
+        // zero, which the other process could have done as well.
         let _ =
             unsafe { mmap_anonymous(self.start.as_ptr().cast(), self.bytes, READ_WRITE, flags) };
     }

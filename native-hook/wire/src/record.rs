@@ -1,4 +1,5 @@
-//! The records that travel through the ring. Each is a fixed part, for some followed by bytes.
+//! The records that travel through the ring. Each has a fixed part, and some have further bytes
+//! after it.
 
 use std::hash::BuildHasher;
 use std::num::NonZeroU64;
@@ -10,7 +11,8 @@ use crate::ring::Writer;
 
 /// The longest name; the rest of a longer one is cut off.
 pub const MAX_NAME_BYTES: usize = 16 << 10;
-/// Name ids run from 1 to this. The hook then starts again, and redefines each id before it uses it.
+/// Name ids run from 1 to this. The hook then starts again, and redefines each id before it uses
+/// it.
 pub const MAX_NAMES: u32 = 1 << 16;
 /// The hook also starts again before the defined names pass this many bytes.
 pub const MAX_TOTAL_NAME_BYTES: usize = 8 << 20;
@@ -33,7 +35,8 @@ pub const UNKNOWN_END: u32 = u32::MAX - 1;
 /// A graph with more nodes is not described.
 pub const MAX_GRAPH_NODES: usize = 1 << 15;
 
-/// What a kernel's symbol is known by. Unlike a name's id, any thread can work it out without a lock.
+/// What a kernel's symbol is known by. Unlike a name's id, any thread can work it out without a
+/// lock.
 #[inline]
 pub fn symbol_key(symbol: &[u8]) -> NonZeroU64 {
     NonZeroU64::new(rustc_hash::FxBuildHasher.hash_one(symbol)).unwrap_or(NonZeroU64::MIN)
@@ -124,7 +127,8 @@ records! {
         pub pci_bus_id: [u8; 16],
     }
 
-    /// What the hook is doing. Text follows: the tracing library and its version, or why it is not tracing.
+    /// What the hook is doing. Text follows: the tracing library and its version, or why it is not
+    /// tracing.
     7 => struct Status {
         /// 1 if device work is being traced.
         pub tracing: u64,
@@ -264,7 +268,8 @@ records! {
         pub ordinal: u64,
     }
 
-    /// Who the process is. Those of [`crate::identity::VARIABLES`] that are set follow, as in `/proc/PID/environ`.
+    /// Who the process is. Those of [`crate::identity::VARIABLES`] that are set follow, as in
+    /// `/proc/PID/environ`.
     23 => struct Identity {
         /// 1 if it has ever given a GPU work.
         pub has_worked: u64,

@@ -1,8 +1,10 @@
-//! The ring from the hook's threads to the monitor: many writers, one reader, no lock and no system call.
+//! The ring from the hook's threads to the monitor: many writers, one reader, no lock and no system
+//! call.
 //!
-//! A record is a header word and its payload, in whole words, and may wrap around the end. A writer reserves
-//! space by moving `head`, writes the header, the payload, and then the header again with `READY` set. The
-//! reader zeroes what it has read before it moves `tail`, so a header is never confused with an older record.
+//! A record is a header word and its payload, in whole words, and may wrap around the end. A writer
+//! reserves space by moving `head`, writes the header, the payload, and then the header again with
+//! `READY` set. The reader zeroes what it has read before it moves `tail`, so a header is never
+//! confused with an older record.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -31,7 +33,7 @@ const HEAD: usize = 0;
 const TAIL: usize = 16;
 const LOSSES: usize = 32;
 const CLOSED: usize = 48;
-const SETTLED: usize = 64;
+const ACKNOWLEDGED: usize = 64;
 
 const READY: u64 = 1 << 63;
 const RESERVED: u64 = 1 << 62;
@@ -84,30 +86,28 @@ impl Shared {
     }
 }
 
-/// The hook's end.
+/// Makes a file in memory whose size can never change.
+fn create_sealed_file(bytes: usize) -> io::Result<OwnedFd> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let file = rustix::fs::memfd_create("monitor-ring", flags)?;
+    rustix::fs::ftruncate(&file, bytes as u64)?;
+    rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(file)
+}
+
+/// The hook's end of the ring.
 #[derive(Debug)]
 pub struct Writer(Shared);
 
 impl Writer {
     /// Makes a ring of `bytes`, and the sealed file to pass to the monitor.
     pub fn create(bytes: usize) -> Result<(Self, OwnedFd), RingError> {
-        let file = || {
-            let file = rustix::fs::memfd_create(
-                "monitor-ring",
-                MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
-            )?;
-            rustix::fs::ftruncate(&file, (CONTROL_WORDS * 8).saturating_add(bytes) as u64)?;
-            rustix::fs::fcntl_add_seals(
-                &file,
-                SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL,
-            )?;
-            io::Result::Ok(file)
-        };
-        let file = file()?;
+        let file = create_sealed_file((CONTROL_WORDS * 8).saturating_add(bytes))?;
         Ok((Self(Shared::map(file.as_fd(), bytes, true)?), file))
     }
 
-    /// Appends a record made of `fixed`, which is whole words, and `rest`. Returns false if there is no room.
+    /// Appends a record made of `fixed`, which is whole words, and `rest`. Returns false if there
+    /// is no room.
     #[inline]
     #[must_use]
     pub fn push(&self, tag: u16, fixed: &[u8], rest: &[u8]) -> bool {
@@ -119,7 +119,8 @@ impl Writer {
         }
         let words = 1 + length.div_ceil(8) as u64;
         let reserve = |head: u64| {
-            // Signed, because the reader may already have passed a `head` that is about to prove stale.
+            // Signed, because the reader may already have passed a `head` that is about to prove
+            // stale.
             let used = head.wrapping_sub(ring.control(TAIL).load(Acquire)) as i64;
             (used <= (ring.capacity() - words) as i64).then_some(head.wrapping_add(words))
         };
@@ -135,8 +136,12 @@ impl Writer {
             ring.word(position).store(u64::from_ne_bytes(word), Relaxed);
         };
         let (whole, partial) = rest.as_chunks();
-        fixed.as_chunks().0.iter().copied().for_each(&mut append);
-        whole.iter().copied().for_each(&mut append);
+        for word in fixed.as_chunks().0 {
+            append(*word);
+        }
+        for word in whole {
+            append(*word);
+        }
         if !partial.is_empty() {
             let mut last = [0; 8];
             last[..partial.len()].copy_from_slice(partial);
@@ -158,18 +163,20 @@ impl Writer {
         self.0.control(CLOSED).store(1, Release);
     }
 
-    /// What the reader last gave to [`Receipt::sign`].
-    pub fn settled(&self) -> u64 {
-        self.0.control(SETTLED).load(Relaxed)
+    /// What the reader last gave to [`Receipt::acknowledge`].
+    pub fn acknowledged(&self) -> u64 {
+        self.0.control(ACKNOWLEDGED).load(Relaxed)
     }
 
-    /// Frees the memory of a ring that has lost its reader. Threads may go on pushing, to no effect.
+    /// Frees the memory of a ring that has lost its reader. Threads may go on pushing, to no
+    /// effect.
     pub fn abandon(&self) {
         self.0.0.detach();
     }
 }
 
-/// The monitor's end. It trusts nothing in the ring, and copies each record out before anyone looks at it.
+/// The monitor's end of the ring. It trusts nothing in the ring, and copies each record out before
+/// anyone looks at it.
 #[derive(Debug)]
 pub struct Reader {
     ring: Arc<Shared>,
@@ -196,7 +203,8 @@ impl Reader {
         self.read(false, each).map(drop)
     }
 
-    /// Like [`Self::drain`], once the writers are dead. Returns how many records they left half written.
+    /// Like [`Self::drain`], once the writers are dead. Returns how many records they left half
+    /// written.
     pub fn drain_last(&mut self, each: impl FnMut(u16, &[u8])) -> Result<u64, RingError> {
         self.read(true, each)
     }
@@ -279,15 +287,16 @@ impl Reader {
     }
 }
 
-/// Tells the hook how much of its device work is safe. The ring outlives a killed monitor, so the hook can
-/// report the rest to the next one.
+/// Tells the hook how much of its device work is safe. The ring outlives a killed monitor, so the
+/// hook can report the rest to the next one.
 #[derive(Debug)]
 pub struct Receipt(Arc<Shared>);
 
 impl Receipt {
-    /// Says that this many pieces of work have been stored, or stored as lost, since the ring was made.
-    pub fn sign(&self, settled: u64) {
-        self.0.control(SETTLED).store(settled, Relaxed);
+    /// Says that this many pieces of work have been stored, or stored as lost, since the ring was
+    /// made.
+    pub fn acknowledge(&self, count: u64) {
+        self.0.control(ACKNOWLEDGED).store(count, Relaxed);
     }
 }
 

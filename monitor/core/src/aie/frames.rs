@@ -1,6 +1,6 @@
-//! The frames of one stream's bytes.
+//! Splits the bytes of one stream into frames.
 
-/// Each `mask` has a bit for each slot.
+/// One unit of a stream. Each `mask` has a bit for each slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names say it")]
 pub enum Frame {
@@ -37,22 +37,15 @@ const FILLER: u8 = 0xfe;
 /// The frames in order, without the fillers.
 #[inline]
 pub fn of(bytes: &[u8]) -> impl Iterator<Item = Frame> {
-    let (mut at, mut has_pc) = (0, false);
+    let mut at = 0;
+    let mut has_pc = false;
     std::iter::from_fn(move || {
         while *bytes.get(at)? == FILLER {
             at += 1;
         }
-        let (rest, first) = (&bytes[at..], bytes[at]);
-        let padded = || {
-            rest.iter()
-                .zip((0..8).rev())
-                .fold(0, |bits, (byte, place)| {
-                    bits | u64::from(*byte) << (8 * place)
-                })
-        };
-        let bits = rest
-            .first_chunk()
-            .map_or_else(padded, |chunk| u64::from_be_bytes(*chunk));
+        let rest = &bytes[at..];
+        let first = rest[0];
+        let bits = leading_bits(rest);
         let field = |skip: u32, width: u32| (bits << skip >> (64 - width)) as u32;
         let single = |skip, width| Frame::Events {
             mask: 1 << field(skip, 3),
@@ -99,4 +92,15 @@ pub fn of(bytes: &[u8]) -> impl Iterator<Item = Frame> {
             frame
         })
     })
+}
+
+/// The first eight bytes as a big-endian number, padded with zeroes if there are fewer.
+#[inline]
+fn leading_bits(bytes: &[u8]) -> u64 {
+    if let Some(chunk) = bytes.first_chunk() {
+        return u64::from_be_bytes(*chunk);
+    }
+    let mut padded = [0; 8];
+    padded[..bytes.len()].copy_from_slice(bytes);
+    u64::from_be_bytes(padded)
 }

@@ -2,7 +2,6 @@
 
 pub mod design;
 pub mod frames;
-mod mlir;
 mod spans;
 pub mod summary;
 #[cfg(test)]
@@ -65,13 +64,14 @@ impl fmt::Display for Source {
 pub struct Trace {
     /// In order of their sources.
     pub streams: Vec<Stream>,
-    /// What makes it less than whole.
+    /// What is missing or damaged.
     pub warnings: Vec<String>,
 }
 
-/// The bytes of each stream, and the places of the headers that are none.
+/// The bytes of each stream, and the positions of the packets whose header is damaged.
 pub fn demultiplex(words: &[u32]) -> (BTreeMap<Source, Vec<u8>>, Vec<usize>) {
-    let (mut streams, mut damaged) = (BTreeMap::<_, Vec<u8>>::new(), Vec::new());
+    let mut streams = BTreeMap::<_, Vec<u8>>::new();
+    let mut damaged = Vec::new();
     // A header of zero is unused space, and another DMA channel may go on behind it.
     for (index, packet) in words
         .chunks(PACKET_WORDS)
@@ -97,27 +97,35 @@ pub fn demultiplex(words: &[u32]) -> (BTreeMap<Source, Vec<u8>>, Vec<usize>) {
 }
 
 impl Trace {
-    /// Decodes whatever can be. Two bytes can repeat eight events a thousand times, so the spans are bounded.
+    /// Decodes whatever can be. Two bytes can repeat eight events a thousand times, so the spans
+    /// are bounded.
     pub fn decode(words: &[u32]) -> Self {
-        let ((streams, damaged), mut trace) = (demultiplex(words), Self::default());
-        trace.warnings.extend(damaged.first().map(|first| {
-            format!("{} packets were left out for a bad parity bit or header, the first at word {}; later cycles of their tiles are too low", damaged.len(), first + 1)
-        }));
-        let mut room = (1 << 20) + 32 * words.len();
+        let (streams, damaged) = demultiplex(words);
+        let mut trace = Self::default();
+        if let Some(first) = damaged.first() {
+            trace.warnings.push(format!(
+                "{} packets were left out for a bad parity bit or header, the first at word {}; \
+                 later cycles of their tiles are too low",
+                damaged.len(),
+                first + 1
+            ));
+        }
+        let mut max_spans = (1 << 20) + 32 * words.len();
         for (source, bytes) in streams {
             let mut warn = |text: String| trace.warnings.push(format!("{source}: {text}"));
-            if let Some(stream) = Stream::decode(source, &bytes, room, &mut warn) {
-                room = room.saturating_sub(stream.spans.len());
+            if let Some(stream) = Stream::decode(source, &bytes, max_spans, &mut warn) {
+                max_spans = max_spans.saturating_sub(stream.spans.len());
                 trace.streams.push(stream);
             }
         }
-        let has_room = words
+        let has_space = words
             .chunks(PACKET_WORDS)
             .next_back()
             .is_none_or(|packet| packet[0] == 0);
-        if !has_room && trace.streams.iter().any(|stream| !stream.has_stop) {
+        if !has_space && trace.streams.iter().any(|stream| !stream.has_stop) {
             trace.warnings.push(
-                "the buffer is full, so the end of the run is missing; raise the design's trace size"
+                "the buffer is full, so the end of the run is missing; \
+                 raise the design's trace size"
                     .to_owned(),
             );
         }

@@ -31,10 +31,12 @@ pub struct Stream {
     pub cycles: u64,
     /// Whether it is whole.
     pub has_stop: bool,
-    /// What each slot traces, and for a port event which port. They are numbered until a design names them.
+    /// What each slot traces, and for a port event which port. They are numbered until a design
+    /// names them.
     pub names: [(String, Option<String>); SLOTS],
 }
 
+/// The current cycle, and the spans that are open or have ended by then.
 #[derive(Default)]
 struct Clock {
     now: u64,
@@ -43,6 +45,7 @@ struct Clock {
     spans: Vec<Span>,
 }
 
+/// The slots whose bits are set.
 fn slots(mut mask: u8) -> impl Iterator<Item = u8> {
     std::iter::from_fn(move || {
         let slot = (mask != 0).then(|| mask.trailing_zeros() as u8)?;
@@ -70,32 +73,37 @@ impl Clock {
     fn events(&mut self, mask: u8, delta: u64) {
         self.close(if delta > 0 { u8::MAX } else { !mask }, false);
         self.now += delta;
-        slots(mask & !self.open).for_each(|slot| self.starts[usize::from(slot)] = self.now);
+        for slot in slots(mask & !self.open) {
+            self.starts[usize::from(slot)] = self.now;
+        }
         self.open = mask;
     }
 }
 
-impl Stream {
-    /// It stops after about `room` spans.
-    pub(super) fn decode(
-        source: Source,
-        bytes: &[u8],
-        room: usize,
-        warn: &mut dyn FnMut(String),
-    ) -> Option<Self> {
-        if bytes.first() == Some(&EXECUTION_START) {
-            warn(
-                "it is in execution mode, whose format is not public; trace in event-time or event-PC mode"
-                    .to_owned(),
-            );
-            return None;
-        }
-        let (mut clock, mut counts, mut faults) =
-            (Clock::default(), BTreeMap::new(), BTreeMap::<_, u64>::new());
-        let (mut last, mut synced, mut has_stop, mut has_start) = (None, 0, false, false);
-        let mut fault = |text: &'static str| *faults.entry(text).or_default() += 1;
+/// The state of one stream between its frames.
+#[derive(Default)]
+struct Decoder {
+    clock: Clock,
+    counts: BTreeMap<(u8, u16), u64>,
+    /// How often each warning has applied.
+    faults: BTreeMap<&'static str, u64>,
+    /// The frame that a Repeat would repeat.
+    last: Option<Frame>,
+    /// The cycles that Sync frames add to the next delta.
+    synced: u64,
+    has_start: bool,
+    has_stop: bool,
+}
+
+impl Decoder {
+    fn fault(&mut self, text: &'static str) {
+        *self.faults.entry(text).or_default() += 1;
+    }
+
+    /// Takes frames until they end, or until there are more than `max_spans` spans.
+    fn read(&mut self, bytes: &[u8], max_spans: usize) {
         for frame in frames::of(bytes) {
-            if has_stop
+            if self.has_stop
                 && !matches!(
                     frame,
                     Frame::Start {
@@ -104,69 +112,102 @@ impl Stream {
                     }
                 )
             {
-                fault("what follows its Stop frame is left out, since it may be of an earlier run");
+                self.fault(
+                    "what follows its Stop frame is left out, since it may be of an earlier run",
+                );
                 break;
             }
-            if clock.spans.len() > room {
-                fault("it repeats more events than are kept, and the rest is left out");
+            if self.clock.spans.len() > max_spans {
+                self.fault("it repeats more events than are kept, and the rest is left out");
                 break;
             }
-            let (what, times) = if let Frame::Repeat(times) = frame {
-                (last, u64::from(times))
-            } else {
-                (Some(frame), 1)
-            };
-            match what {
-                Some(Frame::Events { delta: 0, .. }) if matches!(frame, Frame::Repeat(_)) => {
-                    clock.now += times
-                }
-                Some(Frame::Events { mask, delta }) => (0..times).for_each(|_| {
-                    clock.events(mask, u64::from(delta) + std::mem::take(&mut synced))
-                }),
-                Some(Frame::At { mask, pc }) => {
-                    slots(mask).for_each(|slot| *counts.entry((slot, pc)).or_default() += times)
-                }
-                Some(Frame::Sync) => synced += times * SYNC_CYCLES,
-                Some(Frame::Stop { idle }) => {
-                    clock.close(u8::MAX, false);
-                    (clock.now, has_stop) = (
-                        clock.now - 1 + u64::from(idle) + std::mem::take(&mut synced),
-                        true,
-                    );
-                }
-                Some(Frame::Start { .. }) => {
-                    if std::mem::replace(&mut has_start, true) {
-                        fault("it starts again, and the cycles in between are unknown");
-                    }
-                    has_stop = false;
-                }
-                Some(Frame::Unknown(_)) => {
-                    fault("a byte is no frame, and the rest of its word is left out")
-                }
-                Some(Frame::Cut) => {}
-                Some(Frame::Repeat(_)) | None => fault("a Repeat frame has nothing to repeat"),
-            }
-            last = what.filter(|what| {
-                matches!(what, Frame::Events { .. } | Frame::At { .. } | Frame::Sync)
-            });
+            self.add(frame);
         }
-        if !has_start {
-            fault("it has no Start frame, so its cycles count from an unknown moment");
+        if !self.has_start {
+            self.fault("it has no Start frame, so its cycles count from an unknown moment");
         }
-        if !has_stop {
-            fault(
-                "it has no Stop frame, so it is incomplete, and spans that were open are cut at the last known cycle",
+        if !self.has_stop {
+            self.fault(
+                "it has no Stop frame, so it is incomplete, \
+                 and spans that were open are cut at the last known cycle",
             );
-            clock.close(u8::MAX, true);
+            self.clock.close(u8::MAX, true);
         }
-        for (text, times) in faults {
-            warn(if times > 1 {
-                format!("{text} ({times} times)")
+    }
+
+    #[inline]
+    fn add(&mut self, frame: Frame) {
+        let (what, times) = match frame {
+            Frame::Repeat(times) => (self.last, u64::from(times)),
+            _ => (Some(frame), 1),
+        };
+        match what {
+            Some(Frame::Events { delta: 0, .. }) if matches!(frame, Frame::Repeat(_)) => {
+                self.clock.now += times;
+            }
+            Some(Frame::Events { mask, delta }) => {
+                for _ in 0..times {
+                    let synced = std::mem::take(&mut self.synced);
+                    self.clock.events(mask, u64::from(delta) + synced);
+                }
+            }
+            Some(Frame::At { mask, pc }) => {
+                for slot in slots(mask) {
+                    *self.counts.entry((slot, pc)).or_default() += times;
+                }
+            }
+            Some(Frame::Sync) => self.synced += times * SYNC_CYCLES,
+            Some(Frame::Stop { idle }) => {
+                self.clock.close(u8::MAX, false);
+                let synced = std::mem::take(&mut self.synced);
+                self.clock.now = self.clock.now - 1 + u64::from(idle) + synced;
+                self.has_stop = true;
+            }
+            Some(Frame::Start { .. }) => {
+                if self.has_start {
+                    self.fault("it starts again, and the cycles in between are unknown");
+                }
+                self.has_start = true;
+                self.has_stop = false;
+            }
+            Some(Frame::Unknown(_)) => {
+                self.fault("a byte is no frame, and the rest of its word is left out");
+            }
+            Some(Frame::Cut) => {}
+            Some(Frame::Repeat(_)) | None => self.fault("a Repeat frame has nothing to repeat"),
+        }
+        self.last = what
+            .filter(|what| matches!(what, Frame::Events { .. } | Frame::At { .. } | Frame::Sync));
+    }
+}
+
+impl Stream {
+    /// Decodes a stream's bytes. It stops after about `max_spans` spans.
+    pub(super) fn decode(
+        source: Source,
+        bytes: &[u8],
+        max_spans: usize,
+        warn: &mut dyn FnMut(String),
+    ) -> Option<Self> {
+        if bytes.first() == Some(&EXECUTION_START) {
+            warn(
+                "it is in execution mode, whose format is not public; \
+                 trace in event-time or event-PC mode"
+                    .to_owned(),
+            );
+            return None;
+        }
+        let mut decoder = Decoder::default();
+        decoder.read(bytes, max_spans);
+        for (text, times) in decoder.faults {
+            if times > 1 {
+                warn(format!("{text} ({times} times)"));
             } else {
-                text.to_owned()
-            });
+                warn(text.to_owned());
+            }
         }
-        let cycles = if counts.is_empty() {
+        let clock = decoder.clock;
+        let cycles = if decoder.counts.is_empty() {
             clock.now.max(clock.spans.last().map_or(0, |span| span.end))
         } else {
             0
@@ -174,9 +215,9 @@ impl Stream {
         Some(Self {
             source,
             spans: clock.spans,
-            counts,
+            counts: decoder.counts,
             cycles,
-            has_stop,
+            has_stop: decoder.has_stop,
             names: std::array::from_fn(|slot| (format!("slot {slot}"), None)),
         })
     }

@@ -1,4 +1,4 @@
-//! What a stream comes to. The fields are the keys of `monitor aie --format json`.
+//! The summary of a stream. The fields are the keys of `monitor aie --format json`.
 #![expect(missing_docs, reason = "`docs/npu.md` explains them")]
 
 use serde::Serialize;
@@ -48,12 +48,13 @@ fn invocations(stream: &Stream) -> Option<Invocations> {
         .filter_map(|span| Some((span.start, span.slot, kinds[usize::from(span.slot)]?)))
         .collect();
     markers.sort_unstable();
-    let (mut began, mut all) = (None, Vec::new());
+    let mut began = None;
+    let mut all = Vec::new();
     for (cycle, _, kind) in markers {
         if kind == 0 {
             began.get_or_insert(cycle);
-        } else {
-            all.extend(began.take().map(|began| cycle - began));
+        } else if let Some(began) = began.take() {
+            all.push(cycle - began);
         }
     }
     Some(Invocations {
@@ -67,32 +68,30 @@ fn invocations(stream: &Stream) -> Option<Invocations> {
 
 impl Tile {
     pub fn of(stream: &Stream) -> Self {
-        let mut sums = [(0, 0); SLOTS];
-        let spans = stream
-            .spans
-            .iter()
-            .map(|span| (span.slot, 1, span.end - span.start));
-        for (slot, count, cycles) in spans.chain(
-            stream
-                .counts
-                .iter()
-                .map(|((slot, _), count)| (*slot, *count, 0)),
-        ) {
-            let sum = &mut sums[usize::from(slot)];
-            *sum = (sum.0 + count, sum.1 + cycles);
+        let mut counts = [0_u64; SLOTS];
+        let mut active_cycles = [0_u64; SLOTS];
+        for span in &stream.spans {
+            counts[usize::from(span.slot)] += 1;
+            active_cycles[usize::from(span.slot)] += span.end - span.start;
         }
-        let event =
-            |(slot, ((event, port), (count, cycles))): (usize, ((String, _), (u64, u64)))| {
-                let cycles = (stream.cycles > 0).then_some(cycles);
-                Event {
-                    slot,
-                    event,
-                    port,
-                    count,
-                    cycles,
-                    share: cycles.map(|cycles| cycles as f64 / stream.cycles as f64),
-                }
-            };
+        for ((slot, _), count) in &stream.counts {
+            counts[usize::from(*slot)] += count;
+        }
+        let mut events = Vec::new();
+        for (slot, (event, port)) in stream.names.iter().enumerate() {
+            if event == "NONE" {
+                continue;
+            }
+            let cycles = (stream.cycles > 0).then_some(active_cycles[slot]);
+            events.push(Event {
+                slot,
+                event: event.clone(),
+                port: port.clone(),
+                count: counts[slot],
+                cycles,
+                share: cycles.map(|cycles| cycles as f64 / stream.cycles as f64),
+            });
+        }
         Self {
             module: stream.source.module.as_str(),
             tile_column: stream.source.column,
@@ -100,15 +99,7 @@ impl Tile {
             cycles: stream.cycles,
             complete: stream.has_stop,
             invocations: invocations(stream),
-            events: stream
-                .names
-                .clone()
-                .into_iter()
-                .zip(sums)
-                .enumerate()
-                .map(event)
-                .filter(|event| event.event != "NONE")
-                .collect(),
+            events,
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Made-up streams and designs, among them one for each fault of mlir-aie's parser. Real captures are in the end-to-end tests.
+//! Made-up streams and designs, among them one for each fault of mlir-aie's parser. Real captures
+//! are in the end-to-end tests.
 
 use super::design::{Design, DesignError};
 use super::*;

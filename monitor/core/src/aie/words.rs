@@ -1,9 +1,9 @@
-//! A buffer's words, from text or from its bytes.
+//! Reads a trace buffer's words from a file, which may be hexadecimal text or binary.
 
-/// Why a file is no buffer.
+/// Why a file is not a trace buffer.
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum WordsError {
-    /// A line of text is no word.
+    /// A line of text is not a word.
     #[error("line {0} is not a word of up to 8 hexadecimal digits: {1:?}")]
     Line(usize, String),
     /// The bytes are no whole number of words.
@@ -30,11 +30,10 @@ pub fn parse(file: &[u8]) -> Result<Vec<u32>, WordsError> {
         return Err(WordsError::Wide);
     }
     if file.iter().take(4).any(|byte| *byte < 9) {
-        return file
-            .len()
-            .is_multiple_of(4)
-            .then(|| from_binary(file))
-            .ok_or(WordsError::Length(file.len()));
+        if !file.len().is_multiple_of(4) {
+            return Err(WordsError::Length(file.len()));
+        }
+        return Ok(from_binary(file));
     }
     let text = file.strip_prefix(b"\xef\xbb\xbf").unwrap_or(file);
     let mut words = Vec::with_capacity(text.len() / 9 + 1);
@@ -56,20 +55,22 @@ pub fn parse(file: &[u8]) -> Result<Vec<u32>, WordsError> {
 fn word(line: &[u8]) -> Option<u32> {
     /// A table, since a branch on each digit would be mispredicted.
     static VALUES: [u8; 256] = {
-        let (mut values, mut digit) = ([u8::MAX; 256], 0);
+        let mut values = [u8::MAX; 256];
+        let mut digit = 0;
         while digit < 16 {
-            (
-                values[b"0123456789abcdef"[digit] as usize],
-                values[b"0123456789ABCDEF"[digit] as usize],
-            ) = (digit as u8, digit as u8);
+            values[b"0123456789abcdef"[digit] as usize] = digit as u8;
+            values[b"0123456789ABCDEF"[digit] as usize] = digit as u8;
             digit += 1;
         }
         values
     };
     let ([b'0', b'x' | b'X', digits @ ..] | digits) = line;
-    let values = digits.iter().map(|digit| VALUES[usize::from(*digit)]);
-    let (word, all) = values.fold((0, 0), |(word, all), value| {
-        (word << 4 | u32::from(value), all | value)
-    });
+    let mut word = 0;
+    let mut all = 0;
+    for digit in digits {
+        let value = VALUES[usize::from(*digit)];
+        word = word << 4 | u32::from(value);
+        all |= value;
+    }
     (all < 16 && (1..=8).contains(&digits.len())).then_some(word)
 }

@@ -1,4 +1,5 @@
-//! Reads CUPTI's records by the layouts that came with them. Classic and user-defined ones look alike here.
+//! Reads CUPTI's records by the layouts that came with them. Classic and user-defined ones look
+//! alike here.
 
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
@@ -9,9 +10,9 @@ use monitor_wire::record::{CallbackName, LayoutEntry};
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
+use super::transfers::TransferNames;
 use super::{DecodeError, Message, Names};
 use crate::ids::{BootTime, ProcessId};
-use crate::name::TransferNames;
 use crate::rows::{Activity, CuptiRow, Direction, Memory, Metric, Predecessor, Value, Work};
 use crate::text;
 
@@ -35,7 +36,8 @@ const MEMORIES: [Memory; 7] = {
     ]
 };
 
-/// The 32-bit members of an environment record's union, by its kind from 1: metric, unit, and CUPTI's units in one.
+/// The 32-bit members of an environment record's union, by the record's kind from 1. Each is a
+/// metric, its unit, and what to divide CUPTI's value by.
 const ENVIRONMENT: [&[(&str, &str, f64)]; 4] = [
     &[
         ("sm_clock", "MHz", 1.0),
@@ -164,14 +166,8 @@ impl Decoder {
             clock_offset_ns: self.clock_offset_ns,
             now,
         };
-        let (start, device) = (fields.time(layout.start), fields.small(layout.device));
-        let values = || {
-            layout
-                .others
-                .iter()
-                .filter_map(|place| Some((place.field, fields.value(*place)?)))
-                .collect()
-        };
+        let start = fields.time(layout.start);
+        let device = fields.low_bits(layout.device);
 
         if kind == Kind::Environment {
             return Ok(Message::Metrics(fields.samples(
@@ -182,7 +178,7 @@ impl Decoder {
         }
         if !kind.is_device_work() {
             let api = fields
-                .small(layout.cbid)
+                .low_bits(layout.cbid)
                 .and_then(|cbid| self.callbacks.get(&(number, cbid)).cloned());
             return Ok(Message::Cupti(CuptiRow {
                 time: start.unwrap_or(now),
@@ -190,7 +186,7 @@ impl Decoder {
                 kind,
                 device,
                 api,
-                values: values(),
+                values: fields.other_values(layout),
             }));
         }
         let work = fields.work(kind, layout, device);
@@ -198,7 +194,7 @@ impl Decoder {
             process,
             vendor: Vendor::Nvidia,
             device,
-            stream: fields.small(layout.stream),
+            stream: fields.low_bits(layout.stream),
             name: transfers
                 .of(&work)
                 .or_else(|| names.get(fields.raw(layout.name)?)),
@@ -207,8 +203,10 @@ impl Decoder {
             end: fields
                 .time(layout.end)
                 .filter(|end| start.is_some_and(|start| start <= *end)),
-            vendor_id: fields.small(layout.correlation).and_then(NonZeroU32::new),
-            graph_id: fields.small(layout.graph).and_then(NonZeroU32::new),
+            vendor_id: fields
+                .low_bits(layout.correlation)
+                .and_then(NonZeroU32::new),
+            graph_id: fields.low_bits(layout.graph).and_then(NonZeroU32::new),
             graph_node_id: fields.raw(layout.graph_node).and_then(NonZeroU64::new),
             work,
             id: None,
@@ -218,7 +216,7 @@ impl Decoder {
             extra: if layout.others.is_empty() {
                 Box::default()
             } else {
-                values()
+                fields.other_values(layout)
             },
         }))
     }
@@ -232,13 +230,7 @@ impl Layout {
                 .find(|place| place.field.name == name)
                 .copied()
         };
-        let has_own_column = |field: &Field| {
-            if kind.is_device_work() {
-                Selection::is_default(kind, field)
-            } else {
-                field.name == "device_id"
-            }
-        };
+
         Self {
             length: places
                 .iter()
@@ -264,10 +256,19 @@ impl Layout {
             environment: ["environment_kind", "environment_kind_data"].map(find),
             others: places
                 .iter()
-                .filter(|place| !has_own_column(place.field))
+                .filter(|place| !has_own_column(kind, place.field))
                 .copied()
                 .collect(),
         }
+    }
+}
+
+/// Whether a field fills one of the standard columns of its table.
+fn has_own_column(kind: Kind, field: &Field) -> bool {
+    if kind.is_device_work() {
+        Selection::is_default(kind, field)
+    } else {
+        field.name == "device_id"
     }
 }
 
@@ -288,7 +289,7 @@ impl Fields<'_> {
 
     /// The low 32 bits, which are all that a classic record or a callback has.
     #[inline]
-    fn small(&self, place: Option<Place>) -> Option<u32> {
+    fn low_bits(&self, place: Option<Place>) -> Option<u32> {
         self.raw(place).map(|value| value as u32)
     }
 
@@ -298,10 +299,20 @@ impl Fields<'_> {
         super::plausible(stamp.checked_add_signed(self.clock_offset_ns)?, self.now)
     }
 
+    /// The member of a C enumeration that counts from 1.
     fn member<T: Copy>(&self, place: Option<Place>, members: &[T]) -> Option<T> {
         members
-            .get((self.small(place)? as usize).checked_sub(1)?)
+            .get((self.low_bits(place)? as usize).checked_sub(1)?)
             .copied()
+    }
+
+    /// The values of the fields that have no standard column.
+    fn other_values(&self, layout: &Layout) -> Box<[(&'static Field, Value)]> {
+        layout
+            .others
+            .iter()
+            .filter_map(|place| Some((place.field, self.value(*place)?)))
+            .collect()
     }
 
     fn value(&self, place: Place) -> Option<Value> {
@@ -322,8 +333,9 @@ impl Fields<'_> {
 
     #[inline]
     fn work(&self, kind: Kind, layout: &Layout, device: Option<u32>) -> Work {
-        let dimensions =
-            |[x, y, z]: [Option<Place>; 3]| Some([self.small(x)?, self.small(y)?, self.small(z)?]);
+        let dimensions = |[x, y, z]: [Option<Place>; 3]| {
+            Some([self.low_bits(x)?, self.low_bits(y)?, self.low_bits(z)?])
+        };
         match kind {
             Kind::Kernel => Work::Kernel {
                 grid: dimensions(layout.grid),
@@ -341,7 +353,7 @@ impl Fields<'_> {
                 peer: layout
                     .peers
                     .iter()
-                    .filter_map(|place| self.small(*place))
+                    .filter_map(|place| self.low_bits(*place))
                     .find(|peer| Some(*peer) != device),
             },
         }
@@ -355,19 +367,19 @@ impl Fields<'_> {
         let words = self.bytes[data.entry.offset.into()..][..data.entry.size.into()]
             .as_chunks()
             .0;
-        let sample = |(&(metric, unit, per_unit), word): (&(_, _, f64), &[u8; 4])| {
-            let value = f64::from(u32::from_ne_bytes(*word)) / per_unit;
-            Metric {
+        let mut samples = Vec::with_capacity(members.len());
+        for (&(metric, unit, per_unit), word) in members.iter().zip(words) {
+            samples.push(Metric {
                 time,
                 vendor: Some(Vendor::Nvidia),
                 device,
                 process: None,
                 metric,
                 link: None,
-                value,
+                value: f64::from(u32::from_ne_bytes(*word)) / per_unit,
                 unit,
-            }
-        };
-        members.iter().zip(words).map(sample).collect()
+            });
+        }
+        samples
     }
 }

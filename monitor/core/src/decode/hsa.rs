@@ -1,11 +1,12 @@
 //! Reads the hook's records of AMD's device work.
 
 use monitor_wire::api::Vendor;
-use monitor_wire::record::{Blit, HOST, HsaCopy, HsaDispatch, UNKNOWN_END};
+use monitor_wire::record::{Blit, HOST, HsaCopy, HsaDispatch, Running, UNKNOWN_END};
 
-use super::{Names, plausible};
+use super::transfers::TransferNames;
+use super::{Names, RunningKernel, plausible};
 use crate::ids::{BootTime, CallId, ProcessId};
-use crate::name::{Category, TransferNames};
+use crate::name::Category;
 use crate::rows::{Activity, Direction, Memory, Predecessor, Work};
 
 /// A kernel, or a transfer if it is one of those with which HIP copies and fills.
@@ -54,6 +55,18 @@ pub(super) fn dispatch(
     }
 }
 
+/// A kernel that the hook has seen at the head of an HSA queue.
+pub(super) fn running(record: &Running) -> RunningKernel {
+    RunningKernel {
+        id: (record.id != 0).then_some(CallId(record.id)),
+        since: BootTime::clamped(record.since_ns),
+        symbol: record.symbol,
+        vendor: Vendor::Amd,
+        ordinal: record.ordinal as u32,
+    }
+}
+
+/// A copy by a copy engine.
 pub(super) fn copy(
     record: &HsaCopy,
     process: ProcessId,

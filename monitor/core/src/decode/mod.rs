@@ -1,10 +1,14 @@
-//! Turns the records of one hook's ring into rows. Nothing in them is trusted.
+//! Turns the records of one hook's ring into rows.
+//!
+//! The job writes those records, so nothing in them is trusted. What is particular to a vendor's
+//! format ends here.
 
 mod cupti;
+mod device;
 mod hsa;
 mod ranges;
+mod transfers;
 
-use std::ffi::CStr;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -13,9 +17,10 @@ use monitor_wire::record::{
     self, Binding, MAX_NAME_BYTES, MAX_NAMES, MAX_TOTAL_NAME_BYTES, Record,
 };
 
+use self::transfers::TransferNames;
 use crate::identity::Variables;
 use crate::ids::{BootTime, CallId, ProcessId};
-use crate::name::{Name, TransferNames};
+use crate::name::Name;
 use crate::rows::{Activity, CuptiRow, Device, Metric, Range};
 use crate::text;
 
@@ -29,7 +34,8 @@ pub enum Message {
     Call(record::Call),
     /// The end of a probed call.
     Binding(Binding),
-    /// A [`Message::Call`] with the key of the kernel, or the number of the graph, that it launched.
+    /// A [`Message::Call`] with the key of the kernel, or the number of the graph, that it
+    /// launched.
     LaunchCall(record::Call, NonZeroU64),
     /// A [`Message::Binding`] with the same.
     LaunchBinding(Binding, NonZeroU64),
@@ -68,8 +74,23 @@ pub enum Hint {
     Nodes(record::GraphNodes, Vec<u64>),
     /// The oldest work whose records are yet to come.
     Unfinished(record::Unfinished),
-    /// A kernel that a queue has long been at.
-    Running(record::Running),
+    /// A kernel that has been running for long.
+    Running(RunningKernel),
+}
+
+/// A kernel that has long been the first in its hardware queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RunningKernel {
+    /// The call that launched it, if that is known.
+    pub id: Option<CallId>,
+    /// About when it was submitted.
+    pub since: BootTime,
+    /// The key of its symbol, or 0.
+    pub symbol: u64,
+    /// Whose device it is on.
+    pub vendor: Vendor,
+    /// The process's ordinal for that device.
+    pub ordinal: u32,
 }
 
 /// A kernel's symbol. Few ever hang, so it is decoded only if it is needed.
@@ -82,7 +103,7 @@ pub enum Symbol {
 }
 
 impl Message {
-    /// Whether it is one of those that come in great numbers and take room until they are written.
+    /// Whether such messages come in great numbers, and take memory until they are written.
     pub fn is_bulk(&self) -> bool {
         matches!(
             self,
@@ -169,30 +190,21 @@ impl Decoder {
         now: BootTime,
     ) -> Result<Message, DecodeError> {
         match tag {
-            Binding::TAG => return Ok(Message::Binding(split(payload)?.0)),
-            record::CuptiRecord::TAG => {
-                return self.cupti.decode(
-                    payload,
-                    self.process,
-                    &self.names,
-                    &mut self.transfers,
-                    now,
-                );
-            }
-            record::Call::TAG => return Ok(Message::Call(split(payload)?.0)),
+            Binding::TAG => Ok(Message::Binding(split(payload)?.0)),
+            record::Call::TAG => Ok(Message::Call(split(payload)?.0)),
             record::LaunchBinding::TAG => {
                 let record::LaunchBinding { binding, subject } = split(payload)?.0;
-                let subject = NonZeroU64::new(subject);
-                return Ok(subject.map_or(Message::Binding(binding), |subject| {
-                    Message::LaunchBinding(binding, subject)
-                }));
+                Ok(match NonZeroU64::new(subject) {
+                    Some(subject) => Message::LaunchBinding(binding, subject),
+                    None => Message::Binding(binding),
+                })
             }
             record::LaunchCall::TAG => {
                 let record::LaunchCall { call, subject } = split(payload)?.0;
-                let subject = NonZeroU64::new(subject);
-                return Ok(subject.map_or(Message::Call(call), |subject| {
-                    Message::LaunchCall(call, subject)
-                }));
+                Ok(match NonZeroU64::new(subject) {
+                    Some(subject) => Message::LaunchCall(call, subject),
+                    None => Message::Call(call),
+                })
             }
             record::InRange::TAG => {
                 let record::InRange { id, range } = split(payload)?.0;
@@ -200,87 +212,91 @@ impl Decoder {
                     .ranges
                     .name_of(range)
                     .ok_or(DecodeError::Range(range))?;
-                return Ok(Message::InRange(CallId(id), name));
+                Ok(Message::InRange(CallId(id), name))
             }
             record::Range::TAG => {
                 let (record, name) = split(payload)?;
-                return Ok(self
-                    .ranges
-                    .add(&record, name, self.process, now)?
-                    .map_or(Message::Definition, Message::Range));
+                let row = self.ranges.add(&record, name, self.process, now)?;
+                Ok(row.map_or(Message::Definition, Message::Range))
             }
-            record::CuptiNodeRecord::TAG => {
-                let (record::CuptiNodeRecord { range }, payload) = split(payload)?;
-                let mut message = self.cupti.decode(
-                    payload,
-                    self.process,
-                    &self.names,
-                    &mut self.transfers,
-                    now,
-                )?;
-                if let Message::Activity(row) = &mut message {
-                    row.range = self.names.get(range);
-                }
-                return Ok(message);
+            record::CuptiRecord::TAG => {
+                self.cupti
+                    .decode(payload, self.process, &self.names, &mut self.transfers, now)
             }
-            record::Device::TAG => {
-                return split(payload)
-                    .map(|(record, name)| Message::Device(device(&record, name, now)));
-            }
-            record::HsaDispatch::TAG => return Ok(self.dispatch(&split(payload)?.0, None, now)),
+            record::CuptiNodeRecord::TAG => self.graph_node(payload, now),
+            record::HsaDispatch::TAG => Ok(self.dispatch(&split(payload)?.0, None, now)),
             record::HsaBlit::TAG => {
                 let record::HsaBlit { dispatch, blit } = split(payload)?.0;
-                return Ok(self.dispatch(&dispatch, Some(blit), now));
+                Ok(self.dispatch(&dispatch, Some(blit), now))
             }
             record::HsaCopy::TAG => {
-                return Ok(Message::Activity(hsa::copy(
-                    &split(payload)?.0,
-                    self.process,
-                    &mut self.transfers,
-                    now,
-                )));
+                let row = hsa::copy(&split(payload)?.0, self.process, &mut self.transfers, now);
+                Ok(Message::Activity(row))
             }
-            record::Gap::TAG => return Ok(Message::Gap(text::from_bytes(payload))),
-            record::Warning::TAG => return Ok(Message::Warning(text::from_bytes(payload))),
+            _ => self.decode_rare(tag, payload, now),
+        }
+    }
+
+    /// Decodes a record that is neither a call, a range nor device work.
+    fn decode_rare(
+        &mut self,
+        tag: u16,
+        payload: &[u8],
+        now: BootTime,
+    ) -> Result<Message, DecodeError> {
+        Ok(match tag {
+            record::Device::TAG => {
+                let (record, name) = split(payload)?;
+                Message::Device(device::decode(&record, name, now))
+            }
+            record::Gap::TAG => Message::Gap(text::from_bytes(payload)),
+            record::Warning::TAG => Message::Warning(text::from_bytes(payload)),
             record::Status::TAG => {
                 let (record::Status { tracing }, text) = split(payload)?;
                 let text = text::from_bytes(text);
-                return Ok(Message::Status(if tracing == 0 {
-                    Err(text)
-                } else {
-                    Ok(text)
-                }));
+                Message::Status(if tracing == 0 { Err(text) } else { Ok(text) })
+            }
+            record::Identity::TAG => {
+                let (record::Identity { has_worked }, variables) = split(payload)?;
+                Message::Identity(Variables::parse(variables), has_worked != 0)
             }
             record::Name::TAG => {
                 let (record::Name { id }, symbol) = split(payload)?;
                 let name = self.names.define(id, symbol)?;
-                // The kernels of a graph may have been launched only before this monitor started.
-                return Ok(Message::Hint(Hint::Symbol(
-                    record::symbol_key(symbol).get(),
-                    Symbol::Decoded(name),
-                )));
+                // A graph may have been captured before this monitor started. Its kernels' symbols
+                // are then known only from their names.
+                let key = record::symbol_key(symbol).get();
+                Message::Hint(Hint::Symbol(key, Symbol::Decoded(name)))
             }
             record::Layout::TAG => {
                 let (record::Layout { kind }, entries) = split(payload)?;
                 self.cupti.set_layout(kind, entries)?;
+                Message::Definition
             }
             record::CallbackName::TAG => {
                 let (record, name) = split(payload)?;
                 self.cupti.name_callback(record, name);
+                Message::Definition
             }
             record::ClockOffset::TAG => {
-                self.cupti.clock_offset_ns = split::<record::ClockOffset>(payload)?.0.offset_ns
+                let record::ClockOffset { offset_ns } = split(payload)?.0;
+                self.cupti.clock_offset_ns = offset_ns;
+                Message::Definition
             }
-            record::Identity::TAG => {
-                let (record::Identity { has_worked }, variables) = split(payload)?;
-                return Ok(Message::Identity(
-                    Variables::parse(variables),
-                    has_worked != 0,
-                ));
-            }
-            _ => return hint(tag, payload).map(Message::Hint),
+            _ => Message::Hint(hint(tag, payload)?),
+        })
+    }
+
+    /// Decodes the work of a graph's node, and gives it the range in which the node was captured.
+    fn graph_node(&mut self, payload: &[u8], now: BootTime) -> Result<Message, DecodeError> {
+        let (record::CuptiNodeRecord { range }, payload) = split(payload)?;
+        let mut message =
+            self.cupti
+                .decode(payload, self.process, &self.names, &mut self.transfers, now)?;
+        if let Message::Activity(row) = &mut message {
+            row.range = self.names.get(range);
         }
-        Ok(Message::Definition)
+        Ok(message)
     }
 
     fn dispatch(
@@ -336,73 +352,29 @@ fn hint(tag: u16, payload: &[u8]) -> Result<Hint, DecodeError> {
         }
         record::GraphNodes::TAG => {
             let (record, keys) = split(payload)?;
+            let (keys, _) = keys.as_chunks();
             Hint::Nodes(
                 record,
-                keys.as_chunks()
-                    .0
-                    .iter()
-                    .map(|key| u64::from_ne_bytes(*key))
-                    .collect(),
+                keys.iter().copied().map(u64::from_ne_bytes).collect(),
             )
         }
         record::Unfinished::TAG => Hint::Unfinished(split(payload)?.0),
-        record::Running::TAG => Hint::Running(split(payload)?.0),
+        record::Running::TAG => Hint::Running(hsa::running(&split(payload)?.0)),
         _ => return Err(DecodeError::Tag(tag)),
     })
 }
 
-/// A stamp as a time. One far ahead of `now` was made by another clock, or is garbage.
+/// The time of a timestamp, unless it is far ahead of `now`. Such a one comes from another clock,
+/// or is garbage.
 #[inline]
 fn plausible(stamp: u64, now: BootTime) -> Option<BootTime> {
     BootTime::new(stamp).filter(|time| time.since(now) <= std::time::Duration::from_hours(24))
 }
 
+/// The fixed part of a record, and the bytes that follow it.
 #[inline]
 fn split<R: Record>(payload: &[u8]) -> Result<(R, &[u8]), DecodeError> {
     R::read_from_prefix(payload).map_err(|_| DecodeError::Short)
-}
-
-fn device(record: &record::Device, name: &[u8], now: BootTime) -> Device {
-    let some_text = |bytes: &[u8]| {
-        (!bytes.is_empty()).then(|| text::from_bytes(&bytes[..bytes.len().min(256)]))
-    };
-    let uuid = u128::from_be_bytes(record.uuid);
-    let hex = format!("{uuid:032x}");
-    let version = record.driver_version;
-    let vendor = if record.vendor == Vendor::Amd as u16 {
-        Vendor::Amd
-    } else {
-        Vendor::Nvidia
-    };
-    Device {
-        time: now,
-        vendor,
-        device: record.ordinal.into(),
-        uuid: (uuid != 0).then(|| match vendor {
-            Vendor::Nvidia => {
-                format!(
-                    "GPU-{}-{}-{}-{}-{}",
-                    &hex[..8],
-                    &hex[8..12],
-                    &hex[12..16],
-                    &hex[16..20],
-                    &hex[20..]
-                )
-            }
-            Vendor::Amd => format!(
-                "GPU-{}",
-                text::from_bytes(&record.uuid).trim_end_matches('\0')
-            ),
-        }),
-        name: some_text(name),
-        pci_bus_id: CStr::from_bytes_until_nul(&record.pci_bus_id)
-            .ok()
-            .and_then(|id| some_text(id.to_bytes()))
-            .map(|id| id.to_lowercase()),
-        memory_bytes: (record.memory_bytes != 0).then_some(record.memory_bytes),
-        driver_version: (version != 0)
-            .then(|| format!("CUDA {}.{}", version / 1000, version % 1000 / 10)),
-    }
 }
 
 #[cfg(test)]

@@ -45,10 +45,10 @@ impl Ranges {
             return Ok(Some(row));
         }
         self.open.insert(record.id, row);
-        Ok((self.open.len() > MAX_OPEN)
-            .then(|| self.open.pop_first())
-            .flatten()
-            .map(|(_, row)| row))
+        if self.open.len() <= MAX_OPEN {
+            return Ok(None);
+        }
+        Ok(self.open.pop_first().map(|(_, oldest)| oldest))
     }
 
     pub(super) fn name_of(&self, id: u64) -> Option<Arc<Name>> {

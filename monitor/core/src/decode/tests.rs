@@ -124,15 +124,41 @@ proptest! {
     #[test]
     fn no_layout_or_record_causes_a_panic(
         kind in prop::sample::select(Kind::ALL.to_vec()),
-        entries in prop::collection::vec((0..50_u16, 0..70_u16, prop::sample::select(vec![0, 1, 2, 4, 8, 8, 8, 20, u16::MAX]), 0..4_u16), 0..4),
+        entries in prop::collection::vec(
+            (
+                0..50_u16,
+                0..70_u16,
+                prop::sample::select(vec![0, 1, 2, 4, 8, 8, 8, 20, u16::MAX]),
+                0..4_u16,
+            ),
+            0..4,
+        ),
         body in prop::collection::vec(any::<u8>(), 0..100),
         tag in 0..12_u16,
     ) {
-        let entries: Vec<_> = entries.into_iter().map(|(field, offset, size, nibble)| LayoutEntry { field, offset, size, nibble }).collect();
+        let entries: Vec<_> = entries
+            .into_iter()
+            .map(|(field, offset, size, nibble)| LayoutEntry {
+                field,
+                offset,
+                size,
+                nibble,
+            })
+            .collect();
         let mut decoder = decoder();
         let _ = decoder.decode(tag, &body, now());
-        let accepted = decoder.decode(record::Layout::TAG, &[(kind as u64).as_bytes(), entries.as_bytes()].concat(), now()).is_ok();
-        let decoded = decoder.decode(record::CuptiRecord::TAG, &[(kind as u32).as_bytes(), &body].concat(), now());
+        let accepted = decoder
+            .decode(
+                record::Layout::TAG,
+                &[(kind as u64).as_bytes(), entries.as_bytes()].concat(),
+                now(),
+            )
+            .is_ok();
+        let decoded = decoder.decode(
+            record::CuptiRecord::TAG,
+            &[(kind as u32).as_bytes(), &body].concat(),
+            now(),
+        );
         prop_assert!(accepted || decoded.is_err());
     }
 }

@@ -1,4 +1,5 @@
-//! What is known of a process's kernels before they finish: their names, their graphs and their usual length.
+//! What is known of a process's kernels before they finish: their names, their graphs and their
+//! usual length.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -80,8 +81,8 @@ impl Kernels {
         self.durations.peek(name.key()).is_some()
     }
 
-    /// The shorter of its last two runs, so that one stall does not excuse the next. A collective has no usual
-    /// length, since it lasts for as long as it waits.
+    /// The shorter of its last two runs, so that one stall does not hide the next. A collective has
+    /// no usual length, since it lasts for as long as it waits.
     pub(super) fn usual_duration(&self, name: &Name) -> Duration {
         match self.durations.peek(name.key()) {
             Some([Some(last), Some(before)]) if name.category != Category::Collective => {

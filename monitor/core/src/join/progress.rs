@@ -1,11 +1,12 @@
-//! The signs that a process's work moves, and the hook's word on what is unfinished.
+//! Keeps the signs that a process's work is moving, and what the hook says is unfinished.
 
 use std::time::Duration;
 
 use monitor_wire::api::{Class, Vendor};
-use monitor_wire::record::{Running, Unfinished};
+use monitor_wire::record::Unfinished;
 
 use super::MAX_DEVICES;
+use crate::decode::RunningKernel;
 use crate::ids::BootTime;
 use crate::rows::{Activity, Call};
 
@@ -15,12 +16,12 @@ pub(super) type Ordinal = (Vendor, u32);
 /// As many queues as a process may have at work.
 const MAX_RUNNING: usize = 1024;
 
-/// A call that is over sooner found its work finished.
+/// A synchronising call that returns sooner than this did not have to wait.
 const LEAST_WAIT: Duration = Duration::from_millis(10);
 
 /// The last finished work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Mark {
+pub(super) struct LastWork {
     pub(super) end: BootTime,
     /// When the monitor read it.
     pub(super) seen: BootTime,
@@ -28,15 +29,15 @@ pub(super) struct Mark {
 
 #[derive(Debug, Default)]
 pub(super) struct Progress {
-    devices: Vec<(Ordinal, Mark)>,
+    devices: Vec<(Ordinal, LastWork)>,
     /// The latest entry or return of any call.
     pub(super) last_call: Option<BootTime>,
     /// The start and the end of the last call that had to wait for the device.
     last_wait: Option<(BootTime, BootTime)>,
     /// By vendor. A hook of protocol 1 says nothing.
     unfinished: [Option<Unfinished>; Vendor::ALL.len()],
-    /// The kernels that AMD's queues are at.
-    pub(super) running: Vec<Running>,
+    /// The kernels that the hook has seen at the head of a hardware queue.
+    pub(super) running: Vec<RunningKernel>,
     /// Records of work have been lost, so a launch without one may well have finished.
     pub(super) has_lost_work: bool,
 }
@@ -45,18 +46,18 @@ impl Progress {
     #[inline]
     pub(super) fn add_work(&mut self, row: &Activity) {
         let ordinal = (row.vendor, row.device.unwrap_or(0));
-        let mark = Mark {
+        let last = LastWork {
             end: row.end.unwrap_or(row.seen).min(row.seen),
             seen: row.seen,
         };
         match self.devices.iter().position(|(known, _)| *known == ordinal) {
-            Some(index) => self.devices[index].1 = self.devices[index].1.later(mark),
-            None if self.devices.len() < MAX_DEVICES => self.devices.push((ordinal, mark)),
+            Some(index) => self.devices[index].1 = self.devices[index].1.later(last),
+            None if self.devices.len() < MAX_DEVICES => self.devices.push((ordinal, last)),
             None => {}
         }
         // The hook says again which are still running.
         self.running
-            .retain(|running| (Vendor::Amd, running.ordinal as u32) != ordinal);
+            .retain(|running| (running.vendor, running.ordinal) != ordinal);
     }
 
     #[inline]
@@ -72,7 +73,8 @@ impl Progress {
         }
     }
 
-    /// When a wait ended for work whose record has not come. Such work shares a buffer with unfinished work.
+    /// When a wait ended for work whose record has not come. Such work shares a buffer with
+    /// unfinished work.
     pub(super) fn last_unreported_end(&self, vendor: Vendor) -> Option<BootTime> {
         let (start, end) = self.last_wait.filter(|_| self.held_together(vendor) > 1)?;
         self.last_work(None)
@@ -84,46 +86,35 @@ impl Progress {
         if let Some(known) = self.unfinished.get_mut(record.vendor as usize) {
             *known = Some(record);
         }
-        if record.vendor == Vendor::Amd as u32 && record.since_ns == 0 {
-            self.running.clear();
+        if record.since_ns == 0 {
+            self.running
+                .retain(|running| running.vendor as u32 != record.vendor);
         }
     }
 
-    pub(super) fn add_running(&mut self, record: Running) {
-        let identity = |running: &Running| {
-            (
-                running.id,
-                running.since_ns,
-                running.symbol,
-                running.ordinal,
-            )
-        };
-        if self.running.len() < MAX_RUNNING
-            && !self
-                .running
-                .iter()
-                .any(|known| identity(known) == identity(&record))
-        {
-            self.running.push(record);
+    pub(super) fn add_running(&mut self, kernel: RunningKernel) {
+        if self.running.len() < MAX_RUNNING && !self.running.contains(&kernel) {
+            self.running.push(kernel);
         }
     }
 
     /// The last work of a device, or of any if it is not known which.
-    pub(super) fn last_work(&self, device: Option<Ordinal>) -> Option<Mark> {
-        let marks = self
+    pub(super) fn last_work(&self, device: Option<Ordinal>) -> Option<LastWork> {
+        let finished = self
             .devices
             .iter()
             .filter(|(known, _)| device.is_none_or(|device| device == *known));
-        marks.map(|(_, mark)| *mark).reduce(Mark::later)
+        finished.map(|(_, last)| *last).reduce(LastWork::later)
     }
 
     /// Whether any device may have finished nothing for `limit`.
     pub(super) fn has_silent_device(&self, now: BootTime, limit: Duration) -> bool {
-        let is_silent = |(_, last): &(Ordinal, Mark)| now.since(last.end) >= limit;
+        let is_silent = |(_, last): &(Ordinal, LastWork)| now.since(last.end) >= limit;
         self.devices.is_empty() || !self.running.is_empty() || self.devices.iter().any(is_silent)
     }
 
-    /// Whether the hook knows of unfinished work that was submitted by `time`. None if it does not say.
+    /// Whether the hook knows of unfinished work that was submitted by `time`. None if it does not
+    /// say.
     pub(super) fn is_unfinished_since(
         &self,
         vendor: Vendor,
@@ -140,7 +131,7 @@ impl Progress {
     }
 }
 
-impl Mark {
+impl LastWork {
     fn later(self, other: Self) -> Self {
         Self {
             end: self.end.max(other.end),

@@ -4,7 +4,8 @@ use std::mem;
 
 use rustc_hash::FxHashMap;
 
-/// It has two generations. Once the newer weighs `LIMIT`, the older is dropped.
+/// The entries are in two generations. Once the weights of the newer add up to `LIMIT`, the older
+/// is dropped.
 #[derive(Debug)]
 pub(super) struct Recent<V, const LIMIT: usize> {
     /// Each value with its weight.
@@ -35,10 +36,10 @@ impl<V, const LIMIT: usize> Recent<V, LIMIT> {
 
     pub(super) fn remove(&mut self, key: u64) -> Option<V> {
         let older = self.older.remove(&key);
-        let newer = self
-            .newer
-            .remove(&key)
-            .inspect(|(_, weight)| self.weight -= weight);
+        let newer = self.newer.remove(&key);
+        if let Some((_, weight)) = &newer {
+            self.weight -= weight;
+        }
         newer.or(older).map(|(value, _)| value)
     }
 

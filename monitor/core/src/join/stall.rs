@@ -1,27 +1,29 @@
 //! The verdict on whether a process is stalled, and on which kernel.
 //!
-//! It is stalled if a device has work and has finished nothing for too long. That the device has work shows in
-//! launches without a record, or in a call that waits for it. What the host does meanwhile does not matter.
+//! It is stalled if a device has work and has finished nothing for too long. That the device has
+//! work shows in launches without a record, or in a call that waits for it. What the host does
+//! meanwhile does not matter.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use monitor_wire::api::{Class, Vendor};
 
-use super::origins::Origin;
+use super::pending::PendingCall;
 use super::progress::Ordinal;
 use super::{Join, STEP};
 use crate::ids::{BootTime, CallId};
 use crate::name::{Category, Name};
 use crate::rows::{Call, Stall, Stuck};
 
-/// How long a record may take to get here. Until then, its kernel may have ended for all that is known.
-pub(super) const DELIVERY: Duration = Duration::from_millis(300);
+/// How long a record may take to get here. Until then, its kernel may have ended for all that is
+/// known.
+pub(super) const DELIVERY_DELAY: Duration = Duration::from_millis(300);
 /// A record's launch is outstanding until the join has released the record.
-const RELEASE: Duration = STEP.saturating_mul(3);
+const RELEASE_DELAY: Duration = STEP.saturating_mul(3);
 
 /// A launch without a record, on a device that has been silent since.
-struct Silent {
+struct OverdueLaunch {
     since: BootTime,
     launched: BootTime,
     id: Option<CallId>,
@@ -33,7 +35,7 @@ struct Silent {
 
 /// A kernel that may be the stuck one.
 struct Candidate<'a> {
-    launch: &'a Silent,
+    launch: &'a OverdueLaunch,
     name: Option<Arc<Name>>,
 }
 
@@ -43,7 +45,7 @@ impl Join {
         self.verdict(open_calls, now, limit).map(|(stall, _)| stall)
     }
 
-    /// The same, with the stuck device as the process numbers it.
+    /// As [`Self::stall`], but also gives the stuck device as the process numbers it.
     pub(super) fn verdict(
         &mut self,
         open_calls: &[Call],
@@ -54,12 +56,12 @@ impl Join {
             .iter()
             .min_by_key(|call| call.caller.start)
             .copied();
-        let silent = if self.traced {
-            self.silent_launches(now, limit)
+        let overdue = if self.traced {
+            self.overdue_launches(now, limit)
         } else {
             Vec::new()
         };
-        let Some(first) = silent.first() else {
+        let Some(first) = overdue.first() else {
             let start = self.blocked_since(open_calls, now, limit)?;
             let stall = Stall {
                 time: now,
@@ -73,9 +75,9 @@ impl Join {
             return Some((stall, None));
         };
         let unreported_end = self.progress.last_unreported_end(first.vendor);
-        let candidates = self.candidates(&silent);
+        let candidates = self.candidates(&overdue);
         let since = unreported_end.map_or(first.since, |end| end.max(first.since));
-        if now.since(since) < self.allowance(&candidates, limit) + DELIVERY {
+        if now.since(since) < self.allowance(&candidates, limit) + DELIVERY_DELAY {
             return None;
         }
         let suspect = self.likeliest(&candidates)?;
@@ -91,37 +93,33 @@ impl Join {
         Some((stall, suspect.launch.device))
     }
 
-    /// The work of the devices that have been silent for `limit`, the likeliest to hold up the rest first.
-    fn silent_launches(&self, now: BootTime, limit: Duration) -> Vec<Silent> {
-        let silent_since = |launched: BootTime, device| match self.progress.last_work(device) {
-            Some(last) if now.since(last.end) < limit || now.since(last.seen) < RELEASE => None,
-            last => Some(last.map_or(launched, |last| last.end.max(launched))),
-        };
-        let mut silent = Vec::new();
-        // A job at work is spared the search of its launches.
+    /// The work of the devices that have been silent for `limit`, the likeliest to hold up the rest
+    /// first.
+    fn overdue_launches(&self, now: BootTime, limit: Duration) -> Vec<OverdueLaunch> {
+        let mut overdue = Vec::new();
+        // The search of all launches is slow, so it is skipped while every device is finishing
+        // work.
         if !self.progress.has_silent_device(now, limit) {
-            return silent;
+            return overdue;
         }
         for running in &self.progress.running {
-            let launched = BootTime::clamped(running.since_ns);
-            let device = Some((Vendor::Amd, running.ordinal as u32));
-            let id = (running.id != 0).then_some(CallId(running.id));
-            if let Some(since) = silent_since(launched, device) {
-                silent.push(Silent {
+            let device = Some((running.vendor, running.ordinal));
+            if let Some(since) = self.silent_since(running.since, device, now, limit) {
+                overdue.push(OverdueLaunch {
                     since,
-                    launched,
-                    id,
-                    vendor: Vendor::Amd,
+                    launched: running.since,
+                    id: running.id,
+                    vendor: running.vendor,
                     device,
                     running: Some(running.symbol),
                 });
             }
         }
-        for (id, origin, caller) in self.unreported() {
+        for (id, pending, caller) in self.unreported() {
             let vendor = caller.api.api().library.vendor();
-            let device = self.ordinal_of(origin).map(|ordinal| (vendor, ordinal));
-            if let Some(since) = silent_since(caller.start, device) {
-                silent.push(Silent {
+            let device = self.ordinal_of(pending).map(|ordinal| (vendor, ordinal));
+            if let Some(since) = self.silent_since(caller.start, device, now, limit) {
+                overdue.push(OverdueLaunch {
                     since,
                     launched: caller.start,
                     id: Some(id),
@@ -132,12 +130,30 @@ impl Join {
             }
         }
         // Work can wait only for work that was launched before it.
-        silent
+        overdue
             .sort_unstable_by_key(|launch| (launch.running.is_none(), launch.launched, launch.id));
-        silent
+        overdue
     }
 
-    /// Since when the process has been in a call that waits for the device, if nothing else has moved for too long.
+    /// Since when a launch has waited on a device that has finished nothing for `limit`, if it has.
+    fn silent_since(
+        &self,
+        launched: BootTime,
+        device: Option<Ordinal>,
+        now: BootTime,
+        limit: Duration,
+    ) -> Option<BootTime> {
+        let Some(last) = self.progress.last_work(device) else {
+            return Some(launched);
+        };
+        if now.since(last.end) < limit || now.since(last.seen) < RELEASE_DELAY {
+            return None;
+        }
+        Some(last.end.max(launched))
+    }
+
+    /// Since when the process has been in a call that waits for the device, if nothing else has
+    /// moved for too long.
     fn blocked_since(
         &self,
         open_calls: &[Call],
@@ -150,40 +166,54 @@ impl Join {
         } else {
             self.progress.last_call
         };
-        let stalled_since = |call: &Call| {
-            let since = progress.map_or(call.caller.start, |progress| {
-                progress.max(call.caller.start)
-            });
-            let allowance = match call.caller.api.api().class {
-                // Loading code and pinning memory are the host's own work, however long they take.
-                Class::Load | Class::Alloc => return None,
-                Class::Launch
-                    if self.progress.is_unfinished_since(call.vendor(), None) == Some(false) =>
-                {
-                    return None;
-                }
-                // No link is slower than a gigabyte a second.
-                Class::Copy | Class::Memset => Duration::from_nanos(call.bytes.unwrap_or(0)),
-                _ => Duration::ZERO,
+        let mut earliest = None;
+        for call in open_calls {
+            let Some(allowance) = self.call_allowance(call) else {
+                continue;
             };
-            (now.since(since) >= limit + allowance + DELIVERY).then_some(since)
-        };
-        open_calls.iter().filter_map(stalled_since).min()
+            let start = call.caller.start;
+            let since = progress.map_or(start, |progress| progress.max(start));
+            if now.since(since) >= limit + allowance + DELIVERY_DELAY
+                && earliest.is_none_or(|earliest| since < earliest)
+            {
+                earliest = Some(since);
+            }
+        }
+        earliest
     }
 
-    /// The first kernels without a record, as many as are held back together. One of them is the stuck one.
-    fn candidates<'a>(&mut self, silent: &'a [Silent]) -> Vec<Candidate<'a>> {
-        let wanted = self.progress.held_together(silent[0].vendor);
+    /// How much longer than the limit a call may take. None if it is not waiting for the device.
+    fn call_allowance(&self, call: &Call) -> Option<Duration> {
+        match call.caller.api.api().class {
+            // Loading code and pinning memory are the host's own work, however long they take.
+            Class::Load | Class::Alloc => None,
+            Class::Launch
+                if self.progress.is_unfinished_since(call.vendor(), None) == Some(false) =>
+            {
+                None
+            }
+            // No link is slower than a gigabyte a second.
+            Class::Copy | Class::Memset => Some(Duration::from_nanos(call.bytes.unwrap_or(0))),
+            _ => Some(Duration::ZERO),
+        }
+    }
+
+    /// The first kernels without a record, as many as are held back together. One of them is the
+    /// stuck one.
+    fn candidates<'a>(&mut self, overdue: &'a [OverdueLaunch]) -> Vec<Candidate<'a>> {
+        let wanted = self.progress.held_together(overdue[0].vendor);
         let mut keys = Vec::new();
-        for launch in silent.iter().take(wanted) {
-            let origin = launch.id.and_then(|id| self.origins.peek(id));
-            let nodes = origin.and_then(|origin| self.missing_nodes(origin));
+        for launch in overdue.iter().take(wanted) {
+            let pending = launch.id.and_then(|id| self.pending_calls.peek(id));
+            let nodes = pending.and_then(|pending| self.missing_nodes(pending));
             match (launch.running, nodes) {
                 (Some(key), _) => keys.push((launch, key)),
                 (None, Some(nodes)) => {
-                    keys.extend(nodes.iter().take(wanted).map(|key| (launch, *key)))
+                    keys.extend(nodes.iter().take(wanted).map(|key| (launch, *key)));
                 }
-                (None, None) => keys.push((launch, origin.and_then(Origin::kernel).unwrap_or(0))),
+                (None, None) => {
+                    keys.push((launch, pending.and_then(PendingCall::kernel).unwrap_or(0)));
+                }
             }
         }
         keys.truncate(wanted);
@@ -195,23 +225,25 @@ impl Join {
             .collect()
     }
 
-    /// How long a healthy device may take over the candidates, none of whose records come until all have run.
+    /// How long a healthy device may take over the candidates, none of whose records come until all
+    /// have run.
     fn allowance(&self, candidates: &[Candidate<'_>], limit: Duration) -> Duration {
-        let names = || {
-            candidates
-                .iter()
-                .filter_map(|candidate| candidate.name.as_deref())
-        };
-        let usual = names()
-            .map(|name| self.kernels.usual_duration(name))
-            .fold(Duration::ZERO, Duration::saturating_add);
-        let untried = names()
-            .filter(|name| !self.kernels.has_finished(name))
-            .count() as u32;
+        let mut usual = Duration::ZERO;
+        let mut untried = 0_u32;
+        for name in candidates
+            .iter()
+            .filter_map(|candidate| candidate.name.as_deref())
+        {
+            usual = usual.saturating_add(self.kernels.usual_duration(name));
+            if !self.kernels.has_finished(name) {
+                untried += 1;
+            }
+        }
         (limit + limit / 8 * untried.saturating_sub(1)).max(usual.min(Duration::from_hours(24)) * 2)
     }
 
-    /// A kernel that has never finished is likelier to hang than one that has, and a collective than any other.
+    /// A kernel that has never finished is likelier to hang than one that has, and a collective
+    /// than any other.
     fn likeliest<'a, 'b>(&self, candidates: &'a [Candidate<'b>]) -> Option<&'a Candidate<'b>> {
         candidates
             .iter()
@@ -226,7 +258,7 @@ impl Join {
 
     fn describe(&self, suspect: &Candidate<'_>, candidates: usize) -> Stuck {
         let launch = suspect.launch;
-        let origin = launch.id.and_then(|id| self.origins.peek(id));
+        let pending = launch.id.and_then(|id| self.pending_calls.peek(id));
         Stuck {
             name: suspect.name.clone(),
             candidates: candidates as u32,
@@ -235,9 +267,9 @@ impl Join {
             device: self
                 .devices
                 .index(launch.vendor, launch.device.map(|(_, ordinal)| ordinal)),
-            stream: origin.and_then(|origin| self.stream_of(origin)),
-            launch: launch.id.zip(origin.and_then(|origin| origin.caller)),
-            range: origin.and_then(|origin| origin.range.clone()),
+            stream: pending.and_then(|pending| self.stream_of(pending)),
+            launch: launch.id.zip(pending.and_then(|pending| pending.caller)),
+            range: pending.and_then(|pending| pending.range.clone()),
         }
     }
 }

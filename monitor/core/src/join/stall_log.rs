@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::Join;
 use super::progress::Ordinal;
-use super::stall::DELIVERY;
+use super::stall::DELIVERY_DELAY;
 use crate::ids::BootTime;
 use crate::rows::{Activity, Call, Outcome, Rows, Stall, Stuck};
 
-/// The work that ends a stall is among the first to come after it.
-const MAX_EVIDENCE: usize = 1024;
+/// How many rows of finished work a stall keeps. The one that ends it is among the first.
+const MAX_FINISHED: usize = 1024;
 /// How often a stall that goes on gets another row, so that any window of time has one.
 const REPEAT: Duration = Duration::from_secs(10);
 
@@ -31,7 +31,7 @@ impl OpenStall {
         let is_its_device = self
             .device
             .is_none_or(|(vendor, ordinal)| (vendor, Some(ordinal)) == (row.vendor, row.device));
-        if is_its_device && row.end > Some(self.row.start) && self.finished.len() < MAX_EVIDENCE {
+        if is_its_device && row.end > Some(self.row.start) && self.finished.len() < MAX_FINISHED {
             self.finished.push(row.clone());
         }
     }
@@ -42,7 +42,8 @@ impl OpenStall {
         }
     }
 
-    /// While records are held back together, only they can tell whether it was a stall at all.
+    /// Whether it has ended. If the stuck work holds back other records, it stays open until those
+    /// come, since only they can tell whether it was a stall at all.
     fn is_over(&self, is_stalled: bool) -> bool {
         let awaits_records = self
             .row
@@ -58,13 +59,14 @@ impl OpenStall {
         let mut reached = self.row.start;
         let mut longest = None;
         for (row, end) in self.finished.iter().filter_map(|row| Some((row, row.end?))) {
-            longest = longest
-                .filter(|(silence, _, _)| *silence >= end.since(reached))
-                .or(Some((end.since(reached), end, row)));
+            let silence = end.since(reached);
+            if longest.is_none_or(|(longest, _, _)| silence > longest) {
+                longest = Some((silence, end, row));
+            }
             reached = end;
         }
         let ending = match (longest, self.returned) {
-            (Some((silence, end, _)), _) if silence < self.limit + DELIVERY => {
+            (Some((silence, end, _)), _) if silence < self.limit + DELIVERY_DELAY => {
                 (Outcome::Refuted, end)
             }
             (Some((_, end, _)), _) | (None, Some(end)) => (Outcome::Recovered, end),
@@ -94,7 +96,8 @@ impl OpenStall {
 }
 
 impl Join {
-    /// Adds a row to `rows` when a stall begins, every ten seconds while it lasts, and when it ends.
+    /// Adds a row to `rows` when a stall begins, every ten seconds while it lasts, and when it
+    /// ends.
     pub fn log_stall(
         &mut self,
         open_calls: &[Call],

@@ -1,9 +1,10 @@
 //! What the work seen so far says about a process's streams.
 
+use monitor_wire::api::PER_THREAD_STREAM;
 use rustc_hash::FxHashMap;
 
 use crate::ids::BootTime;
-use crate::rows::{Activity, Predecessor};
+use crate::rows::{Activity, Call, Predecessor};
 
 /// A program that makes streams without end has them forgotten past this many.
 pub(super) const MAX_STREAMS: usize = 1 << 16;
@@ -14,6 +15,7 @@ pub(super) struct Streams {
     last: FxHashMap<(u32, u32), (BootTime, Option<BootTime>)>,
     /// The ordinal and stream behind a handle. None once it has stood for two, as after reuse.
     handles: FxHashMap<u64, Option<(u32, u32)>>,
+    /// `last` has been cleared, so a stream that is not in it may have had work before.
     forgot: bool,
 }
 
@@ -25,16 +27,14 @@ impl Streams {
             return Predecessor::Unknown;
         };
         if let Some((last_start, last_end)) = self.last.get_mut(&key) {
-            let predecessor = last_end
-                .filter(|_| *last_start <= start)
-                .map_or(Predecessor::Unknown, Predecessor::Ended);
-            if *last_start <= start {
-                (*last_start, *last_end) = (
-                    start,
-                    row.end
-                        .map(|end| last_end.map_or(end, |last| last.max(end))),
-                );
+            if start < *last_start {
+                return Predecessor::Unknown;
             }
+            let predecessor = last_end.map_or(Predecessor::Unknown, Predecessor::Ended);
+            *last_start = start;
+            *last_end = row
+                .end
+                .map(|end| last_end.map_or(end, |last| last.max(end)));
             return predecessor;
         }
         if self.last.len() >= MAX_STREAMS {
@@ -49,6 +49,7 @@ impl Streams {
         }
     }
 
+    /// Notes that work launched on `handle` ran on this device and stream.
     #[inline]
     pub(super) fn learn(&mut self, handle: u64, ordinal: u32, stream: u32) {
         if self.handles.get(&handle) == Some(&Some((ordinal, stream))) {
@@ -64,7 +65,17 @@ impl Streams {
         *known = known.filter(|known| *known == (ordinal, stream));
     }
 
+    /// The ordinal and stream that a handle stands for, if it has stood for only one.
     pub(super) fn behind(&self, handle: u64) -> Option<(u32, u32)> {
         *self.handles.get(&handle)?
+    }
+}
+
+/// Whether the call's stream handle means the same stream on every thread.
+#[inline]
+pub(super) fn names_one_stream(call: &Call) -> bool {
+    match call.stream_handle {
+        Some(0) => !call.caller.api.api().per_thread_stream,
+        handle => handle != Some(PER_THREAD_STREAM),
     }
 }

@@ -3,7 +3,7 @@ use monitor_wire::api::{self, Vendor};
 use proptest::prelude::*;
 
 use super::*;
-use crate::rows::Predecessor;
+use crate::rows::{Predecessor, Work};
 
 const PROCESS: ProcessId = ProcessId { key: 1, pid: 2 };
 const HANDLE: u64 = 0x5000;
@@ -124,11 +124,20 @@ proptest! {
         prop_assert_eq!((rig.rows.activity.len(), rig.rows.calls.len()), (30, 30));
         for row in &rig.rows.activity {
             let n = row.vendor_id.unwrap().get();
-            prop_assert_eq!((row.id, row.launch_delay_ns(), row.device), (Some(CallId(1000 + u64::from(n))), Some(i64::from(n) * 99), Some(3)));
+            prop_assert_eq!(
+                (row.id, row.launch_delay_ns(), row.device),
+                (
+                    Some(CallId(1000 + u64::from(n))),
+                    Some(i64::from(n) * 99),
+                    Some(3)
+                )
+            );
         }
-        prop_assert!(rig.rows.calls.iter().all(|call| call.returned.is_some() && (call.device, call.stream) == (Some(3), Some(7))));
+        prop_assert!(rig.rows.calls.iter().all(
+            |call| call.returned.is_some() && (call.device, call.stream) == (Some(3), Some(7))
+        ));
         rig.pass(4 * STEP);
-        prop_assert_eq!(rig.join.origins.len(), 0);
+        prop_assert_eq!(rig.join.pending_calls.len(), 0);
     }
 }
 
@@ -155,7 +164,7 @@ fn work_without_a_call_is_stored_with_nulls() {
     rig.kernel(8, 50, 60);
     rig.pass(2 * STEP);
     assert_eq!(rig.ids(), [None]);
-    rig.pass(PATIENCE);
+    rig.pass(JOIN_TIMEOUT);
     assert_eq!(rig.ids(), [None, None, Some(80)]);
     assert!(rig.rows.activity.iter().all(|row| row.caller.is_none()));
 }
@@ -236,7 +245,7 @@ fn state_is_bounded_when_no_work_ever_comes() {
         rig.launch("cuLaunchKernel", n.into(), n);
         if n % 50_000 == 0 {
             rig.pass(STEP);
-            assert!(rig.join.origins.len() <= origins::MAX_ORIGINS);
+            assert!(rig.join.pending_calls.len() <= pending::MAX_PENDING);
             assert!(rig.join.calls.len() <= MAX_WAITING + 5 * 50_000);
         }
     }

@@ -25,13 +25,17 @@ pub enum KernelClass {
     Other,
 }
 
-/// Kernels that exchange data with other GPUs, or wait for them. A phrase is whole words; `*` frees an end.
-const COMMUNICATION: &str = "nccl* rccl* msccl* allreduce* allgather* reducescatter* alltoall* all2all* sendrecv \
-    crossdevicereduce multimem* quickreduce* kuserbuffers userbuffers nvshmem* rocshmem* onstreamkernel \
-    a2adispatch a2acombine deepep dpskep hybridep pplx* symmetricmemory intranodecomm lamport";
+/// Kernels that exchange data with other GPUs, or wait for them. A phrase matches whole words, but
+/// may begin or end within a word where it has a `*`.
+const COMMUNICATION: &str = "\
+    nccl* rccl* msccl* allreduce* allgather* reducescatter* alltoall* all2all* sendrecv \
+    crossdevicereduce multimem* quickreduce* kuserbuffers userbuffers nvshmem* rocshmem* \
+    onstreamkernel a2adispatch a2acombine deepep dpskep hybridep pplx* symmetricmemory \
+    intranodecomm lamport";
 
 /// Helpers of those libraries that stay on their own GPU.
-const LOCAL: &str = "layout prepare* sanitize* init initialize dummy epilogue permute* scan buildptr onerank \
+const LOCAL: &str = "\
+    layout prepare* sanitize* init initialize dummy epilogue permute* scan buildptr onerank \
     rmsnormkernel localdevice computesendrecv";
 
 /// The first row with a phrase in the name wins.
@@ -74,7 +78,8 @@ const CLASSES: [(KernelClass, &str); 13] = [
     ),
     (
         KernelClass::Elementwise,
-        "elementwise pointwise multitensor unary binary bcast actandmul silu gelu relu copy cpy fill",
+        "elementwise pointwise multitensor unary binary bcast actandmul silu gelu relu copy cpy \
+         fill",
     ),
 ];
 
@@ -101,30 +106,67 @@ impl Phrases {
         phrases
     }
 
+    /// Whether any of the patterns in `list` matches.
     fn has_any(&self, list: &str) -> bool {
-        list.split_ascii_whitespace().any(|pattern| {
-            let phrase = pattern.trim_matches('*');
-            let is_edge = |at| self.edges.binary_search(&at).is_ok();
-            let ends_well = |at: usize| pattern.ends_with('*') || is_edge(at + phrase.len());
-            if pattern.starts_with('*') {
-                // Such a phrase must lie within one word: `large_mma` holds no `gemm`.
-                let is_in_one_word = |at: usize| !(at + 1..at + phrase.len()).any(is_edge);
-                return self
-                    .letters
-                    .match_indices(phrase)
-                    .any(|(at, _)| is_in_one_word(at) && ends_well(at));
-            }
-            self.edges
-                .iter()
-                .any(|at| self.letters[*at..].starts_with(phrase) && ends_well(*at))
-        })
+        list.split_ascii_whitespace()
+            .any(|pattern| self.has(pattern))
+    }
+
+    fn has(&self, pattern: &str) -> bool {
+        let phrase = pattern.trim_matches('*');
+        let is_edge = |at| self.edges.binary_search(&at).is_ok();
+        let ends_well = |at: usize| pattern.ends_with('*') || is_edge(at + phrase.len());
+        if pattern.starts_with('*') {
+            // Such a phrase must lie within one word: `large_mma` holds no `gemm`.
+            let is_in_one_word = |at: usize| !(at + 1..at + phrase.len()).any(is_edge);
+            return self
+                .letters
+                .match_indices(phrase)
+                .any(|(at, _)| is_in_one_word(at) && ends_well(at));
+        }
+        self.edges
+            .iter()
+            .any(|at| self.letters[*at..].starts_with(phrase) && ends_well(*at))
+    }
+
+    /// The first class that has a phrase in the name.
+    fn class(&self) -> Option<KernelClass> {
+        CLASSES
+            .iter()
+            .find(|(_, list)| self.has_any(list))
+            .map(|(class, _)| *class)
     }
 }
 
 impl KernelClass {
+    const ALL: [Self; 16] = [
+        Self::Communication,
+        Self::Attention,
+        Self::Convolution,
+        Self::Matmul,
+        Self::Normalization,
+        Self::Softmax,
+        Self::Optimizer,
+        Self::Quantization,
+        Self::Random,
+        Self::Sort,
+        Self::Indexing,
+        Self::Reduction,
+        Self::Elementwise,
+        Self::Copy,
+        Self::Memset,
+        Self::Other,
+    ];
+
+    /// The class that a value of the `class` column stands for.
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|class| class.as_str() == text)
+    }
+
     /// The class of a kernel, from its signature, its function with the namespaces, and its label.
     pub(super) fn of(full: &str, function: &str, label: &str) -> Self {
-        // Inductor names a kernel after the operators that it came from, collectives and products included.
+        // Inductor names a kernel after the operators that it came from, collectives and products
+        // included.
         let generated = function
             .strip_prefix("triton_")
             .and_then(|rest| rest.get(..4));
@@ -135,7 +177,8 @@ impl KernelClass {
         }
         let path = Phrases::of(function);
         let own = Phrases::of(function.rsplit("::").next().unwrap_or_default());
-        // Those of pplx-kernels have no namespace, so only their buffers of raw bytes give them away.
+        // Those of pplx-kernels have no namespace, so only their buffers of raw bytes give them
+        // away.
         let is_pplx =
             ["dispatchKernel", "combineKernel"].contains(&function) && full.contains("std::byte*");
         if is_pplx
@@ -143,18 +186,13 @@ impl KernelClass {
         {
             return Self::Communication;
         }
-        let find = |phrases: &Phrases| {
-            CLASSES
-                .iter()
-                .find(|(_, list)| phrases.has_any(list))
-                .map(|(class, _)| *class)
-        };
-        match find(&own) {
+        match own.class() {
             // These wrappers run the same loop whatever their functor is called.
             Some(class) if own.has_any("elementwise") => class,
-            own => find(&Phrases::of(label))
+            own => Phrases::of(label)
+                .class()
                 .or(own)
-                .or_else(|| find(&path))
+                .or_else(|| path.class())
                 .unwrap_or(Self::Other),
         }
     }

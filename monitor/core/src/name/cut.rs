@@ -10,20 +10,22 @@ pub fn cut(label: &str, width: usize) -> String {
 /// Cuts each label so that those which differ go on differing, where the width allows.
 pub fn cut_apart(labels: &[&str], width: usize) -> Vec<String> {
     let plain: Vec<_> = labels.iter().map(|label| cut(label, width)).collect();
-    let cut_again = |(label, short): (&&str, &String)| {
-        let alike = labels
+    let mut distinct = Vec::with_capacity(labels.len());
+    for (label, short) in labels.iter().zip(&plain) {
+        let alike: Vec<_> = labels
             .iter()
             .zip(&plain)
-            .filter(|(other, its)| *its == short && *other != label);
-        let alike: Vec<_> = alike.map(|(other, _)| pieces(other)).collect();
+            .filter(|(other, its)| *its == short && *other != label)
+            .map(|(other, _)| pieces(other))
+            .collect();
         if alike.is_empty() {
-            return short.clone();
+            distinct.push(short.clone());
+        } else {
+            let tells_apart = |piece: &str| alike.iter().any(|other| !other.contains(&piece));
+            distinct.push(cut_keeping(label, width, &tells_apart));
         }
-        cut_keeping(label, width, &|piece| {
-            alike.iter().any(|other| !other.contains(&piece))
-        })
-    };
-    labels.iter().zip(&plain).map(cut_again).collect()
+    }
+    distinct
 }
 
 fn cut_keeping(label: &str, width: usize, is_wanted: &dyn Fn(&str) -> bool) -> String {
@@ -32,7 +34,7 @@ fn cut_keeping(label: &str, width: usize, is_wanted: &dyn Fn(&str) -> bool) -> S
     }
     let pieces = pieces(label);
     let mut kept = vec![false; pieces.len()];
-    let mut order = by_worth(&pieces);
+    let mut order = by_importance(&pieces);
     order.sort_by_key(|index| !is_wanted(pieces[*index]));
     // Each piece takes a character at least, so the rest could only fill gaps.
     for index in order.into_iter().take(4 * width) {
@@ -53,9 +55,9 @@ fn pieces(label: &str) -> Vec<&str> {
     let mut has_word = false;
     let mut before = ' ';
     for (at, here) in label.char_indices() {
-        let is_hump = here.is_uppercase() && before.is_lowercase();
+        let starts_camel_word = here.is_uppercase() && before.is_lowercase();
         if has_word
-            && (is_hump
+            && (starts_camel_word
                 || matches!(here, '_' | ' ' | '<' | ',' | '#' | '…')
                 || before == ':' && here != ':')
         {
@@ -71,7 +73,7 @@ fn pieces(label: &str) -> Vec<&str> {
 }
 
 /// The indices of the pieces, those that say most first.
-fn by_worth(pieces: &[&str]) -> Vec<usize> {
+fn by_importance(pieces: &[&str]) -> Vec<usize> {
     let name_ends = pieces
         .iter()
         .position(|piece| piece.starts_with(['<', ' ']))
@@ -80,19 +82,15 @@ fn by_worth(pieces: &[&str]) -> Vec<usize> {
         .iter()
         .rposition(|piece| piece.ends_with("::"))
         .map_or(0, |last| last + 1);
-    let is_shape = |piece: &&str| {
-        let mut triples = piece.as_bytes().windows(3);
-        triples
-            .any(|bytes| bytes[0].is_ascii_digit() && bytes[1] == b'x' && bytes[2].is_ascii_digit())
-    };
-    let first_shape = pieces.iter().position(is_shape);
-    let mut telling_words = 0;
-    let mut rank = |(index, piece): (usize, &&str)| {
+    let first_shape = pieces.iter().position(|piece| is_shape(piece));
+    let mut descriptive_words = 0;
+    let mut ranks = Vec::with_capacity(pieces.len());
+    for (index, piece) in pieces.iter().enumerate() {
         let has_digit = piece.contains(|c: char| c.is_ascii_digit());
-        let is_plumbing = !has_digit && words::split(piece).into_iter().all(words::is_plumbing);
-        telling_words += usize::from(!is_plumbing && index >= name_starts);
-        match telling_words {
-            _ if is_plumbing => 7,
+        let is_filler = !has_digit && words::split(piece).into_iter().all(words::is_filler);
+        descriptive_words += usize::from(!is_filler && index >= name_starts);
+        let rank = match descriptive_words {
+            _ if is_filler => 7,
             0 => 6,
             1 => 0,
             _ if Some(index) == first_shape || piece.contains('#') => 1,
@@ -102,12 +100,20 @@ fn by_worth(pieces: &[&str]) -> Vec<usize> {
             3..=5 => 4,
             _ if has_digit || index >= name_ends => 4,
             _ => 5,
-        }
-    };
-    let ranks: Vec<_> = pieces.iter().enumerate().map(&mut rank).collect();
+        };
+        ranks.push(rank);
+    }
     let mut order: Vec<_> = (0..pieces.len()).collect();
     order.sort_by_key(|index| ranks[*index]);
     order
+}
+
+/// Whether a piece holds sizes, as `128x64` does.
+fn is_shape(piece: &str) -> bool {
+    piece
+        .as_bytes()
+        .windows(3)
+        .any(|bytes| bytes[0].is_ascii_digit() && bytes[1] == b'x' && bytes[2].is_ascii_digit())
 }
 
 fn join(pieces: &[&str], kept: &[bool]) -> String {

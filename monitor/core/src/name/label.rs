@@ -1,11 +1,12 @@
 //! Works out a label that says what a kernel does, and tells it from its neighbours.
 //!
-//! Libraries launch most work through a few templates. A template is such a wrapper if it is given a lambda, or
-//! if every word of its name is about launching. The label is then the first name inside it that is neither a
-//! wrapper nor data:
+//! Libraries launch most work through a few templates. A template is such a wrapper if it is given
+//! a lambda, or if every word of its name is about launching. The label is then the first name
+//! inside it that is neither a wrapper nor data:
 //!
 //! ```text
-//! at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>, …>   FillFunctor<float> (vectorized)
+//! at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>, …>
+//!     becomes FillFunctor<float> (vectorized)
 //! ```
 
 use super::syntax::{self, Path, Segment};
@@ -42,8 +43,8 @@ struct Functor<'a> {
 }
 
 pub(super) fn describe(full: &str) -> Described {
-    let sketch = syntax::sketch(full);
-    let signature = sketch.as_deref().unwrap_or(full);
+    let rough = syntax::rough_signature(full);
+    let signature = rough.as_deref().unwrap_or(full);
     let kernel = syntax::parse(signature);
     let is_signature =
         signature.contains(['<', '(']) || signature.contains("::") && !signature.contains(' ');
@@ -70,19 +71,19 @@ fn own_label(kernel: &Path<'_>, signature: &str) -> String {
         .iter()
         .map(|segment| segment.name);
     let mut names: Vec<_> = namespaces
-        .filter(|name| !words::is_dull_namespace(name))
+        .filter(|name| !words::is_filler_namespace(name))
         .collect();
     names.push(kernel.name());
     let name = names.join("::");
     let operator = kernel
         .arguments()
-        .find(|argument| !is_data(argument) && is_telling(argument));
+        .find(|argument| !is_data(argument) && is_descriptive(argument));
     let label = with_details(
         &name,
         operator.map(name_of).or_else(|| leading_enum(signature)),
         kernel,
     );
-    // Other types than functors are worth their room only while there is some.
+    // An operator that is no functor is left out if it would make the label too long.
     let is_needed =
         operator.is_some_and(|operator| operator.is_address || words::is_callable(operator.name()));
     if is_needed || label.len() <= LABEL_WIDTH {
@@ -92,7 +93,8 @@ fn own_label(kernel: &Path<'_>, signature: &str) -> String {
     }
 }
 
-/// `ggml_type 8`, if the first argument is `(ggml_type)8`. There it is most often the format of the data.
+/// `ggml_type 8`, if the first argument is `(ggml_type)8`. There it is most often the format of the
+/// data.
 fn leading_enum(signature: &str) -> Option<String> {
     let (kind, rest) = signature
         .split_once('<')?
@@ -111,21 +113,27 @@ fn find_lambda<'a>(template: &'a Path<'a>) -> Option<Functor<'a>> {
     let mut functor = template
         .arguments()
         .filter(|argument| !is_data(argument))
-        .find_map(|argument| {
-            let itself = || Functor {
-                path: argument,
-                followers: &[],
-                wrappers: Vec::new(),
-            };
-            let inner = find_lambda(argument)
-                .or_else(|| find_functor(argument).filter(|_| argument.is_lambda()));
-            inner.or_else(|| argument.is_lambda().then(itself))
-        })?;
+        .find_map(lambda_in)?;
     functor.wrappers.push(owner(template).name);
     Some(functor)
 }
 
-/// The first telling argument of a template whose own name says nothing.
+/// The innermost lambda within one argument, which may be the argument itself.
+fn lambda_in<'a>(argument: &'a Path<'a>) -> Option<Functor<'a>> {
+    if let Some(inner) = find_lambda(argument) {
+        return Some(inner);
+    }
+    if !argument.is_lambda() {
+        return None;
+    }
+    Some(find_functor(argument).unwrap_or(Functor {
+        path: argument,
+        followers: &[],
+        wrappers: Vec::new(),
+    }))
+}
+
+/// The first descriptive argument of a template whose own name says nothing.
 fn find_functor<'a>(template: &'a Path<'a>) -> Option<Functor<'a>> {
     let wrapper = owner(template);
     if !words::is_generic(wrapper.name) {
@@ -136,27 +144,10 @@ fn find_functor<'a>(template: &'a Path<'a>) -> Option<Functor<'a>> {
         .iter()
         .map(|segment| &segment.arguments[..])
         .rfind(|list| !list.is_empty())?;
-    let mut functor = arguments.iter().enumerate().find_map(|(index, argument)| {
-        if is_data(argument) {
-            return None;
-        }
-        let followers = &arguments[index + 1..];
-        if let Some(mut inner) = find_functor(argument) {
-            if inner
-                .followers
-                .iter()
-                .all(|follower| operator_in(follower).is_none())
-            {
-                inner.followers = followers;
-            }
-            return Some(inner);
-        }
-        is_telling(argument).then(|| Functor {
-            path: argument,
-            followers,
-            wrappers: Vec::new(),
-        })
-    })?;
+    let mut functor = arguments
+        .iter()
+        .enumerate()
+        .find_map(|(index, argument)| functor_in(argument, &arguments[index + 1..]))?;
     // An earlier argument may be the loop that calls it.
     let earlier = arguments
         .iter()
@@ -172,6 +163,28 @@ fn find_functor<'a>(template: &'a Path<'a>) -> Option<Functor<'a>> {
     Some(functor)
 }
 
+/// The functor that one argument is or wraps. `followers` are the arguments after it.
+fn functor_in<'a>(argument: &'a Path<'a>, followers: &'a [Path<'a>]) -> Option<Functor<'a>> {
+    if is_data(argument) {
+        return None;
+    }
+    if let Some(mut inner) = find_functor(argument) {
+        if inner
+            .followers
+            .iter()
+            .all(|follower| operator_in(follower).is_none())
+        {
+            inner.followers = followers;
+        }
+        return Some(inner);
+    }
+    is_descriptive(argument).then(|| Functor {
+        path: argument,
+        followers,
+        wrappers: Vec::new(),
+    })
+}
+
 impl Functor<'_> {
     fn label(&self) -> String {
         let operator = self
@@ -180,20 +193,20 @@ impl Functor<'_> {
             .find_map(operator_in)
             .filter(|name| *name != name_of(self.path));
         let label = with_details(&name_of(self.path), operator, self.path);
-        let mut manners = Vec::new();
+        let mut run_modes = Vec::new();
         for wrapper in self.wrappers.iter().rev() {
-            let telling = words::split(wrapper)
+            let descriptive = words::split(wrapper)
                 .into_iter()
-                .filter(|word| !words::is_plumbing(word));
-            let telling: Vec<_> = telling.map(str::to_lowercase).collect();
-            if !telling.iter().all(|word| manners.contains(word)) {
-                manners.extend(telling);
+                .filter(|word| !words::is_filler(word));
+            let descriptive: Vec<_> = descriptive.map(str::to_lowercase).collect();
+            if !descriptive.iter().all(|word| run_modes.contains(word)) {
+                run_modes.extend(descriptive);
             }
         }
-        if manners.is_empty() {
+        if run_modes.is_empty() {
             label
         } else {
-            format!("{label} ({})", manners.join(" "))
+            format!("{label} ({})", run_modes.join(" "))
         }
     }
 }
@@ -220,7 +233,7 @@ fn name_of(path: &Path<'_>) -> String {
         .take_while(|name| !std::ptr::eq(*name, own));
     let is_method = |class: &&str| path.is_lambda() && class.starts_with(char::is_uppercase);
     let scope = scope.last().filter(|scope| {
-        words::is_generic(own) && !words::is_dull_namespace(scope) || is_method(scope)
+        words::is_generic(own) && !words::is_filler_namespace(scope) || is_method(scope)
     });
     let name = match scope {
         Some(scope) if !scope.ends_with("_NS") => {
@@ -252,7 +265,7 @@ fn is_data(path: &Path<'_>) -> bool {
 }
 
 /// Whether a functor's name, or else its namespace's, says what it does.
-fn is_telling(path: &Path<'_>) -> bool {
+fn is_descriptive(path: &Path<'_>) -> bool {
     let scope = path
         .segments
         .iter()
@@ -264,14 +277,15 @@ fn is_telling(path: &Path<'_>) -> bool {
             .strip_prefix(prefix)
             .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
     });
-    let has_telling_scope = words::is_callable(path.name()) && !words::is_dull_namespace(scope);
-    !is_architecture && (!words::is_generic(path.name()) || has_telling_scope)
+    let has_descriptive_scope =
+        words::is_callable(path.name()) && !words::is_filler_namespace(scope);
+    !is_architecture && (!words::is_generic(path.name()) || has_descriptive_scope)
 }
 
 /// The operator that follows a functor, or the tag in the policy that follows it.
 fn operator_in(follower: &Path<'_>) -> Option<String> {
     if !is_data(follower) {
-        return is_telling(follower).then(|| name_of(follower));
+        return is_descriptive(follower).then(|| name_of(follower));
     }
     if !follower.name().ends_with("Policy") {
         return None;
@@ -303,7 +317,8 @@ fn with_details(name: &str, operator: Option<String>, path: &Path<'_>) -> String
         })
     });
     let arguments: Vec<_> = path.arguments().collect();
-    // Lambdas are numbered apart for each list of parameters, so a loop over a grid shares its number.
+    // Lambdas with different parameters can have the same number, so a loop over a grid is told
+    // apart by its dimensions.
     let is_index =
         |parameter: &Path<'_>| element_type(parameter).is_some_and(|name| name.contains("int"));
     let is_grid = parameters.len() > 1 && parameters.iter().all(is_index) && element.is_none();
@@ -325,7 +340,7 @@ fn is_dispatch(segment: &Segment<'_>) -> bool {
     segment.lambda.is_some() && segment.parameters.is_empty()
 }
 
-/// The first that `find` makes something of, among the paths and all their arguments.
+/// The first result of `find`, in a depth-first search of the paths and their arguments.
 fn search(paths: &[&Path<'_>], find: &dyn Fn(&Path<'_>) -> Option<String>) -> Option<String> {
     paths
         .iter()
@@ -365,16 +380,19 @@ fn element_type(path: &Path<'_>) -> Option<String> {
 
 /// `128x64x32`, from a type that is three sizes and nothing else.
 fn tile(path: &Path<'_>) -> Option<String> {
-    let size = |argument: &Path<'_>| {
-        let number = argument.arguments().next().unwrap_or(argument).name();
-        number
-            .trim_end_matches(['u', 'l'])
-            .parse::<u32>()
-            .ok()
-            .filter(|size| *size >= 8)
-    };
-    match path.arguments().map(size).collect::<Option<Vec<_>>>()?[..] {
+    match path
+        .arguments()
+        .map(tile_size)
+        .collect::<Option<Vec<_>>>()?[..]
+    {
         [m, n, k] => Some(format!("{m}x{n}x{k}")),
         _ => None,
     }
+}
+
+/// One side of a tile, written as `128` or as `Int<128>`.
+fn tile_size(argument: &Path<'_>) -> Option<u32> {
+    let number = argument.arguments().next().unwrap_or(argument).name();
+    let size: u32 = number.trim_end_matches(['u', 'l']).parse().ok()?;
+    (size >= 8).then_some(size)
 }

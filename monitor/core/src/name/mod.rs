@@ -8,16 +8,14 @@ mod words;
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::Arc;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 
 pub use self::class::KernelClass;
 pub use self::cut::{cut, cut_apart};
-use crate::rows::{Direction, Memory, Work};
 use crate::text;
 
-/// A short mangled name can stand for an enormous one.
+/// A limit on demangling, since a short symbol can expand to an enormous name.
 const MAX_DEMANGLED_BYTES: usize = 32 << 10;
 /// The most characters that a label has.
 pub const LABEL_WIDTH: usize = 60;
@@ -52,6 +50,14 @@ pub struct Name {
 }
 
 impl Category {
+    /// The category that a value of the `category` column stands for.
+    #[inline]
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Compute, Self::Collective, Self::Copy, Self::Memset]
+            .into_iter()
+            .find(|category| category.as_str() == text)
+    }
+
     /// The `category` column.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -95,7 +101,8 @@ impl Name {
         Self::of_demangled(&demangled(symbol))
     }
 
-    /// The name that a value of the `name` column stands for. It gives the columns that an older store lacks.
+    /// The name that a value of the `name` column stands for. It gives the columns that an older
+    /// store lacks.
     pub fn of_stored(full: &str) -> Self {
         match full.split_once(" (") {
             Some((short @ "Memset", _)) => Self::new(full, short, Category::Memset),
@@ -110,6 +117,14 @@ impl Name {
     #[inline]
     pub(crate) fn key(&self) -> u64 {
         self.hash
+    }
+
+    /// The same name under another label.
+    pub(crate) fn with_label(&self, label: Box<str>) -> Self {
+        Self {
+            label,
+            ..self.clone()
+        }
     }
 
     fn of_demangled(full: &str) -> Self {
@@ -150,7 +165,8 @@ pub fn without_memory(label: &str) -> &str {
     }
 }
 
-/// A label that has to be cut ends in a checksum, so that it still differs from those that are cut alike.
+/// Shortens a label to [`LABEL_WIDTH`]. One that has to be cut ends in a checksum, so that it still
+/// differs from others that are cut to the same text.
 fn fit(label: &str) -> String {
     const CHECKSUM_WIDTH: usize = 5;
     if label.chars().count() <= LABEL_WIDTH {
@@ -177,83 +193,6 @@ fn fit(label: &str) -> String {
 impl Hash for Name {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.hash);
-    }
-}
-
-/// Names for copies and memsets, which have none of their own. They read as PyTorch's profiler writes them.
-#[derive(Debug, Default)]
-pub(crate) struct TransferNames {
-    own: FxHashMap<Transfer, Arc<Name>>,
-    /// By the hashes of a kernel's name and of a transfer's.
-    of_kernels: FxHashMap<[u64; 2], Arc<Name>>,
-}
-
-type Transfer = (Category, Option<Direction>, Option<Memory>, Option<Memory>);
-
-impl TransferNames {
-    /// The name of `work`, unless it is a kernel.
-    #[inline]
-    pub(crate) fn of(&mut self, work: &Work) -> Option<Arc<Name>> {
-        let key = match *work {
-            Work::Kernel { .. } => return None,
-            Work::Copy {
-                direction,
-                src,
-                dst,
-                ..
-            } => (Category::Copy, direction, src, dst),
-            Work::Memset { dst, .. } => (Category::Memset, None, None, dst),
-        };
-        Some(
-            self.own
-                .entry(key)
-                .or_insert_with(|| Arc::new(Self::spell(key)))
-                .clone(),
-        )
-    }
-
-    /// The name of a transfer that a kernel carries out. It is the kernel's, with the transfer's label.
-    #[inline]
-    pub(crate) fn by_kernel(&mut self, kernel: &Name, work: &Work) -> Option<Arc<Name>> {
-        const MAX_NAMES: usize = 256;
-        let transfer = self.of(work)?;
-        if self.of_kernels.len() >= MAX_NAMES {
-            self.of_kernels.clear();
-        }
-        let labelled = || {
-            Arc::new(Name {
-                label: transfer.label.clone(),
-                ..kernel.clone()
-            })
-        };
-        Some(
-            self.of_kernels
-                .entry([kernel.hash, transfer.hash])
-                .or_insert_with(labelled)
-                .clone(),
-        )
-    }
-
-    fn spell((category, direction, src, dst): Transfer) -> Name {
-        let title = |memory: Option<Memory>| {
-            let words = memory.map_or("unknown", Memory::as_str).split('_');
-            words
-                .map(|word| word[..1].to_uppercase() + &word[1..])
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
-        if category == Category::Memset {
-            return Name::new(&format!("Memset ({})", title(dst)), "Memset", category);
-        }
-        let short = direction.map_or_else(
-            || "Memcpy".to_owned(),
-            |direction| format!("Memcpy {}", direction.as_str()),
-        );
-        Name::new(
-            &format!("{short} ({} -> {})", title(src), title(dst)),
-            &short,
-            category,
-        )
     }
 }
 
@@ -291,7 +230,8 @@ pub fn shorten(full: &str) -> String {
         return full.to_owned();
     }
     let mut kept = String::new();
-    let (mut angles, mut brackets) = (0_u32, 0_u32);
+    let mut angles = 0_u32;
+    let mut brackets = 0_u32;
     for c in full.replace("(anonymous namespace)::", "").chars() {
         match c {
             '(' if angles == 0 && brackets == 0 => break,

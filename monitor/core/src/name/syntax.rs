@@ -1,4 +1,5 @@
-//! Reads a C++ signature into a tree of names. It takes any text, and needs no bracket to be closed.
+//! Reads a C++ signature into a tree of names. It takes any text, and needs no bracket to be
+//! closed.
 
 use super::words;
 
@@ -78,7 +79,8 @@ impl<'a> Parser<'a> {
         word
     }
 
-    /// Reads up to a comma or a closing bracket. Of several names, as in `void f<int>`, the last counts.
+    /// Reads up to a comma or a closing bracket. Of several names, as in `void f<int>`, the last
+    /// counts.
     fn path(&mut self) -> Path<'a> {
         let mut path = Path::default();
         let mut continues = false;
@@ -118,8 +120,8 @@ impl<'a> Parser<'a> {
     fn named(&mut self, path: &mut Path<'a>) -> Option<Segment<'a>> {
         let name = self.word();
         path.is_unsigned |= name == "unsigned";
-        if name == "operator" {
-            let _ = self.eat("()") || self.eat(" ()");
+        if name == "operator" && !self.eat("()") {
+            self.eat(" ()");
         }
         (!["const", "volatile", "restrict"].contains(&name)).then(|| Segment {
             name,
@@ -187,8 +189,9 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// What can be made of a symbol that the demangler refused: its function, with all other names as its arguments.
-pub(super) fn sketch(symbol: &str) -> Option<String> {
+/// What can be made of a symbol that the demangler refused: its function, with all other names as
+/// its arguments.
+pub(super) fn rough_signature(symbol: &str) -> Option<String> {
     let mut rest = symbol.strip_prefix("_Z")?;
     let mut paths = Vec::<String>::new();
     let mut continues = false;

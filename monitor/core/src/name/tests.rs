@@ -284,32 +284,6 @@ fn a_class_follows_from_the_words_of_a_name() {
 }
 
 #[test]
-fn a_stored_name_gives_what_its_row_was_given() {
-    let copy = Work::Copy {
-        bytes: None,
-        direction: Some(Direction::HtoD),
-        src: Some(Memory::Pinned),
-        dst: None,
-        peer: None,
-    };
-    let mut transfers = TransferNames::default();
-    let kernel = Arc::new(Name::of_kernel(
-        b"_ZN7deep_ep9internode8dispatchILb0ELi4EEEvPi",
-    ));
-    for name in [
-        transfers.of(&copy),
-        transfers.of(&Work::Memset {
-            bytes: None,
-            dst: None,
-        }),
-        Some(kernel),
-    ] {
-        let name = name.unwrap();
-        assert_eq!(Name::of_stored(&name.full), *name);
-    }
-}
-
-#[test]
 fn deep_nesting_is_bounded() {
     assert!(label(&"kernel<".repeat(2000)).chars().count() <= LABEL_WIDTH);
     assert!(label(&"f<{lambda(".repeat(1500)).chars().count() <= LABEL_WIDTH);
@@ -320,11 +294,16 @@ proptest! {
 
     #[test]
     fn any_text_gets_a_label_that_fits(
-        name in "(_Z)?(kernel|Op|é行|[a-zA-Z0-9]{1,9}|[<>(){}\\[\\],&*# _]|::|lambda|operator|DF16b|…){1,60}",
+        name in "(_Z)?(kernel|Op|é行|[a-zA-Z0-9]{1,9}|[<>(){}\\[\\],&*# _]|::|lambda|operator|DF16b|…){1,
+        60}",
         width in 0..70_usize,
     ) {
         let label = label(&name);
-        prop_assert!((1..=LABEL_WIDTH).contains(&label.chars().count()), "{}", label);
+        prop_assert!(
+            (1..=LABEL_WIDTH).contains(&label.chars().count()),
+            "{}",
+            label
+        );
         prop_assert!(cut(&label, width).chars().count() <= width);
     }
 }

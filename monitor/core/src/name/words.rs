@@ -7,30 +7,33 @@ use rustc_hash::FxHashSet;
 type Vocabulary = LazyLock<FxHashSet<&'static str>>;
 
 /// Words that tell no kernel from another.
-static PLUMBING: Vocabulary = LazyLock::new(|| {
+static FILLER: Vocabulary = LazyLock::new(|| {
     vocabulary(
-        "agent and apply assign at base binary body call closure combined const constant core cu cub cuda cwise data \
-         detail dev device dl driver each eigen elementwise enable entry evaluator exec fcn fixed fn for forall forallp \
-         func function functor fused generic global gpu grid hdl helper hip impl internal invoke kentry kernel kernels \
-         lambda later launch launcher local loop memory meta native nv only op operator ops or par parallel reducer \
-         run shim sm static std stride template templates to trampoline triton unary util with wrapper",
+        "agent and apply assign at base binary body call closure combined const constant core cu \
+         cub cuda cwise data detail dev device dl driver each eigen elementwise enable entry \
+         evaluator exec fcn fixed fn for forall forallp func function functor fused generic \
+         global gpu grid hdl helper hip impl internal invoke kentry kernel kernels lambda later \
+         launch launcher local loop memory meta native nv only op operator ops or par parallel \
+         reducer run shim sm static std stride template templates to trampoline triton unary util \
+         with wrapper",
     )
 });
 
 /// Words that say how a wrapper runs its functor. They tell two uses of one functor apart.
-static MANNERS: Vocabulary = LazyLock::new(|| {
+static RUN_MODES: Vocabulary = LazyLock::new(|| {
     vocabulary(
-        "alpha distribution gather index list manual multi nocast pointwise reduce scalar scan scatter tensor ternary \
-         transform unroll unrolled vectorized",
+        "alpha distribution gather index list manual multi nocast pointwise reduce scalar scan \
+         scatter tensor ternary transform unroll unrolled vectorized",
     )
 });
 
 /// The last words of types that are handed to a kernel as data or as settings.
 static DATA: Vocabulary = LazyLock::new(|| {
     vocabulary(
-        "accessor addresses allocator analysis args arguments array calculator cast config constant decomposer info iterator \
-         iterators kargs layout map mapping metadata mode pair params pointer predicate problem ptr resources sequence shape \
-         span state traits true tuple type view",
+        "accessor addresses allocator analysis args arguments array calculator cast config \
+         constant decomposer info iterator iterators kargs layout map mapping metadata mode pair \
+         params pointer predicate problem ptr resources sequence shape span state traits true \
+         tuple type view",
     )
 });
 
@@ -68,8 +71,8 @@ pub(super) fn split(identifier: &str) -> Vec<&str> {
 }
 
 /// Whether a word says nothing of what a kernel does.
-pub(super) fn is_plumbing(word: &str) -> bool {
-    is_in(&PLUMBING, word) || word.len() == 1 && word.is_ascii() || is_number(word)
+pub(super) fn is_filler(word: &str) -> bool {
+    is_in(&FILLER, word) || word.len() == 1 && word.is_ascii() || is_number(word)
 }
 
 pub(super) fn is_number(word: &str) -> bool {
@@ -80,7 +83,7 @@ pub(super) fn is_number(word: &str) -> bool {
 pub(super) fn is_generic(identifier: &str) -> bool {
     split(identifier)
         .into_iter()
-        .all(|word| is_plumbing(word) || is_in(&MANNERS, word))
+        .all(|word| is_filler(word) || is_in(&RUN_MODES, word))
 }
 
 /// Whether a type's name marks it as data or as a setting, as `RangePolicy` or `policy_hub` does.
@@ -103,15 +106,16 @@ pub(super) fn is_callable(identifier: &str) -> bool {
     })
 }
 
-/// Whether a namespace would add nothing to a label: `detail`, or a library's inline one such as `CUB_200700_NS`.
-pub(super) fn is_dull_namespace(identifier: &str) -> bool {
+/// Whether a namespace would add nothing to a label: `detail`, or a library's inline one such as
+/// `CUB_200700_NS`.
+pub(super) fn is_filler_namespace(identifier: &str) -> bool {
     let is_inline = identifier.ends_with("_NS")
         || identifier.starts_with("_V_")
         || identifier.starts_with("_INTERNAL");
     is_inline
         || split(identifier)
             .into_iter()
-            .all(|word| word.len() > 1 && is_plumbing(word))
+            .all(|word| word.len() > 1 && is_filler(word))
 }
 
 #[cfg(test)]

@@ -125,7 +125,8 @@ impl Activity {
         Some(self.end?.ns() - self.start?.ns())
     }
 
-    /// From the entry of the call to the start of the work. Skew between the clocks can make it negative.
+    /// From the entry of the call to the start of the work. Skew between the clocks can make it
+    /// negative.
     #[inline]
     pub fn launch_delay_ns(&self) -> Option<i64> {
         Some(self.start?.ns() - self.caller?.start.ns())
@@ -154,6 +155,9 @@ impl Activity {
 }
 
 impl Work {
+    /// The values of the `kind` column.
+    pub const KINDS: [&'static str; 3] = ["kernel", "memcpy", "memset"];
+
     /// The `kind` column.
     #[inline]
     pub fn kind(&self) -> &'static str {
@@ -177,24 +181,33 @@ impl Work {
 impl Direction {
     /// The `copy_kind` column.
     pub fn as_str(self) -> &'static str {
-        [
-            "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP",
-        ][self as usize]
+        match self {
+            Self::HtoD => "HtoD",
+            Self::DtoH => "DtoH",
+            Self::HtoA => "HtoA",
+            Self::AtoH => "AtoH",
+            Self::AtoA => "AtoA",
+            Self::AtoD => "AtoD",
+            Self::DtoA => "DtoA",
+            Self::DtoD => "DtoD",
+            Self::HtoH => "HtoH",
+            Self::PtoP => "PtoP",
+        }
     }
 }
 
 impl Memory {
     /// The column's text.
     pub fn as_str(self) -> &'static str {
-        [
-            "pageable",
-            "pinned",
-            "device",
-            "array",
-            "managed",
-            "device_static",
-            "managed_static",
-            "host",
-        ][self as usize]
+        match self {
+            Self::Pageable => "pageable",
+            Self::Pinned => "pinned",
+            Self::Device => "device",
+            Self::Array => "array",
+            Self::Managed => "managed",
+            Self::DeviceStatic => "device_static",
+            Self::ManagedStatic => "managed_static",
+            Self::Host => "host",
+        }
     }
 }

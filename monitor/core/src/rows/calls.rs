@@ -66,11 +66,7 @@ impl Call {
         let known = |flag, value| (event.known & flag != 0).then_some(value);
         let start = BootTime::clamped(event.start_ns);
         let api = monitor_wire::api::by_number(event.api)?;
-        let result = if api.library == Library::Xrt {
-            xrt::result(&api.name, event.result)
-        } else {
-            event.result
-        };
+        let result = api.result(event.result);
         let caller = Caller {
             api: api.id,
             tid: event.tid,

@@ -1,4 +1,4 @@
-//! Where in the program work came from.
+//! The rows of `ranges` and `stacks`, which say where in the program work came from.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub struct Range {
 /// The user stack of a call. Each frame is a row.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stack {
-    /// A moment of the date that it is filed under.
+    /// It decides under which date the stack is stored.
     pub time: BootTime,
     /// Whose it is.
     pub process: ProcessId,
@@ -31,7 +31,7 @@ pub struct Stack {
     pub frames: Vec<Frame>,
 }
 
-/// A caller, or the note that the rest are missing.
+/// One frame of a stack, or a marker that says why the outer frames are missing.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "each is the column of its name")]
 pub struct Frame {

@@ -15,10 +15,12 @@ use monitor_wire::loss::Reason;
 pub use self::activity::{Activity, Direction, Memory, Predecessor, Work};
 pub use self::calls::{Call, Caller, Source, Wait};
 pub use self::context::{Frame, Range, Stack};
-pub use self::process::{Coverage, Outstanding, Presence, Process};
+pub use self::process::{Coverage, Outstanding, Process, ProcessStatus};
 pub use self::stall::{Outcome, Stall, Stuck};
 use crate::ids::{BootTime, ProcessId};
 use crate::name::Name;
+#[expect(deprecated, reason = "the released path")]
+pub use crate::released::Presence;
 
 /// Rows on their way to the store.
 #[derive(Debug, Default)]
@@ -140,6 +142,11 @@ pub struct CuptiRow {
     pub api: Option<Arc<str>>,
     /// The other fields.
     pub values: Box<[(&'static Field, Value)]>,
+}
+
+impl CuptiRow {
+    /// Whose device it is about.
+    pub const VENDOR: Vendor = Vendor::Nvidia;
 }
 
 /// The value of a CUPTI field.

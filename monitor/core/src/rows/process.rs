@@ -1,11 +1,11 @@
-//! A process: its rows, and its present.
+//! The rows of `processes`, and the current status of a process.
 
 use super::{Call, Stall};
 use crate::ids::{BootTime, ProcessId};
 
-/// A watched process as it is now.
+/// The current status of a watched process.
 #[derive(Clone, Debug)]
-pub struct Presence {
+pub struct ProcessStatus {
     /// Its latest row.
     pub row: Process,
     /// Its user.

@@ -15,7 +15,8 @@ pub struct Stall {
     pub time: BootTime,
     /// Whose it is.
     pub process: ProcessId,
-    /// The last progress, or the launch of the stuck work if that is later. All rows of one stall share it.
+    /// The last progress, or the launch of the stuck work if that is later. All rows of one stall
+    /// share it.
     pub start: BootTime,
     /// How and when it ended, once it has.
     pub ending: Option<(Outcome, BootTime)>,
@@ -34,7 +35,7 @@ pub enum Outcome {
     Recovered,
     /// The process or the recording ended first.
     Unresolved,
-    /// It was none: records that came late showed progress all along.
+    /// It was no stall after all: records that came late showed progress all along.
     Refuted,
 }
 
@@ -43,9 +44,10 @@ pub enum Outcome {
 pub struct Stuck {
     /// Its kernel, if the hook gave a name.
     pub name: Option<Arc<Name>>,
-    /// Among how many launches it is the likeliest. It is certain if this is 1.
+    /// How many launches could be the stuck one. This is the likeliest of them.
     pub candidates: u32,
-    /// Whether it holds back records of other work, so that the last kernel to be reported was not the last to run.
+    /// Whether it holds back records of other work, so that the last kernel to be reported was not
+    /// the last to run.
     pub hides_others: bool,
     /// Whose device it is on.
     pub vendor: Vendor,

@@ -21,7 +21,8 @@ type Scale = (f64, f64);
 type DiscreteField = (Measure, usize, Scale, [usize; 5], Option<u64>);
 type ApuField = (Measure, [(usize, Scale, usize); 2]);
 
-/// The fields of discrete GPUs: bytes, scale, offsets in 1.3, 1.4, 1.5, 1.6 and both 1.7 and 1.8, and the id in 1.9.
+/// The fields of discrete GPUs: bytes, scale, offsets in 1.3, 1.4, 1.5, 1.6 and both 1.7 and 1.8,
+/// and the id in 1.9.
 #[rustfmt::skip]
 const DISCRETE: [DiscreteField; 19] = [
     (Temperature,        2, ONE,   [  4,  NO,  NO,  NO,  NO], None),
@@ -46,7 +47,8 @@ const DISCRETE: [DiscreteField; 19] = [
 ];
 const DISCRETE_CLOCK: [usize; 5] = [32, 32, 96, 24, 32];
 
-/// The fields of APUs: bytes, scale and offset in 2.1 to 2.4, and in 3.0. Power is that of the whole socket.
+/// The fields of APUs: bytes, scale and offset in 2.1 to 2.4, and in 3.0. Power is that of the
+/// whole socket.
 #[rustfmt::skip]
 const APU: [ApuField; 5] = [
     (Temperature, [(2, CENTI,  4), (2, CENTI,   4)]),
@@ -109,75 +111,69 @@ impl Table {
     /// Decodes the file, which may be longer than its table.
     pub fn decode(file: &[u8]) -> Result<Self, TableError> {
         let [low, high, format, content] = *file.first_chunk().ok_or(TableError::Short)?;
-        let (bytes, mut table) = (
-            field(file, 0, u16::from_le_bytes([low, high]).into()),
-            Self::default(),
-        );
+        let bytes = field(file, 0, u16::from_le_bytes([low, high]).into());
+        let mut table = Self::default();
         let clock = match (format, content) {
-            (1, 3..=8) => {
-                let (bytes, version) = (bytes?, usize::from(content.min(7) - 3));
-                for (measure, width, scale, offsets, _) in DISCRETE
-                    .into_iter()
-                    .filter(|(.., offsets, _)| offsets[version] != NO)
-                {
-                    let values = field(
-                        bytes,
-                        offsets[version],
-                        width * if is_per_link(measure) { LINKS } else { 1 },
-                    )?;
-                    // The firmware of Radeon cards counts energy in 32 bits.
-                    let bits = if (measure, content) == (Energy, 3) {
-                        32
-                    } else {
-                        64
-                    };
-                    table.add(
-                        Reading {
-                            scale,
-                            bits,
-                            ..Reading::new(measure, 0)
-                        },
-                        values.chunks(width),
-                        false,
-                    );
-                }
-                field(bytes, DISCRETE_CLOCK[version], 8)?
-            }
+            (1, 3..=8) => table.add_discrete(bytes?, content)?,
             (1, 9) => table.add_described(bytes?)?,
-            (2, 1..=4) | (3, 0) => {
-                let (bytes, version) = (bytes?, usize::from(format - 2));
-                for (measure, (width, scale, offset)) in
-                    APU.map(|(measure, places)| (measure, places[version]))
-                {
-                    table.add(
-                        Reading {
-                            scale,
-                            ..Reading::new(measure, 0)
-                        },
-                        field(bytes, offset, width)?.chunks(width),
-                        false,
-                    );
-                }
-                // Some older APUs give watts, which would read as next to nothing.
-                table
-                    .readings
-                    .retain(|reading| reading.measure != Power || reading.raw >= 200);
-                field(bytes, APU_CLOCK[version], 8)?
-            }
+            (2, 1..=4) | (3, 0) => table.add_apu(bytes?, format)?,
             _ => return Err(TableError::Version(format, content)),
         };
-        Ok(Self {
-            clock_ns: number(clock, false).map(|ns| ns as u64),
-            ..table
-        })
+        table.clock_ns = number(clock, false).map(|ns| ns as u64);
+        Ok(table)
+    }
+
+    /// Reads versions 1.3 to 1.8. Returns the bytes of the clock.
+    fn add_discrete<'a>(&mut self, bytes: &'a [u8], content: u8) -> Result<&'a [u8], TableError> {
+        let version = usize::from(content.min(7) - 3);
+        for (measure, width, scale, offsets, _) in DISCRETE {
+            if offsets[version] == NO {
+                continue;
+            }
+            let count = if is_per_link(measure) { LINKS } else { 1 };
+            let values = field(bytes, offsets[version], width * count)?;
+            // The firmware of Radeon cards counts energy in 32 bits.
+            let bits = if (measure, content) == (Energy, 3) {
+                32
+            } else {
+                64
+            };
+            let like = Reading {
+                scale,
+                bits,
+                ..Reading::new(measure, 0)
+            };
+            self.add(like, values.chunks(width), false);
+        }
+        field(bytes, DISCRETE_CLOCK[version], 8)
+    }
+
+    /// Reads versions 2.1 to 2.4 and 3.0. Returns the bytes of the clock.
+    fn add_apu<'a>(&mut self, bytes: &'a [u8], format: u8) -> Result<&'a [u8], TableError> {
+        let version = usize::from(format - 2);
+        for (measure, places) in APU {
+            let (width, scale, offset) = places[version];
+            let like = Reading {
+                scale,
+                ..Reading::new(measure, 0)
+            };
+            self.add(like, field(bytes, offset, width)?.chunks(width), false);
+        }
+        // Some older APUs give watts, which would read as next to nothing.
+        self.readings
+            .retain(|reading| reading.measure != Power || reading.raw >= 200);
+        field(bytes, APU_CLOCK[version], 8)
     }
 
     /// Reads version 1.9, whose entries each have a key. Returns the bytes of its clock.
     fn add_described<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8], TableError> {
-        let (mut offset, mut clock) = (8, &[0xff][..]);
+        let mut offset = 8;
+        let mut clock = &[0xff][..];
         for _ in 0..number(field(bytes, 4, 4)?, false).unwrap_or(0) {
             let key = number(field(bytes, offset, 8)?, false).unwrap_or(-1) as u64;
-            let (count, id, kind) = (key as usize & 0x3ff, key >> 10 & 0x3ff, key >> 20 & 0xf);
+            let count = key as usize & 0x3ff;
+            let id = key >> 10 & 0x3ff;
+            let kind = key >> 20 & 0xf;
             let width = *[1, 2, 4, 8]
                 .get(kind as usize / 2)
                 .ok_or(TableError::Type(kind))?;
@@ -202,22 +198,23 @@ impl Table {
         Ok(clock)
     }
 
-    /// Of several values that are not per link, as of each die's clock, the first stands for all.
+    /// Adds a reading for each link. Of several values that are not per link, such as each die's
+    /// clock, it takes the first.
     fn add<'a>(&mut self, like: Reading, values: impl Iterator<Item = &'a [u8]>, is_signed: bool) {
         let has_links = is_per_link(like.measure);
         for (value, link) in values.zip(0..if has_links { 64 } else { 1 }) {
+            let Some(raw) = number(value, is_signed) else {
+                continue;
+            };
             // Some drivers have other ways to say that a value is absent.
-            let raw = number(value, is_signed).filter(|raw| {
-                !matches!(
-                    (like.measure, *raw),
-                    (Energy, 0 | 0xffff_ffff) | (XgmiUp, 2)
-                )
-            });
-            self.readings.extend(raw.map(|raw| Reading {
+            if matches!((like.measure, raw), (Energy, 0 | 0xffff_ffff) | (XgmiUp, 2)) {
+                continue;
+            }
+            self.readings.push(Reading {
                 raw,
                 link: has_links.then_some(link),
                 ..like
-            }));
+            });
         }
     }
 }

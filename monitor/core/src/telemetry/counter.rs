@@ -1,6 +1,7 @@
 //! A device's counter, continued past its wraps and resets.
 
-/// It equals the device's own count until the first of those, so two monitors agree on it.
+/// A total that only grows. It equals the device's own count until the first wrap or reset, so two
+/// monitors agree on it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counter {
     last: i128,
@@ -14,7 +15,7 @@ impl Counter {
             let range = 1 << bits;
             // A wrap takes a short step from the top to the bottom. A reset comes from anywhere.
             let has_wrapped = self.last < range && range - self.last + raw < range / 4;
-            // Nor does a reset end near where it began: that is a dip, which is held level.
+            // A small fall is neither a wrap nor a reset, so the total stays where it was.
             if !has_wrapped && raw > self.last / 2 {
                 return self.carried + self.last;
             }
@@ -31,7 +32,8 @@ mod tests {
 
     #[test]
     fn a_wrap_and_a_reset_each_add_only_what_was_counted() {
-        let (mut counter, top) = (Counter::default(), 1 << 32);
+        let mut counter = Counter::default();
+        let top = 1 << 32;
         let totals = [top - 10, 5, 1000, 3, 3, 10].map(|raw| counter.advance(raw, 32) - (top - 10));
         assert_eq!(totals, [0, 15, 1010, 1013, 1013, 1020]);
         assert_eq!(

@@ -45,24 +45,26 @@ impl FromStr for Groups {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        let bits = |word: &str| match word {
-            "all" => Ok(u8::MAX),
-            "" | "none" | "off" => Ok(0),
-            _ => GROUPS
-                .iter()
-                .position(|name| *name == word)
-                .map(|index| 1 << index)
-                .ok_or_else(|| {
-                    format!(
-                        "there is no group {word:?}; choose from {}, or all, or none",
-                        GROUPS.join(",")
-                    )
-                }),
-        };
-        list.to_lowercase()
-            .split([',', ' '])
-            .try_fold(0, |all, word| Ok(all | bits(word)?))
-            .map(Self)
+        let mut bits = 0;
+        for word in list.to_lowercase().split([',', ' ']) {
+            bits |= group_bits(word)?;
+        }
+        Ok(Self(bits))
+    }
+}
+
+/// The groups that one word of `--metrics` stands for.
+fn group_bits(word: &str) -> Result<u8, String> {
+    match word {
+        "all" => Ok(u8::MAX),
+        "" | "none" | "off" => Ok(0),
+        _ => match GROUPS.iter().position(|name| *name == word) {
+            Some(index) => Ok(1 << index),
+            None => Err(format!(
+                "there is no group {word:?}; choose from {}, or all, or none",
+                GROUPS.join(",")
+            )),
+        },
     }
 }
 
@@ -101,7 +103,12 @@ macro_rules! measures {
             pub fn about(self) -> &'static About {
                 match self {
                     $(Self::$measure => &About {
-                        name: $name, unit: $unit, group: Group::$group, is_counter: measures!(@is_counter $kind), title: $title, rocpd: $rocpd,
+                        name: $name,
+                        unit: $unit,
+                        group: Group::$group,
+                        is_counter: measures!(@is_counter $kind),
+                        title: $title,
+                        rocpd: $rocpd,
                     },)*
                 }
             }
@@ -159,7 +166,8 @@ pub const SERIALIZED: &str = "serialized";
 /// The `metric` of the seconds for which a process has had a job on an NPU.
 pub const NPU_BUSY_TIME: &str = "npu_busy_time";
 
-/// NVML's reasons that mean trouble: a hardware slowdown, heat, or the power brake. A power cap is routine.
+/// NVML's reasons that mean trouble: a hardware slowdown, heat, or the power brake. A power cap is
+/// routine.
 pub const SLOWED_DOWN: u64 = 0x08 | 0x20 | 0x40 | 0x80;
 
 /// A value as the device gave it.
@@ -173,7 +181,8 @@ pub struct Reading {
     pub pid: Option<u32>,
     /// In the device's own unit.
     pub raw: i128,
-    /// The measure's unit in the device's, as a fraction: a division is exact where a product with 0.01 is not.
+    /// The measure's unit in the device's, as a fraction: a division is exact where a product with
+    /// 0.01 is not.
     pub scale: (f64, f64),
     /// The width at which a counter wraps.
     pub bits: u32,

@@ -1,4 +1,5 @@
-//! The CUDA driver and runtime functions. Polls and getters are left out: they are frequent and say nothing.
+//! The CUDA driver and runtime functions. Polls and getters are left out: they are frequent and say
+//! nothing.
 
 use super::Class::{Alloc, Copy, Free, GraphLaunch, HostFunction, Launch, Load, Memset, Sync};
 use super::Row;
@@ -173,8 +174,8 @@ pub(super) const DRIVER: &[Row] = &[
     Row("cuGraphInstantiateWithParams", Load, &[]),
 ];
 
-/// A runtime function that is missing here, such as one whose signature differs between CUDA 12 and 13,
-/// is seen as the driver call that it makes.
+/// A runtime function that is missing here, such as one whose signature differs between CUDA 12 and
+/// 13, is seen as the driver call that it makes.
 pub(super) const RUNTIME: &[Row] = &[
     Row("cudaLaunchKernel", Launch, RUNTIME_KERNEL),
     Row("cudaLaunchCooperativeKernel", Launch, RUNTIME_KERNEL),

@@ -1,14 +1,26 @@
-//! The one table of functions that are followed. It drives the probes and the hook's callbacks alike.
+//! The one table of functions that are followed. It drives the probes and the hook's callbacks
+//! alike.
+//!
+//! A function's id is its position in the table, and travels between the hook and the monitor. A
+//! change of the table is therefore a change of [`crate::handshake::PROTOCOL`].
 
 mod cuda;
 mod rocm;
 mod signature;
+mod tracing;
 pub mod xrt;
 
 use std::sync::LazyLock;
 
-use monitor_ebpf::Recipe;
-use signature::Arg;
+use monitor_ebpf::ArgumentLayout;
+
+use self::signature::Arg;
+pub use self::tracing::Tracing;
+
+/// The handle of the legacy default stream, in CUDA and HIP alike.
+pub const LEGACY_STREAM: u64 = 1;
+/// The handle that stands for the calling thread's own stream, in CUDA and HIP alike.
+pub const PER_THREAD_STREAM: u64 = 2;
 
 /// A function's number in the table. 0 is no function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -93,26 +105,34 @@ pub struct Api {
     /// Whether its null stream is the calling thread's own.
     pub per_thread_stream: bool,
     /// Where a probe finds the arguments.
-    pub registers: Recipe,
+    pub registers: ArgumentLayout,
     /// Where the hook finds them in CUPTI's parameter struct.
-    pub params: Recipe,
+    pub params: ArgumentLayout,
 }
 
 /// A row of the table: a symbol, what it does, and its parameters up to the last one of interest.
 struct Row(&'static str, Class, &'static [Arg]);
 
+/// What follows a symbol in each of its spellings. All but the first use the per-thread stream.
+const CUDA_SUFFIXES: &[&str] = &["", "_ptsz", "_ptds"];
+const HIP_SUFFIXES: &[&str] = &["", "_spt"];
+
+/// The position of the first HSA function.
+const FIRST_HSA: usize = (cuda::DRIVER.len() + cuda::RUNTIME.len()) * CUDA_SUFFIXES.len()
+    + rocm::HIP.len() * HIP_SUFFIXES.len();
+
 static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
     let mut apis = Vec::new();
-    let cuda = &["", "_ptsz", "_ptds"][..];
     for (library, rows, suffixes) in [
-        (Library::CudaDriver, cuda::DRIVER, cuda),
-        (Library::CudaRuntime, cuda::RUNTIME, cuda),
-        (Library::Hip, rocm::HIP, &["", "_spt"]),
+        (Library::CudaDriver, cuda::DRIVER, CUDA_SUFFIXES),
+        (Library::CudaRuntime, cuda::RUNTIME, CUDA_SUFFIXES),
+        (Library::Hip, rocm::HIP, HIP_SUFFIXES),
         (Library::Hsa, rocm::HSA, &[""]),
         (Library::Xrt, xrt::XRT, &[""]),
     ] {
         for Row(symbol, class, args) in rows {
-            // Which spellings a library has varies by version, so all are listed and absent ones are skipped.
+            // Which spellings a library has varies by version, so all are listed and absent ones
+            // are skipped.
             for suffix in suffixes {
                 apis.push(Api {
                     id: ApiId(apis.len() as u16 + 1),
@@ -130,30 +150,38 @@ static APIS: LazyLock<Vec<Api>> = LazyLock::new(|| {
     apis
 });
 
-/// A C++ symbol's names are each a length and that many letters.
+/// The qualified name of a C++ symbol. Each part is mangled as a length and that many letters.
 fn unmangled(symbol: &str) -> String {
     let Some(mut rest) = symbol.strip_prefix("_Z") else {
         return symbol.to_owned();
     };
     let count = if rest.starts_with('N') { 3 } else { 1 };
     rest = rest.trim_start_matches(['N', 'K']);
-    let name = |_| {
-        let (length, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
-        let name;
-        (name, rest) = after.split_at(length.parse().ok()?);
-        Some(name)
-    };
-    (0..count).map_while(name).collect::<Vec<_>>().join("::")
+    let mut names = Vec::new();
+    for _ in 0..count {
+        let Some((name, after)) = split_name(rest) else {
+            break;
+        };
+        names.push(name);
+        rest = after;
+    }
+    names.join("::")
+}
+
+/// Splits `3xrt3run` into `xrt` and `3run`.
+fn split_name(mangled: &str) -> Option<(&str, &str)> {
+    let (length, after) = mangled.split_at(mangled.find(|c: char| !c.is_ascii_digit())?);
+    after.split_at_checked(length.parse().ok()?)
 }
 
 /// Stands for a packet that the hook saw submitted. HSA has no function for that.
 pub fn hsa_dispatch() -> &'static Api {
-    &all()[all().len() - xrt::XRT.len() - rocm::HSA.len()]
+    &all()[FIRST_HSA]
 }
 
 /// HSA's asynchronous copy.
 pub fn hsa_copy() -> &'static Api {
-    &all()[all().len() - xrt::XRT.len() - rocm::HSA.len() + 1]
+    &all()[FIRST_HSA + 1]
 }
 
 /// Every function, in the order of their ids.
@@ -190,6 +218,21 @@ impl Api {
     /// Whether what it allocates or pins is the host's memory.
     pub fn takes_host_memory(&self) -> bool {
         self.name.contains("Host") || self.name.contains("_lock")
+    }
+
+    /// Whether it waits for one event, and not for a stream or for the whole device.
+    pub fn waits_for_event(&self) -> bool {
+        self.class == Class::Sync && self.name.contains("Event")
+    }
+
+    /// The result that the function has left in its register, as 0 for success or else an error
+    /// code.
+    #[inline]
+    pub fn result(&self, register: i32) -> i32 {
+        match self.library {
+            Library::Xrt => xrt::result(&self.name, register),
+            _ => register,
+        }
     }
 
     /// Whether the function is followed when launches are followed in `layer`.
@@ -239,7 +282,8 @@ impl Class {
 }
 
 impl Library {
-    /// The library that a file of this name is. Wheels may put a hash in the name: `libcudart-9335f6a2.so.12`.
+    /// The library that a file of this name is. Wheels may put a hash in the name:
+    /// `libcudart-9335f6a2.so.12`.
     pub fn of_file(name: &str) -> Option<Self> {
         let (stem, _) = name.split_once(".so")?;
         match stem.split('-').next()? {
@@ -256,7 +300,14 @@ impl Library {
         matches!(self, Self::CudaDriver | Self::Hsa)
     }
 
+    /// Whether the hook can trace the device work that its functions make. It cannot on an NPU.
+    #[inline]
+    pub fn is_traceable(self) -> bool {
+        self != Self::Xrt
+    }
+
     /// Its maker.
+    #[inline]
     pub fn vendor(self) -> Vendor {
         match self {
             Self::CudaDriver | Self::CudaRuntime => Vendor::Nvidia,
@@ -268,6 +319,12 @@ impl Library {
 impl Vendor {
     /// All of them, by number.
     pub const ALL: [Self; 2] = [Self::Nvidia, Self::Amd];
+
+    /// The vendor that a value of the `vendor` column stands for.
+    #[inline]
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|vendor| vendor.as_str() == text)
+    }
 
     /// The `vendor` column.
     pub fn as_str(self) -> &'static str {
@@ -300,31 +357,4 @@ impl std::str::FromStr for LaunchLayer {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_are_unique_and_ids_fit_the_probes_table() {
-        let names: std::collections::HashSet<_> = all().iter().map(|api| &api.symbol).collect();
-        assert_eq!(names.len(), all().len());
-        assert!(all().len() < monitor_ebpf::MAX_APIS as usize);
-        assert_eq!(
-            [&hsa_dispatch().name, &hsa_copy().name],
-            ["hsa_dispatch", "hsa_amd_memory_async_copy"]
-        );
-        assert!(by_number(0).is_none() && by_number(u16::MAX).is_none());
-    }
-
-    #[test]
-    fn libraries_are_known_by_file_name() {
-        assert_eq!(
-            Library::of_file("libcuda.so.595.45.04"),
-            Some(Library::CudaDriver)
-        );
-        assert_eq!(
-            Library::of_file("libcudart-9335f6a2.so.12"),
-            Some(Library::CudaRuntime)
-        );
-        assert_eq!(Library::of_file("libcudadebugger.so.1"), None);
-    }
-}
+mod tests;

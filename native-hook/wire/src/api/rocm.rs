@@ -1,4 +1,5 @@
-//! The HIP and HSA functions. Every one that can enqueue work must be here, or its work could take the id of an earlier launch.
+//! The HIP and HSA functions. Every one that can enqueue work must be here, or its work could take
+//! the id of an earlier launch.
 
 use super::Class::{
     Alloc, BeginCapture, Copy, EndCapture, Free, GraphLaunch, HostFunction, Launch, Load, Memset,
@@ -37,7 +38,8 @@ pub(super) const HIP: &[Row] = &[
     Row("hipLaunchKernelExC", Launch, &[HipConfig]),
     Row("hipDrvLaunchKernelEx", Launch, &[HipConfig]),
     Row("hipGraphLaunch", GraphLaunch, &[Word, Stream]),
-    // The arguments of these do not show a geometry, so they own what is submitted until they return.
+    // The arguments of these do not show a geometry, so they own what is submitted until they
+    // return.
     Row("hipLaunchByPtr", GraphLaunch, &[]),
     Row("hipLaunchCooperativeKernelMultiDevice", GraphLaunch, &[]),
     Row(
@@ -251,7 +253,7 @@ pub(super) const HIP: &[Row] = &[
     Row("hipGraphUpload", Load, &[Word, Stream]),
 ];
 
-/// The hook finds the first two by their position.
+/// [`super::hsa_dispatch`] and [`super::hsa_copy`] find the first two by their position.
 pub(super) const HSA: &[Row] = &[
     Row("hsa_dispatch", Launch, &[]),
     Row(

@@ -1,6 +1,6 @@
 //! Works out where a function's arguments are, from its C signature.
 
-use monitor_ebpf::{Operand, Recipe};
+use monitor_ebpf::{ArgumentLayout, Operand};
 
 /// One parameter of a function.
 #[derive(Clone, Copy)]
@@ -38,15 +38,17 @@ pub(super) enum Arg {
 const REGISTERS: u8 = 6;
 
 /// Positions under the System V calling convention for x86-64.
-pub(super) fn in_registers(args: &[Arg]) -> Recipe {
-    let (mut register, mut stack) = (0, REGISTERS);
-    recipe(args, |arg| {
+pub(super) fn in_registers(args: &[Arg]) -> ArgumentLayout {
+    let mut register = 0;
+    let mut stack = REGISTERS;
+    layout(args, |arg| {
         let words = if matches!(arg, Arg::Dim3 | Arg::WidthDim3) {
             2
         } else {
             1
         };
-        // A struct that does not fit goes on the stack whole, and leaves the register to a later argument.
+        // A struct that does not fit goes on the stack whole, and leaves the register to a later
+        // argument.
         let next = if register + words <= REGISTERS {
             &mut register
         } else {
@@ -58,9 +60,9 @@ pub(super) fn in_registers(args: &[Arg]) -> Recipe {
 }
 
 /// Positions, in words, within a C struct that has one member for each parameter.
-pub(super) fn in_struct(args: &[Arg]) -> Recipe {
+pub(super) fn in_struct(args: &[Arg]) -> ArgumentLayout {
     let mut end = 0_u8;
-    recipe(args, |arg| {
+    layout(args, |arg| {
         let (size, align) = match arg {
             Arg::Int | Arg::Width => (4, 4),
             Arg::Dim3 | Arg::WidthDim3 => (12, 4),
@@ -72,8 +74,8 @@ pub(super) fn in_struct(args: &[Arg]) -> Recipe {
     })
 }
 
-fn recipe(args: &[Arg], mut place: impl FnMut(Arg) -> u8) -> Recipe {
-    let mut recipe = Recipe::default();
+fn layout(args: &[Arg], mut place: impl FnMut(Arg) -> u8) -> ArgumentLayout {
+    let mut layout = ArgumentLayout::default();
     let mut factors = Vec::new();
     let mut unit = 1;
     for &arg in args {
@@ -90,17 +92,20 @@ fn recipe(args: &[Arg], mut place: impl FnMut(Arg) -> u8) -> Recipe {
         };
         match arg {
             Arg::Word | Arg::Int | Arg::Dim3 => {}
-            Arg::Width | Arg::WidthDim3 => recipe.width = [direct, recipe.width[0]],
-            Arg::HipConfig => (recipe.width, recipe.stream) = ([behind(0), behind(12)], behind(32)),
-            Arg::Stream => recipe.stream = direct,
-            Arg::StreamAt(offset) => recipe.stream = behind(offset),
-            Arg::Address => recipe.address = direct,
-            Arg::AddressAt(offset) => recipe.address = behind(offset),
+            Arg::Width | Arg::WidthDim3 => layout.width = [direct, layout.width[0]],
+            Arg::HipConfig => {
+                layout.width = [behind(0), behind(12)];
+                layout.stream = behind(32);
+            }
+            Arg::Stream => layout.stream = direct,
+            Arg::StreamAt(offset) => layout.stream = behind(offset),
+            Arg::Address => layout.address = direct,
+            Arg::AddressAt(offset) => layout.address = behind(offset),
             Arg::Out => {
-                recipe.address = Operand {
+                layout.address = Operand {
                     mode: Operand::OUT,
                     ..direct
-                }
+                };
             }
             Arg::Size => factors.push(direct),
             Arg::Count(bytes) => {
@@ -111,10 +116,10 @@ fn recipe(args: &[Arg], mut place: impl FnMut(Arg) -> u8) -> Recipe {
         }
     }
     if !factors.is_empty() {
-        recipe.factors[..factors.len()].copy_from_slice(&factors);
-        recipe.unit = unit;
+        layout.factors[..factors.len()].copy_from_slice(&factors);
+        layout.unit = unit;
     }
-    recipe
+    layout
 }
 
 #[cfg(test)]

@@ -1,4 +1,7 @@
-//! XRT's functions, for NPUs. `address` is the run or the buffer. C++ wrappers are copied, so it is what they point to.
+//! XRT's functions, for NPUs.
+//!
+//! A call's `address` is its run or its buffer. C++ wrappers of those get copied, so the address is
+//! that of the object which the wrapper points to.
 
 use super::Class::{Copy, Launch, Sync};
 use super::Row;
@@ -38,7 +41,8 @@ pub(super) const XRT: &[Row] = &[
     Row("xrtBOSync", Copy, &[Address, Int, Size]),
 ];
 
-/// What a function has left in its result register, as 0 for success or else a command's state or an error number.
+/// What a function has left in its result register, as 0 for success or else a command's state or
+/// an error number.
 pub fn result(name: &str, register: i32) -> i32 {
     match name {
         "xrt::run::wait" | "xrtRunWait" | "xrtRunWaitFor" if register == COMPLETED => 0,

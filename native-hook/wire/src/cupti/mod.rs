@@ -71,7 +71,8 @@ pub struct Field {
     pub classic: Option<Classic>,
 }
 
-/// A field's place in the classic struct. The structs only ever grew, so one place serves all versions.
+/// A field's place in the classic struct. The structs only ever grew, so one place serves all
+/// versions.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Classic {
     /// The first version that has it.
@@ -157,7 +158,8 @@ impl Kind {
 }
 
 impl Field {
-    /// Whether it holds a time, which is stored like every other: as nanoseconds since the Unix epoch.
+    /// Whether it holds a time, which is stored like every other: as nanoseconds since the Unix
+    /// epoch.
     pub fn is_time(&self) -> bool {
         [
             "start",

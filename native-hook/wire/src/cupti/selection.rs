@@ -35,7 +35,8 @@ const STANDARD: &[&str] = &[
 pub enum SelectionError {
     /// No such kind.
     #[error(
-        "there is no record kind {name:?}; the nearest are {nearest}. `monitor fields` lists them all"
+        "there is no record kind {name:?}; the nearest are {nearest}. \
+         `monitor fields` lists them all"
     )]
     UnknownKind {
         /// As typed.
@@ -45,7 +46,8 @@ pub enum SelectionError {
     },
     /// No such field.
     #[error(
-        "{kind} records have no field {name:?}; the nearest are {nearest}. `monitor fields {kind}` lists them all"
+        "{kind} records have no field {name:?}; the nearest are {nearest}. \
+         `monitor fields {kind}` lists them all"
     )]
     UnknownField {
         /// The kind's name.
@@ -67,10 +69,11 @@ pub struct Selection(BTreeMap<Kind, BTreeSet<u16>>);
 impl Default for Selection {
     fn default() -> Self {
         let mut selection = Self(BTreeMap::new());
-        Kind::ALL
-            .into_iter()
-            .filter(|kind| kind.is_device_work())
-            .for_each(|kind| selection.add(kind));
+        for kind in Kind::ALL {
+            if kind.is_device_work() {
+                selection.add(kind);
+            }
+        }
         selection
     }
 }
@@ -78,13 +81,17 @@ impl Default for Selection {
 impl Selection {
     /// Device work with its standard fields, and whatever the two comma-separated lists add.
     ///
-    /// `kinds` holds names or `all`. `fields` holds `all`, or names that each belong to the last `KIND=`.
+    /// `kinds` holds names or `all`. `fields` holds `all`, or names that each belong to the last
+    /// `KIND=`.
     pub fn parse(kinds: &str, fields: &str) -> Result<Self, SelectionError> {
         let mut selection = Self::default();
         for name in items(kinds) {
-            match name.as_str() {
-                "all" => Kind::ALL.into_iter().for_each(|kind| selection.add(kind)),
-                name => selection.add(Kind::parse(name)?),
+            if name == "all" {
+                for kind in Kind::ALL {
+                    selection.add(kind);
+                }
+            } else {
+                selection.add(Kind::parse(&name)?);
             }
         }
         let mut current = None;
@@ -101,12 +108,10 @@ impl Selection {
             if current.is_none() && name != "all" {
                 return Err(SelectionError::NoKind(name.to_owned()));
             }
-            for (kind, ids) in selection
-                .0
-                .iter_mut()
-                .filter(|(kind, _)| current.is_none_or(|only| only == **kind))
-            {
-                ids.extend(matching(*kind, name)?);
+            for (kind, ids) in &mut selection.0 {
+                if current.is_none_or(|only| only == *kind) {
+                    ids.extend(matching(*kind, name)?);
+                }
             }
         }
         Ok(selection)
@@ -124,9 +129,10 @@ impl Selection {
         // CUPTI is silent about these kinds unless others are on too.
         match kind {
             Kind::CudaEvent => self.add(Kind::Synchronization),
-            Kind::ExternalCorrelation => [Kind::Runtime, Kind::Driver]
-                .into_iter()
-                .for_each(|kind| self.add(kind)),
+            Kind::ExternalCorrelation => {
+                self.add(Kind::Runtime);
+                self.add(Kind::Driver);
+            }
             _ => {}
         }
     }
@@ -136,7 +142,7 @@ impl Selection {
         if kind.is_device_work() {
             STANDARD.contains(&field.name)
         } else {
-            // Device times of events make every `cuEventRecord` dearer.
+            // Device times of events make every `cuEventRecord` slower.
             field.id == 0 || field.is_selectable() && field.name != "device_timestamp"
         }
     }

@@ -68,18 +68,27 @@ fn a_file_that_could_shrink_is_refused() {
 
 proptest! {
     #[test]
-    fn behaves_like_a_bounded_queue(steps in prop::collection::vec(prop::option::weighted(0.9, 0..9000_usize), 1..300)) {
+    fn behaves_like_a_bounded_queue(
+        steps in prop::collection::vec(prop::option::weighted(0.9, 0..9000_usize), 1..300),
+    ) {
         let (writer, mut reader) = ring();
         let mut model = VecDeque::new();
         for (n, step) in steps.into_iter().chain([None]).enumerate() {
             if let Some(length) = step {
-                let used: usize = model.iter().map(|record: &Vec<u8>| 8 + record.len().next_multiple_of(8)).sum();
+                let used: usize = model
+                    .iter()
+                    .map(|record: &Vec<u8>| 8 + record.len().next_multiple_of(8))
+                    .sum();
                 let record = vec![n as u8 | 0x80; length];
                 let fits = used + 8 + length.next_multiple_of(8) <= MIN_BYTES;
                 prop_assert_eq!(writer.push(7, &[], &record), fits);
-                model.extend(fits.then_some(record));
+                if fits {
+                    model.push_back(record);
+                }
             } else {
-                reader.drain(|_, payload| assert_eq!(Some(payload.to_vec()), model.pop_front())).unwrap();
+                reader
+                    .drain(|_, payload| assert_eq!(Some(payload.to_vec()), model.pop_front()))
+                    .unwrap();
                 prop_assert!(model.is_empty());
             }
         }
@@ -93,7 +102,10 @@ proptest! {
         let (writer, mut reader) = ring();
         writer.0.control(HEAD).store(head, Relaxed);
         for (at, (flags, length)) in words.into_iter().enumerate() {
-            writer.0.word(at as u64).store(flags << 62 | length, Relaxed);
+            writer
+                .0
+                .word(at as u64)
+                .store(flags << 62 | length, Relaxed);
         }
         let mut bytes = 0;
         let _ = reader.drain_last(|_, payload| bytes += payload.len());

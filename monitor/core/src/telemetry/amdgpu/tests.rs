@@ -140,9 +140,19 @@ fn an_unknown_version_and_a_short_file_are_refused() {
 
 proptest! {
     #[test]
-    fn any_bytes_give_finite_values_or_an_error(format in 1..4_u8, content in 0..10_u8, rest in prop::collection::vec(any::<u8>(), 0..500)) {
+    fn any_bytes_give_finite_values_or_an_error(
+        format in 1..4_u8,
+        content in 0..10_u8,
+        rest in prop::collection::vec(any::<u8>(), 0..500),
+    ) {
         let size = rest.len() as u16 + 4;
         let table = Table::decode(&[&size.to_le_bytes()[..], &[format, content], &rest].concat());
-        prop_assert!(table.unwrap_or_default().readings.iter().all(|reading| reading.value().is_finite()));
+        prop_assert!(
+            table
+                .unwrap_or_default()
+                .readings
+                .iter()
+                .all(|reading| reading.value().is_finite())
+        );
     }
 }

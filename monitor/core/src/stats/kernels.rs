@@ -20,6 +20,12 @@ const LAST_OCTAVE: u32 = 36;
 /// Buckets of a histogram: one below 512 ns, four for each doubling up to 2^36 ns, and one above.
 pub const BUCKETS: usize = 2 + 4 * (LAST_OCTAVE - FIRST_OCTAVE) as usize;
 
+/// The start of the minute that a Unix time is in.
+#[inline]
+pub fn minute_of(unix_ns: i64) -> i64 {
+    unix_ns.div_euclid(MINUTE_NS) * MINUTE_NS
+}
+
 /// The bucket that counts this duration.
 pub fn bucket(duration_ns: i64) -> usize {
     match duration_ns.max(1).ilog2() {
@@ -57,6 +63,34 @@ pub struct Sums {
     pub histogram: Box<[i64; BUCKETS]>,
 }
 
+impl Sums {
+    fn empty() -> Self {
+        Self {
+            count: 0,
+            bytes: None,
+            total_ns: None,
+            min_ns: None,
+            max_ns: None,
+            histogram: Box::new([0; BUCKETS]),
+        }
+    }
+
+    /// Counts one piece of work.
+    #[inline]
+    pub fn add(&mut self, bytes: Option<u64>, duration_ns: Option<i64>) {
+        self.count += 1;
+        if let Some(bytes) = bytes {
+            self.bytes = Some(self.bytes.unwrap_or(0).saturating_add_unsigned(bytes));
+        }
+        if let Some(duration) = duration_ns {
+            self.total_ns = Some(self.total_ns.unwrap_or(0).saturating_add(duration));
+            self.min_ns = Some(self.min_ns.map_or(duration, |min| min.min(duration)));
+            self.max_ns = self.max_ns.max(Some(duration));
+            self.histogram[bucket(duration)] += 1;
+        }
+    }
+}
+
 /// A row of the table.
 pub type KernelStats = (Key, Sums);
 
@@ -68,7 +102,7 @@ impl Stats {
     /// Counts a piece of work in the minute in which it started.
     pub fn add(&mut self, row: &Activity, offset: UnixOffset) {
         let key = Key {
-            time_ns: row.time().unix(offset).div_euclid(MINUTE_NS) * MINUTE_NS,
+            time_ns: minute_of(row.time().unix(offset)),
             process: row.process,
             vendor: row.vendor,
             device: row.device,
@@ -76,25 +110,12 @@ impl Stats {
             category: row.category(),
             name: row.name.clone(),
         };
-        let empty = || Sums {
-            count: 0,
-            bytes: None,
-            total_ns: None,
-            min_ns: None,
-            max_ns: None,
-            histogram: Box::new([0; BUCKETS]),
-        };
-        let sums = self.0.entry(key).or_insert_with(empty);
-        sums.count += 1;
-        if let Some(bytes) = row.work.bytes() {
-            sums.bytes = Some(sums.bytes.unwrap_or(0).saturating_add_unsigned(bytes));
-        }
-        if let Some(duration) = row.duration_ns() {
-            sums.total_ns = Some(sums.total_ns.unwrap_or(0).saturating_add(duration));
-            sums.min_ns = Some(sums.min_ns.map_or(duration, |min| min.min(duration)));
-            sums.max_ns = sums.max_ns.max(Some(duration));
-            sums.histogram[bucket(duration)] += 1;
-        }
+        self.sums_of(key).add(row.work.bytes(), row.duration_ns());
+    }
+
+    /// The open row of this key, which is made if need be.
+    pub fn sums_of(&mut self, key: Key) -> &mut Sums {
+        self.0.entry(key).or_insert_with(Sums::empty)
     }
 
     /// Takes the rows of the minutes that are over at Unix time `now_ns`.

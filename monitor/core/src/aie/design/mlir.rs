@@ -1,9 +1,10 @@
-//! The few operations of mlir-aie's MLIR that set up a trace. Each is on a line of its own, as its tools print them.
+//! The few operations of mlir-aie's MLIR that set up a trace. Each is on a line of its own, as its
+//! tools print them.
 
 use std::collections::BTreeMap;
 
-use super::design::{Choices, Design, DesignError};
-use super::{Module, Source};
+use super::{Choices, Design, DesignError};
+use crate::aie::{Module, Source};
 
 /// An i32 may be written as a negative number.
 fn number(word: &str) -> Option<u32> {
@@ -13,8 +14,16 @@ fn number(word: &str) -> Option<u32> {
         .map(|number| number as u32)
 }
 
+/// The word that follows the first `key`.
+fn word_after<'a>(words: &[&'a str], key: &str) -> Option<&'a str> {
+    let position = words.iter().position(|word| *word == key)?;
+    words.get(position + 1).copied()
+}
+
+/// Adds the traces and the register writes of `text` to `design`.
 pub(super) fn read(text: &str, design: &mut Design) -> Result<(), DesignError> {
-    let (mut constants, mut tiles) = (BTreeMap::new(), BTreeMap::new());
+    let mut constants = BTreeMap::new();
+    let mut tiles = BTreeMap::new();
     let mut traces = Vec::<(Source, Choices)>::new();
     for (line, at) in text.lines().zip(1..) {
         let code = line.split("//").next().unwrap_or_default();
@@ -22,18 +31,14 @@ pub(super) fn read(text: &str, design: &mut Design) -> Result<(), DesignError> {
             .split(|c: char| c.is_whitespace() || "(){}<>,=:\"\u{feff}".contains(c))
             .filter(|word| !word.is_empty())
             .collect();
-        let after = |key: &str| {
-            words
-                .iter()
-                .skip_while(|word| **word != key)
-                .nth(1)
-                .copied()
-        };
+        let after = |key: &str| word_after(&words, key);
         match (&words[..], traces.last_mut()) {
             (["aie.device", device, ..], _) => design.is_npu2 = device.starts_with("npu2"),
-            ([name, "arith.constant", value, ..], _) => _ = constants.insert(*name, number(value)),
+            ([name, "arith.constant", value, ..], _) => {
+                constants.insert(*name, number(value));
+            }
             ([name, "aie.tile", column, row, ..], _) => {
-                _ = tiles.insert(*name, number(column).zip(number(row)))
+                tiles.insert(*name, number(column).zip(number(row)));
             }
             (["aiex.npu.write32" | "aiex.npu.maskwrite32", operands @ ..], _) => {
                 let operand = |index: usize, key| {
@@ -47,7 +52,7 @@ pub(super) fn read(text: &str, design: &mut Design) -> Result<(), DesignError> {
                 } else {
                     Some(u32::MAX)
                 };
-                // A value that is worked out at run time is none of a trace's.
+                // A value that is worked out at run time does not set up a trace.
                 if let [Some(address), Some(value), Some(mask)] =
                     [operand(0, "address"), operand(1, "value"), mask]
                 {
@@ -64,10 +69,11 @@ pub(super) fn read(text: &str, design: &mut Design) -> Result<(), DesignError> {
                     .copied()
                     .flatten()
                     .ok_or(DesignError::Line(at))?;
-                let module = [Module::Shim, Module::Memtile]
-                    .get(row as usize)
-                    .copied()
-                    .unwrap_or(Module::Core);
+                let module = match row {
+                    0 => Module::Shim,
+                    1 => Module::Memtile,
+                    _ => Module::Core,
+                };
                 traces.push((
                     Source {
                         module,
@@ -78,7 +84,7 @@ pub(super) fn read(text: &str, design: &mut Design) -> Result<(), DesignError> {
                 ));
             }
             (["aie.trace.packet", ..], Some((source, _))) if after("type") == Some("mem") => {
-                source.module = Module::Memory
+                source.module = Module::Memory;
             }
             (["aie.trace.event", name, ..], Some((_, choices))) => {
                 // The name may have its enum in front.

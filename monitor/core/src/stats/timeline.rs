@@ -1,4 +1,5 @@
-//! One pass over a device's work in order of start: busy time, overlaps and gaps, in constant memory.
+//! One pass over a device's work in order of start: busy time, overlaps and gaps, in constant
+//! memory.
 
 use crate::name::Category;
 
@@ -64,6 +65,7 @@ pub struct Timeline<T> {
     cursor: i64,
     /// The latest end in each lane.
     reach: [i64; 3],
+    /// The work that ends last.
     furthest: T,
     totals: Totals,
 }
@@ -99,13 +101,17 @@ impl<T: Copy> Timeline<T> {
     ) -> Option<Gap<T>> {
         self.advance(start, shown);
         let reached = self.end();
-        let gap = (start > reached).then(|| Gap {
-            busy_since: std::mem::replace(&mut self.busy_since, start),
-            start: reached,
-            end: start,
-            previous: self.furthest,
-            next: work,
-        });
+        let mut gap = None;
+        if start > reached {
+            gap = Some(Gap {
+                busy_since: self.busy_since,
+                start: reached,
+                end: start,
+                previous: self.furthest,
+                next: work,
+            });
+            self.busy_since = start;
+        }
         if end >= reached {
             self.furthest = work;
         }
@@ -119,10 +125,12 @@ impl<T: Copy> Timeline<T> {
         self.totals
     }
 
-    /// All work so far started by the cursor, so from there each lane is busy just until its reach.
+    /// Sums up to `to`. No work added so far starts after the cursor, so from there each lane is
+    /// busy without a break until its latest end.
     #[inline]
     fn advance(&mut self, to: i64, mut shown: impl FnMut(Lane, i64, i64)) {
-        let (from, to) = (self.cursor, to.max(self.cursor));
+        let from = self.cursor;
+        let to = to.max(from);
         let until = self.reach.map(|reach| reach.clamp(from, to));
         let mut covered = from;
         for lane in [Lane::Compute, Lane::Collective, Lane::Copy] {
@@ -147,25 +155,51 @@ mod tests {
 
     proptest! {
         #[test]
-        fn equals_a_count_of_ticks(mut work in prop::collection::vec((0..300_i64, 0..25_i64, 0..3_usize), 1..50)) {
+        fn equals_a_count_of_ticks(
+            mut work in prop::collection::vec((0..300_i64, 0..25_i64, 0..3_usize), 1..50),
+        ) {
             work.sort_unstable();
-            let (mut timeline, mut shown, mut idle) = (Timeline::new(work[0].0, work[0]), 0, 0);
+            let mut timeline = Timeline::new(work[0].0, work[0]);
+            let mut shown = 0;
+            let mut idle = 0;
             for &(start, length, lane) in &work {
                 let lanes = [Lane::Compute, Lane::Collective, Lane::Copy];
-                if let Some(gap) = timeline.add(start, start + length, lanes[lane], (start, length, lane), |_, from, to| shown += to - from) {
-                    prop_assert_eq!((gap.previous.0 + gap.previous.1, gap.next.0), (gap.start, gap.end));
+                if let Some(gap) = timeline.add(
+                    start,
+                    start + length,
+                    lanes[lane],
+                    (start, length, lane),
+                    |_, from, to| shown += to - from,
+                ) {
+                    prop_assert_eq!(
+                        (gap.previous.0 + gap.previous.1, gap.next.0),
+                        (gap.start, gap.end)
+                    );
                     idle += gap.end - gap.start;
                 }
             }
             let totals = timeline.finish(|_, from, to| shown += to - from);
-            let runs = |lane, tick| work.iter().any(|&(start, length, its)| its == lane && (start..start + length).contains(&tick));
-            let count = |wanted: &dyn Fn(i64) -> bool| (0..330).filter(|tick| wanted(*tick)).count() as i64;
+            let runs = |lane, tick| {
+                work.iter().any(|&(start, length, its)| {
+                    its == lane && (start..start + length).contains(&tick)
+                })
+            };
+            let count =
+                |wanted: &dyn Fn(i64) -> bool| (0..330).filter(|tick| wanted(*tick)).count() as i64;
             let expected = Totals {
                 busy: count(&|tick| (0..3).any(|lane| runs(lane, tick))),
                 lanes: [0, 1, 2].map(|lane| count(&|tick| runs(lane, tick))),
-                beside_compute: [0, 1, 2].map(|lane| count(&|tick| runs(lane, tick) && runs(0, tick))),
+                beside_compute: [0, 1, 2]
+                    .map(|lane| count(&|tick| runs(lane, tick) && runs(0, tick))),
             };
-            prop_assert_eq!((totals, shown, idle), (expected, expected.busy, timeline.end() - timeline.start - expected.busy));
+            prop_assert_eq!(
+                (totals, shown, idle),
+                (
+                    expected,
+                    expected.busy,
+                    timeline.end() - timeline.start - expected.busy
+                )
+            );
         }
     }
 }

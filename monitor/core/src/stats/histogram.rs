@@ -4,12 +4,12 @@ use rustc_hash::FxHashMap;
 
 /// Past this many distinct values, each is rounded.
 const MAX_EXACT: usize = 1024;
-/// The middle of a step is then within 0.4% of any value in it.
+/// The significant bits that rounding keeps. A rounded value is within 0.4% of the true one.
 const KEPT_BITS: u32 = 8;
 
 /// A distribution. Its count, total and extremes are always exact.
 #[derive(Clone, Debug, Default)]
-pub struct Spread {
+pub struct Histogram {
     counts: FxHashMap<i64, u64>,
     is_rounded: bool,
     count: u64,
@@ -24,7 +24,7 @@ fn rounded(value: i64) -> i64 {
     value.signum() * (size >> dropped << dropped | (1 << dropped) >> 1)
 }
 
-impl Spread {
+impl Histogram {
     /// Adds a value.
     #[inline]
     pub fn add(&mut self, value: i64) {
@@ -33,14 +33,12 @@ impl Spread {
         self.extremes = Some(self.extremes.map_or((value, value), |(min, max)| {
             (min.min(value), max.max(value))
         }));
-        *self
-            .counts
-            .entry(if self.is_rounded {
-                rounded(value)
-            } else {
-                value
-            })
-            .or_default() += 1;
+        let key = if self.is_rounded {
+            rounded(value)
+        } else {
+            value
+        };
+        *self.counts.entry(key).or_default() += 1;
         if !self.is_rounded && self.counts.len() > MAX_EXACT {
             self.is_rounded = true;
             for (value, count) in std::mem::take(&mut self.counts) {
@@ -69,12 +67,15 @@ impl Spread {
         let (min, max) = self.extremes?;
         let mut counts: Vec<_> = self.counts.iter().collect();
         counts.sort_unstable();
-        let (rank, mut below) = ((self.count * percent).div_ceil(100), 0);
-        let (value, _) = counts.into_iter().find(|(_, count)| {
-            below += **count;
-            below >= rank
-        })?;
-        Some(min.max(*value).min(max))
+        let rank = (self.count * percent).div_ceil(100);
+        let mut below = 0;
+        for (value, count) in counts {
+            below += count;
+            if below >= rank {
+                return Some(min.max(*value).min(max));
+            }
+        }
+        None
     }
 }
 
@@ -86,24 +87,34 @@ mod tests {
 
     proptest! {
         #[test]
-        fn percentiles_are_exact_for_few_values_and_close_for_many(mut values in prop::collection::vec(-1000..1_i64 << 30, 1..3000)) {
-            let mut spread = Spread::default();
-            values.iter().for_each(|value| spread.add(*value));
+        fn percentiles_are_exact_for_few_values_and_close_for_many(
+            mut values in prop::collection::vec(-1000..1_i64 << 30, 1..3000),
+        ) {
+            let mut histogram = Histogram::default();
+            for value in &values {
+                histogram.add(*value);
+            }
             values.sort_unstable();
             for percent in [1, 50, 99, 100] {
                 let exact = values[(values.len() * percent).div_ceil(100) - 1];
-                let allowed = if values.len() <= MAX_EXACT { 0 } else { exact.abs() / 250 };
-                prop_assert!((spread.percentile(percent as u64).unwrap() - exact).abs() <= allowed);
+                let allowed = if values.len() <= MAX_EXACT {
+                    0
+                } else {
+                    exact.abs() / 250
+                };
+                prop_assert!(
+                    (histogram.percentile(percent as u64).unwrap() - exact).abs() <= allowed
+                );
             }
         }
     }
 
     #[test]
     fn memory_is_bounded() {
-        let mut spread = Spread::default();
-        (0..1_000_000)
-            .chain([i64::MIN, i64::MAX])
-            .for_each(|value| spread.add(value));
-        assert!(spread.counts.len() < 2000);
+        let mut histogram = Histogram::default();
+        for value in (0..1_000_000).chain([i64::MIN, i64::MAX]) {
+            histogram.add(value);
+        }
+        assert!(histogram.counts.len() < 2000);
     }
 }

@@ -1,21 +1,23 @@
-//! What a process's HIP calls say about its streams. Below HIP there are only hardware queues, which streams share.
+//! Numbers a process's streams, and follows their captures, from the arguments of its calls.
+//!
+//! It is used where records of work name no stream, because the hook sees only hardware queues,
+//! which streams share.
 
-use monitor_wire::api::Class;
+use monitor_wire::api::{Class, LEGACY_STREAM};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::names_one_stream;
-use super::streams::MAX_STREAMS;
+use super::streams::{MAX_STREAMS, names_one_stream};
 use crate::rows::{Call, Source};
 
 #[derive(Debug, Default)]
-pub(super) struct HipStreams {
+pub(super) struct StreamNumbers {
     /// The number of each handle, or of each thread's own stream. The null stream is 0.
     numbers: FxHashMap<(u64, Option<u32>), u32>,
     last_number: u32,
     capturing: FxHashSet<u32>,
 }
 
-impl HipStreams {
+impl StreamNumbers {
     /// Fills in the call's stream, and whether it is captured. Returns whether it may be.
     pub(super) fn describe(&mut self, call: &mut Call) -> bool {
         let api = call.caller.api.api();
@@ -36,9 +38,11 @@ impl HipStreams {
             (Class::BeginCapture, Some(stream))
                 if call.error().is_none() && self.capturing.len() < MAX_STREAMS =>
             {
-                _ = self.capturing.insert(stream)
+                self.capturing.insert(stream);
             }
-            (Class::EndCapture, Some(stream)) => _ = self.capturing.remove(&stream),
+            (Class::EndCapture, Some(stream)) => {
+                self.capturing.remove(&stream);
+            }
             _ => {}
         }
         if !api.class.enqueues() || call.source == Source::Hook {
@@ -53,13 +57,12 @@ impl HipStreams {
     }
 
     fn number(&mut self, handle: u64, call: &Call) -> u32 {
-        const LEGACY: u64 = 1;
         let key = if names_one_stream(call) {
             (handle, None)
         } else {
             (0, Some(call.caller.tid))
         };
-        if matches!(key, (0 | LEGACY, None)) {
+        if matches!(key, (0 | LEGACY_STREAM, None)) {
             return 0;
         }
         if self.numbers.len() >= MAX_STREAMS {

@@ -1,4 +1,5 @@
-//! The calls that work may still be joined to. They expire by age and number, never at the first match.
+//! The calls that work may still be joined to. They expire by age and number, never at the first
+//! match.
 
 use std::collections::hash_map::Entry;
 use std::hash::{BuildHasherDefault, Hasher};
@@ -9,29 +10,32 @@ use std::time::Duration;
 use monitor_wire::api::Class;
 use slab::Slab;
 
-use super::{PATIENCE, runs_on_its_stream};
+use super::JOIN_TIMEOUT;
 use crate::ids::{BootTime, CallId};
 use crate::name::Name;
 use crate::rows::{Activity, Caller};
 
 /// Past this many, the longest unused go first.
-pub(super) const MAX_ORIGINS: usize = 400_000;
-/// For work that has not come: a kernel may hang for long and still end. Also for a graph's later nodes.
+pub(super) const MAX_PENDING: usize = 400_000;
+/// How long a call is kept whose work has not come: a kernel may hang for long and still end. A
+/// graph launch is kept as long, for its later nodes.
 const LONG_LIFE: Duration = Duration::from_hours(1);
-/// For the further records of a copy or memset that has had its first.
+/// How long a copy or memset is kept after its first record, since more may follow.
 const TRANSFER_LIFE: Duration = Duration::from_secs(30);
-/// For a call that is not expected to make work. On AMD an allocation or a module load can.
+/// How long a call is kept that is not expected to make work. Even an allocation or a module load
+/// may make some.
 const OTHER_LIFE: Duration = Duration::from_secs(2);
 /// A vendor's id that comes again after this long has wrapped around.
 const WRAP_AGE: Duration = Duration::from_mins(1);
 
-type IdMap<K, V> = std::collections::HashMap<K, V, BuildHasherDefault<Neighbourly>>;
+type IdMap<K, V> = std::collections::HashMap<K, V, BuildHasherDefault<SequentialIdHasher>>;
 
-/// Keeps runs of 16 ids together in a table. Ids come in order, and scattering each would miss the cache each time.
+/// Keeps runs of 16 ids together in a table. Ids come in order, and scattering each would miss the
+/// cache each time.
 #[derive(Default)]
-struct Neighbourly(u64);
+struct SequentialIdHasher(u64);
 
-impl Hasher for Neighbourly {
+impl Hasher for SequentialIdHasher {
     fn write(&mut self, bytes: &[u8]) {
         self.0 = bytes
             .iter()
@@ -48,19 +52,17 @@ impl Hasher for Neighbourly {
 
     fn finish(&self) -> u64 {
         // The low bits choose the place, and the top seven tell the entries of a group apart.
-        let (run, member) = (
-            (self.0 >> 4)
-                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-                .rotate_left(26),
-            self.0 & 15,
-        );
+        let run = (self.0 >> 4)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(26);
+        let member = self.0 & 15;
         (run & !15 | member) ^ member << 60
     }
 }
 
 /// What is known under one correlation id.
 #[derive(Debug)]
-pub(super) struct Origin {
+pub(super) struct PendingCall {
     pub(super) caller: Option<Caller>,
     pub(super) range: Option<Arc<Name>>,
     pub(super) returned: Option<(BootTime, i32)>,
@@ -79,6 +81,7 @@ pub(super) struct Origin {
     used: BootTime,
 }
 
+/// The call that a vendor's id stands for.
 #[derive(Debug)]
 struct Alias {
     /// None if two calls claim the vendor's id. A wrong id is worse than none.
@@ -86,28 +89,54 @@ struct Alias {
     made: BootTime,
 }
 
+/// The result of looking for the call behind a piece of work.
 pub(super) enum Lookup<'a> {
-    Found(CallId, &'a mut Origin),
+    Found(CallId, &'a mut PendingCall),
+    /// It may still arrive.
     NotYet,
+    /// The work has no id, or one that cannot be matched.
     Never,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Origins {
-    /// Apart from their index, because a table under steady turnover is mostly empty.
-    all: Slab<(CallId, Origin)>,
+pub(super) struct PendingCalls {
+    /// The calls are stored outside the hash table, because a table under steady turnover is mostly
+    /// empty slots.
+    all: Slab<(CallId, PendingCall)>,
     by_id: IdMap<CallId, usize>,
     aliases: IdMap<NonZeroU32, Alias>,
 }
 
-impl Origin {
+impl PendingCall {
+    #[inline]
+    fn new(now: BootTime) -> Self {
+        Self {
+            caller: None,
+            range: None,
+            returned: None,
+            vendor_id: None,
+            stream_handle: None,
+            device: None,
+            stream: None,
+            captured: false,
+            records: 0,
+            subject: None,
+            unwritten: false,
+            used: now,
+        }
+    }
+
     #[inline]
     pub(super) fn note_work(&mut self, row: &Activity, now: Option<BootTime>) {
         if !self.has_work() {
             self.device = row.device;
-            self.stream = self.stream.or(row
-                .stream
-                .filter(|_| self.class().is_some_and(runs_on_its_stream)));
+            // A graph's nodes need not run on the stream that its launch names.
+            if self
+                .class()
+                .is_some_and(|class| class != Class::GraphLaunch)
+            {
+                self.stream = self.stream.or(row.stream);
+            }
         }
         self.records = self.records.saturating_add(1);
         self.used = now.unwrap_or(self.used);
@@ -145,41 +174,27 @@ impl Origin {
         }
         match self.class() {
             _ if self.in_flight() => LONG_LIFE,
-            None => 3 * PATIENCE,
+            None => 3 * JOIN_TIMEOUT,
             Some(Class::Copy | Class::Memset) => TRANSFER_LIFE,
-            // One more step.
+            // It is dropped at the next step.
             Some(Class::Launch) if self.has_work() => Duration::ZERO,
             Some(_) => OTHER_LIFE,
         }
     }
 }
 
-impl Origins {
+impl PendingCalls {
     #[inline]
-    pub(super) fn entry(&mut self, id: CallId, now: BootTime) -> &mut Origin {
-        let new = || Origin {
-            caller: None,
-            range: None,
-            returned: None,
-            vendor_id: None,
-            stream_handle: None,
-            device: None,
-            stream: None,
-            captured: false,
-            records: 0,
-            subject: None,
-            unwritten: false,
-            used: now,
-        };
+    pub(super) fn entry(&mut self, id: CallId, now: BootTime) -> &mut PendingCall {
         let place = *self
             .by_id
             .entry(id)
-            .or_insert_with(|| self.all.insert((id, new())));
+            .or_insert_with(|| self.all.insert((id, PendingCall::new(now))));
         &mut self.all[place].1
     }
 
     #[inline]
-    pub(super) fn get(&mut self, id: CallId) -> Option<&mut Origin> {
+    pub(super) fn get(&mut self, id: CallId) -> Option<&mut PendingCall> {
         Some(&mut self.all[*self.by_id.get(&id)?].1)
     }
 
@@ -192,9 +207,11 @@ impl Origins {
         match self.aliases.entry(vendor_id) {
             Entry::Occupied(old) if old.get().id == Some(id) => {}
             Entry::Occupied(mut old) if now.since(old.get().made) < WRAP_AGE => {
-                old.get_mut().id = None
+                old.get_mut().id = None;
             }
-            entry => drop(entry.insert_entry(fresh)),
+            entry => {
+                entry.insert_entry(fresh);
+            }
         }
     }
 
@@ -203,7 +220,7 @@ impl Origins {
         if let Some(id) = row.id {
             return self
                 .get(id)
-                .map_or(Lookup::NotYet, |origin| Lookup::Found(id, origin));
+                .map_or(Lookup::NotYet, |pending| Lookup::Found(id, pending));
         }
         let Some(vendor_id) = row.vendor_id else {
             return Lookup::Never;
@@ -211,62 +228,63 @@ impl Origins {
         let Some(alias) = self.aliases.get(&vendor_id) else {
             return Lookup::NotYet;
         };
-        let id = alias.id;
-        id.and_then(|id| Some(Lookup::Found(id, self.get(id)?)))
-            .unwrap_or(Lookup::Never)
+        let Some(id) = alias.id else {
+            return Lookup::Never;
+        };
+        self.get(id)
+            .map_or(Lookup::Never, |pending| Lookup::Found(id, pending))
     }
 
-    pub(super) fn peek(&self, id: CallId) -> Option<&Origin> {
+    pub(super) fn peek(&self, id: CallId) -> Option<&PendingCall> {
         Some(&self.all[*self.by_id.get(&id)?].1)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (CallId, &Origin)> {
-        self.all.iter().map(|(_, (id, origin))| (*id, origin))
+    pub(super) fn iter(&self) -> impl Iterator<Item = (CallId, &PendingCall)> {
+        self.all.iter().map(|(_, (id, pending))| (*id, pending))
     }
 
     pub(super) fn expire(&mut self, now: BootTime) {
-        self.remove(|_, origin| now.since(origin.used) > origin.life());
-        if self.by_id.len() > MAX_ORIGINS {
+        self.remove(|_, pending| now.since(pending.used) > pending.life());
+        if self.by_id.len() > MAX_PENDING {
             // Those whose work has come go before any that still waits.
-            let rank = |id: &CallId, origin: &Origin| {
-                (origin.unwritten || !origin.has_work(), origin.used, *id)
+            let rank = |id: &CallId, pending: &PendingCall| {
+                (pending.unwritten || !pending.has_work(), pending.used, *id)
             };
             let mut ranks: Vec<_> = self
                 .all
                 .iter()
-                .map(|(_, (id, origin))| rank(id, origin))
+                .map(|(_, (id, pending))| rank(id, pending))
                 .collect();
             let cutoff = *ranks
-                .select_nth_unstable(self.by_id.len() - MAX_ORIGINS * 3 / 4)
+                .select_nth_unstable(self.by_id.len() - MAX_PENDING * 3 / 4)
                 .1;
-            self.remove(|id, origin| rank(id, origin) < cutoff);
+            self.remove(|id, pending| rank(id, pending) < cutoff);
         }
-        // Only disputed ids, and the earlier ones of a call that has several, outlive their origin, so this is rare.
+        // Only disputed ids, and the earlier ones of a call that has several, outlive their call,
+        // so this is rare.
         if self.aliases.len() > self.by_id.len() + self.by_id.len() / 2 + 1024 {
-            let live = |alias: &Alias| {
-                alias.id.map_or(now.since(alias.made) < PATIENCE, |id| {
-                    self.by_id.contains_key(&id)
-                })
-            };
-            self.aliases.retain(|_, alias| live(alias));
+            self.aliases.retain(|_, alias| match alias.id {
+                Some(id) => self.by_id.contains_key(&id),
+                None => now.since(alias.made) < JOIN_TIMEOUT,
+            });
         }
         if self.by_id.is_empty() {
             *self = Self::default();
         } else if self.all.capacity() > 8 * self.all.len() + 4096 {
-            // One call that waits must not keep the room of a burst.
+            // One call that waits must not hold on to the memory of a burst.
             self.all
                 .compact(|(id, _), _, place| self.by_id.insert(*id, place).is_some());
             self.by_id.shrink_to_fit();
         }
     }
 
-    fn remove(&mut self, expired: impl Fn(&CallId, &Origin) -> bool) {
-        self.all.retain(|_, (id, origin)| {
-            if !expired(id, origin) {
+    fn remove(&mut self, expired: impl Fn(&CallId, &PendingCall) -> bool) {
+        self.all.retain(|_, (id, pending)| {
+            if !expired(id, pending) {
                 return true;
             }
             self.by_id.remove(id);
-            if let Some(vendor_id) = origin.vendor_id
+            if let Some(vendor_id) = pending.vendor_id
                 && let Entry::Occupied(alias) = self.aliases.entry(vendor_id)
                 && alias.get().id == Some(*id)
             {

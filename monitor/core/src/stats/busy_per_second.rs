@@ -17,17 +17,17 @@ struct Second {
 
 /// The last `SECONDS` seconds, and the total of all.
 ///
-/// It is exact unless work is reported seconds late into a very crowded second, which is then undercounted,
-/// or reaches back beyond the history, where it is taken to have run alone.
+/// It is exact unless work is reported seconds late into a very crowded second, which is then
+/// undercounted, or reaches back beyond the history, where it is taken to have run alone.
 #[derive(Debug, Default)]
-pub struct History<const SECONDS: usize> {
+pub struct BusyPerSecond<const SECONDS: usize> {
     seconds: BTreeMap<i64, Second>,
     /// The first second that is not complete.
     end: i64,
     total_ns: i64,
 }
 
-impl<const SECONDS: usize> History<SECONDS> {
+impl<const SECONDS: usize> BusyPerSecond<SECONDS> {
     /// A history whose first incomplete second is `end`.
     pub fn new(end: i64) -> Self {
         Self {
@@ -36,22 +36,25 @@ impl<const SECONDS: usize> History<SECONDS> {
         }
     }
 
-    /// Adds the interval from `start` to `end`, in nanoseconds. What lies well in the future is left out.
+    /// Adds the interval from `start` to `end`, in nanoseconds. What lies well in the future is
+    /// left out.
     #[inline]
     pub fn add(&mut self, start: i64, end: i64) {
         let oldest = (self.end - SECONDS as i64) * SECOND;
         self.total_ns = self
             .total_ns
             .saturating_add((end.min(oldest) - start).max(0));
-        let (mut at, end) = (start.max(oldest), end.min((self.end + 10) * SECOND));
+        let mut at = start.max(oldest);
+        let end = end.min((self.end + 10) * SECOND);
         while at < end {
             let base = at - at.rem_euclid(SECOND);
-            let (from, to) = ((at - base) as u32, (end - base).min(SECOND) as u32);
+            let from = (at - base) as u32;
+            let to = (end - base).min(SECOND) as u32;
             let second = self.seconds.entry(base / SECOND).or_default();
             second.changed = true;
             match second.intervals.last_mut() {
                 Some((last_from, last_to)) if (*last_from..=*last_to).contains(&from) => {
-                    *last_to = to.max(*last_to)
+                    *last_to = to.max(*last_to);
                 }
                 _ => second.intervals.push((from, to)),
             }
@@ -65,9 +68,8 @@ impl<const SECONDS: usize> History<SECONDS> {
         for (index, second) in self.seconds.range_mut(..end) {
             if std::mem::take(&mut second.changed) {
                 let busy_ns = merge(&mut second.intervals).max(second.busy_ns);
-                self.total_ns = self
-                    .total_ns
-                    .saturating_add(busy_ns - std::mem::replace(&mut second.busy_ns, busy_ns));
+                self.total_ns = self.total_ns.saturating_add(busy_ns - second.busy_ns);
+                second.busy_ns = busy_ns;
             }
             if *index < end - 1 && second.intervals.capacity() > MAX_KEPT {
                 second.intervals = if second.intervals.len() > MAX_KEPT {
@@ -81,8 +83,8 @@ impl<const SECONDS: usize> History<SECONDS> {
             .retain(|index, _| *index >= end - SECONDS as i64);
     }
 
-    /// The busy share of each of the last `count` complete seconds, the oldest first, as if all time from
-    /// `open_since` on were busy too.
+    /// The busy share of each of the last `count` complete seconds, the oldest first, as if all
+    /// time from `open_since` on were busy too.
     pub fn shares(&self, count: usize, open_since: Option<i64>) -> impl Iterator<Item = f64> {
         self.shares_until(self.end, count, open_since)
     }
@@ -98,9 +100,8 @@ impl<const SECONDS: usize> History<SECONDS> {
             let open_ns = open_since
                 .map_or(0, |since| (index + 1) * SECOND - since)
                 .max(0);
-            (self.seconds.get(&index).map_or(0, |second| second.busy_ns) + open_ns).min(SECOND)
-                as f64
-                / SECOND as f64
+            let busy_ns = self.seconds.get(&index).map_or(0, |second| second.busy_ns);
+            (busy_ns + open_ns).min(SECOND) as f64 / SECOND as f64
         })
     }
 
@@ -110,6 +111,7 @@ impl<const SECONDS: usize> History<SECONDS> {
     }
 }
 
+/// Sorts the intervals, joins those that overlap, and returns their total length.
 fn merge(intervals: &mut Vec<(u32, u32)>) -> i64 {
     intervals.sort_by_key(|(from, _)| *from);
     intervals.dedup_by(|(from, to), (_, kept_to)| {
@@ -135,23 +137,34 @@ mod tests {
 
     proptest! {
         #[test]
-        fn late_and_overlapping_intervals_count_once(intervals in prop::collection::vec((0..70_i64, 0..30_i64), 1..40)) {
-            let mut history = History::<20>::new(0);
+        fn late_and_overlapping_intervals_count_once(
+            intervals in prop::collection::vec((0..70_i64, 0..30_i64), 1..40),
+        ) {
+            let mut history = BusyPerSecond::<20>::new(0);
             for (n, &(start, length)) in intervals.iter().enumerate() {
                 history.add(start * TICK, (start + length) * TICK);
                 history.advance(n as i64 / 4);
             }
             history.advance(10);
-            let covered = |tick: &i64| intervals.iter().any(|(start, length)| (*start..start + length).contains(tick));
-            let expected: Vec<_> = (0..10).map(|second| (second * 10..second * 10 + 10).filter(covered).count() as f64 / 10.0).collect();
+            let covered = |tick: &i64| {
+                intervals
+                    .iter()
+                    .any(|(start, length)| (*start..start + length).contains(tick))
+            };
+            let expected: Vec<_> = (0..10)
+                .map(|second| (second * 10..second * 10 + 10).filter(covered).count() as f64 / 10.0)
+                .collect();
             prop_assert_eq!(history.shares(10, None).collect::<Vec<_>>(), expected);
-            prop_assert_eq!(history.total_ns(), (0..100).filter(covered).count() as i64 * TICK);
+            prop_assert_eq!(
+                history.total_ns(),
+                (0..100).filter(covered).count() as i64 * TICK
+            );
         }
     }
 
     #[test]
     fn a_kernel_longer_than_the_history_is_all_in_the_total() {
-        let mut history = History::<5>::new(100);
+        let mut history = BusyPerSecond::<5>::new(100);
         history.add(10 * SECOND, 99 * SECOND + TICK);
         history.advance(100);
         assert_eq!(history.total_ns(), 89 * SECOND + TICK);

@@ -7,7 +7,7 @@ use crate::rows::Activity;
 
 /// Rows are large, so they stay where they were put, and only their keys are sorted.
 #[derive(Debug, Default)]
-pub(super) struct Held {
+pub(super) struct ReorderBuffer {
     /// The rows of this step and of the last, which take turns.
     rows: [Vec<Option<Activity>>; 2],
     current: usize,
@@ -17,18 +17,19 @@ pub(super) struct Held {
     latest: [Option<BootTime>; 2],
 }
 
-impl Held {
+impl ReorderBuffer {
     #[inline]
     pub(super) fn push(&mut self, row: Activity) {
-        let (list, time) = (self.current, row.time());
+        let list = self.current;
+        let time = row.time();
         self.keys
             .push((time, list as u32, self.rows[list].len() as u32));
         self.latest[list] = self.latest[list].max(Some(time));
         self.rows[list].push(Some(row));
     }
 
-    /// Ends a step. Offers the rows of the last one, and any that started before one of those; or else `all`.
-    /// `take` must leave none.
+    /// Ends a step, and passes `take` the rows of the step before, with any that started before one
+    /// of those. With `all`, it passes every row. `take` must take each row out of its place.
     #[inline]
     pub(super) fn release(&mut self, all: bool, mut take: impl FnMut(&mut Option<Activity>)) {
         self.current = 1 - self.current;

@@ -23,7 +23,7 @@ pub struct BusyTotal {
     pub busy_ns: i64,
     /// From the first start to the last end.
     pub span_ns: i64,
-    /// False if an interval came a million others too late, so that `busy_ns` is a lower bound.
+    /// False if an interval overlapped those that had been folded. `busy_ns` is then a lower bound.
     pub exact: bool,
 }
 
@@ -69,13 +69,9 @@ impl Busy {
             .as_ref()
             .or(self.intervals.first())
             .map_or(0, |(start, _)| *start);
+        let unfolded_ns: i64 = self.intervals.iter().map(|(start, end)| end - start).sum();
         BusyTotal {
-            busy_ns: self.folded_ns
-                + self
-                    .intervals
-                    .iter()
-                    .map(|(start, end)| end - start)
-                    .sum::<i64>(),
+            busy_ns: self.folded_ns + unfolded_ns,
             span_ns: self.intervals.last().map_or(0, |(_, end)| end - first),
             exact: !self.clipped,
         }
@@ -90,7 +86,9 @@ mod tests {
 
     proptest! {
         #[test]
-        fn equals_a_count_of_covered_ticks(intervals in prop::collection::vec((0..300_i64, 0..20_i64, any::<bool>()), 1..60)) {
+        fn equals_a_count_of_covered_ticks(
+            intervals in prop::collection::vec((0..300_i64, 0..20_i64, any::<bool>()), 1..60),
+        ) {
             let mut busy = Busy::default();
             for &(start, length, merge_now) in &intervals {
                 busy.add(start, start + length);
@@ -98,7 +96,11 @@ mod tests {
                     busy.merge();
                 }
             }
-            let covered = (0..320).filter(|tick| intervals.iter().any(|(start, length, _)| (*start..start + length).contains(tick)));
+            let covered = (0..320).filter(|tick| {
+                intervals
+                    .iter()
+                    .any(|(start, length, _)| (*start..start + length).contains(tick))
+            });
             prop_assert_eq!(busy.total().busy_ns, covered.count() as i64);
         }
     }
@@ -106,7 +108,9 @@ mod tests {
     #[test]
     fn memory_is_bounded_and_a_very_late_interval_is_admitted_to() {
         let mut busy = Busy::default();
-        (0..3_000_000).for_each(|n| busy.add(10 * n, 10 * n + 3));
+        for n in 0..3_000_000 {
+            busy.add(10 * n, 10 * n + 3);
+        }
         assert_eq!(
             busy.total(),
             BusyTotal {
