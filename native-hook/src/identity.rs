@@ -1,8 +1,10 @@
-//! Reports the variables that say who the process is, as they are now.
+//! Reports the current values of the environment variables that identify the process, such as its
+//! rank.
 //!
-//! The monitor cannot read them from outside: `/proc` shows no variable that was set after the start, and none
-//! at all after `setproctitle`. Nor may the hook's thread call `getenv`, which crashes if the program calls
-//! `setenv` meanwhile. So it reads its own memory through the kernel, where a stale pointer is only an error.
+//! The monitor cannot read them from outside: `/proc` shows no variable that was set after the
+//! start, and none at all after `setproctitle`. Nor may the hook's thread call `getenv`, which
+//! crashes if the program calls `setenv` meanwhile. So it reads its own memory through the kernel,
+//! where a stale pointer is only an error.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -32,18 +34,21 @@ pub(crate) fn note_work() {
     HAS_WORKED.store(true, Relaxed);
 }
 
-/// The variables, and who has been told of them.
+/// The variables, and the monitor that has been sent them.
 pub(crate) struct Reporter {
     /// Each `NAME=value`, with a zero after it.
     variables: Vec<u8>,
     /// The addresses of all entries when they were last read. `setenv` never changes one in place.
     addresses: Vec<u64>,
     read_at: Instant,
+    /// The link that has the current variables, and the value of [`HAS_WORKED`] that went with
+    /// them.
     told: Option<(&'static Link, bool)>,
 }
 
 impl Reporter {
-    /// Reads the variables on the program's own thread, as the library that is loading the hook does.
+    /// Reads the variables on the program's own thread, as the library that is loading the hook
+    /// does.
     pub(crate) fn new() -> Self {
         let mut variables = Vec::new();
         for name in VARIABLES {
@@ -62,7 +67,8 @@ impl Reporter {
         }
     }
 
-    /// Sends what the current monitor has not had. It looks for changes once a second, or else `at_once`.
+    /// Sends what the current monitor has not had. It looks for changes once a second, or
+    /// immediately with `at_once`.
     pub(crate) fn report(&mut self, at_once: bool) {
         let Some(link) = link::current() else { return };
         if at_once || self.read_at.elapsed() >= PERIOD {
@@ -73,12 +79,10 @@ impl Reporter {
         let is_told = self
             .told
             .is_some_and(|(told, then)| ptr::eq(told, link) && then == has_worked);
-        if !is_told
-            && (Identity {
-                has_worked: has_worked.into(),
-            })
-            .push(&link.ring, &self.variables)
-        {
+        let record = Identity {
+            has_worked: has_worked.into(),
+        };
+        if !is_told && record.push(&link.ring, &self.variables) {
             self.told = Some((link, has_worked));
         }
     }
@@ -86,7 +90,10 @@ impl Reporter {
     /// Keeps the old values unless all entries can be read, and stay the same meanwhile.
     fn read_again(&mut self) -> Option<()> {
         let memory = File::open("/proc/self/mem").ok()?;
-        let addresses = read_addresses(&memory).filter(|addresses| *addresses != self.addresses)?;
+        let addresses = read_addresses(&memory)?;
+        if addresses == self.addresses {
+            return Some(());
+        }
         let mut variables = Vec::new();
         for address in &addresses {
             let mut entry = [0; ENTRY_BYTES];
@@ -124,12 +131,8 @@ fn read_addresses(memory: &File) -> Option<Vec<u64>> {
             .read_at(&mut block, start + 8 * addresses.len() as u64)
             .ok()
             .filter(|length| *length >= 8)?;
-        for address in block[..length]
-            .as_chunks()
-            .0
-            .iter()
-            .map(|word| u64::from_ne_bytes(*word))
-        {
+        for word in block[..length].as_chunks().0 {
+            let address = u64::from_ne_bytes(*word);
             if address == 0 {
                 return Some(addresses);
             }

@@ -1,8 +1,19 @@
-//! The library that a GPU driver loads into a watched program. It passes the device's work to the monitor.
+//! The hook: the library that a GPU driver loads into a watched program. It learns from the
+//! vendor's tracing interface when kernels and copies ran, ties each to the call that made it, and
+//! writes the records to a ring that it shares with the monitor.
 //!
-//! The program comes first: nothing here waits for the monitor after start-up, prints, or lets a panic out.
+//! This file has the entry points that the drivers and NVTX call. `nvidia` and `amd` hold the
+//! tracing, `ranges` the program's annotations, and `worker` the hook's one thread.
+//!
+//! The program comes first. After start-up the hook never waits for the monitor, and it never
+//! prints or lets a panic out.
 
 mod amd;
+mod arch;
+mod armed;
+mod call_ids;
+mod connector;
+mod guard;
 mod identity;
 mod link;
 mod mailbox;
@@ -12,20 +23,16 @@ mod nvidia;
 mod ranges;
 mod symbols;
 mod thread_exit;
+mod thread_id;
 mod unfinished;
 mod worker;
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use monitor_vendor::{loaded, lock};
 use monitor_wire::env;
 
-/// Cleared for good in a forked child, where our thread is gone and our locks may be held.
-static ARMED: AtomicBool = AtomicBool::new(true);
+use crate::guard::guarded;
 
 /// Called by libcuda during the first `cuInit`, if `CUDA_INJECTION64_PATH` names this library.
 #[unsafe(no_mangle)]
@@ -35,7 +42,8 @@ pub extern "C" fn InitializeInjection() -> c_int {
     1
 }
 
-/// Called by the lab library in place of [`InitializeInjection`]. CUPTI then runs one kernel at a time.
+/// Called by the lab library in place of [`InitializeInjection`]. CUPTI then runs one kernel at a
+/// time.
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjectionSerialized() -> c_int {
     nvidia::serialize();
@@ -81,8 +89,14 @@ pub unsafe extern "C" fn OnLoad(
     _failed: u64,
     _names: *const c_void,
 ) -> bool {
-    // SAFETY: the caller's promise; the runtime has not handed the table to anyone yet.
-    start(|| unsafe { table.as_ref().into_iter().for_each(|root| amd::load(root)) });
+    start(|| {
+        // SAFETY: the caller's promise; the runtime has not handed the table to anyone yet.
+        unsafe {
+            if let Some(root) = table.as_ref() {
+                amd::load(root);
+            }
+        }
+    });
     true
 }
 
@@ -92,58 +106,27 @@ pub extern "C" fn OnUnload() {
     guarded(amd::unload);
 }
 
-/// Marks the library as a tool for ROCr to find among the preloaded ones. Tools load in the order of this number.
+/// Marks the library as a tool for ROCr to find among the preloaded ones. Tools load in the order
+/// of this number.
 #[unsafe(no_mangle)]
 pub static HSA_AMD_TOOL_PRIORITY: u32 = 1000;
 
-fn start(vendor: impl FnOnce()) {
-    extern "C" fn forget_tid() {
-        TID.set(0);
-    }
+/// Runs `set_up` for a driver or for NVTX, unless the hook is switched off.
+fn start(set_up: impl FnOnce()) {
     static PREPARED: Once = Once::new();
     guarded(|| {
-        if !is_off(env::HOOK) {
-            PREPARED.call_once(|| {
-                std::panic::set_hook(Box::new(|_| {}));
-                // SAFETY: the handler is async-signal-safe, and this library is never unloaded.
-                unsafe { libc::pthread_atfork(None, None, Some(forget_tid)) };
-            });
-            vendor();
+        if is_off(env::HOOK) {
+            return;
         }
+        PREPARED.call_once(|| {
+            // The default handler would print to the program's stderr.
+            std::panic::set_hook(Box::new(|_| {}));
+            thread_id::forget_at_fork();
+        });
+        set_up();
     });
 }
 
 fn is_off(variable: &str) -> bool {
     std::env::var(variable).is_ok_and(|value| value.eq_ignore_ascii_case("off"))
-}
-
-thread_local!(static TID: Cell<u32> = const { Cell::new(0) });
-
-/// The calling thread's id, with one system call in its life.
-fn tid() -> u32 {
-    if TID.get() == 0 {
-        TID.set(rustix::thread::gettid().as_raw_pid() as u32);
-    }
-    TID.get()
-}
-
-fn is_armed() -> bool {
-    ARMED.load(Ordering::Relaxed)
-}
-
-/// Runs the body of an entry point, unless the hook is disarmed.
-#[inline]
-fn guarded(body: impl FnOnce()) {
-    if is_armed()
-        && let Err(panic) = catch_unwind(AssertUnwindSafe(body))
-    {
-        let text = panic
-            .downcast_ref::<String>()
-            .map(String::as_str)
-            .or(panic.downcast_ref::<&str>().copied());
-        notices::warn(&format!(
-            "the hook met a fault of its own and went on: {}",
-            text.unwrap_or("no message")
-        ));
-    }
 }

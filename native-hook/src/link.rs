@@ -1,6 +1,7 @@
-//! The connection to the monitor. It may be absent, stop, die or come back at any time.
+//! The connection to the monitor, and the counting of records that cannot be sent. The monitor may
+//! be absent, stop, die or come back at any time.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, RawFd};
 use std::ptr;
@@ -8,30 +9,27 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use monitor_wire::env;
 use monitor_wire::handshake::{self, Hello, PROTOCOL, Welcome};
 use monitor_wire::loss::Loss;
 use monitor_wire::record::Record;
-use monitor_wire::ring::{self, Writer};
+use monitor_wire::ring::Writer;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::SocketAddrUnix;
 
 use crate::mailbox::Mailbox;
 
-/// How long start-up waits for the monitor to attach its probes.
-const ANSWER_WAIT: Duration = Duration::from_secs(3);
-const RETRY: Duration = Duration::from_secs(1);
-
 static CURRENT: AtomicPtr<Link> = AtomicPtr::new(ptr::null_mut());
-/// Other records, and device work.
+/// The records lost while no monitor was connected: device work at index 1, and all others at 0.
 static LOST_WHILE_DISCONNECTED: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
-/// One connection. It is never freed, because a thread may be inside it when it ends; only its memory is.
+/// One connection. It is never freed, because a thread may still be using it when it ends. Only its
+/// shared memory is given up.
 pub(crate) struct Link {
     pub(crate) ring: Writer,
     pub(crate) mailbox: OnceLock<Mailbox>,
-    /// The device work that was sent, or counted as lost, through the ring. Once it is over, less what was settled.
-    owed: AtomicU64,
+    /// The records of device work that were sent or counted as lost. When the link ends, those that
+    /// the monitor has stored are subtracted.
+    unacknowledged: AtomicU64,
     answered: AtomicBool,
     socket: RawFd,
     socket_inode: u64,
@@ -54,12 +52,11 @@ pub(crate) fn send(record: &impl Record, loss: Loss) {
 
 /// Counts lost records, for this monitor or the next.
 pub(crate) fn count(loss: Loss, records: u64) {
-    match current() {
-        Some(link) => link.count(loss, records),
-        None => drop(
-            LOST_WHILE_DISCONNECTED[usize::from(loss.is_of_work())]
-                .fetch_add(records, Ordering::Relaxed),
-        ),
+    if let Some(link) = current() {
+        link.count(loss, records);
+    } else {
+        let counter = &LOST_WHILE_DISCONNECTED[usize::from(loss.is_of_work())];
+        counter.fetch_add(records, Ordering::Relaxed);
     }
 }
 
@@ -72,9 +69,49 @@ pub(crate) fn leave_to_parent() {
 }
 
 impl Link {
+    /// Connects to the monitor's socket and offers it a new ring. It does not wait for the answer.
+    pub(crate) fn connect(path: &OsStr, ring_bytes: usize) -> io::Result<&'static Self> {
+        let socket = handshake::socket()?;
+        rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+        let (ring, file) = Writer::create(ring_bytes).map_err(io::Error::other)?;
+        handshake::send(
+            socket.as_fd(),
+            &Hello { protocol: PROTOCOL },
+            Some(file.as_fd()),
+        )?;
+        Ok(Box::leak(Box::new(Self {
+            ring,
+            mailbox: OnceLock::new(),
+            unacknowledged: AtomicU64::new(0),
+            answered: AtomicBool::new(false),
+            socket_inode: rustix::fs::fstat(&socket)?.st_ino,
+            socket: socket.into_raw_fd(),
+        })))
+    }
+
+    pub(crate) fn is_answered(&self) -> bool {
+        self.answered.load(Ordering::Relaxed)
+    }
+
+    /// Waits until the monitor answers or hangs up, but no longer than `limit`.
+    pub(crate) fn wait_readable(&self, limit: Duration) {
+        let deadline = Instant::now() + limit;
+        while let Some(socket) = self.socket() {
+            let Ok(left) = Timespec::try_from(deadline.saturating_duration_since(Instant::now()))
+            else {
+                return;
+            };
+            let polled =
+                rustix::event::poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&left));
+            if polled != Err(rustix::io::Errno::INTR) {
+                return;
+            }
+        }
+    }
+
     /// Notes pieces of device work that have been pushed to the ring.
     pub(crate) fn sent_work(&self, records: u64) {
-        self.owed.fetch_add(records, Ordering::Relaxed);
+        self.unacknowledged.fetch_add(records, Ordering::Relaxed);
     }
 
     fn count(&self, loss: Loss, records: u64) {
@@ -86,7 +123,8 @@ impl Link {
 
     /// The socket, unless the program has closed it and perhaps reused the number.
     fn socket(&self) -> Option<BorrowedFd<'_>> {
-        // SAFETY: the number was valid once. If it no longer is ours, `fstat` is all that is done with it.
+        // SAFETY: the number was valid once. If it no longer is ours, `fstat` is all that is done
+        // with it.
         let socket = unsafe { BorrowedFd::borrow_raw(self.socket) };
         rustix::fs::fstat(socket)
             .is_ok_and(|stat| stat.st_ino == self.socket_inode)
@@ -94,15 +132,16 @@ impl Link {
     }
 
     /// Takes the monitor's answer if it has come. Returns false once the connection is over.
-    fn poll(&self) -> bool {
+    pub(crate) fn poll(&self) -> bool {
         let Some(socket) = self.socket() else {
             return false;
         };
         match handshake::receive::<Welcome>(socket) {
             Ok((welcome, file)) => {
-                if let Some(mailbox) =
-                    file.and_then(|file| Mailbox::map(file.as_fd(), welcome.generation).ok())
+                if let Some(file) = file
+                    && let Ok(mailbox) = Mailbox::map(file.as_fd(), welcome.generation)
                 {
+                    drop(file);
                     let _ = self.mailbox.set(mailbox);
                 }
                 self.answered.store(true, Ordering::Relaxed);
@@ -115,9 +154,21 @@ impl Link {
         }
     }
 
-    fn release(&self) {
+    /// Takes a link that has ended out of use. Returns false if it was never put to use.
+    pub(crate) fn withdraw(&self) -> bool {
+        let was_in_use = !CURRENT.swap(ptr::null_mut(), Ordering::Release).is_null();
+        if was_in_use {
+            self.unacknowledged
+                .fetch_sub(self.ring.acknowledged(), Ordering::Relaxed);
+        }
+        was_in_use
+    }
+
+    /// Closes the socket and gives up the shared memory.
+    pub(crate) fn release(&self) {
         if self.socket().is_some() {
-            // SAFETY: the descriptor is still our socket, and a released link is never polled again.
+            // SAFETY: the descriptor is still our socket, and a released link is never polled
+            // again.
             unsafe { libc::close(self.socket) };
         }
         self.ring.abandon();
@@ -126,8 +177,8 @@ impl Link {
         }
     }
 
-    /// Puts the link to use, and reports what went missing since `previous` was.
-    fn publish(&'static self, previous: Option<&Self>) {
+    /// Puts the link to use, and reports the records that were lost since `previous` ended.
+    pub(crate) fn publish(&'static self, previous: Option<&Self>) {
         CURRENT.store(ptr::from_ref(self).cast_mut(), Ordering::Release);
         for (loss, lost) in [Loss::Disconnected, Loss::DisconnectedActivity]
             .into_iter()
@@ -135,95 +186,9 @@ impl Link {
         {
             self.count(loss, lost.swap(0, Ordering::Relaxed));
         }
-        // Read only now, because a thread may have been in the midst of a buffer when that link ended.
-        let unsettled = previous.map_or(0, |link| link.owed.load(Ordering::Relaxed) as i64);
-        self.count(Loss::Unsettled, unsettled.max(0) as u64);
+        // Read this late because a thread may still have been sending when that link ended.
+        let unstored =
+            previous.map_or(0, |link| link.unacknowledged.load(Ordering::Relaxed) as i64);
+        self.count(Loss::Unsettled, unstored.max(0) as u64);
     }
-}
-
-/// Makes and remakes the connection. Only the hook's own thread uses it after start-up.
-pub(crate) struct Connector {
-    path: Option<OsString>,
-    ring_bytes: usize,
-    link: Option<&'static Link>,
-    /// The last link that was in use, once it has ended.
-    ended: Option<&'static Link>,
-    last_attempt: Instant,
-}
-
-impl Connector {
-    /// Connects, and waits a bounded time for the answer so that the first launch is seen.
-    pub(crate) fn start() -> Self {
-        let ring_bytes = std::env::var(env::RING_BYTES)
-            .ok()
-            .and_then(|bytes| bytes.parse().ok());
-        let mut connector = Self {
-            path: std::env::var_os(env::SOCKET),
-            ring_bytes: ring_bytes.unwrap_or(ring::DEFAULT_BYTES),
-            link: None,
-            ended: None,
-            last_attempt: Instant::now(),
-        };
-        connector.link = connector.connect().ok();
-        if let Some(link) = connector.link {
-            // The ring is of use even if the monitor is slow to answer.
-            link.publish(None);
-            crate::notices::deliver();
-            wait_readable(link);
-            connector.maintain();
-        }
-        connector
-    }
-
-    /// Notices an answer or a hang-up, and connects again when it is time.
-    pub(crate) fn maintain(&mut self) {
-        match self.link {
-            Some(link) if !link.poll() => {
-                if !CURRENT.swap(ptr::null_mut(), Ordering::Release).is_null() {
-                    link.owed.fetch_sub(link.ring.settled(), Ordering::Relaxed);
-                    self.ended = Some(link);
-                }
-                link.release();
-                self.link = None;
-            }
-            // Used any earlier, the link would repeat the calls that the new probes report.
-            Some(link) if current().is_none() && link.answered.load(Ordering::Relaxed) => {
-                link.publish(self.ended.take())
-            }
-            None if self.last_attempt.elapsed() >= RETRY => {
-                self.last_attempt = Instant::now();
-                self.link = self.connect().ok();
-            }
-            _ => {}
-        }
-    }
-
-    fn connect(&self) -> io::Result<&'static Link> {
-        let path = self.path.as_deref().ok_or(io::ErrorKind::NotFound)?;
-        let socket = handshake::socket()?;
-        rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
-        let (ring, file) = Writer::create(self.ring_bytes).map_err(io::Error::other)?;
-        handshake::send(
-            socket.as_fd(),
-            &Hello { protocol: PROTOCOL },
-            Some(file.as_fd()),
-        )?;
-        Ok(Box::leak(Box::new(Link {
-            ring,
-            mailbox: OnceLock::new(),
-            owed: AtomicU64::new(0),
-            answered: AtomicBool::new(false),
-            socket_inode: rustix::fs::fstat(&socket)?.st_ino,
-            socket: socket.into_raw_fd(),
-        })))
-    }
-}
-
-fn wait_readable(link: &Link) {
-    let deadline = Instant::now() + ANSWER_WAIT;
-    while let Some(socket) = link.socket()
-        && let Ok(left) = Timespec::try_from(deadline.saturating_duration_since(Instant::now()))
-        && rustix::event::poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&left))
-            == Err(rustix::io::Errno::INTR)
-    {}
 }

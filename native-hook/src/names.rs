@@ -2,6 +2,7 @@
 
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
+use monitor_vendor::lock;
 use monitor_wire::record::{MAX_NAME_BYTES, MAX_NAMES, MAX_TOTAL_NAME_BYTES, Name, Record};
 use monitor_wire::ring::Writer;
 use rustc_hash::FxHashMap;
@@ -16,10 +17,10 @@ pub(crate) struct Names {
     bytes: usize,
 }
 
-/// The names of `link`. An id is good only while this is held.
+/// Locks the names that `link` has carried. An id is valid only while the lock is held.
 pub(crate) fn of(link: &'static Link) -> MutexGuard<'static, Names> {
     static NAMES: LazyLock<Mutex<Names>> = LazyLock::new(Mutex::default);
-    let mut names = crate::lock(&NAMES);
+    let mut names = lock(&NAMES);
     if !names.link.is_some_and(|known| std::ptr::eq(known, link)) {
         *names = Names {
             link: Some(link),
@@ -30,7 +31,8 @@ pub(crate) fn of(link: &'static Link) -> MutexGuard<'static, Names> {
 }
 
 impl Names {
-    /// Starts again now if need be, so that the next `count` ids are good together.
+    /// Forgets all names if `count` more might not fit, so that the next `count` ids are valid
+    /// together.
     pub(crate) fn make_room(&mut self, count: usize) {
         if self.ids.len() + count > MAX_NAMES as usize
             || self.bytes + count * MAX_NAME_BYTES > MAX_TOTAL_NAME_BYTES
@@ -42,17 +44,20 @@ impl Names {
         }
     }
 
-    /// The id of `name`, or `None` if it is new and the ring is full. [`Self::make_room`] comes first.
+    /// The id of `name`, or `None` if it is new and the ring is full. [`Self::make_room`] comes
+    /// first.
     pub(crate) fn id(&mut self, ring: &Writer, name: &[u8]) -> Option<u32> {
         let name = &name[..name.len().min(MAX_NAME_BYTES)];
         if let Some(id) = self.ids.get(name) {
             return Some(*id);
         }
         let id = self.ids.len() as u32 + 1;
-        (Name { id: id.into() }).push(ring, name).then(|| {
-            self.ids.insert(name.into(), id);
-            self.bytes += name.len();
-            id
-        })
+        let record = Name { id: id.into() };
+        if !record.push(ring, name) {
+            return None;
+        }
+        self.ids.insert(name.into(), id);
+        self.bytes += name.len();
+        Some(id)
     }
 }

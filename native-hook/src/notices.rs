@@ -3,12 +3,13 @@
 use std::ptr;
 use std::sync::Mutex;
 
+use monitor_vendor::lock;
 use monitor_wire::record::{Gap, Record, Status, Warning};
 
 use crate::link::{self, Link};
-use crate::lock;
 
 const MAX_NOTICES: usize = 1024;
+const MAX_TEXT_BYTES: usize = 4096;
 
 #[derive(PartialEq)]
 struct Notice {
@@ -16,14 +17,14 @@ struct Notice {
     payload: Vec<u8>,
 }
 
-struct Board {
+struct NoticeLog {
     notices: Vec<Notice>,
     /// The link that has had the first `delivered` of them.
     link: Option<&'static Link>,
     delivered: usize,
 }
 
-static BOARD: Mutex<Board> = Mutex::new(Board {
+static LOG: Mutex<NoticeLog> = Mutex::new(NoticeLog {
     notices: Vec::new(),
     link: None,
     delivered: 0,
@@ -33,11 +34,11 @@ static BOARD: Mutex<Board> = Mutex::new(Board {
 pub(crate) fn post<R: Record>(record: &R, text: &[u8]) {
     let notice = Notice {
         tag: R::TAG,
-        payload: [record.as_bytes(), &text[..text.len().min(4096)]].concat(),
+        payload: [record.as_bytes(), &text[..text.len().min(MAX_TEXT_BYTES)]].concat(),
     };
-    let mut board = lock(&BOARD);
-    if board.notices.len() < MAX_NOTICES && !board.notices.contains(&notice) {
-        board.notices.push(notice);
+    let mut log = lock(&LOG);
+    if log.notices.len() < MAX_NOTICES && !log.notices.contains(&notice) {
+        log.notices.push(notice);
     }
 }
 
@@ -63,15 +64,15 @@ pub(crate) fn warn(text: &str) {
 /// Sends what the current monitor has not had. What does not fit waits for the next call.
 pub(crate) fn deliver() {
     let Some(link) = link::current() else { return };
-    let mut board = lock(&BOARD);
-    if !board.link.is_some_and(|known| ptr::eq(known, link)) {
-        (board.link, board.delivered) = (Some(link), 0);
+    let mut log = lock(&LOG);
+    if !log.link.is_some_and(|known| ptr::eq(known, link)) {
+        log.link = Some(link);
+        log.delivered = 0;
     }
-    while board
-        .notices
-        .get(board.delivered)
-        .is_some_and(|notice| link.ring.push(notice.tag, &[], &notice.payload))
-    {
-        board.delivered += 1;
+    while let Some(notice) = log.notices.get(log.delivered) {
+        if !link.ring.push(notice.tag, &[], &notice.payload) {
+            break;
+        }
+        log.delivered += 1;
     }
 }

@@ -6,18 +6,22 @@ use monitor_wire::record::{Record, Unfinished};
 
 use crate::link::{self, Link};
 
-/// What was last said, and to whom. An idle process says nothing more.
+/// Sends only changes, so that an idle process sends nothing.
 #[derive(Default)]
-pub(crate) struct Reporter(Option<(&'static Link, Unfinished)>);
+pub(crate) struct Reporter {
+    last_sent: Option<(&'static Link, Unfinished)>,
+}
 
 impl Reporter {
-    pub(crate) fn report(&mut self, now: Unfinished) {
+    pub(crate) fn report(&mut self, state: Unfinished) {
         let Some(link) = link::current() else { return };
-        let is_known = self.0.is_some_and(|(told, then)| {
-            ptr::eq(told, link) && (then.since_ns, then.records) == (now.since_ns, now.records)
+        let is_known = self.last_sent.is_some_and(|(sent_to, sent)| {
+            ptr::eq(sent_to, link)
+                && sent.since_ns == state.since_ns
+                && sent.records == state.records
         });
-        if !is_known && now.push(&link.ring, &[]) {
-            self.0 = Some((link, now));
+        if !is_known && state.push(&link.ring, &[]) {
+            self.last_sent = Some((link, state));
         }
     }
 }

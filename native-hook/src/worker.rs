@@ -7,11 +7,16 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Condvar, Mutex, Once};
 use std::time::Duration;
 
-use crate::identity::Reporter;
-use crate::link::{self, Connector};
-use crate::{ARMED, guarded, is_armed, lock, notices};
+use monitor_vendor::lock;
 
-/// How long `exit` waits for the last records. The thread is never joined: it may be stuck in a driver.
+use crate::armed::{self, is_armed};
+use crate::connector::Connector;
+use crate::guard::guarded;
+use crate::identity::Reporter;
+use crate::{link, notices};
+
+/// How long `exit` waits for the last records. The thread is never joined: it may be stuck in a
+/// driver.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
 
 /// A vendor's periodic work.
@@ -48,7 +53,8 @@ pub(crate) fn has_started() -> bool {
     STARTED.is_completed()
 }
 
-/// Has a source polled. The first connects to the monitor and starts the thread.
+/// Adds a source for the thread to poll. The first call connects to the monitor and starts the
+/// thread.
 pub(crate) fn add(source: impl Source) {
     lock(&SOURCES).push(Box::new(source));
     STARTED.call_once(start);
@@ -60,12 +66,11 @@ fn start() {
     let connector = Connector::start();
     let mut identity = Reporter::new();
     identity.report(false);
-    match with_signals_blocked(|| {
-        spawn(Worker {
-            connector,
-            identity,
-        })
-    }) {
+    let worker = Worker {
+        connector,
+        identity,
+    };
+    match with_signals_blocked(|| spawn(worker)) {
         Ok(()) => {
             OWNER.store(std::process::id(), Ordering::Relaxed);
             // SAFETY: this library is never unloaded.
@@ -80,8 +85,8 @@ fn start() {
     }
 }
 
-/// Not `std::thread`: such a thread takes the dynamic loader's lock as it starts, and so never runs if the
-/// program exits from a library's constructor.
+/// Not `std::thread`: such a thread takes the dynamic loader's lock as it starts, and so never runs
+/// if the program exits from a library's constructor.
 fn spawn(worker: Worker) -> io::Result<()> {
     extern "C" fn main(worker: *mut c_void) -> *mut c_void {
         let _ = rustix::thread::set_name(c"monitor-hook");
@@ -99,12 +104,11 @@ fn spawn(worker: Worker) -> io::Result<()> {
     }
 }
 
-fn run(
-    Worker {
+fn run(worker: Worker) {
+    let Worker {
         mut connector,
         mut identity,
-    }: Worker,
-) {
+    } = worker;
     loop {
         let mut pause = Duration::from_millis(100);
         guarded(|| {
@@ -121,7 +125,9 @@ fn run(
         }
     }
     guarded(|| {
-        lock(&SOURCES).iter_mut().for_each(|source| source.finish());
+        for source in lock(&SOURCES).iter_mut() {
+            source.finish();
+        }
         notices::deliver();
         identity.report(true);
         if let Some(link) = link::current() {
@@ -139,7 +145,7 @@ extern "C" fn at_exit() {
 }
 
 extern "C" fn in_forked_child() {
-    ARMED.store(false, Ordering::Relaxed);
+    armed::disarm();
     link::leave_to_parent();
 }
 
@@ -150,12 +156,14 @@ fn enter(phase: Phase) {
 
 fn wait_while(phase: Phase, limit: Duration) -> Phase {
     let waited = PHASE_CHANGED.wait_timeout_while(lock(&PHASE), limit, |now| *now == phase);
-    *waited.unwrap_or_else(std::sync::PoisonError::into_inner).0
+    let (current, _) = waited.unwrap_or_else(std::sync::PoisonError::into_inner);
+    *current
 }
 
 /// A thread started in `body` inherits the mask, and so never takes a signal meant for the program.
 fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let mut all = MaybeUninit::uninit();
+    let mut before = MaybeUninit::uninit();
     // SAFETY: `sigfillset` initialises `all`, and the first `pthread_sigmask` initialises `before`.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());

@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::{LazyLock, Mutex};
-use std::time::Duration;
 
+use monitor_vendor::lock;
 use monitor_wire::lab::{self, Argument, Captured, Wanted};
 use rustc_hash::FxHashMap;
 
-use crate::{RUN, append, lock, note};
+use crate::run::{RUN, append, note};
 
 const PIECE_BYTES: u64 = 16 << 20;
 
@@ -27,38 +27,31 @@ pub(crate) fn wanted() -> Option<&'static Wanted> {
     RUN.as_ref()?.plan.wanted.as_ref()
 }
 
-/// The monitor can end only its own child, and the one that hangs may be further down.
-pub(crate) fn end_process_at(deadline_ns: u64) {
-    let _ = std::thread::Builder::new().spawn(move || {
-        std::thread::sleep(Duration::from_nanos(
-            deadline_ns.saturating_sub(monitor_wire::now_ns()),
-        ));
-        // SAFETY: it runs nothing of the program's.
-        unsafe { libc::_exit(124) }
-    });
-}
-
-/// Whether it is a kernel that is asked for. Each is listed, for the user who has misspelt one.
+/// Whether the user asked for this kernel. Every kernel that is seen is listed, for a user who has
+/// misspelt the name.
 pub(crate) fn matches(symbol: &[u8]) -> bool {
     static KNOWN: LazyLock<Mutex<FxHashMap<Box<[u8]>, bool>>> = LazyLock::new(Mutex::default);
-    let (Some(wanted), mut known) = (wanted(), lock(&KNOWN)) else {
+    let Some(wanted) = wanted() else {
         return false;
     };
-    known.get(symbol).copied().unwrap_or_else(|| {
-        let text = String::from_utf8_lossy(symbol);
-        let _ = append(lab::SEEN, &text);
-        let name = cpp_demangle::Symbol::new(symbol)
-            .ok()
-            .and_then(|symbol| symbol.demangle().ok());
-        let is_wanted =
-            text.contains(&wanted.kernel) || name.is_some_and(|name| name.contains(&wanted.kernel));
-        *known.entry(symbol.into()).or_insert(is_wanted)
-    })
+    let mut known = lock(&KNOWN);
+    if let Some(is_wanted) = known.get(symbol) {
+        return *is_wanted;
+    }
+    let text = String::from_utf8_lossy(symbol);
+    let _ = append(lab::SEEN, &text);
+    let name = cpp_demangle::Symbol::new(symbol)
+        .ok()
+        .and_then(|symbol| symbol.demangle().ok());
+    let is_wanted =
+        text.contains(&wanted.kernel) || name.is_some_and(|name| name.contains(&wanted.kernel));
+    known.insert(symbol.into(), is_wanted);
+    is_wanted
 }
 
 /// Counts a dispatch that [`matches`], and returns its number if that is one to capture.
 pub(crate) fn next_number() -> Option<u64> {
-    /// The first process to come this far has the snapshot, since several would each count for themselves.
+    /// Only the first process to get here captures, because each would count its own dispatches.
     static COUNT: LazyLock<Option<Mutex<u64>>> = LazyLock::new(|| {
         File::create_new(RUN.as_ref()?.folder.join(lab::CAPTURED))
             .ok()
@@ -85,24 +78,19 @@ impl Capture {
         arguments: Vec<Vec<u8>>,
         memory: &dyn Memory,
     ) -> Result<Self, String> {
-        let locate = |bytes| {
-            let argument = Argument { bytes, room: None };
-            Argument {
-                room: argument.address().and_then(|address| memory.room(address)),
-                ..argument
-            }
-        };
-        let (symbol, arguments) = (
-            String::from_utf8_lossy(symbol).into_owned(),
-            arguments.into_iter().map(locate).collect(),
-        );
+        let mut located = Vec::new();
+        for bytes in arguments {
+            let mut argument = Argument { bytes, room: None };
+            argument.room = argument.address().and_then(|address| memory.room(address));
+            located.push(argument);
+        }
         let capture = Self(Captured {
             number,
-            symbol,
+            symbol: String::from_utf8_lossy(symbol).into_owned(),
             grid,
             block,
             kernel_ns: None,
-            arguments,
+            arguments: located,
         });
         if wanted().is_some_and(|wanted| wanted.before) {
             capture.copy("before", memory)?;
@@ -130,17 +118,13 @@ impl Capture {
             let Some((address, room)) = argument.address().zip(argument.room) else {
                 continue;
             };
-            let (path, length) = (
-                wanted
-                    .folder
-                    .join(lab::buffer_file(self.0.number, index, moment)),
-                room.min(wanted.max_bytes),
-            );
+            let path = wanted
+                .folder
+                .join(lab::buffer_file(self.0.number, index, moment));
+            let length = room.min(wanted.max_bytes);
             let failed = |error| format!("cannot write {}: {error}", path.display());
-            let (file, mut piece) = (
-                File::create(&path).map_err(failed)?,
-                vec![0; length.min(PIECE_BYTES) as usize],
-            );
+            let file = File::create(&path).map_err(failed)?;
+            let mut piece = vec![0; length.min(PIECE_BYTES) as usize];
             for offset in (0..length).step_by(PIECE_BYTES as usize) {
                 piece.truncate((length - offset) as usize);
                 memory.read(address + offset, &mut piece)?;
@@ -152,9 +136,10 @@ impl Capture {
     }
 }
 
-/// Says why a dispatch is missing.
+/// The value of `result`. On an error, it tells the user why the dispatch was not captured.
 pub(crate) fn or_note<T>(number: u64, result: Result<T, String>) -> Option<T> {
-    result
-        .map_err(|reason| note(&format!("dispatch {number} was not captured: {reason}")))
-        .ok()
+    if let Err(reason) = &result {
+        note(&format!("dispatch {number} was not captured: {reason}"));
+    }
+    result.ok()
 }

@@ -1,14 +1,17 @@
 //! Collects NPU traces, by taking the place of XRT's functions that sync a buffer.
 //!
-//! Each wrapper has the contract of its function, which is what makes its `unsafe` sound. XRT's exceptions pass through.
+//! Each wrapper has the contract of its function, which is what makes its `unsafe` sound. XRT's
+//! exceptions pass through.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use monitor_vendor::lock;
 use monitor_wire::{aie, lab};
 
-use crate::{RUN, lock, note};
+use crate::run::{RUN, Run, note};
 
 const FROM_DEVICE: c_int = 1;
 /// The program waits while the monitor is this many traces behind.
@@ -72,7 +75,7 @@ unsafe extern "C-unwind" fn sync(buffer: Object, direction: c_int, size: usize, 
         original::<Sync<()>>(c"_ZN3xrt2bo4syncE18xclBOSyncDirectionmm")(
             buffer, direction, size, offset,
         );
-        look(c"_ZN3xrt2bo3mapEv", buffer, direction, size, offset);
+        inspect(c"_ZN3xrt2bo3mapEv", buffer, direction, size, offset);
     }
 }
 
@@ -87,15 +90,17 @@ unsafe extern "C-unwind" fn xrtBOSync(
     unsafe {
         let status = original::<Sync<c_int>>(c"xrtBOSync")(buffer, direction, size, offset);
         if status == 0 {
-            look(c"xrtBOMap", buffer, direction, size, offset);
+            inspect(c"xrtBOMap", buffer, direction, size, offset);
         }
         status
     }
 }
 
+/// Keeps the instructions in a buffer that went to the device, or the trace in one that came back.
+///
 /// # Safety
 /// The range of the buffer must have just been synced, and `map` be the function that maps it.
-unsafe fn look(map: &CStr, buffer: Object, direction: c_int, size: usize, offset: usize) {
+unsafe fn inspect(map: &CStr, buffer: Object, direction: c_int, size: usize, offset: usize) {
     let Some(run) = RUN.as_ref().filter(|run| run.plan.aie) else {
         return;
     };
@@ -108,56 +113,67 @@ unsafe fn look(map: &CStr, buffer: Object, direction: c_int, size: usize, offset
         std::slice::from_raw_parts(base.add(offset / 4), size / 4)
     };
     let mut state = lock(&STATE);
-    if direction != FROM_DEVICE {
-        state.design = aie::instructions(words)
-            .map_or_else(|| std::mem::take(&mut state.design), <[_]>::to_vec);
-        return;
+    if direction == FROM_DEVICE {
+        state.take_trace(run, words);
+    } else if let Some(instructions) = aie::instructions(words) {
+        state.design = instructions.to_vec();
     }
-    let is_new = !state.has_given_up
-        && state
-            .taken
-            .as_ref()
-            .is_none_or(|taken| !taken.contains(&words.as_ptr().addr()));
-    let Some(start) = is_new.then(|| aie::find_trace(words)).flatten() else {
-        return;
-    };
-    state
-        .taken
-        .iter_mut()
-        .for_each(|taken| taken.push(words.as_ptr().addr()));
-    state.traces += 1;
+}
 
-    let path = |number: u64, ending| {
-        run.folder
-            .join(format!("{}-{number:06}.{ending}", std::process::id()))
-    };
-    let (began, number) = (Instant::now(), state.traces);
-    while path(number.saturating_sub(MAX_WAITING), lab::AIE_TRACE).exists() && !state.has_given_up {
-        std::thread::sleep(Duration::from_millis(5));
-        state.has_given_up = began.elapsed() > LONGEST_WAIT;
-    }
-    let write = |words: &[u32], ending| {
-        std::fs::write(
-            path(number, ending),
-            words
-                .iter()
-                .flat_map(|word| word.to_le_bytes())
-                .collect::<Vec<_>>(),
-        )
-    };
-    let design = if state.design.is_empty() {
-        Ok(())
-    } else {
-        write(&state.design, lab::AIE_DESIGN)
-    };
-    let written = design
-        .and_then(|()| write(&words[start..], "part"))
-        .and_then(|()| std::fs::rename(path(number, "part"), path(number, lab::AIE_TRACE)));
-    match written {
-        Err(error) => note(&format!("an NPU trace is lost: {error}")),
-        Ok(()) if state.has_given_up => {
-            note("the monitor does not keep up, so later NPU traces are not collected")
+impl State {
+    /// Hands the monitor the trace in a buffer, unless it has none or this run's has been taken.
+    fn take_trace(&mut self, run: &Run, words: &[u32]) {
+        let address = words.as_ptr().addr();
+        if self.has_given_up
+            || self
+                .taken
+                .as_ref()
+                .is_some_and(|taken| taken.contains(&address))
+        {
+            return;
         }
-        Ok(()) => {}
+        let Some(start) = aie::find_trace(words) else {
+            return;
+        };
+        if let Some(taken) = &mut self.taken {
+            taken.push(address);
+        }
+        self.traces += 1;
+        self.wait_for_monitor(run);
+        if let Err(error) = self.write_trace(run, &words[start..]) {
+            note(&format!("an NPU trace is lost: {error}"));
+        } else if self.has_given_up {
+            note("the monitor does not keep up, so later NPU traces are not collected");
+        }
     }
+
+    /// Waits while the monitor, which deletes each file that it has read, is too far behind.
+    fn wait_for_monitor(&mut self, run: &Run) {
+        let began = Instant::now();
+        let oldest = path(run, self.traces.saturating_sub(MAX_WAITING), lab::AIE_TRACE);
+        while oldest.exists() && !self.has_given_up {
+            std::thread::sleep(Duration::from_millis(5));
+            self.has_given_up = began.elapsed() > LONGEST_WAIT;
+        }
+    }
+
+    fn write_trace(&self, run: &Run, trace: &[u32]) -> std::io::Result<()> {
+        if !self.design.is_empty() {
+            write_words(&path(run, self.traces, lab::AIE_DESIGN), &self.design)?;
+        }
+        // Renamed into place, so that the monitor never reads half a trace.
+        let partial = path(run, self.traces, "part");
+        write_words(&partial, trace)?;
+        std::fs::rename(partial, path(run, self.traces, lab::AIE_TRACE))
+    }
+}
+
+fn path(run: &Run, number: u64, ending: &str) -> PathBuf {
+    run.folder
+        .join(format!("{}-{number:06}.{ending}", std::process::id()))
+}
+
+fn write_words(path: &Path, words: &[u32]) -> std::io::Result<()> {
+    let bytes: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    std::fs::write(path, bytes)
 }

@@ -6,23 +6,30 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use monitor_vendor::hsa::{Signal, hsa};
+use monitor_vendor::lock;
 use monitor_wire::loss::Loss;
 use monitor_wire::now_ns;
 use monitor_wire::record::{HsaBlit, HsaCopy, HsaDispatch, Record};
+use monitor_wire::ring::Writer;
 use rustc_hash::FxHashMap;
 
-use super::hsa::{Signal, hsa};
-use super::signals::{Dispatch, Times, Work};
-use super::{STATE, State, running};
+use super::queue::Shadow;
+use super::running;
+use super::state::{STATE, State};
+use super::work::{Dispatch, Times, Work};
+use crate::names::Names;
 use crate::worker::Source;
-use crate::{identity, link, lock, names};
+use crate::{identity, link, names};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
 const IDLE_PAUSE: Duration = Duration::from_millis(100);
-/// A queue finishes nearly in order, so a deep backlog is not searched past this many unfinished dispatches.
+/// A queue finishes nearly in order, so a deep backlog is not searched past this many unfinished
+/// dispatches.
 const LOOK_AHEAD: usize = 64;
 
-/// Dispatches with a signal of the pool, by queue. It is apart from the state so that launches do not wait for a search.
+/// Dispatches with a signal of the pool, by queue. It is apart from the state so that launches do
+/// not wait for a search.
 static IN_FLIGHT: LazyLock<Mutex<InFlight>> = LazyLock::new(Mutex::default);
 
 type InFlight = FxHashMap<usize, VecDeque<(Signal, Dispatch)>>;
@@ -60,7 +67,7 @@ impl Source for Drain {
     }
 }
 
-/// After this no signal or queue is touched again.
+/// Reports all work and destroys the pool. After this no signal or queue is touched again.
 pub(super) fn shut_down() {
     let mut in_flight = lock(&IN_FLIGHT);
     collect(&mut in_flight, true);
@@ -70,7 +77,8 @@ pub(super) fn shut_down() {
     }
 }
 
-/// Reports finished work, or with `all` unfinished work too, without times. Returns whether there is any work.
+/// Reports finished work, or with `all` unfinished work too, without times. Returns whether there
+/// is any work.
 fn collect(in_flight: &mut InFlight, all: bool) -> bool {
     let (new, mut finished, is_waiting) = {
         let State {
@@ -78,14 +86,15 @@ fn collect(in_flight: &mut InFlight, all: bool) -> bool {
             kernels,
             signals,
         } = &mut *lock(&STATE);
-        // The device would have found a packet that became valid after its doorbell, or was rung past the hook.
-        queues
-            .iter_mut()
-            .filter(|queue| queue.has_unpublished())
-            .for_each(|queue| queue.publish(kernels, signals));
+        // The device would have found a packet that became valid after its doorbell, or was rung
+        // past the hook.
+        for queue in queues.iter_mut() {
+            if queue.has_unpublished() {
+                queue.publish(kernels, signals);
+            }
+        }
         signals.poll_borrowed(all);
-        let is_waiting =
-            signals.has_borrowed() || queues.iter().any(super::Shadow::has_unpublished);
+        let is_waiting = signals.has_borrowed() || queues.iter().any(Shadow::has_unpublished);
         (
             mem::take(&mut signals.pooled),
             mem::take(&mut signals.finished),
@@ -104,7 +113,8 @@ fn collect(in_flight: &mut InFlight, all: bool) -> bool {
             .push_back((signal, dispatch));
     }
 
-    let (mut free, mut unfinished) = (Vec::new(), Vec::new());
+    let mut free = Vec::new();
+    let mut unfinished = Vec::new();
     for queue in in_flight.values_mut() {
         while unfinished.len() < LOOK_AHEAD
             && let Some((signal, dispatch)) = queue.pop_front()
@@ -130,10 +140,9 @@ fn collect(in_flight: &mut InFlight, all: bool) -> bool {
                 }
             }
         }
-        unfinished
-            .drain(..)
-            .rev()
-            .for_each(|entry| queue.push_front(entry));
+        while let Some(entry) = unfinished.pop() {
+            queue.push_front(entry);
+        }
     }
     in_flight.retain(|_, queue| !queue.is_empty());
     if !free.is_empty() {
@@ -145,54 +154,54 @@ fn collect(in_flight: &mut InFlight, all: bool) -> bool {
 
 fn report(finished: &[(Work, Times)]) {
     let Some(link) = link::current() else {
-        return link::count(Loss::Activity, finished.len() as u64);
+        link::count(Loss::Activity, finished.len() as u64);
+        return;
     };
     let mut names = names::of(link);
-    let mut push = |work: &Work, [start_ns, end_ns]: Times| match work {
-        Work::Copy(copy) => HsaCopy {
-            start_ns,
-            end_ns,
-            ..*copy
+    let mut lost = 0;
+    for (work, times) in finished {
+        if !push(&link.ring, &mut names, work, *times) {
+            lost += 1;
         }
-        .push(&link.ring, &[]),
-        Work::Dispatch(Dispatch {
-            id,
-            name,
-            grid,
-            block,
-            queue,
-            blit,
-            ..
-        }) => {
-            names.make_room(1);
-            let name = name
-                .as_ref()
-                .map_or(Some(0), |name| names.id(&link.ring, name));
-            name.is_some_and(|name| {
-                let dispatch = HsaDispatch {
-                    id: *id,
-                    start_ns,
-                    end_ns,
-                    name,
-                    ordinal: queue.ordinal,
-                    grid: *grid,
-                    block: *block,
-                };
-                match blit {
-                    Some(blit) => HsaBlit {
-                        dispatch,
-                        blit: *blit,
-                    }
-                    .push(&link.ring, &[]),
-                    None => dispatch.push(&link.ring, &[]),
-                }
-            })
+    }
+    link.sent_work(finished.len() as u64 - lost);
+    link::count(Loss::Activity, lost);
+}
+
+/// Returns false if the ring is full.
+fn push(ring: &Writer, names: &mut Names, work: &Work, [start_ns, end_ns]: Times) -> bool {
+    let dispatch = match work {
+        Work::Dispatch(dispatch) => dispatch,
+        Work::Copy(copy) => {
+            let record = HsaCopy {
+                start_ns,
+                end_ns,
+                ..*copy
+            };
+            return record.push(ring, &[]);
         }
     };
-    let lost = finished
-        .iter()
-        .filter(|(work, times)| !push(work, *times))
-        .count();
-    link.sent_work((finished.len() - lost) as u64);
-    link::count(Loss::Activity, lost as u64);
+    names.make_room(1);
+    let name = match &dispatch.name {
+        Some(name) => names.id(ring, name),
+        None => Some(0),
+    };
+    let Some(name) = name else { return false };
+    let record = HsaDispatch {
+        id: dispatch.id,
+        start_ns,
+        end_ns,
+        name,
+        ordinal: dispatch.queue.ordinal,
+        grid: dispatch.grid,
+        block: dispatch.block,
+    };
+    match dispatch.blit {
+        Some(blit) => HsaBlit {
+            dispatch: record,
+            blit,
+        }
+        .push(ring, &[]),
+        None => record.push(ring, &[]),
+    }
 }

@@ -1,37 +1,29 @@
-//! AMD: the hook wraps functions of HSA's table, and times each dispatch and copy by its completion signal.
+//! Traces AMD GPUs. The hook wraps functions of HSA's table, and times each dispatch and copy by
+//! its completion signal.
 //!
-//! The program never waits for the hook. A packet without a signal gets one from a pool, and a signal of the
-//! program's own is left in place and only read.
+//! The program never waits for the hook. A packet without a signal gets one from a pool, and a
+//! signal of the program's own is left in place and only read.
 
 mod agents;
 mod blit;
+mod copies;
 mod drain;
 mod owner;
 mod queue;
 mod running;
 mod signals;
+mod state;
+mod work;
 mod wrappers;
 
-use std::sync::{LazyLock, Mutex, Once};
+use std::sync::Once;
 
+pub use monitor_vendor::hsa::Root;
 use monitor_vendor::is_set;
-use monitor_vendor::{hsa, kernels, slots};
+use monitor_vendor::{loaded, lock};
 
-pub use self::hsa::Root;
-use self::kernels::Kernels;
-use self::queue::Shadow;
-use self::signals::Signals;
-use crate::{loaded, lock, notices, worker};
-
-/// All that a submitting thread touches. It is never held while the device is waited for.
-#[derive(Default)]
-struct State {
-    queues: Vec<Shadow>,
-    kernels: Kernels,
-    signals: Signals,
-}
-
-static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+use self::state::{STATE, State};
+use crate::{notices, worker};
 
 /// Starts tracing, or posts the reason why not. The runtime calls this again after each shutdown.
 ///
@@ -55,6 +47,8 @@ pub(crate) fn unload() {
     drain::shut_down();
 }
 
+/// Installs the wrappers, and returns the runtime's name and version.
+///
 /// # Safety
 /// As [`load`].
 unsafe fn wrap(root: &Root) -> Result<String, String> {
@@ -65,7 +59,8 @@ unsafe fn wrap(root: &Root) -> Result<String, String> {
     let version = unsafe { root.check() }?;
     // SAFETY: the versions have been checked.
     unsafe {
-        // The runtime may find the hook both through its variable and among the preloaded libraries.
+        // The runtime may find the hook both through its variable and among the preloaded
+        // libraries.
         if !wrappers::are_installed(root) {
             root.save_originals()?;
             agents::describe();
@@ -81,6 +76,7 @@ unsafe fn wrap(root: &Root) -> Result<String, String> {
     Ok(format!("ROCr, {version}"))
 }
 
+/// Why the hook cannot trace this process, if it cannot.
 fn conflict() -> Option<&'static str> {
     // SAFETY: the name is a C string, and the result is only compared.
     let has_sdk_client =

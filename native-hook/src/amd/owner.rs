@@ -1,4 +1,5 @@
-//! Which call a piece of work belongs to. HSA has no correlation id, so the probe's is all there is.
+//! Which call a piece of work belongs to. HSA has no correlation id, so the probe's is all there
+//! is.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,9 +10,9 @@ use monitor_wire::loss::Loss;
 use monitor_wire::now_ns;
 use monitor_wire::record::Call;
 
-use crate::link;
-use crate::mailbox::{self, InProgress};
+use crate::mailbox::InProgress;
 use crate::ranges::{self, Announced};
+use crate::{call_ids, link};
 
 static USES_HIP: AtomicBool = AtomicBool::new(false);
 
@@ -19,8 +20,8 @@ pub(super) fn set_uses_hip(uses_hip: bool) {
     USES_HIP.store(uses_hip, Relaxed);
 }
 
-/// What the submitting thread was doing. For a packet this is taken when its slot is reserved: streams share
-/// queues, so the thread that rings the doorbell may be another.
+/// What the submitting thread was doing. For a packet this is taken when its slot is reserved:
+/// streams share queues, so the thread that rings the doorbell may be another.
 #[derive(Clone, Copy)]
 pub(super) struct Owner {
     origin: Origin,
@@ -42,7 +43,7 @@ enum Origin {
 impl Origin {
     #[inline]
     fn of_this_thread() -> Self {
-        let call = mailbox::peek();
+        let call = call_ids::peek();
         let class = call
             .and_then(|call| api::by_number(call.api))
             .map(|api| api.class);
@@ -51,14 +52,14 @@ impl Origin {
             Some(call)
                 if class == Some(Class::Launch)
                     && call.width != 0
-                    && mailbox::launches_are_probed() =>
+                    && call_ids::launches_are_probed() =>
             {
                 Self::Launch(call)
             }
             Some(call) if call.has_return_probe => Self::Open(call.id),
-            _ if USES_HIP.load(Relaxed) && mailbox::launches_are_probed() => Self::Unknown,
+            _ if USES_HIP.load(Relaxed) && call_ids::launches_are_probed() => Self::Unknown,
             _ => Self::Unprobed {
-                tid: crate::tid(),
+                tid: crate::thread_id::current(),
                 start_ns: now_ns(),
             },
         }
@@ -79,7 +80,8 @@ impl Owner {
         }
     }
 
-    /// The id for a kernel that is `width` work-items wide, or 0. The runtime's own kernels are no launch's.
+    /// The id for a kernel that is `width` work-items wide, or 0. The runtime's built-in kernels
+    /// never take a launch's id.
     pub(super) fn id_for_kernel(self, width: u32, is_built_in: bool, queue: usize) -> u64 {
         match self.origin {
             Origin::Launch(call)
@@ -88,7 +90,8 @@ impl Owner {
                 self.in_range(call.id)
             }
             _ => self.id(api::hsa_dispatch(), |event| {
-                (event.stream, event.known) = (queue as u64, CallEvent::STREAM)
+                event.stream = queue as u64;
+                event.known = CallEvent::STREAM;
             }),
         }
     }
@@ -96,7 +99,8 @@ impl Owner {
     /// The id for a copy, or 0.
     pub(super) fn id_for_copy(self, bytes: u64) -> u64 {
         self.id(api::hsa_copy(), |event| {
-            (event.bytes, event.known) = (bytes, CallEvent::BYTES)
+            event.bytes = bytes;
+            event.known = CallEvent::BYTES;
         })
     }
 
@@ -106,7 +110,7 @@ impl Owner {
             Origin::Launch(_) | Origin::Unknown => 0,
             Origin::Unprobed { tid, start_ns } => {
                 let mut event = CallEvent {
-                    id: mailbox::mint_id(),
+                    id: call_ids::mint(),
                     start_ns,
                     tid,
                     api: function.id.number(),
@@ -127,7 +131,9 @@ impl Owner {
     }
 
     fn in_range(self, id: u64) -> u64 {
-        self.range.into_iter().for_each(|range| range.holds(id));
+        if let Some(range) = self.range {
+            range.add_call(id);
+        }
         id
     }
 }

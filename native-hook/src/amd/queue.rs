@@ -1,27 +1,22 @@
-//! The shadow write index. Producers reserve slots from the hook's counter, and the device learns of a packet
-//! only after the hook has seen it.
+//! The shadow write index. Producers reserve slots from the hook's counter, and the device learns
+//! of a packet only after the hook has seen it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Acquire;
 
+use monitor_vendor::hsa::{Handle, PACKET_DISPATCH, PACKET_INVALID, Packet, Queue, Signal, hsa};
+use monitor_vendor::kernels::Kernels;
 use monitor_wire::BUILT_IN_KERNEL_PREFIX;
 
 use super::blit;
-use super::hsa::{Handle, PACKET_DISPATCH, PACKET_INVALID, Queue, Signal, hsa};
-use super::kernels::Kernels;
 use super::owner::Owner;
-use super::signals::{Dispatch, Signals};
+use super::signals::Signals;
+use super::work::{Dispatch, QueueInfo};
+use crate::guard::guarded;
 
-/// What work in flight needs to know of its queue, which it may outlive.
-pub(super) struct QueueInfo {
-    pub(super) address: usize,
-    pub(super) agent: Handle,
-    pub(super) ordinal: u32,
-    pub(super) destroyed: AtomicBool,
-}
-
+/// One of the program's queues.
 pub(super) struct Shadow {
     pub(super) info: Arc<QueueInfo>,
     pub(super) doorbell: Signal,
@@ -38,12 +33,9 @@ impl Shadow {
     /// The queue must be new, and outlive the shadow.
     pub(super) unsafe fn new(queue: *const Queue, agent: Handle, ordinal: u32) -> Self {
         // SAFETY: the caller's promise.
-        let (doorbell, index) = unsafe {
-            (
-                (*queue).doorbell,
-                (hsa().hsa_queue_load_write_index_scacquire)(queue),
-            )
-        };
+        let doorbell = unsafe { (*queue).doorbell };
+        // SAFETY: as above.
+        let index = unsafe { (hsa().hsa_queue_load_write_index_scacquire)(queue) };
         let info = Arc::new(QueueInfo {
             address: queue.expose_provenance(),
             agent,
@@ -59,16 +51,17 @@ impl Shadow {
         }
     }
 
+    fn queue(&self) -> *const Queue {
+        std::ptr::with_exposed_provenance(self.info.address)
+    }
+
     /// Follows the real write index, which code on the device may have moved.
     pub(super) fn catch_up(&mut self) {
         // SAFETY: the queue outlives its shadow.
-        let real = unsafe {
-            (hsa().hsa_queue_load_write_index_scacquire)(std::ptr::with_exposed_provenance(
-                self.info.address,
-            ))
-        };
+        let real = unsafe { (hsa().hsa_queue_load_write_index_scacquire)(self.queue()) };
         if real > self.published {
-            (self.published, self.reserved) = (real, self.reserved.max(real));
+            self.published = real;
+            self.reserved = self.reserved.max(real);
         }
     }
 
@@ -95,12 +88,11 @@ impl Shadow {
 
     /// Shows the device the packets that have become valid, up to the first that has not.
     pub(super) fn publish(&mut self, kernels: &Kernels, signals: &mut Signals) {
-        let (hsa, queue) = (
-            hsa(),
-            std::ptr::with_exposed_provenance::<Queue>(self.info.address),
-        );
-        // SAFETY: the queue outlives its shadow. A slot below `end` has been consumed since its last use, so
-        // a valid header is a finished packet, which its producer has let go of and the device cannot see yet.
+        let hsa = hsa();
+        let queue = self.queue();
+        // SAFETY: the queue outlives its shadow. A slot below `end` has been consumed since its
+        // last use, so a valid header is a finished packet, which its producer has let go of and
+        // the device cannot see yet.
         unsafe {
             let size = u64::from((*queue).size);
             self.catch_up();
@@ -117,36 +109,13 @@ impl Shadow {
                 let owner = self.next_owner();
                 self.published += 1;
                 // Should anything below fail, the packet still goes to the device, as it is.
-                crate::guarded(|| {
-                    if kind != PACKET_DISPATCH {
-                        return signals.before_reuse((*packet).signal);
+                guarded(|| {
+                    if kind == PACKET_DISPATCH {
+                        let dispatch = self.describe(packet, owner, kernels);
+                        (*packet).signal = signals.watch_dispatch((*packet).signal, dispatch);
+                    } else {
+                        signals.before_reuse((*packet).signal);
                     }
-                    let (name, items, block) = (
-                        kernels.name((*packet).kernel),
-                        (*packet).grid,
-                        (*packet).block.map(u32::from),
-                    );
-                    let is_built_in = name
-                        .as_ref()
-                        .is_some_and(|name| name.starts_with(BUILT_IN_KERNEL_PREFIX.as_bytes()));
-                    let id = owner.id_for_kernel(items[0], is_built_in, self.info.address);
-                    let grid = [0, 1, 2].map(|axis| items[axis].div_ceil(block[axis].max(1)));
-                    let blit = name
-                        .as_ref()
-                        .and_then(|name| blit::describe(name, (*packet).arguments));
-                    (*packet).signal = signals.watch_dispatch(
-                        (*packet).signal,
-                        Dispatch {
-                            id,
-                            name,
-                            grid,
-                            block,
-                            queue: self.info.clone(),
-                            blit,
-                            index: self.published,
-                            seen_ns: 0,
-                        },
-                    );
                 });
             }
             if self.published > first {
@@ -156,6 +125,39 @@ impl Shadow {
         }
     }
 
+    /// Reads the dispatch packet that is being published, and ties it to its call.
+    ///
+    /// # Safety
+    /// The packet must be complete, and the device must not see it yet.
+    #[inline]
+    unsafe fn describe(&self, packet: *const Packet, owner: Owner, kernels: &Kernels) -> Dispatch {
+        // SAFETY: the caller's promise.
+        let packet = unsafe { &*packet };
+        let name = kernels.name(packet.kernel);
+        let items = packet.grid;
+        let block = packet.block.map(u32::from);
+        let is_built_in = name
+            .as_ref()
+            .is_some_and(|name| name.starts_with(BUILT_IN_KERNEL_PREFIX.as_bytes()));
+        let id = owner.id_for_kernel(items[0], is_built_in, self.info.address);
+        let grid = [0, 1, 2].map(|axis| items[axis].div_ceil(block[axis].max(1)));
+        // SAFETY: the caller's promise.
+        let blit = name
+            .as_ref()
+            .and_then(|name| unsafe { blit::describe(name, packet.arguments) });
+        Dispatch {
+            id,
+            name,
+            grid,
+            block,
+            queue: self.info.clone(),
+            blit,
+            index: self.published,
+            seen_ns: 0,
+        }
+    }
+
+    /// Who reserved the slot that is published next.
     fn next_owner(&mut self) -> Owner {
         while self
             .owners

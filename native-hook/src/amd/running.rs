@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use monitor_vendor::lock;
 use monitor_wire::api::Vendor;
 use monitor_wire::now_ns;
 use monitor_wire::record::{Record, Running, Unfinished};
 
-use super::STATE;
-use super::signals::Dispatch;
-use crate::{link, lock, symbols, unfinished};
+use super::state::STATE;
+use super::work::Dispatch;
+use crate::{link, symbols, unfinished};
 
 const PERIOD: Duration = Duration::from_millis(100);
 
@@ -19,7 +20,8 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    /// `pooled` has the first unfinished dispatch of each queue, among those with a signal of the pool.
+    /// `pooled` has the first unfinished dispatch of each queue, among those with a signal of the
+    /// pool.
     pub(super) fn report<'a>(&mut self, pooled: impl Iterator<Item = &'a Dispatch>) {
         if self
             .reported
@@ -55,10 +57,10 @@ impl Reporter {
         });
 
         let Some(link) = link::current() else { return };
-        for dispatch in firsts
-            .iter()
-            .filter(|dispatch| now - dispatch.seen_ns >= PERIOD.as_nanos() as u64)
-        {
+        for dispatch in &firsts {
+            if now - dispatch.seen_ns < PERIOD.as_nanos() as u64 {
+                continue;
+            }
             let running = Running {
                 id: dispatch.id,
                 since_ns: dispatch.seen_ns,
@@ -68,7 +70,7 @@ impl Reporter {
                     .map_or(0, |name| symbols::announce(name).get()),
                 ordinal: dispatch.queue.ordinal.into(),
             };
-            // It is said again in a moment, so a full ring loses nothing.
+            // It is sent again in the next period, so a full ring loses nothing.
             let _ = running.push(&link.ring, &[]);
         }
     }

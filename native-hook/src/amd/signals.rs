@@ -1,55 +1,33 @@
 //! The completion signals that work is timed by: ours from a pool, or the program's own.
 
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Acquire;
 
+use monitor_vendor::hsa::{GPU_ONLY, SUCCESS, Signal, hsa};
 use monitor_wire::loss::Loss;
-use monitor_wire::record::{Blit, HsaCopy};
+use monitor_wire::record::HsaCopy;
 use monitor_wire::{env, now_ns};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::hsa::{GPU_ONLY, SUCCESS, Signal, hsa};
-use super::kernels::KernelName;
-use super::queue::QueueInfo;
+use super::work::{Dispatch, Times, Work};
 use crate::link;
 
 /// As many as four of HIP's queues hold.
 const DEFAULT_POOL: usize = 1 << 16;
 /// The pool grows by this many at a time, until the program's deepest backlog fits.
 const GROWTH: usize = 1024;
-/// The bound on the program's signals under watch, and on finished work that awaits the hook's thread.
+/// The bound on the program's signals under watch, and on finished work that awaits the hook's
+/// thread.
 const MAX_HELD: usize = 1 << 16;
-
-#[derive(Clone)]
-pub(super) struct Dispatch {
-    pub(super) id: u64,
-    pub(super) name: Option<KernelName>,
-    pub(super) grid: [u32; 3],
-    pub(super) block: [u32; 3],
-    pub(super) queue: Arc<QueueInfo>,
-    /// What it moves, if it is one of HIP's own copy or fill kernels.
-    pub(super) blit: Option<Blit>,
-    /// Its packet's place in the queue.
-    pub(super) index: u64,
-    /// When the hook's thread first saw it, or 0. A launch has no time to spare for the clock.
-    pub(super) seen_ns: u64,
-}
-
-pub(super) enum Work {
-    Dispatch(Dispatch),
-    Copy(HsaCopy),
-}
-
-/// Start and end on `CLOCK_BOOTTIME`, or zeroes.
-pub(super) type Times = [u64; 2];
 
 /// Work that completes one of the program's signals.
 struct Borrowed {
     work: Work,
     /// For a dispatch, the signal's end time before it; for a copy, when it was submitted.
     before: u64,
-    /// The runtime has yet to accept the copy, and the signal still holds the stamps of its last use.
+    /// The runtime has yet to accept the copy, and the signal still holds the stamps of its last
+    /// use.
     is_submitting: bool,
 }
 
@@ -89,16 +67,18 @@ impl Signals {
         signal
     }
 
-    /// Whether the next piece of work will be the only one to complete the signal, and so leave its times there.
+    /// Whether the next piece of work will be the only one to complete the signal, and so leave its
+    /// times there.
     ///
     /// # Safety
     /// The signal must exist.
     unsafe fn is_free_for_one(&mut self, signal: Signal) -> bool {
         // SAFETY: the caller's promise.
-        self.settle(signal) && unsafe { signal.value() } == 1
+        self.end_watch(signal) && unsafe { signal.value() } == 1
     }
 
-    /// Watches a copy that is about to be submitted: afterwards, another thread may destroy the signal at once.
+    /// Watches a copy that is about to be submitted: afterwards, another thread may destroy the
+    /// signal at once.
     ///
     /// # Safety
     /// The signal must exist.
@@ -112,7 +92,9 @@ impl Signals {
     pub(super) fn copy_submitted(&mut self, signal: Signal, is_accepted: bool) {
         match self.borrowed.entry(signal) {
             Entry::Occupied(mut watch) if is_accepted => watch.get_mut().is_submitting = false,
-            Entry::Occupied(watch) if watch.get().is_submitting => drop(watch.remove()),
+            Entry::Occupied(watch) if watch.get().is_submitting => {
+                watch.remove();
+            }
             _ => {}
         }
     }
@@ -135,11 +117,11 @@ impl Signals {
     /// Takes the times from a signal that is about to be used again or destroyed.
     #[inline]
     pub(super) fn before_reuse(&mut self, signal: Signal) {
-        self.settle(signal);
+        self.end_watch(signal);
     }
 
     /// Ends the watch on a signal. Returns false if its work is unfinished, and so stays untimed.
-    fn settle(&mut self, signal: Signal) -> bool {
+    fn end_watch(&mut self, signal: Signal) -> bool {
         let Some(borrowed) = self.borrowed.remove(&signal) else {
             return true;
         };
@@ -151,15 +133,16 @@ impl Signals {
     /// Ends the watch on the program's signals whose work is done, or with `all` on every one.
     pub(super) fn poll_borrowed(&mut self, all: bool) {
         let mut times = Vec::new();
-        let is_over = |signal: &Signal, borrowed: &mut Borrowed| {
-            let is_abandoned = matches!(&borrowed.work, Work::Dispatch(dispatch) if dispatch.queue.destroyed.load(Acquire));
-            let ended = borrowed
-                .times(*signal, all)
-                .or((all || is_abandoned).then(Times::default));
-            times.extend(ended);
-            ended.is_some()
-        };
-        let over: Vec<_> = self.borrowed.extract_if(is_over).collect();
+        let over: Vec<_> = self
+            .borrowed
+            .extract_if(|signal, borrowed| {
+                let Some(ended) = borrowed.final_times(*signal, all) else {
+                    return false;
+                };
+                times.push(ended);
+                true
+            })
+            .collect();
         for ((_, borrowed), times) in over.into_iter().zip(times) {
             self.finish(borrowed.work, times);
         }
@@ -181,15 +164,15 @@ impl Signals {
 
     fn finish(&mut self, work: Work, times: Times) {
         if self.finished.len() < MAX_HELD {
-            self.finished.push((work, times))
+            self.finished.push((work, times));
         } else {
-            link::count(Loss::Activity, 1)
+            link::count(Loss::Activity, 1);
         }
     }
 
     #[cold]
     fn grow(&mut self) {
-        static LIMIT: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
+        static LIMIT: LazyLock<usize> = LazyLock::new(|| {
             std::env::var(env::SIGNAL_POOL)
                 .ok()
                 .and_then(|count| count.parse().ok())
@@ -198,10 +181,10 @@ impl Signals {
         for _ in 0..GROWTH.min(LIMIT.saturating_sub(self.created.len())) {
             let mut signal = Signal(0);
             // SAFETY: there are no consumers to list, and the pointer is to a local.
-            if unsafe {
+            let status = unsafe {
                 (hsa().hsa_amd_signal_create)(1, 0, std::ptr::null(), GPU_ONLY, &raw mut signal)
-            } != SUCCESS
-            {
+            };
+            if status != SUCCESS {
                 break;
             }
             self.created.insert(signal);
@@ -210,47 +193,58 @@ impl Signals {
     }
 }
 
-impl Dispatch {
-    /// # Safety
-    /// The signal must exist.
-    pub(super) unsafe fn times(&self, signal: Signal) -> Times {
-        let mut times = Times::default();
-        // SAFETY: the caller's promise; the pointer is to a local.
-        unsafe {
-            (hsa().hsa_amd_profiling_get_dispatch_time)(self.queue.agent, signal, &raw mut times)
-        };
-        times
-    }
-}
-
 impl Borrowed {
-    /// The times, if the work is done. The value alone cannot tell: the program may have armed the signal again.
+    /// The times to report if the watch is to end. They are zeroes for work that is given up on:
+    /// that of a destroyed queue, or with `all` any that is unfinished.
+    fn final_times(&self, signal: Signal, all: bool) -> Option<Times> {
+        let is_abandoned = match &self.work {
+            Work::Dispatch(dispatch) => dispatch.queue.destroyed.load(Acquire),
+            Work::Copy(_) => false,
+        };
+        match self.times(signal, all) {
+            None if all || is_abandoned => Some(Times::default()),
+            times => times,
+        }
+    }
+
+    /// The times, if the work is done. The signal's value alone cannot tell, because the program
+    /// may have armed it again.
     fn times(&self, signal: Signal, is_last_chance: bool) -> Option<Times> {
-        /// The device's times are interpolated, and can fall a little before the submission.
-        const SKEW_NS: u64 = 1_000_000;
-        // SAFETY: a signal under watch exists, and the pointer is to a local.
+        // SAFETY: a signal under watch exists.
         unsafe {
             let has_fired = signal.value() < 1;
-            let Work::Dispatch(dispatch) = &self.work else {
-                // Asked too early, some builds of the runtime complain on the program's stderr.
-                if self.is_submitting || !has_fired && !is_last_chance {
-                    return None;
+            let times = match &self.work {
+                Work::Copy(_) => {
+                    // Asked too early, some builds of the runtime complain on the program's stderr.
+                    if self.is_submitting || !has_fired && !is_last_chance {
+                        return None;
+                    }
+                    copy_times(signal, self.before)
                 }
-                let mut times = Times::default();
-                (hsa().hsa_amd_profiling_get_async_copy_time)(signal, &raw mut times);
-                // A copy that the runtime did not time leaves the stamps of the signal's last use.
-                let is_its_own = times[0] <= times[1]
-                    && (self.before.saturating_sub(SKEW_NS)..now_ns() + 100 * SKEW_NS)
-                        .contains(&times[1]);
-                return is_its_own
-                    .then_some(times)
-                    .or(has_fired.then(Times::default));
+                Work::Dispatch(_) if [0, self.before].contains(&signal.end_ticks()) => None,
+                Work::Dispatch(dispatch) => Some(dispatch.times(signal)),
             };
-            if [0, self.before].contains(&signal.end_ticks()) {
-                has_fired.then(Times::default)
-            } else {
-                Some(dispatch.times(signal))
+            match times {
+                None if has_fired => Some(Times::default()),
+                times => times,
             }
         }
     }
+}
+
+/// The times in a signal, if they can be those of a copy that was submitted at `submitted_ns`.
+///
+/// # Safety
+/// The signal must exist.
+unsafe fn copy_times(signal: Signal, submitted_ns: u64) -> Option<Times> {
+    /// The device's times are interpolated, and can fall a little before the submission.
+    const SKEW_NS: u64 = 1_000_000;
+    let mut times = Times::default();
+    // SAFETY: the caller's promise; the pointer is to a local.
+    unsafe { (hsa().hsa_amd_profiling_get_async_copy_time)(signal, &raw mut times) };
+    // A copy that the runtime did not time leaves the stamps of the signal's last use.
+    let [start, end] = times;
+    let is_its_own = start <= end
+        && (submitted_ns.saturating_sub(SKEW_NS)..now_ns() + 100 * SKEW_NS).contains(&end);
+    is_its_own.then_some(times)
 }

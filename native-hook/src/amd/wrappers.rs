@@ -6,14 +6,21 @@ use std::ffi::c_char;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use monitor_wire::record::{HOST, HsaCopy};
+use monitor_vendor::hsa::{
+    Handle, QUEUE_COOPERATIVE, Queue, Root, SUCCESS, Signal, Status, hsa, slot,
+};
+use monitor_vendor::kernels;
+use monitor_vendor::lock;
+use monitor_vendor::slots::core;
 
-use super::hsa::{Handle, QUEUE_COOPERATIVE, Queue, Root, SUCCESS, Signal, Status, hsa, slot};
+use super::copies::{copy, copy_on_engine, copy_rectangle, keep_timing_copies};
 use super::owner::Owner;
 use super::queue::Shadow;
-use super::slots::core;
-use super::{STATE, State, agents, kernels};
-use crate::{guarded, is_armed, lock, notices};
+use super::state::{STATE, State};
+use super::{agents, drain};
+use crate::armed::is_armed;
+use crate::guard::guarded;
+use crate::notices;
 
 /// Calls of `hsa_init` less those of `hsa_shut_down`.
 static USERS: AtomicU32 = AtomicU32::new(0);
@@ -29,7 +36,8 @@ pub(super) unsafe fn are_installed(root: &Root) -> bool {
 }
 
 /// # Safety
-/// The root's tables must be of a known version and not in use, and the originals must have been saved.
+/// The root's tables must be of a known version and not in use, and the originals must have been
+/// saved.
 pub(super) unsafe fn install(root: &Root) {
     USERS.store(1, Relaxed);
     // One wrapper serves all memory orders of a function, with the strongest.
@@ -66,15 +74,16 @@ pub(super) unsafe fn install(root: &Root) {
 /// Runs `body` on the queue's shadow, if it has one.
 #[inline]
 fn with_shadow<T>(queue: *const Queue, body: impl FnOnce(&mut Shadow) -> T) -> Option<T> {
-    let mut state = is_armed().then(|| lock(&STATE))?;
-    state
+    if !is_armed() {
+        return None;
+    }
+    let mut state = lock(&STATE);
+    let shadow = state
         .queues
         .iter_mut()
-        .find(|shadow| shadow.info.address == queue.addr())
-        .map(|shadow| {
-            shadow.catch_up();
-            body(shadow)
-        })
+        .find(|shadow| shadow.info.address == queue.addr())?;
+    shadow.catch_up();
+    Some(body(shadow))
 }
 
 unsafe extern "C" fn init() -> Status {
@@ -87,7 +96,7 @@ unsafe extern "C" fn init() -> Status {
 /// By the time of `OnUnload`, newer runtimes refuse to give times or destroy signals.
 unsafe extern "C" fn shut_down() -> Status {
     if USERS.fetch_sub(1, Relaxed) == 1 {
-        guarded(super::unload);
+        guarded(drain::shut_down);
     }
     // SAFETY: see the module.
     unsafe { (hsa().hsa_shut_down)() }
@@ -126,14 +135,20 @@ unsafe extern "C" fn queue_create(
     }
 }
 
+fn remove_shadow(queue: *const Queue) -> Option<Shadow> {
+    if !is_armed() {
+        return None;
+    }
+    let mut state = lock(&STATE);
+    let index = state
+        .queues
+        .iter()
+        .position(|shadow| shadow.info.address == queue.addr())?;
+    Some(state.queues.remove(index))
+}
+
 unsafe extern "C" fn queue_destroy(queue: *const Queue) -> Status {
-    let remove = || {
-        lock(&STATE)
-            .queues
-            .extract_if(.., |shadow| shadow.info.address == queue.addr())
-            .next()
-    };
-    let shadow = is_armed().then(remove).flatten();
+    let shadow = remove_shadow(queue);
     // SAFETY: see the module.
     let status = unsafe { (hsa().hsa_queue_destroy)(queue) };
     if let Some(shadow) = shadow {
@@ -143,9 +158,11 @@ unsafe extern "C" fn queue_destroy(queue: *const Queue) -> Status {
 }
 
 unsafe extern "C" fn load_index(queue: *const Queue) -> u64 {
-    // SAFETY: see the module.
-    with_shadow(queue, |shadow| shadow.write_index())
-        .unwrap_or_else(|| unsafe { (hsa().hsa_queue_load_write_index_scacquire)(queue) })
+    match with_shadow(queue, |shadow| shadow.write_index()) {
+        Some(index) => index,
+        // SAFETY: see the module.
+        None => unsafe { (hsa().hsa_queue_load_write_index_scacquire)(queue) },
+    }
 }
 
 unsafe extern "C" fn store_index(queue: *const Queue, index: u64) {
@@ -158,28 +175,29 @@ unsafe extern "C" fn store_index(queue: *const Queue, index: u64) {
 
 unsafe extern "C" fn add_index(queue: *const Queue, count: u64) -> u64 {
     let owner = Owner::of_this_thread();
-    with_shadow(queue, |shadow| {
+    let old = with_shadow(queue, |shadow| {
         shadow.reserve_until(shadow.write_index().wrapping_add(count), owner)
-    })
+    });
     // SAFETY: see the module.
-    .unwrap_or_else(|| unsafe { (hsa().hsa_queue_add_write_index_scacq_screl)(queue, count) })
+    old.unwrap_or_else(|| unsafe { (hsa().hsa_queue_add_write_index_scacq_screl)(queue, count) })
 }
 
 unsafe extern "C" fn swap_index(queue: *const Queue, expected: u64, index: u64) -> u64 {
     let owner = Owner::of_this_thread();
-    with_shadow(queue, |shadow| {
+    let old = with_shadow(queue, |shadow| {
         if shadow.write_index() == expected {
             shadow.reserve_until(index, owner)
         } else {
             shadow.write_index()
         }
-    })
+    });
     // SAFETY: see the module.
-    .unwrap_or_else(|| unsafe {
+    old.unwrap_or_else(|| unsafe {
         (hsa().hsa_queue_cas_write_index_scacq_screl)(queue, expected, index)
     })
 }
 
+/// Wraps the four functions that store to a signal. `WHICH` is the original's place in `stores`.
 unsafe extern "C" fn store_signal<const WHICH: usize>(signal: Signal, value: i64) {
     if is_armed() {
         let State {
@@ -188,7 +206,8 @@ unsafe extern "C" fn store_signal<const WHICH: usize>(signal: Signal, value: i64
             signals,
         } = &mut *lock(&STATE);
         if let Some(shadow) = queues.iter_mut().find(|shadow| shadow.doorbell == signal) {
-            return shadow.publish(kernels, signals);
+            shadow.publish(kernels, signals);
+            return;
         }
         guarded(|| signals.before_reuse(signal));
     }
@@ -230,141 +249,7 @@ unsafe extern "C" fn executable_destroy(executable: Handle) -> Status {
 
 /// HIP turns timing off after each use of its own.
 unsafe extern "C" fn keep_timing_queue(queue: *const Queue, enable: i32) -> Status {
+    let enable = with_shadow(queue, |_| 1).unwrap_or(enable);
     // SAFETY: see the module.
-    unsafe {
-        (hsa().hsa_amd_profiling_set_profiler_enabled)(
-            queue,
-            with_shadow(queue, |_| 1).unwrap_or(enable),
-        )
-    }
-}
-
-unsafe extern "C" fn keep_timing_copies(_: bool) -> Status {
-    // SAFETY: see the module.
-    unsafe { (hsa().hsa_amd_profiling_async_copy_enable)(true) }
-}
-
-unsafe extern "C" fn copy(
-    to: usize,
-    to_agent: Handle,
-    from: usize,
-    from_agent: Handle,
-    bytes: u64,
-    count: u32,
-    after: usize,
-    signal: Signal,
-) -> Status {
-    // SAFETY: see the module.
-    unsafe {
-        watch_copy(
-            [from_agent, to_agent].map(agents::ordinal),
-            bytes,
-            signal,
-            || {
-                (hsa().hsa_amd_memory_async_copy)(
-                    to, to_agent, from, from_agent, bytes, count, after, signal,
-                )
-            },
-        )
-    }
-}
-
-unsafe extern "C" fn copy_on_engine(
-    to: usize,
-    to_agent: Handle,
-    from: usize,
-    from_agent: Handle,
-    bytes: u64,
-    count: u32,
-    after: usize,
-    signal: Signal,
-    engine: u32,
-    force: bool,
-) -> Status {
-    // SAFETY: see the module.
-    unsafe {
-        watch_copy(
-            [from_agent, to_agent].map(agents::ordinal),
-            bytes,
-            signal,
-            || {
-                (hsa().hsa_amd_memory_async_copy_on_engine)(
-                    to, to_agent, from, from_agent, bytes, count, after, signal, engine, force,
-                )
-            },
-        )
-    }
-}
-
-unsafe extern "C" fn copy_rectangle(
-    to: usize,
-    to_offset: usize,
-    from: usize,
-    from_offset: usize,
-    extent: *const [u32; 3],
-    agent: Handle,
-    direction: u32,
-    count: u32,
-    after: usize,
-    signal: Signal,
-) -> Status {
-    // In `hsa_amd_copy_direction_t`, bit 1 says that the source is a device and bit 0 that the target is.
-    let ends = [2, 1].map(|bit| agents::ordinal(agent).filter(|_| direction & bit != 0));
-    // SAFETY: see the module.
-    unsafe {
-        let bytes = extent.as_ref().map_or(0, |extent| {
-            extent
-                .iter()
-                .fold(1, |bytes, size| u64::from(*size).saturating_mul(bytes))
-        });
-        watch_copy(ends, bytes, signal, || {
-            (hsa().hsa_amd_memory_async_copy_rect)(
-                to,
-                to_offset,
-                from,
-                from_offset,
-                extent,
-                agent,
-                direction,
-                count,
-                after,
-                signal,
-            )
-        })
-    }
-}
-
-/// # Safety
-/// The signal must be 0 or exist.
-unsafe fn watch_copy(
-    [from, to]: [Option<u32>; 2],
-    bytes: u64,
-    signal: Signal,
-    submit: impl FnOnce() -> Status,
-) -> Status {
-    if signal == Signal(0) || bytes == 0 || !is_armed() {
-        return submit();
-    }
-    let owner = Owner::of_this_thread();
-    // SAFETY: the caller's promise.
-    guarded(|| unsafe {
-        let (from, to) = (from.unwrap_or(HOST), to.unwrap_or(HOST));
-        let copy = HsaCopy {
-            id: owner.id_for_copy(bytes),
-            start_ns: 0,
-            end_ns: 0,
-            bytes,
-            from,
-            to,
-        };
-        lock(&STATE).signals.watch_copy(signal, copy);
-        keep_timing_copies(true);
-    });
-    let status = submit();
-    guarded(|| {
-        lock(&STATE)
-            .signals
-            .copy_submitted(signal, status == SUCCESS)
-    });
-    status
+    unsafe { (hsa().hsa_amd_profiling_set_profiler_enabled)(queue, enable) }
 }

@@ -1,8 +1,9 @@
-//! How many records share a buffer.
+//! Decides how many records share a CUPTI buffer.
 //!
-//! CUPTI hands a buffer back only when all its work has finished. So the fewer records it has, the sooner they
-//! come, and the fewer a kernel that hangs takes with it. But each buffer costs the launching thread some time.
-//! A buffer therefore gets what the device finishes in about [`BATCH_NS`], and one record while that is unknown.
+//! CUPTI hands a buffer back only when all its work has finished. So the fewer records it has, the
+//! sooner they come, and the fewer a kernel that hangs takes with it. But each buffer costs the
+//! launching thread some time. A buffer therefore gets what the device finishes in about
+//! [`BATCH_NS`], and one record while that is unknown.
 
 use std::cell::Cell;
 use std::num::NonZeroU64;
@@ -13,8 +14,9 @@ use monitor_wire::now_ns;
 
 pub(super) const MAX_RECORDS: usize = 32;
 const BATCH_NS: u64 = 2_000_000;
-/// With this many buffers held, or asked for since the last flush, further ones get [`MAX_RECORDS`]. It bounds
-/// the memory and the time that a burst takes. A GPU's own queue is about this deep.
+/// With this many buffers held, or asked for since the last flush, further ones get
+/// [`MAX_RECORDS`]. It bounds the memory and the time that a burst takes. A GPU's own queue is
+/// about this deep.
 const MAX_SMALL_BUFFERS: usize = 1024;
 /// The rate is averaged over about this long.
 const AVERAGE_NS: u64 = 1_000_000_000;
@@ -45,15 +47,18 @@ pub(super) fn next_size(held: usize) -> usize {
         return MAX_RECORDS;
     }
     // Slow kernels may be queued by the hundred before the rate shows it.
-    let by_kernel = LAUNCHING.get().map_or(MAX_RECORDS, |symbol| {
-        let entry = slot_of(symbol).load(Relaxed);
-        if (entry ^ symbol.get()) & !SIZE_MASK == 0 {
-            (entry & SIZE_MASK) as usize
-        } else {
-            1
-        }
-    });
+    let by_kernel = LAUNCHING.get().map_or(MAX_RECORDS, size_for_kernel);
     BY_RATE.load(Relaxed).min(by_kernel)
+}
+
+/// The size that a kernel's last duration gives, or 1 if that is unknown.
+fn size_for_kernel(symbol: NonZeroU64) -> usize {
+    let entry = slot_of(symbol).load(Relaxed);
+    if entry & !SIZE_MASK == symbol.get() & !SIZE_MASK {
+        (entry & SIZE_MASK) as usize
+    } else {
+        1
+    }
 }
 
 pub(super) fn note_delivery(records: u64) {
@@ -92,7 +97,8 @@ impl Rate {
     /// Takes in the records since the last flush. The size falls at once, and rises by degrees.
     pub(super) fn update(&mut self) {
         let now = now_ns();
-        let elapsed_ns = (now - std::mem::replace(&mut self.updated_ns, now)).max(1) as f64;
+        let elapsed_ns = (now - self.updated_ns).max(1) as f64;
+        self.updated_ns = now;
         let latest = DELIVERED.swap(0, Relaxed) as f64 * 1e9 / elapsed_ns;
         self.average_per_second +=
             (latest - self.average_per_second) * (elapsed_ns / AVERAGE_NS as f64).min(1.0);

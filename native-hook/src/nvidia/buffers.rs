@@ -4,20 +4,24 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use monitor_vendor::lock;
 use monitor_wire::api::Vendor;
 use monitor_wire::now_ns;
 use monitor_wire::record::Unfinished;
 use rustc_hash::FxHashMap;
 
 use super::batch;
-use crate::{guarded, identity, lock};
+use crate::guard::guarded;
+use crate::identity;
 
 /// Room for [`batch::MAX_RECORDS`]. A request is never refused: CUPTI before 12.9 crashes on that.
 const BUFFER_BYTES: usize = 8 << 10;
 
-/// Buffers are cut from slabs, so that few launches allocate. A slab is too small for `malloc` to map it.
+/// Buffers are cut from slabs, so that few launches allocate. A slab is too small for `malloc` to
+/// map it.
 const SLAB_BUFFERS: usize = 15;
-/// `malloc` aligns to 16 bytes and CUPTI needs 8. So a buffer's address shows whether it is part of a slab.
+/// `malloc` aligns to 16 bytes and CUPTI needs 8. So a buffer's address shows whether it is part of
+/// a slab.
 const SLAB_OFFSET: usize = 8;
 
 /// Memory from `malloc`, which is freed with its last buffer.
@@ -44,7 +48,7 @@ impl Drop for Slab {
 }
 
 /// A buffer in CUPTI's hands.
-struct Held {
+struct HeldBuffer {
     requested_ns: u64,
     max_records: usize,
     _slab: Arc<Slab>,
@@ -53,7 +57,7 @@ struct Held {
 #[derive(Default)]
 struct Buffers {
     /// By address.
-    held: FxHashMap<usize, Held>,
+    held: FxHashMap<usize, HeldBuffer>,
     /// The slab that has buffers left, and how many it has given.
     open: Option<(Arc<Slab>, usize)>,
 }
@@ -69,10 +73,12 @@ impl Buffers {
             .as_ptr()
             .wrapping_add(SLAB_OFFSET + given * BUFFER_BYTES);
         let max_records = batch::next_size(self.held.len());
-        self.open = (given + 1 < SLAB_BUFFERS).then(|| (slab.clone(), given + 1));
+        if given + 1 < SLAB_BUFFERS {
+            self.open = Some((slab.clone(), given + 1));
+        }
         self.held.insert(
             buffer.addr(),
-            Held {
+            HeldBuffer {
                 requested_ns: now_ns(),
                 max_records,
                 _slab: slab,
@@ -94,14 +100,11 @@ pub(super) unsafe extern "C" fn request(
         given = lock(&BUFFERS).give();
         identity::note_work();
     });
-    // SAFETY: any size may be asked for.
-    let by_itself = || {
-        (
-            unsafe { libc::malloc(BUFFER_BYTES) }.cast(),
-            batch::MAX_RECORDS,
-        )
-    };
-    let (memory, records) = given.unwrap_or_else(by_itself);
+    let (memory, records) = given.unwrap_or_else(|| {
+        // SAFETY: any size may be asked for.
+        let memory = unsafe { libc::malloc(BUFFER_BYTES) };
+        (memory.cast(), batch::MAX_RECORDS)
+    });
     // SAFETY: the caller's promise.
     unsafe {
         *buffer = memory;

@@ -1,4 +1,5 @@
-//! Converts the times of a CUPTI that would not take the hook's clock, and so stamps with the wall clock.
+//! Converts the times of a CUPTI that would not take the hook's clock, and so stamps with the wall
+//! clock.
 
 use std::time::SystemTime;
 
@@ -23,18 +24,20 @@ struct Step {
     earlier_offset_ns: i64,
 }
 
+/// Reads both clocks. Returns how long that took, the boot time and the wall time, in nanoseconds.
+fn read_both() -> (i64, i64, i64) {
+    let before = now_ns() as i64;
+    let wall = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_nanos() as i64;
+    (now_ns() as i64 - before, before, wall)
+}
+
 impl WallClock {
     pub(super) fn read() -> Self {
         // The thread may be preempted between two readings, so the tightest of a few is kept.
-        let sample = || {
-            let before = now_ns() as i64;
-            let wall = SystemTime::UNIX_EPOCH
-                .elapsed()
-                .unwrap_or_default()
-                .as_nanos() as i64;
-            (now_ns() as i64 - before, before, wall)
-        };
-        let (_, now_ns, wall) = sample().min(sample()).min(sample());
+        let (_, now_ns, wall) = read_both().min(read_both()).min(read_both());
         Self {
             now_ns,
             offset_ns: now_ns - wall,
@@ -58,14 +61,16 @@ impl WallClock {
         next
     }
 
-    /// What to add to a record whose last time is `stamp`. It may be from either side of a step, and is
-    /// taken to be from the side that puts it nearer to the present.
+    /// What to add to a record whose last time is `stamp`. It may be from either side of a step,
+    /// and is taken to be from the side that puts it nearer to the present.
     pub(super) fn offset_for(&self, stamp: i64) -> i64 {
         let distance = |offset| stamp.saturating_add(offset).abs_diff(self.now_ns);
-        self.step
-            .filter(|step| stamp.saturating_add(step.earlier_offset_ns) <= step.noticed_ns + LAG_NS)
-            .map(|step| step.earlier_offset_ns)
-            .filter(|earlier| distance(*earlier) < distance(self.offset_ns))
-            .unwrap_or(self.offset_ns)
+        if let Some(step) = self.step
+            && stamp.saturating_add(step.earlier_offset_ns) <= step.noticed_ns + LAG_NS
+            && distance(step.earlier_offset_ns) < distance(self.offset_ns)
+        {
+            return step.earlier_offset_ns;
+        }
+        self.offset_ns
     }
 }

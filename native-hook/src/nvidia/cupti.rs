@@ -7,9 +7,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libloading::os::unix::Library;
+use monitor_vendor::cupti::{self as ffi, Status, Subscriber};
 use monitor_wire::cupti::{Field, Kind, USER_DEFINED_RECORDS, version_name};
-
-use super::ffi::{self, Status, Subscriber};
 
 const OLDEST_VERSION: u32 = 18;
 const KIND_OPTIONS_VERSION: u32 = 130_400;
@@ -45,9 +44,12 @@ pub(super) fn kind_of(number: u32) -> Option<Kind> {
 /// Calls a function of libcupti by name, and turns a missing symbol or a failure into a message.
 macro_rules! call {
     ($cupti:expr, $name:ident($($argument:expr => $type:ty),*)) => {
-        $cupti.function::<unsafe extern "C" fn($($type),*) -> Status>($cupti.names.$name, stringify!($name)).and_then(|function| {
-            $cupti.check(stringify!($name), function($($argument),*))
-        })
+        $cupti
+            .function::<unsafe extern "C" fn($($type),*) -> Status>(
+                $cupti.names.$name,
+                stringify!($name),
+            )
+            .and_then(|function| $cupti.check(stringify!($name), function($($argument),*)))
     };
 }
 
@@ -59,9 +61,7 @@ macro_rules! symbols {
 
         impl Symbols {
             fn load(library: &Library) -> Self {
-                // SAFETY: the symbols are only taken as addresses here.
-                let address = |name: &str| unsafe { library.get::<*mut c_void>(name) }.ok().map(|symbol| *symbol as usize);
-                Self { $($name: address(stringify!($name))),* }
+                Self { $($name: address_of(library, stringify!($name))),* }
             }
         }
     };
@@ -76,6 +76,12 @@ symbols! {
     cuptiActivityEnable cuptiActivityEnable_v2 cuptiActivityDisable cuptiActivityDisable_v2
     cuptiActivityGetNextRecord cuptiActivityGetNextRecord_v2
     cuptiActivityGetNumDroppedRecords cuptiActivityGetNumDroppedRecords_v2 cuptiActivityFlushAll
+}
+
+fn address_of(library: &Library, name: &str) -> Option<usize> {
+    // SAFETY: the symbol is only taken as an address here.
+    let symbol = unsafe { library.get::<*mut c_void>(name) }.ok()?;
+    Some(*symbol as usize)
 }
 
 /// A failed call.
@@ -127,7 +133,8 @@ impl Cupti {
             allow_multiple: 0,
             padding: [0; 7],
         };
-        let (out, data) = (&raw mut subscriber, ptr::null_mut());
+        let out = &raw mut subscriber;
+        let data = ptr::null_mut();
         // SAFETY: the signatures are CUPTI's, and every pointer outlives the call.
         let outcome = unsafe {
             if cupti.has_user_defined_records() {
@@ -158,7 +165,7 @@ impl Cupti {
                 ))
             }
             Err(Failure {
-                status: Some(ffi::NOT_INITIALIZED | 999),
+                status: Some(ffi::NOT_INITIALIZED | ffi::UNKNOWN),
                 message,
             }) => Err(format!(
                 "{message}: there is no usable GPU, or the driver is too old for CUPTI {}; name another with --cupti",
@@ -172,7 +179,8 @@ impl Cupti {
         self.version >= USER_DEFINED_RECORDS && !IS_SERIALIZED.load(Relaxed)
     }
 
-    /// Turns `kinds` off and gives up the subscription. CUPTI is not finalised: that is unsafe and final.
+    /// Turns `kinds` off and gives up the subscription. CUPTI is not finalised: that is unsafe and
+    /// final.
     pub(super) fn unsubscribe(&self, kinds: impl Iterator<Item = Kind>) {
         // SAFETY: the signatures are CUPTI's, and the configuration is optional.
         unsafe {
@@ -307,10 +315,12 @@ impl Cupti {
             .map(|()| id)
     }
 
-    /// Moves `record` to the next one of a buffer, from null to the first. Returns false at the end.
+    /// Moves `record` to the next one of a buffer, from null to the first. Returns false at the
+    /// end.
     ///
     /// # Safety
-    /// CUPTI must have just delivered `valid` bytes at `buffer`, and `record` must be null or as last left.
+    /// CUPTI must have just delivered `valid` bytes at `buffer`, and `record` must be null or as
+    /// last left.
     pub(super) unsafe fn next_record(
         &self,
         buffer: *mut u8,
@@ -343,7 +353,8 @@ impl Cupti {
     /// The records that CUPTI has dropped since the last call.
     pub(super) fn dropped(&self) -> Result<u64, String> {
         let mut dropped = 0;
-        let (context, out) = (ptr::null(), &raw mut dropped);
+        let context = ptr::null();
+        let out = &raw mut dropped;
         // SAFETY: the signatures are CUPTI's, and the pointer is to a local.
         unsafe {
             if self.has_user_defined_records() {
@@ -358,14 +369,14 @@ impl Cupti {
     /// # Safety
     /// `F` must be the function pointer type of the symbol at `address`.
     unsafe fn function<F: Copy>(&self, address: Option<usize>, name: &str) -> Result<F, Failure> {
-        let missing = || Failure {
-            status: None,
-            message: format!("libcupti {} has no {name}", version_name(self.version)),
+        let Some(address) = address else {
+            return Err(Failure {
+                status: None,
+                message: format!("libcupti {} has no {name}", version_name(self.version)),
+            });
         };
         // SAFETY: the caller's promise; a function pointer is as wide as an address.
-        address
-            .map(|address| unsafe { std::mem::transmute_copy(&address) })
-            .ok_or_else(missing)
+        Ok(unsafe { std::mem::transmute_copy(&address) })
     }
 
     fn check(&self, function: &str, status: Status) -> Result<(), Failure> {
@@ -382,7 +393,8 @@ impl Cupti {
     pub(super) fn describe(&self, status: Status) -> String {
         type Describe = unsafe extern "C" fn(Status, *mut *const c_char) -> Status;
         let mut name = ptr::null();
-        // SAFETY: the signature is CUPTI's, and it answers with one of its own constant strings or null.
+        // SAFETY: the signature is CUPTI's, and it answers with one of its own constant strings or
+        // null.
         let name = unsafe {
             if let Ok(describe) = self.function::<Describe>(self.names.cuptiGetResultString, "") {
                 describe(status, &raw mut name);

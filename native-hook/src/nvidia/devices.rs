@@ -25,7 +25,8 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) fn mapped() -> Option<Self> {
-        // SAFETY: nothing new is loaded, the types are those of `cuda.h`, and the handle is never closed.
+        // SAFETY: nothing new is loaded, the types are those of `cuda.h`, and the handle is never
+        // closed.
         unsafe {
             let library =
                 Library::open(Some("libcuda.so.1"), RTLD_LAZY | libc::RTLD_NOLOAD).ok()?;
@@ -50,7 +51,8 @@ impl Driver {
     pub(super) fn version(&self) -> Option<u32> {
         let mut version = 0;
         // SAFETY: the pointer is to a local.
-        (unsafe { (self.version)(&raw mut version) } == 0).then_some(version)
+        let status = unsafe { (self.version)(&raw mut version) };
+        (status == 0).then_some(version)
     }
 
     /// Posts every device. Returns false while the driver is not initialised.
@@ -67,9 +69,10 @@ impl Driver {
                 driver_version: self.version().unwrap_or(0),
                 ..Device::default()
             };
-            let (mut handle, mut name) = (0, [0; 256]);
-            // SAFETY: each pointer is to a local of the size that the call is told. A query that fails
-            // leaves zeroes, which the monitor reads as unknown.
+            let mut handle = 0;
+            let mut name = [0; 256];
+            // SAFETY: each pointer is to a local of the size that the call is told. A query that
+            // fails leaves zeroes, which the monitor reads as unknown.
             unsafe {
                 if (self.handle)(&raw mut handle, ordinal.into()) != 0 {
                     continue;

@@ -1,9 +1,11 @@
-//! The kernels of each graph, in the order of their capture. They let the monitor name a node that hangs.
+//! The kernels of each graph, in the order of their capture. They let the monitor name a node that
+//! hangs.
 
 use std::num::NonZeroU64;
 use std::ptr;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
+use monitor_vendor::lock;
 use monitor_wire::record::{GraphNodes, MAX_GRAPH_NODES, Record};
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
@@ -21,7 +23,8 @@ struct Executable {
     told: Option<&'static Link>,
 }
 
-/// Both are by handle. A node is its symbol's key, or 0 if it is a transfer or has no known name.
+/// The graphs and their executables, by handle. A node is its symbol's key, or 0 if it is a
+/// transfer or has no known name.
 #[derive(Default)]
 pub(super) struct Graphs {
     sources: FxHashMap<usize, Vec<u64>>,
@@ -30,10 +33,10 @@ pub(super) struct Graphs {
     instantiated: u64,
 }
 
-/// Never hold this while calling CUPTI, whose callbacks take it.
+/// Locks the graphs. Never hold the lock while calling CUPTI, whose callbacks take it.
 pub(super) fn all() -> MutexGuard<'static, Graphs> {
     static GRAPHS: LazyLock<Mutex<Graphs>> = LazyLock::new(Mutex::default);
-    crate::lock(&GRAPHS)
+    lock(&GRAPHS)
 }
 
 impl Graphs {

@@ -1,8 +1,10 @@
-//! The range in which each node of a graph was captured. It is kept here, since a graph outlives many a monitor.
+//! The range in which each node of a graph was captured. The hook keeps it, because a graph may
+//! outlive the monitor that saw its capture.
 
 use std::mem;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
+use monitor_vendor::lock;
 use rustc_hash::FxHashMap;
 
 use crate::ranges::Range;
@@ -11,7 +13,9 @@ use crate::ranges::Range;
 const MAX_NODES: usize = 200_000;
 const MAX_NAME_BYTES: usize = 4 << 20;
 
-/// By node id. CUPTI's records come after a graph is destroyed, so nodes go by disuse instead.
+/// Ranges by node id. A node's records may come after its graph is destroyed, so nodes are dropped
+/// by age: when `recent` is full it replaces `older`, and a node that is used moves back to
+/// `recent`.
 #[derive(Default)]
 pub(super) struct Nodes {
     recent: FxHashMap<u64, Arc<Range>>,
@@ -21,10 +25,10 @@ pub(super) struct Nodes {
     counted: usize,
 }
 
-/// Never hold this while calling CUPTI, whose callbacks take it.
+/// Locks the nodes. Never hold the lock while calling CUPTI, whose callbacks take it.
 pub(super) fn all() -> MutexGuard<'static, Nodes> {
     static NODES: LazyLock<Mutex<Nodes>> = LazyLock::new(Mutex::default);
-    crate::lock(&NODES)
+    lock(&NODES)
 }
 
 impl Nodes {
@@ -35,7 +39,8 @@ impl Nodes {
     pub(super) fn set(&mut self, node: u64, range: Option<Arc<Range>>) {
         self.older.remove(&node);
         let Some(range) = range else {
-            return drop(self.recent.remove(&node));
+            self.recent.remove(&node);
+            return;
         };
         if self.recent.len() >= MAX_NODES || self.name_bytes >= MAX_NAME_BYTES {
             *self = Self {
@@ -43,17 +48,20 @@ impl Nodes {
                 ..Self::default()
             };
         }
-        if mem::replace(&mut self.counted, Arc::as_ptr(&range).addr()) != self.counted {
+        let address = Arc::as_ptr(&range).addr();
+        if self.counted != address {
+            self.counted = address;
             self.name_bytes += range.name.len();
         }
         self.recent.insert(node, range);
     }
 
     pub(super) fn get(&mut self, node: u64) -> Option<Arc<Range>> {
-        self.recent.get(&node).cloned().or_else(|| {
-            let range = self.older.get(&node).cloned()?;
-            self.set(node, Some(range.clone()));
-            Some(range)
-        })
+        if let Some(range) = self.recent.get(&node) {
+            return Some(range.clone());
+        }
+        let range = self.older.get(&node).cloned()?;
+        self.set(node, Some(range.clone()));
+        Some(range)
     }
 }

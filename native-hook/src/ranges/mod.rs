@@ -1,7 +1,7 @@
 //! The ranges with which a program names its phases, and which of them a launch was made in.
 //!
-//! A range is sent whole when it ends. While it is open it is sent only if a call needs it, once for each ring,
-//! so a monitor that starts late still learns of it.
+//! A range is sent whole when it ends. While it is open it is sent only if a call needs it, once
+//! for each ring, so a monitor that starts late still learns of it.
 
 pub(crate) mod nvtx;
 pub(crate) mod roctx;
@@ -20,12 +20,13 @@ use rustc_hash::FxHashMap;
 
 use crate::link::{self, Link};
 
-/// Ranges that any thread may end.
+/// The most ranges in [`STARTED`].
 const MAX_STARTED: usize = 4096;
 
+/// The open ranges that any thread may end, by key.
 static STARTED: LazyLock<Mutex<FxHashMap<u64, Arc<Range>>>> = LazyLock::new(Mutex::default);
 
-/// Each has its own nesting. 0 is the default one.
+/// A set of ranges that nest among themselves. 0 is the default domain.
 type Domain = usize;
 
 pub(crate) struct Range {
@@ -50,34 +51,26 @@ fn are_wanted() -> bool {
 impl Range {
     fn open(name: Box<[u8]>, depth: u32) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
-        let (has_ended, told) = Default::default();
         Arc::new(Self {
             id: NEXT.fetch_add(1, Relaxed),
             name,
-            tid: crate::tid(),
+            tid: crate::thread_id::current(),
             depth,
             start_ns: now_ns(),
-            has_ended,
-            told,
+            has_ended: AtomicBool::new(false),
+            told: AtomicPtr::default(),
         })
     }
 
     fn push(&self, link: &Link, end_ns: u64) -> bool {
-        let Self {
-            id,
-            tid,
-            depth,
-            start_ns,
-            ..
-        } = *self;
-        record::Range {
-            id,
-            start_ns,
+        let record = record::Range {
+            id: self.id,
+            start_ns: self.start_ns,
             end_ns,
-            tid,
-            depth,
-        }
-        .push(&link.ring, &self.name)
+            tid: self.tid,
+            depth: self.depth,
+        };
+        record.push(&link.ring, &self.name)
     }
 
     fn announce(&self, link: &'static Link) -> bool {
@@ -105,25 +98,28 @@ impl Range {
 impl Announced {
     /// Says that the call with this id was made in the range.
     #[inline]
-    pub(crate) fn holds(self, id: u64) {
+    pub(crate) fn add_call(self, id: u64) {
         link::send(&InRange { id, range: self.0 }, Loss::Range);
     }
 }
 
-/// The calling thread's innermost range. It takes no lock, allocates nothing and makes no system call.
+/// The calling thread's innermost range. It takes no lock, allocates nothing and makes no system
+/// call.
 #[inline]
 pub(crate) fn announce_innermost() -> Option<Announced> {
     stack::with_existing(|stack| {
         let link = link::current()?;
-        // The outer ones too, so that they are known even if the process hangs in them.
-        let (range, is_sent) = stack
-            .open_ranges()
-            .map(|range| (range, range.announce(link)))
-            .last()?;
+        // The outer ones are sent too, so that they are known even if the process hangs in them.
+        let mut innermost = None;
+        for range in stack.open_ranges() {
+            innermost = Some((range, range.announce(link)));
+        }
+        let (range, is_sent) = innermost?;
         if !is_sent {
             link::count(Loss::Range, 1);
+            return None;
         }
-        is_sent.then_some(Announced(range.id))
+        Some(Announced(range.id))
     })
 }
 
@@ -146,16 +142,26 @@ fn pop(domain: Domain) -> Option<u32> {
 fn start(key: Option<u64>, name: Box<[u8]>) -> u64 {
     let range = Range::open(name, NO_DEPTH);
     let key = key.unwrap_or(range.id);
-    if started()
-        .filter(|started| started.len() < MAX_STARTED)
-        .map(|mut started| started.insert(key, range.clone()))
-        .is_some()
-    {
+    if register_started(key, &range) {
         stack::with(|stack| stack.add_started(range));
     } else {
         link::count(Loss::RangeOverflow, 1);
     }
     key
+}
+
+/// Returns false if too many ranges are open, or the lock cannot be had.
+fn register_started(key: u64, range: &Arc<Range>) -> bool {
+    let Some(mut started) = started() else {
+        return false;
+    };
+    if started.len() >= MAX_STARTED {
+        return false;
+    }
+    let replaced = started.insert(key, range.clone());
+    drop(started);
+    drop(replaced);
+    true
 }
 
 fn stop(key: u64) {
@@ -164,14 +170,16 @@ fn stop(key: u64) {
     }
 }
 
-/// Gives up in the end, because a child that was forked before the GPU started may inherit the lock held.
+/// Locks [`STARTED`]. It gives up after many tries, because a child that was forked before the GPU
+/// started may inherit the lock held.
 fn started() -> Option<MutexGuard<'static, FxHashMap<u64, Arc<Range>>>> {
-    (0..10_000).find_map(|_| {
-        STARTED
-            .try_lock()
-            .inspect_err(|_| std::thread::yield_now())
-            .ok()
-    })
+    for _ in 0..10_000 {
+        match STARTED.try_lock() {
+            Ok(started) => return Some(started),
+            Err(_) => std::thread::yield_now(),
+        }
+    }
+    None
 }
 
 /// # Safety

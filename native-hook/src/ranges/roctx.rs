@@ -1,10 +1,12 @@
-//! ROCTx. Its library reports each call to one callback.
+//! Receives ranges from ROCTx, AMD's annotation library. It reports each call to one callback.
 
 use std::ffi::{c_char, c_int};
 
 use libloading::os::unix::{Library, RTLD_LAZY};
+use monitor_vendor::loaded;
 
-use crate::{guarded, loaded, notices};
+use crate::guard::guarded;
+use crate::notices;
 
 const PUSH: u32 = 1;
 const POP: u32 = 2;
@@ -34,9 +36,10 @@ pub(crate) fn listen() {
             "ranges of librocprofiler-sdk-roctx are not recorded; those of libroctx64 are",
         );
     }
-    // It would lose its own callback.
+    // There is room for one callback, so ours would replace that tool's.
     if has("libroctracer_tool") {
-        return notices::warn("ROCTx ranges are left to roctracer's tool");
+        notices::warn("ROCTx ranges are left to roctracer's tool");
+        return;
     }
     for path in libraries
         .iter()

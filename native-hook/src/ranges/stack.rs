@@ -22,7 +22,7 @@ thread_local! {
 pub(super) struct Stack {
     /// In order of opening. One without a domain may be ended by any thread.
     open: Vec<(Option<Domain>, Arc<Range>)>,
-    /// The pushes past the limit, whose pops come first.
+    /// How many pushes found the stack full. As many pops are matched to them first.
     overflow: u32,
 }
 
@@ -35,6 +35,7 @@ pub(super) fn with_existing<T>(body: impl FnOnce(&mut Stack) -> Option<T>) -> Op
     body(&mut *stack.try_borrow_mut().ok()?)
 }
 
+/// Runs `body` on the thread's stack, which is made if need be.
 pub(super) fn with<T>(body: impl FnOnce(&mut Stack) -> T) -> Option<T> {
     extern "C" fn free(_: *mut c_void) {
         let stack = STACK.replace(ptr::null());
@@ -52,7 +53,8 @@ pub(super) fn with<T>(body: impl FnOnce(&mut Stack) -> T) -> Option<T> {
 }
 
 impl Stack {
-    /// Outermost first. There are none while the innermost is unknown.
+    /// The open ranges, outermost first. After an overflow the innermost is unknown, so none is
+    /// given.
     #[inline]
     pub(super) fn open_ranges(&self) -> impl DoubleEndedIterator<Item = &Arc<Range>> {
         let known = if self.overflow == 0 {
@@ -84,7 +86,7 @@ impl Stack {
             let innermost = self
                 .open
                 .iter()
-                .rposition(|(its, _)| *its == Some(domain))?;
+                .rposition(|(owner, _)| *owner == Some(domain))?;
             self.open.remove(innermost).1.end();
         }
         Some(self.depth(domain))
@@ -97,7 +99,7 @@ impl Stack {
     }
 
     fn depth(&self, domain: Domain) -> u32 {
-        let innermost = self.open.iter().rfind(|(its, _)| *its == Some(domain));
+        let innermost = self.open.iter().rfind(|(owner, _)| *owner == Some(domain));
         innermost
             .map_or(0, |(_, range)| range.depth + 1)
             .saturating_add(self.overflow)
@@ -106,7 +108,8 @@ impl Stack {
     fn has_room(&mut self) -> bool {
         self.open
             .retain(|(_, range)| !range.has_ended.load(Relaxed));
-        // The oldest range by id is the least likely to be innermost again, and still gets its row.
+        // Of the ranges that any thread may end, the oldest is the least likely to be innermost
+        // again. It still gets its row when it ends.
         if self.open.len() == MAX_OPEN
             && let Some(oldest) = self.open.iter().position(|(domain, _)| domain.is_none())
         {

@@ -14,11 +14,11 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 struct Metadata {
     #[serde(rename = "amdhsa.kernels")]
-    kernels: Vec<Described>,
+    kernels: Vec<KernelMetadata>,
 }
 
 #[derive(Deserialize)]
-struct Described {
+struct KernelMetadata {
     #[serde(rename = ".symbol")]
     symbol: String,
     #[serde(rename = ".args", default)]
@@ -37,11 +37,12 @@ struct Argument {
 
 pub(super) struct Kernel {
     pub(super) symbol: KernelName,
-    /// Those that the program passes.
+    /// The place of each argument that the program passes, if the metadata is known.
     pub(super) arguments: Option<Vec<Range<usize>>>,
 }
 
-/// A handle or an address that is used again simply replaces its entry.
+/// The code objects that the program has read, loaded and frozen. Nothing is removed: a handle or
+/// an address that is used again replaces its entry.
 #[derive(Default)]
 pub(super) struct Code {
     readers: FxHashMap<Handle, Arc<Metadata>>,
@@ -75,10 +76,10 @@ impl Code {
     }
 
     pub(super) fn load(&mut self, executable: Handle, reader: Handle) {
-        self.executables
-            .entry(executable)
-            .or_default()
-            .extend(self.readers.get(&reader).cloned());
+        let loaded = self.executables.entry(executable).or_default();
+        if let Some(metadata) = self.readers.get(&reader) {
+            loaded.push(metadata.clone());
+        }
     }
 
     pub(super) fn freeze(&mut self, executable: Handle, kernels: Vec<(u64, KernelName)>) {

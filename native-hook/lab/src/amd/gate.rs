@@ -1,8 +1,9 @@
 //! Decides when each packet may go to one GPU. It knows nothing of HSA, of threads or of time.
 //!
-//! Work is submitted in epochs, and each switch begins a new one. A kernel starts only in the oldest epoch that has
-//! unfinished kernels. If that is a serial one, it also waits for all before it in its queue, and then for its turn.
-//! Other packets go as soon as they are first in their queue, since they may be what a kernel elsewhere waits for.
+//! Work is submitted in epochs, and each switch begins a new one. A kernel starts only in the
+//! oldest epoch that has unfinished kernels. If that is a serial one, it also waits for all before
+//! it in its queue, and then for its turn. Other packets go as soon as they are first in their
+//! queue, since they may be what a kernel elsewhere waits for.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -41,6 +42,7 @@ pub(crate) struct Gate<T> {
     unfinished: BTreeMap<(u64, QueueId), usize>,
     /// The queues whose first kernel lacks only the turn.
     ready: VecDeque<QueueId>,
+    /// The queue whose kernel has the turn.
     holder: Option<QueueId>,
 }
 
@@ -59,12 +61,17 @@ impl<T> Gate<T> {
 
     /// Sets the mode of the work that is submitted from now on.
     pub(crate) fn switch(&mut self, is_serial: bool) {
-        self.epoch += u64::from(std::mem::replace(&mut self.is_serial, is_serial) != is_serial);
+        if self.is_serial != is_serial {
+            self.is_serial = is_serial;
+            self.epoch += 1;
+        }
     }
 
     /// Lets all work go, until the next switch to serial.
     pub(crate) fn open(&mut self) {
-        (self.is_serial, self.opened, self.holder) = (false, Some(self.epoch), None);
+        self.is_serial = false;
+        self.opened = Some(self.epoch);
+        self.holder = None;
         self.ready.clear();
     }
 
@@ -88,16 +95,16 @@ impl<T> Gate<T> {
         }
     }
 
-    /// A ticket of a queue that has been destroyed must not be given.
+    /// Notes that a packet has finished. Its queue must not have been destroyed.
     pub(crate) fn complete(&mut self, ticket: Ticket) {
-        self.queues
-            .entry(ticket.queue)
-            .and_modify(|queue| queue.running -= 1);
+        if let Some(queue) = self.queues.get_mut(&ticket.queue) {
+            queue.running -= 1;
+        }
         if ticket.kind != Kind::Other {
             self.holder.take_if(|holder| *holder == ticket.queue);
-            self.unfinished
-                .entry((ticket.epoch, ticket.queue))
-                .and_modify(|count| *count -= 1);
+            if let Some(count) = self.unfinished.get_mut(&(ticket.epoch, ticket.queue)) {
+                *count -= 1;
+            }
             self.unfinished.retain(|_, count| *count > 0);
         }
     }
@@ -105,14 +112,15 @@ impl<T> Gate<T> {
     /// Forgets a queue's work, which the device has dropped.
     pub(crate) fn destroy(&mut self, queue: QueueId) {
         self.queues.remove(&queue);
-        self.unfinished.retain(|(_, its), _| *its != queue);
-        self.ready.retain(|its| *its != queue);
+        self.unfinished.retain(|(_, id), _| *id != queue);
+        self.ready.retain(|id| *id != queue);
         self.holder.take_if(|holder| *holder == queue);
     }
 
-    /// The next packet that may go. It is to be asked until there is none, after every change.
+    /// The next packet that may go. After every change, call it until it gives none.
     pub(crate) fn release(&mut self) -> Option<(Ticket, T)> {
-        let (oldest, mut free) = (self.unfinished.keys().next().map(|(epoch, _)| *epoch), None);
+        let oldest = self.unfinished.keys().next().map(|(epoch, _)| *epoch);
+        let mut free = None;
         for (&id, queue) in &self.queues {
             let Some((first, _)) = queue.waiting.front() else {
                 continue;
@@ -136,7 +144,8 @@ impl<T> Gate<T> {
         queue.waiting.pop_front()
     }
 
-    /// Whether a kernel waits that would be running without the gate. If that lasts, those that run may need it.
+    /// Whether a kernel waits that would be running without the gate. If that lasts, the running
+    /// kernels may be waiting for it.
     pub(crate) fn is_holding_back(&self) -> bool {
         self.queues.values().any(|queue| {
             queue.waiting.front().is_some_and(|(first, _)| {

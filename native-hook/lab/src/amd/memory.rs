@@ -1,4 +1,4 @@
-//! The runtime's allocations.
+//! Finds and reads the allocations of AMD's runtime.
 
 use monitor_vendor::hsa::{PointerInfo, SUCCESS, hsa};
 
@@ -9,6 +9,7 @@ const UNKNOWN: u32 = 0;
 const LOCKED: u32 = 2;
 /// The later kinds are of virtual memory.
 const IPC: u32 = 4;
+/// The smallest piece in which the GPU maps memory.
 const PAGE_BYTES: u64 = 4096;
 
 pub(super) struct Allocations;
@@ -18,29 +19,27 @@ fn find(address: u64) -> Option<PointerInfo> {
         size: size_of::<PointerInfo>() as u32,
         ..PointerInfo::default()
     };
-    // SAFETY: any address may be asked about, the struct says its own size, and no list of agents is asked for.
+    // SAFETY: any address may be asked about, the struct says its own size, and no list of agents
+    // is asked for.
     let status = unsafe { (hsa().hsa_amd_pointer_info)(address, &raw mut info, 0, 0, 0) };
-    Some(info).filter(|info| {
-        status == SUCCESS
-            && info.kind != UNKNOWN
-            && address.wrapping_sub(info.agent_base) < info.bytes
-    })
+    let is_inside = address.wrapping_sub(info.agent_base) < info.bytes;
+    (status == SUCCESS && info.kind != UNKNOWN && is_inside).then_some(info)
 }
 
 impl Memory for Allocations {
     fn room(&self, address: u64) -> Option<u64> {
         let info = find(address)?;
         let end = info.agent_base + info.bytes;
-        // For a mapping of virtual memory, some runtimes give the address itself as the base, with the whole size.
-        let mut pages = (address.next_multiple_of(PAGE_BYTES)..end)
-            .step_by(PAGE_BYTES as usize)
-            .take_while(|_| info.kind > IPC);
-        Some(
-            pages
-                .find(|page| find(*page).is_none_or(|its| its.kind != info.kind))
-                .unwrap_or(end)
-                - address,
-        )
+        // For a mapping of virtual memory, some runtimes give the address itself as the base, with
+        // the whole size.
+        if info.kind > IPC {
+            for page in (address.next_multiple_of(PAGE_BYTES)..end).step_by(PAGE_BYTES as usize) {
+                if find(page).is_none_or(|other| other.kind != info.kind) {
+                    return Some(page - address);
+                }
+            }
+        }
+        Some(end - address)
     }
 
     fn read(&self, address: u64, to: &mut [u8]) -> Result<(), String> {

@@ -1,32 +1,33 @@
-//! AMD: packets stay behind a shadow write index until the gate lets them go.
+//! Serialises and captures kernels on AMD GPUs. Packets stay behind a shadow write index until the
+//! gate lets them go.
 //!
-//! Each then gets a completion signal of ours, and the program's own is completed from here. That tells for certain
-//! when a packet has finished, and keeps the program waiting while buffers are copied.
+//! Each then gets a completion signal of ours, and the program's own is completed from here. That
+//! tells for certain when a packet has finished, and keeps the program waiting while buffers are
+//! copied.
 
 mod code;
 mod gate;
-mod lane;
 mod memory;
+mod shadow;
 mod wrappers;
 
-use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
+use std::sync::{Condvar, Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use monitor_vendor::hsa::{Handle, Root};
+use monitor_vendor::lock;
 use monitor_wire::lab::{Mode, Switch};
 use rustc_hash::FxHashMap;
 
-use self::code::{Code, Kernel};
+use self::code::Code;
 use self::gate::Gate;
-use self::lane::{Lane, Signals};
-use crate::{Run, capture, lock, note};
+use self::shadow::{Chosen, Shadow, Signals};
+use crate::capture;
+use crate::run::{Run, note};
 
 const BUSY_PAUSE: Duration = Duration::from_micros(20);
 /// A packet may become valid after its doorbell.
 const IDLE_PAUSE: Duration = Duration::from_millis(20);
-
-/// The number and the kernel of a dispatch that is to be captured.
-type Chosen = Option<(u64, Arc<Kernel>)>;
 
 struct Gpu {
     gate: Gate<Chosen>,
@@ -37,16 +38,18 @@ struct Gpu {
 struct State {
     switch: Switch,
     mode: Mode,
+    /// How long a GPU may be stuck before serialising is given up.
     patience: Duration,
     gpus: FxHashMap<Handle, Gpu>,
-    lanes: Vec<Lane>,
+    shadows: Vec<Shadow>,
     signals: Signals,
     code: Code,
 }
 
 /// Present while the runtime is up.
 static STATE: Mutex<Option<State>> = Mutex::new(None);
-static RUNG: Condvar = Condvar::new();
+/// Wakes the library's thread when a queue has changed.
+static QUEUE_CHANGED: Condvar = Condvar::new();
 
 /// # Safety
 /// `root` must be the runtime's table, and no other thread may be using it.
@@ -68,17 +71,19 @@ pub(crate) unsafe fn load(root: &Root, run: &Run) -> Result<(), String> {
         root.save_originals()?;
         wrappers::install(root);
     }
-    let (mode, patience) = (switch.get(), run.plan.patience);
+    let mode = switch.get();
     *state = Some(State {
         switch,
         mode,
-        patience,
+        patience: run.plan.patience,
         gpus: FxHashMap::default(),
-        lanes: Vec::new(),
+        shadows: Vec::new(),
         signals: Signals::default(),
         code: Code::default(),
     });
-    THREAD.call_once(|| drop(std::thread::spawn(serve)));
+    THREAD.call_once(|| {
+        std::thread::spawn(serve);
+    });
     Ok(())
 }
 
@@ -94,10 +99,9 @@ fn serve() {
         } else {
             IDLE_PAUSE
         };
-        state = RUNG
+        (state, _) = QUEUE_CHANGED
             .wait_timeout(state, pause)
-            .unwrap_or_else(PoisonError::into_inner)
-            .0;
+            .unwrap_or_else(PoisonError::into_inner);
     }
 }
 
@@ -105,29 +109,28 @@ impl State {
     /// Hands the gates the packets that have become valid.
     fn admit(&mut self) {
         let mode = self.switch.get();
-        if std::mem::replace(&mut self.mode, mode) != mode {
+        if self.mode != mode {
+            self.mode = mode;
             for Gpu { gate, .. } in self.gpus.values_mut() {
                 if mode == Mode::TimedOut {
-                    gate.open()
+                    gate.open();
                 } else {
-                    gate.switch(mode == Mode::On)
+                    gate.switch(mode == Mode::On);
                 }
             }
         }
-        for lane in &mut self.lanes {
-            let gpu = self.gpus.entry(lane.agent).or_insert_with(|| Gpu {
+        for shadow in &mut self.shadows {
+            let gpu = self.gpus.entry(shadow.agent).or_insert_with(|| Gpu {
                 gate: Gate::new(mode == Mode::On),
                 stuck_since: None,
             });
-            while let Some((kind, object)) = lane.admit() {
+            while let Some((kind, object)) = shadow.admit() {
                 let kernel = object
                     .and_then(|object| self.code.objects.get(&object))
                     .filter(|kernel| capture::matches(&kernel.symbol));
-                gpu.gate.submit(
-                    lane.address,
-                    kind,
-                    kernel.and_then(|kernel| Some((capture::next_number()?, kernel.clone()))),
-                );
+                let chosen =
+                    kernel.and_then(|kernel| Some((capture::next_number()?, kernel.clone())));
+                gpu.gate.submit(shadow.address, kind, chosen);
             }
         }
     }
@@ -136,38 +139,40 @@ impl State {
     fn step(&mut self) -> bool {
         self.admit();
         for (agent, gpu) in &mut self.gpus {
-            for lane in self.lanes.iter_mut().filter(|lane| lane.agent == *agent) {
-                for ticket in lane.reap(&mut self.signals) {
+            for shadow in self
+                .shadows
+                .iter_mut()
+                .filter(|shadow| shadow.agent == *agent)
+            {
+                for ticket in shadow.reap(&mut self.signals) {
                     gpu.gate.complete(ticket);
                     gpu.stuck_since = None;
                 }
             }
             while self.signals.has_one()
                 && let Some((ticket, mut chosen)) = gpu.gate.release()
-                && let Some(lane) = self
-                    .lanes
+                && let Some(shadow) = self
+                    .shadows
                     .iter_mut()
-                    .find(|lane| lane.address == ticket.queue)
+                    .find(|shadow| shadow.address == ticket.queue)
             {
                 if let Some((number, _)) = chosen.take_if(|_| self.mode != Mode::On) {
                     note(&format!(
                         "dispatch {number} was not captured: kernels could no longer be run one at a time"
                     ));
                 }
-                lane.publish(ticket, chosen, &mut self.signals);
+                shadow.publish(ticket, chosen, &mut self.signals);
             }
-            gpu.stuck_since = gpu
-                .gate
-                .is_holding_back()
-                .then(|| gpu.stuck_since.unwrap_or_else(Instant::now));
-            if gpu
-                .stuck_since
-                .take_if(|since| since.elapsed() > self.patience)
-                .is_some()
-            {
+            if !gpu.gate.is_holding_back() {
+                gpu.stuck_since = None;
+                continue;
+            }
+            let since = gpu.stuck_since.get_or_insert_with(Instant::now);
+            if since.elapsed() > self.patience {
+                gpu.stuck_since = None;
                 self.switch.set(Mode::TimedOut);
             }
         }
-        self.lanes.iter().any(Lane::is_busy)
+        self.shadows.iter().any(Shadow::is_busy)
     }
 }

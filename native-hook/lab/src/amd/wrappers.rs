@@ -5,14 +5,16 @@
 use std::ffi::{c_char, c_int};
 
 use monitor_vendor::hsa::{Handle, QUEUE_COOPERATIVE, Queue, Root, SUCCESS, Signal, Status, hsa};
-use monitor_vendor::{kernels, wrap};
+use monitor_vendor::{kernels, lock, wrap};
 
-use super::lane::Lane;
-use super::{RUNG, STATE, State};
-use crate::{capture, lock, note};
+use super::shadow::Shadow;
+use super::{QUEUE_CHANGED, STATE, State};
+use crate::capture;
+use crate::run::note;
 
 /// # Safety
-/// The root's tables must be of a known version and not in use, and the originals must have been saved.
+/// The root's tables must be of a known version and not in use, and the originals must have been
+/// saved.
 pub(super) unsafe fn install(root: &Root) {
     wrap! { root;
         core {
@@ -47,7 +49,9 @@ pub(super) unsafe fn install(root: &Root) {
 
 /// Passes a status on, and changes the state if that is a success.
 fn on_success(status: Status, change: impl FnOnce(&mut State)) -> Status {
-    if let Some(state) = lock(&STATE).as_mut().filter(|_| status == SUCCESS) {
+    if let Some(state) = lock(&STATE).as_mut()
+        && status == SUCCESS
+    {
         change(state);
     }
     status
@@ -58,25 +62,25 @@ fn change_index(queue: *const Queue, change: impl FnOnce(u64) -> u64) -> Option<
     let mut state = lock(&STATE);
     let index = &mut state
         .as_mut()?
-        .lanes
+        .shadows
         .iter_mut()
-        .find(|lane| lane.address == queue.addr())?
+        .find(|shadow| shadow.address == queue.addr())?
         .reserved;
     Some(std::mem::replace(index, change(*index)))
 }
 
-/// Returns false if the signal is no lane's doorbell.
+/// Admits the new packets if the signal is a queue's doorbell. Returns false if it is not.
 fn ring(signal: Signal) -> bool {
     let mut state = lock(&STATE);
     let Some(state) = state
         .as_mut()
-        .filter(|state| state.lanes.iter().any(|lane| lane.doorbell == signal))
+        .filter(|state| state.shadows.iter().any(|shadow| shadow.doorbell == signal))
     else {
         return false;
     };
     // Here and not on our thread, so that the packets get the mode of this moment.
     state.admit();
-    RUNG.notify_one();
+    QUEUE_CHANGED.notify_one();
     true
 }
 
@@ -90,44 +94,47 @@ unsafe extern "C" fn queue_create(
     group: u32,
     out: *mut *const Queue,
 ) -> Status {
-    // SAFETY: see the module. The lane is removed when its queue is destroyed.
+    // SAFETY: see the module. The shadow is removed when its queue is destroyed.
     unsafe {
-        on_success(
-            (hsa().hsa_queue_create)(agent, size, kind, on_error, data, private, group, out),
-            |state| {
-                if kind != QUEUE_COOPERATIVE && (**out).doorbell.is_doorbell() {
-                    if capture::wanted().is_some() {
-                        (hsa().hsa_amd_profiling_set_profiler_enabled)(*out, 1);
-                    }
-                    state.lanes.push(Lane::new(*out, agent));
-                } else {
-                    note(
-                        "kernels on a cooperative queue, or on one that another tool intercepts, are neither serialised nor captured",
-                    );
-                }
-            },
-        )
+        let status =
+            (hsa().hsa_queue_create)(agent, size, kind, on_error, data, private, group, out);
+        on_success(status, |state| {
+            if kind == QUEUE_COOPERATIVE || !(**out).doorbell.is_doorbell() {
+                note(
+                    "kernels on a cooperative queue, or on one that another tool intercepts, \
+                     are neither serialised nor captured",
+                );
+                return;
+            }
+            if capture::wanted().is_some() {
+                (hsa().hsa_amd_profiling_set_profiler_enabled)(*out, 1);
+            }
+            state.shadows.push(Shadow::new(*out, agent));
+        })
     }
 }
 
 unsafe extern "C" fn queue_destroy(queue: *const Queue) -> Status {
-    // The destruction waits for the runtime's own thread, which may need the lock, so it comes after.
+    // The destruction waits for the runtime's own thread, which may need the lock, so it comes
+    // after.
     if let Some(State {
-        lanes,
+        shadows,
         gpus,
         signals,
         ..
     }) = lock(&STATE).as_mut()
     {
-        for mut lane in lanes.extract_if(.., |lane| lane.address == queue.addr()) {
-            // SAFETY: see the module. The turn may pass on only once the queue's kernel has been stopped.
+        for mut shadow in shadows.extract_if(.., |shadow| shadow.address == queue.addr()) {
+            // SAFETY: see the module. The turn may pass on only once the queue's kernel has been
+            // stopped.
             unsafe { (hsa().hsa_queue_inactivate)(queue) };
-            lane.reap(signals);
-            gpus.entry(lane.agent)
-                .and_modify(|gpu| gpu.gate.destroy(lane.address));
+            shadow.reap(signals);
+            if let Some(gpu) = gpus.get_mut(&shadow.agent) {
+                gpu.gate.destroy(shadow.address);
+            }
         }
     }
-    RUNG.notify_one();
+    QUEUE_CHANGED.notify_one();
     // SAFETY: see the module.
     unsafe { (hsa().hsa_queue_destroy)(queue) }
 }
@@ -176,14 +183,12 @@ unsafe extern "C" fn store_silently(signal: Signal, value: i64) {
 unsafe extern "C" fn read_memory(image: *const u8, size: usize, out: *mut Handle) -> Status {
     // SAFETY: see the module.
     unsafe {
-        on_success(
-            (hsa().hsa_code_object_reader_create_from_memory)(image, size, out),
-            |state| {
-                state
-                    .code
-                    .read(*out, std::slice::from_raw_parts(image, size))
-            },
-        )
+        let status = (hsa().hsa_code_object_reader_create_from_memory)(image, size, out);
+        on_success(status, |state| {
+            state
+                .code
+                .read(*out, std::slice::from_raw_parts(image, size));
+        })
     }
 }
 
@@ -191,10 +196,8 @@ unsafe extern "C" fn read_file(file: c_int, out: *mut Handle) -> Status {
     let image = std::fs::read(format!("/proc/self/fd/{file}")).unwrap_or_default();
     // SAFETY: see the module.
     unsafe {
-        on_success(
-            (hsa().hsa_code_object_reader_create_from_file)(file, out),
-            |state| state.code.read(*out, &image),
-        )
+        let status = (hsa().hsa_code_object_reader_create_from_file)(file, out);
+        on_success(status, |state| state.code.read(*out, &image))
     }
 }
 
@@ -215,36 +218,92 @@ unsafe extern "C" fn load_code(
 unsafe extern "C" fn freeze(executable: Handle, options: *const c_char) -> Status {
     // SAFETY: see the module; the executable is listed only once it is frozen.
     unsafe {
-        on_success(
-            (hsa().hsa_executable_freeze)(executable, options),
-            |state| state.code.freeze(executable, kernels::list(executable)),
+        let status = (hsa().hsa_executable_freeze)(executable, options);
+        on_success(status, |state| {
+            state.code.freeze(executable, kernels::list(executable));
+        })
+    }
+}
+
+/// Waits on the calling thread for the signals that a copy depends on. In the runtime's queue the
+/// copy would block our own copies, which are made before those signals are completed.
+///
+/// # Safety
+/// `after` must be the address of `count` signals.
+unsafe fn wait_for_dependencies(count: u32, after: usize) {
+    let signals = after as *const Signal;
+    // SAFETY: the caller's promise.
+    while (0..count as usize).any(|index| unsafe { signals.add(index).read().value() } > 0) {
+        std::thread::sleep(super::BUSY_PAUSE);
+    }
+}
+
+unsafe extern "C" fn copy(
+    to: usize,
+    to_agent: Handle,
+    from: usize,
+    from_agent: Handle,
+    bytes: u64,
+    count: u32,
+    after: usize,
+    signal: Signal,
+) -> Status {
+    // SAFETY: see the module.
+    unsafe {
+        wait_for_dependencies(count, after);
+        (hsa().hsa_amd_memory_async_copy)(
+            to, to_agent, from, from_agent, bytes, count, after, signal,
         )
     }
 }
 
-/// Has a copy wait on the calling thread for what it depends on. In the runtime's queue it would block our own copies,
-/// which are made before the signal that it waits for is completed.
-macro_rules! after_dependencies {
-    ($($wrapper:ident => $original:ident($($first:ident: $a:ty),*; $($last:ident: $b:ty),*);)*) => {$(
-        unsafe extern "C" fn $wrapper($($first: $a,)* count: u32, after: usize, $($last: $b),*) -> Status {
-            // SAFETY: see the module; `after` points to `count` signals.
-            unsafe {
-                while (0..count as usize).any(|index| (after as *const Signal).add(index).read().value() > 0) {
-                    std::thread::sleep(super::BUSY_PAUSE);
-                }
-                (hsa().$original)($($first,)* count, after, $($last),*)
-            }
-        }
-    )*};
+unsafe extern "C" fn copy_on_engine(
+    to: usize,
+    to_agent: Handle,
+    from: usize,
+    from_agent: Handle,
+    bytes: u64,
+    count: u32,
+    after: usize,
+    signal: Signal,
+    engine: u32,
+    force: bool,
+) -> Status {
+    // SAFETY: see the module.
+    unsafe {
+        wait_for_dependencies(count, after);
+        (hsa().hsa_amd_memory_async_copy_on_engine)(
+            to, to_agent, from, from_agent, bytes, count, after, signal, engine, force,
+        )
+    }
 }
 
-after_dependencies! {
-    copy => hsa_amd_memory_async_copy(to: usize, to_agent: Handle, from: usize, from_agent: Handle, bytes: u64; signal: Signal);
-    copy_on_engine => hsa_amd_memory_async_copy_on_engine(
-        to: usize, to_agent: Handle, from: usize, from_agent: Handle, bytes: u64; signal: Signal, engine: u32, force: bool
-    );
-    copy_rectangle => hsa_amd_memory_async_copy_rect(
-        to: usize, to_offset: usize, from: usize, from_offset: usize, extent: *const [u32; 3], agent: Handle, direction: u32;
-        signal: Signal
-    );
+unsafe extern "C" fn copy_rectangle(
+    to: usize,
+    to_offset: usize,
+    from: usize,
+    from_offset: usize,
+    extent: *const [u32; 3],
+    agent: Handle,
+    direction: u32,
+    count: u32,
+    after: usize,
+    signal: Signal,
+) -> Status {
+    // SAFETY: see the module.
+    unsafe {
+        wait_for_dependencies(count, after);
+        (hsa().hsa_amd_memory_async_copy_rect)(
+            to,
+            to_offset,
+            from,
+            from_offset,
+            extent,
+            agent,
+            direction,
+            count,
+            after,
+            signal,
+        )
+    }
 }

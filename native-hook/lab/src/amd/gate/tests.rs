@@ -103,7 +103,7 @@ impl Model {
         match step {
             Step::Kernel(queue) => self.submit(queue, true, None),
             Step::Barrier(queue, back) => {
-                self.submit(queue, false, self.packets.len().checked_sub(back + 1))
+                self.submit(queue, false, self.packets.len().checked_sub(back + 1));
             }
             Step::Complete(which) => {
                 let candidates = self.can_finish();
@@ -123,17 +123,19 @@ impl Model {
             }
             Step::Destroy(queue) => {
                 self.gate.destroy(queue);
-                self.packets
-                    .iter_mut()
-                    .filter(|packet| packet.queue == queue)
-                    .for_each(|packet| packet.state = State::Done);
+                for packet in &mut self.packets {
+                    if packet.queue == queue {
+                        packet.state = State::Done;
+                    }
+                }
             }
             Step::TimeOut => {
                 self.gate.open();
                 self.rule = None;
-                self.packets
-                    .iter_mut()
-                    .for_each(|packet| (packet.rule, packet.ready_at) = (None, None));
+                for packet in &mut self.packets {
+                    packet.rule = None;
+                    packet.ready_at = None;
+                }
             }
         }
         loop {
@@ -236,19 +238,23 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(8), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 1000,
+        rng_seed: RngSeed::Fixed(8),
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn no_overlap_starvation_or_deadlock(steps in prop::collection::vec(step(), 1..120)) {
-        let mut model = Model::new();
-        steps.into_iter().for_each(|step| _ = model.take(step));
-        model.drain();
+        after(&steps).drain();
     }
 }
 
 fn after(steps: &[Step]) -> Model {
     let mut model = Model::new();
-    steps.iter().for_each(|step| _ = model.take(*step));
+    for step in steps {
+        model.take(*step);
+    }
     model
 }
 
@@ -284,7 +290,8 @@ fn a_queue_that_holds_and_awaits_the_turn_is_destroyed_at_once() {
 
 #[test]
 fn switches_during_a_kernel_apply_in_order_and_leave_nothing_behind() {
-    let (off, on) = (Step::Switch(false), Step::Switch(true));
+    let off = Step::Switch(false);
+    let on = Step::Switch(true);
     let mut model = after(&[
         Step::Kernel(0),
         off,
@@ -306,7 +313,9 @@ fn switches_during_a_kernel_apply_in_order_and_leave_nothing_behind() {
 #[test]
 fn a_deep_backlog_takes_turns() {
     let mut gate = Gate::new(true);
-    (0..100_000).for_each(|number| gate.submit(number % 4, KERNEL, number));
+    for number in 0..100_000 {
+        gate.submit(number % 4, KERNEL, number);
+    }
     for expected in 0..100_000 {
         let (ticket, number) = gate.release().unwrap();
         assert_eq!((number, gate.release()), (expected, None));
