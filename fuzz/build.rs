@@ -1,4 +1,4 @@
-//! Gives the model check the ring's own source, with loom's words in place of the standard ones.
+//! Gives the model check the ring's own source, with loom's atomics in place of the standard ones.
 
 use std::path::Path;
 use std::{env, fs};

@@ -1,4 +1,4 @@
-//! An NPU trace buffer, and a design.
+//! Decodes arbitrary bytes as an NPU trace buffer and as a design. The output must stay bounded.
 #![no_main]
 
 use monitor_core::aie::design::Design;

@@ -24,9 +24,16 @@ struct Rig {
     join: Join,
     now: BootTime,
     rows: Rows,
-    /// The calls, activity, other CUPTI rows and metrics that went in.
-    added: [usize; 4],
+    added: RowCounts,
     call_records: usize,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct RowCounts {
+    calls: usize,
+    activity: usize,
+    cupti: usize,
+    metrics: usize,
 }
 
 impl Rig {
@@ -57,22 +64,22 @@ impl Rig {
                         .as_ref()
                         .is_none_or(|name| name.full.len() <= MAX_NAME_BYTES)
                 );
-                self.added[1] += 1;
+                self.added.activity += 1;
                 self.join.add_activity(row);
             }
             Message::Cupti(row) => {
                 assert!(row.values.len() <= row.kind.fields().len());
-                self.added[2] += 1;
+                self.added.cupti += 1;
                 self.join.add_cupti(row);
             }
             Message::Metrics(metrics) => {
                 assert!(metrics.len() <= payload.len() / 4);
-                self.added[3] += metrics.len();
+                self.added.metrics += metrics.len();
                 self.join.add_metrics(metrics);
             }
             Message::Device(device) => {
                 self.join
-                    .set_device(device.vendor, device.device, device.device)
+                    .set_device(device.vendor, device.device, device.device);
             }
             Message::Status(status) => self.join.set_traced(status.is_ok()),
             Message::InRange(id, range) => self.join.add_range(id, range, self.now),
@@ -89,7 +96,7 @@ impl Rig {
 
     fn hook_call(&mut self, call: &record::Call) {
         let known = self.join.add_hook_call(call, self.now);
-        self.added[0] += usize::from(known && call.flags & UNLISTED == 0);
+        self.added.calls += usize::from(known && call.flags & UNLISTED == 0);
         self.call_records += 1;
     }
 
@@ -115,114 +122,116 @@ impl Rig {
             0 => self.decode(input.int_in_range(0..=31)?, bytes(input)?),
             1 => self.step(Duration::from_millis(50) * input.arbitrary::<u8>()?.into()),
             2 => self.record(&record::Name { id: number(input)? }, bytes(input)?),
-            3 => {
-                let kind = *input.choose(&Kind::ALL)? as u64;
-                let entries = (0..input.int_in_range(0..=24)?).map(|_| entry(input));
-                self.record(
-                    &record::Layout { kind },
-                    entries.collect::<Result<Vec<_>>>()?.as_bytes(),
-                );
+            3 => self.layout(input)?,
+            4 => self.cupti_record(input)?,
+            5 => self.probe_call(input)?,
+            6 => self.call_record(input)?,
+            7 => self.binding(input)?,
+            8 => self.dispatch(input)?,
+            9 => self.range(input)?,
+            10 => {
+                let [id, range] = numbers(input)?;
+                self.record(&record::InRange { id, range }, &[]);
             }
-            4 => {
-                let kind = *input.choose(&Kind::ALL)? as u64;
-                let words = (0..input.int_in_range(0..=16)?).map(|_| number(input));
-                let words = [Ok(kind)]
-                    .into_iter()
-                    .chain(words)
-                    .collect::<Result<Vec<_>>>()?;
-                self.record(&record::CuptiRecord {}, words.as_bytes());
-            }
-            5 => {
-                let call = Call::new(PROCESS, Source::Probe, &event(input)?).unwrap();
-                self.join.add_call(call, self.now);
-                self.added[0] += 1;
-                self.call_records += 1;
-            }
-            6 => {
-                let [vendor_id, flags] = numbers(input)?.map(|n| n as u32);
-                self.record(
-                    &record::Call {
-                        event: event(input)?,
-                        vendor_id,
-                        flags,
-                    },
-                    &[],
-                );
-            }
-            7 => {
-                let CallEvent {
-                    id,
-                    end_ns,
-                    result,
-                    api,
-                    ..
-                } = event(input)?;
-                let [vendor_id, flags] = numbers(input)?.map(|n| n as u32);
-                self.record(
-                    &Binding {
-                        id,
-                        end_ns,
-                        vendor_id,
-                        result,
-                        api: api.into(),
-                        flags,
-                    },
-                    &[],
-                );
-            }
-            8 => {
-                let [id, start_ns, end_ns] = numbers(input)?;
-                let [name, ordinal, size] = numbers(input)?.map(|n| n as u32);
-                let (grid, block) = ([size; 3], [size; 3]);
-                self.record(
-                    &HsaDispatch {
-                        id,
-                        start_ns,
-                        end_ns,
-                        name,
-                        ordinal,
-                        grid,
-                        block,
-                    },
-                    &[],
-                );
-            }
-            9 => {
-                let [id, start_ns, end_ns, depth] = numbers(input)?;
-                self.record(
-                    &record::Range {
-                        id,
-                        start_ns,
-                        end_ns,
-                        tid: 1,
-                        depth: depth as u32,
-                    },
-                    bytes(input)?,
-                );
-            }
-            10 => self.record(
-                &record::InRange {
-                    id: number(input)?,
-                    range: number(input)?,
-                },
-                &[],
-            ),
-            _ => {
-                let [id, start_ns, end_ns, bytes] = numbers(input)?;
-                let [from, to] = numbers(input)?.map(|n| n as u32);
-                self.record(
-                    &HsaCopy {
-                        id,
-                        start_ns,
-                        end_ns,
-                        bytes,
-                        from,
-                        to,
-                    },
-                    &[],
-                );
-            }
+            _ => self.copy(input)?,
         }
+        Ok(())
+    }
+
+    fn layout(&mut self, input: &mut Unstructured) -> Result<()> {
+        let kind = *input.choose(&Kind::ALL)? as u64;
+        let mut entries = Vec::new();
+        for _ in 0..input.int_in_range(0..=24)? {
+            entries.push(entry(input)?);
+        }
+        self.record(&record::Layout { kind }, entries.as_bytes());
+        Ok(())
+    }
+
+    fn cupti_record(&mut self, input: &mut Unstructured) -> Result<()> {
+        let mut words = vec![*input.choose(&Kind::ALL)? as u64];
+        for _ in 0..input.int_in_range(0..=16)? {
+            words.push(number(input)?);
+        }
+        self.record(&record::CuptiRecord {}, words.as_bytes());
+        Ok(())
+    }
+
+    fn probe_call(&mut self, input: &mut Unstructured) -> Result<()> {
+        let call = Call::new(PROCESS, Source::Probe, &event(input)?).unwrap();
+        self.join.add_call(call, self.now);
+        self.added.calls += 1;
+        self.call_records += 1;
+        Ok(())
+    }
+
+    fn call_record(&mut self, input: &mut Unstructured) -> Result<()> {
+        let [vendor_id, flags] = numbers(input)?.map(|n| n as u32);
+        let call = record::Call {
+            event: event(input)?,
+            vendor_id,
+            flags,
+        };
+        self.record(&call, &[]);
+        Ok(())
+    }
+
+    fn binding(&mut self, input: &mut Unstructured) -> Result<()> {
+        let event = event(input)?;
+        let [vendor_id, flags] = numbers(input)?.map(|n| n as u32);
+        let binding = Binding {
+            id: event.id,
+            end_ns: event.end_ns,
+            vendor_id,
+            result: event.result,
+            api: event.api.into(),
+            flags,
+        };
+        self.record(&binding, &[]);
+        Ok(())
+    }
+
+    fn dispatch(&mut self, input: &mut Unstructured) -> Result<()> {
+        let [id, start_ns, end_ns] = numbers(input)?;
+        let [name, ordinal, size] = numbers(input)?.map(|n| n as u32);
+        let dispatch = HsaDispatch {
+            id,
+            start_ns,
+            end_ns,
+            name,
+            ordinal,
+            grid: [size; 3],
+            block: [size; 3],
+        };
+        self.record(&dispatch, &[]);
+        Ok(())
+    }
+
+    fn range(&mut self, input: &mut Unstructured) -> Result<()> {
+        let [id, start_ns, end_ns, depth] = numbers(input)?;
+        let range = record::Range {
+            id,
+            start_ns,
+            end_ns,
+            tid: 1,
+            depth: depth as u32,
+        };
+        self.record(&range, bytes(input)?);
+        Ok(())
+    }
+
+    fn copy(&mut self, input: &mut Unstructured) -> Result<()> {
+        let [id, start_ns, end_ns, bytes] = numbers(input)?;
+        let [from, to] = numbers(input)?.map(|n| n as u32);
+        let copy = HsaCopy {
+            id,
+            start_ns,
+            end_ns,
+            bytes,
+            from,
+            to,
+        };
+        self.record(&copy, &[]);
         Ok(())
     }
 }
@@ -260,8 +269,8 @@ fn entry(input: &mut Unstructured) -> Result<LayoutEntry> {
 
 fn event(input: &mut Unstructured) -> Result<CallEvent> {
     let [id, start_ns, end_ns, stream, bytes, address, tid, result] = numbers(input)?;
-    let (api, known) = (input.choose(api::all())?.id.number(), input.arbitrary()?);
-    let (tid, result) = (tid as u32, result as i32);
+    let api = input.choose(api::all())?.id.number();
+    let known = input.arbitrary()?;
     Ok(CallEvent {
         id,
         start_ns,
@@ -269,8 +278,8 @@ fn event(input: &mut Unstructured) -> Result<CallEvent> {
         stream,
         bytes,
         address,
-        tid,
-        result,
+        tid: tid as u32,
+        result: result as i32,
         api,
         known,
         watch: 0,
@@ -279,13 +288,12 @@ fn event(input: &mut Unstructured) -> Result<CallEvent> {
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let now = BootTime::clamped(1_000_000_000);
-    let (decoder, join) = (Decoder::new(PROCESS), Join::new(PROCESS, now));
     let mut rig = Rig {
-        decoder,
-        join,
+        decoder: Decoder::new(PROCESS),
+        join: Join::new(PROCESS, now),
         now,
         rows: Rows::default(),
-        added: [0; 4],
+        added: RowCounts::default(),
         call_records: 0,
     };
     rig.join.set_traced(true);
@@ -293,16 +301,17 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     while !input.is_empty() && rig.act(&mut input).is_ok() {}
     rig.join.finish(&mut rig.rows);
     let rows = &rig.rows;
+    let out = RowCounts {
+        calls: rows.calls.len(),
+        activity: rows.activity.len(),
+        cupti: rows.cupti.len(),
+        metrics: rows.metrics.len(),
+    };
+    assert_eq!(out, rig.added);
     assert_eq!(
-        [
-            rows.calls.len(),
-            rows.activity.len(),
-            rows.cupti.len(),
-            rows.metrics.len()
-        ],
-        rig.added
+        rows.len(),
+        out.calls + out.activity + out.cupti + out.metrics
     );
-    assert_eq!(rows.len(), rig.added.iter().sum());
     assert!(
         rows.calls
             .iter()

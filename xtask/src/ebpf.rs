@@ -1,4 +1,5 @@
-//! Builds the eBPF programs with stable Rust. The object is committed, so that a plain build needs none of this.
+//! Builds the eBPF programs with stable Rust. The object is committed, so that a plain build needs
+//! none of this.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,9 +9,12 @@ use monitor_rig::{vendor, workspace};
 
 use crate::tools::{self, Tool};
 
-/// The object is the same byte for byte only with the same compiler, and the linker must match its LLVM.
+/// The object is the same byte for byte only with the same compiler, and the linker must match its
+/// LLVM.
 const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";
+/// The processor whose registers the probes read.
+const TARGET_ARCH: &str = "x86_64";
 const LLVM: &str = "/usr/lib/llvm-22";
 const LLVM_DEV: Tool = Tool {
     probe: &["test", "-e", "/usr/lib/llvm-22/lib/libLLVM.so"],
@@ -24,56 +28,11 @@ pub fn run(check: bool) -> Result<()> {
         "the probes are built with Rust {RUST}; run `rustup run --install {RUST} cargo xtask ebpf`"
     );
     tools::need(&[LLVM_DEV])?;
-    let (linker, core, target) = (linker()?, core_sources()?, tools::target().join("ebpf"));
-    let home = std::env::var_os("CARGO_HOME").map_or_else(
-        || std::env::home_dir().unwrap_or_default().join(".cargo"),
-        PathBuf::from,
-    );
-    let registries = std::fs::read_dir(home.join("registry/src"))?
-        .flatten()
-        .map(|entry| entry.path());
-    // Version 3 of the instruction set has fetch-and-add. No path of this machine may reach the object.
-    let mut flags = [
-        "--cfg=bpf_target_arch=\"x86_64\"",
-        "-Ctarget-cpu=v3",
-        "-Clink-arg=--btf",
-    ]
-    .map(String::from)
-    .to_vec();
-    let core_within = core.strip_prefix(workspace()).map(Path::to_owned);
-    let folders = [workspace(), core.clone()]
-        .into_iter()
-        .chain(core_within)
-        .chain(registries);
-    flags.extend(folders.map(|folder| format!("--remap-path-prefix={}=/source", folder.display())));
-    let cargo = |subcommand| {
-        let mut cargo = tools::cargo();
-        cargo
-            .args([
-                subcommand,
-                "--package",
-                "monitor-ebpf",
-                "--bin",
-                "probes",
-                "--features",
-                "programs",
-                "--locked",
-            ])
-            .args([
-                "--profile",
-                "ebpf",
-                "--target",
-                "bpfel-unknown-none",
-                "-Zbuild-std=core",
-                "--target-dir",
-            ])
-            .arg(&target)
-            .env("RUSTC_BOOTSTRAP", "1")
-            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &core)
-            .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", &linker)
-            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
-        cargo
-    };
+    let linker = linker()?;
+    let core = core_sources()?;
+    let target = tools::target().join("ebpf");
+    let flags = rust_flags(&core)?;
+    let cargo = |subcommand| cargo(subcommand, &linker, &core, &target, &flags);
     if check {
         tools::run(cargo("clippy").args(["--", "-D", "warnings"]))?;
     }
@@ -87,6 +46,50 @@ pub fn run(check: bool) -> Result<()> {
     )
 }
 
+/// The compiler's flags, joined as `CARGO_ENCODED_RUSTFLAGS` needs them.
+fn rust_flags(core: &Path) -> Result<String> {
+    let home = std::env::var_os("CARGO_HOME").map_or_else(
+        || std::env::home_dir().unwrap_or_default().join(".cargo"),
+        PathBuf::from,
+    );
+    let mut flags = vec![
+        format!("--cfg=bpf_target_arch=\"{TARGET_ARCH}\""),
+        // Version 3 of the instruction set has fetch-and-add.
+        "-Ctarget-cpu=v3".to_owned(),
+        "-Clink-arg=--btf".to_owned(),
+    ];
+    // No path of the builder's may reach the object.
+    let mut folders = vec![workspace(), core.to_owned()];
+    if let Ok(relative) = core.strip_prefix(workspace()) {
+        folders.push(relative.to_owned());
+    }
+    for registry in std::fs::read_dir(home.join("registry/src"))?.flatten() {
+        folders.push(registry.path());
+    }
+    for folder in folders {
+        flags.push(format!("--remap-path-prefix={}=/source", folder.display()));
+    }
+    Ok(flags.join("\x1f"))
+}
+
+/// Cargo, set up to compile the probes and `core` for BPF.
+fn cargo(subcommand: &str, linker: &Path, core: &Path, target: &Path, flags: &str) -> Command {
+    let mut cargo = tools::cargo();
+    cargo
+        .arg(subcommand)
+        .args(["--package", "monitor-ebpf", "--bin", "probes"])
+        .args(["--features", "programs", "--locked", "--profile", "ebpf"])
+        .args(["--target", "bpfel-unknown-none", "-Zbuild-std=core"])
+        .arg("--target-dir")
+        .arg(target)
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", core)
+        .env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags);
+    cargo
+}
+
+/// The path of `bpf-linker`, which is installed into the target folder if need be.
 fn linker() -> Result<PathBuf> {
     let root = tools::target().join("tools");
     let linker = root.join("bin/bpf-linker");
@@ -127,8 +130,8 @@ fn core_sources() -> Result<PathBuf> {
         .join(LIBRARY))
 }
 
-/// The object without DWARF, which is large and which the kernel does not read, and with its symbols demangled:
-/// a mangled one holds a hash of where the sources of `core` lie.
+/// The object without DWARF, which is large and which the kernel does not read, and with its
+/// symbols demangled: a mangled one holds a hash of where the sources of `core` lie.
 fn portable(object: &Path) -> Result<Vec<u8>> {
     let symbols = |form| {
         tools::output(
@@ -137,7 +140,8 @@ fn portable(object: &Path) -> Result<Vec<u8>> {
                 .arg(object),
         )
     };
-    let (mangled, plain) = (symbols("--no-demangle")?, symbols("--demangle")?);
+    let mangled = symbols("--no-demangle")?;
+    let plain = symbols("--demangle")?;
     let renamed = mangled
         .lines()
         .zip(plain.lines())

@@ -52,9 +52,7 @@ impl GpuCheck {
             bundle::add_simulated_torch(&root.join(name), &torch::install()?)?;
         } else {
             pack(&root, name)?;
-            // The device node proves nothing: libcuda makes it on any machine.
-            if !fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|mut gpus| gpus.next().is_some())
-            {
+            if !tools::has_nvidia_gpu() {
                 println!("\nThis machine has no NVIDIA GPU, so nothing was checked.");
                 return Ok(());
             }

@@ -1,4 +1,6 @@
-//! Development tasks. Each installs what it lacks, or prints the command that would.
+//! The project's development tasks, run as `cargo xtask TASK`: the demo, the tests, the benchmarks,
+//! packaging and code generation. Each task installs the tools that it lacks, or prints the command
+//! that would.
 
 mod bench;
 mod codegen;
@@ -58,8 +60,11 @@ fn main() -> ExitCode {
         Task::Ebpf { check } => ebpf::run(check),
         Task::Codegen { check } => codegen::run(check),
     };
-    if let Err(error) = &result {
-        eprintln!("error: {error:#}");
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
     }
-    ExitCode::from(u8::from(result.is_err()))
 }

@@ -1,7 +1,8 @@
 //! The tasks that run a workload under the monitor: `demo` and `replay`.
 
+use std::ffi::OsString;
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
@@ -34,26 +35,26 @@ pub struct Replay {
     /// The CUPTI release to simulate; before 13.3 its records are classic
     #[arg(long, default_value = "13.5", value_name = "VERSION")]
     cupti: Cupti,
-    /// Do not wait for the recorded times. Device times keep their spacing, but delays lose their meaning
+    /// Do not wait for the recorded times. Device times keep their spacing, but delays lose their
+    /// meaning
     #[arg(long)]
     fast: bool,
 }
 
 impl Demo {
     pub fn run(self) -> Result<()> {
-        let (monitor, workload) = (tools::monitor(false)?, monitor_rig::demo()?);
+        let monitor = tools::monitor(false)?;
+        let workload = monitor_rig::demo()?;
         let output = self.output.unwrap_or_else(|| {
             let own = tools::target().join("demo");
             let _ = std::fs::remove_dir_all(&own);
             own
         });
-        // The device node proves nothing: libcuda makes it on any machine.
-        let has_gpu = std::fs::read_dir("/proc/driver/nvidia/gpus")
-            .is_ok_and(|mut gpus| gpus.next().is_some());
-        let sim = (self.simulate || !has_gpu)
-            .then(|| simulation(Cupti::V13_5))
-            .transpose()?;
-        let libraries = sim.map(|sim| ("LD_LIBRARY_PATH", sim.library_path()));
+        let libraries = if self.simulate || !tools::has_nvidia_gpu() {
+            Some(("LD_LIBRARY_PATH", simulation(Cupti::V13_5)?.library_path()))
+        } else {
+            None
+        };
 
         let mut run = Command::new(&monitor);
         run.arg("run")
@@ -72,30 +73,30 @@ impl Demo {
         if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
             return Ok(());
         }
-        eprintln!("\nNow the same program in `monitor top`; q leaves it.");
-        std::thread::sleep(std::time::Duration::from_secs(2));
-        let folder = tempfile::tempdir()?;
-        let socket = folder.path().join("socket");
-        let mut job = Command::new("sh");
-        job.args(["-c", r#"eval "$("$0" env)"; exec "$1" --seconds 3600"#])
-            .arg(&monitor)
-            .arg(workload)
-            .env("MONITOR_SOCKET", &socket);
-        let mut job = job
-            .envs(libraries)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .spawn()?;
-        let shown = tools::run(
-            Command::new(&monitor)
-                .arg("top")
-                .arg("--socket")
-                .arg(socket),
-        );
-        job.kill()?;
-        job.wait()?;
-        shown
+        show_top(&monitor, &workload, libraries)
     }
+}
+
+/// Runs the workload again, and shows it in `monitor top` until the user leaves.
+fn show_top(monitor: &Path, workload: &Path, libraries: Option<(&str, OsString)>) -> Result<()> {
+    eprintln!("\nNow the same program in `monitor top`; q leaves it.");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    let folder = tempfile::tempdir()?;
+    let socket = folder.path().join("socket");
+    let mut job = Command::new("sh");
+    job.args(["-c", r#"eval "$("$0" env)"; exec "$1" --seconds 3600"#])
+        .arg(monitor)
+        .arg(workload)
+        .env("MONITOR_SOCKET", &socket);
+    let mut job = job
+        .envs(libraries)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .spawn()?;
+    let shown = tools::run(Command::new(monitor).arg("top").arg("--socket").arg(socket));
+    job.kill()?;
+    job.wait()?;
+    shown
 }
 
 impl Replay {
@@ -111,11 +112,10 @@ impl Replay {
             .arg("--")
             .arg(sim.workload("replay")?)
             .arg(script.path());
-        tools::run(
-            monitor
-                .args(self.fast.then_some("--fast"))
-                .env("LD_LIBRARY_PATH", sim.library_path()),
-        )
+        if self.fast {
+            monitor.arg("--fast");
+        }
+        tools::run(monitor.env("LD_LIBRARY_PATH", sim.library_path()))
     }
 }
 

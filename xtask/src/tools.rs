@@ -1,4 +1,4 @@
-//! Running other programs, and getting those that are missing.
+//! Runs other programs, and installs those that are missing.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -11,7 +11,7 @@ use monitor_rig::workspace;
 pub struct Tool {
     /// A command that succeeds if it is there.
     pub probe: &'static [&'static str],
-    /// Debian's packages of it. Without any, it is micromamba.
+    /// The Debian packages that provide it. Only micromamba has none.
     pub packages: &'static [&'static str],
 }
 
@@ -23,7 +23,7 @@ pub const PIP: Tool = Tool {
     probe: &["python3", "-m", "pip", "--version"],
     packages: &["python3", "python3-pip"],
 };
-/// Triton compiles its launchers against them.
+/// Triton compiles its launchers against Python's headers.
 pub const PYTHON_HEADERS: Tool = Tool {
     probe: &[
         "python3",
@@ -144,7 +144,8 @@ pub fn output(command: &mut Command) -> Result<String> {
 pub fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(workspace());
-    // These describe xtask itself. Build scripts that watch them would rebuild Polars on every change of caller.
+    // These describe xtask itself. Build scripts that watch them would rebuild Polars on every
+    // change of caller.
     for (name, _) in env::vars_os() {
         if name.to_str().is_some_and(|name| {
             name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
@@ -153,6 +154,12 @@ pub fn cargo() -> Command {
         }
     }
     cargo
+}
+
+/// Whether the machine has an NVIDIA GPU. The device node would prove nothing, because libcuda
+/// makes it on any machine.
+pub fn has_nvidia_gpu() -> bool {
+    std::fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|mut gpus| gpus.next().is_some())
 }
 
 /// Cargo's target folder.

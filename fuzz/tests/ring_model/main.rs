@@ -1,8 +1,5 @@
 //! Runs the ring's own code under loom, on rings of a few words.
 
-#[allow(dead_code)]
-#[path = "../../../native-hook/wire/src/loss.rs"]
-mod loss;
 mod mapping;
 
 #[allow(dead_code, clippy::items_after_test_module)]
@@ -31,6 +28,8 @@ use std::panic::catch_unwind;
 use std::rc::Rc;
 
 use loom::thread::{self, JoinHandle};
+// The ring's source names it as `crate::loss`.
+use monitor_wire::loss;
 use ring::Writer;
 
 const SCENARIOS: [fn(); 3] = [
@@ -69,18 +68,19 @@ fn two_writers_wrap_around() {
     for _ in 0..2 {
         reader.drain(collect(&mut arrived)).unwrap();
     }
-    accepted.extend(
-        writers
-            .into_iter()
-            .filter_map(|writer| writer.join().unwrap()),
-    );
+    for writer in writers {
+        if let Some(tag) = writer.join().unwrap() {
+            accepted.push(tag);
+        }
+    }
     reader.drain(collect(&mut arrived)).unwrap();
     accepted.sort_unstable();
     arrived.sort_unstable();
     assert_eq!(arrived, accepted);
 }
 
-/// Less than a sixteenth of the ring is read, so only the store at the end of a drain hands it back.
+/// Less than a sixteenth of the ring is read, so only the store at the end of a drain hands it
+/// back.
 fn room_of_a_short_record_is_reused() {
     let (writer, mut reader) = ring::tiny(32);
     let mut accepted = vec![push(&writer, 0).unwrap()];
@@ -115,7 +115,9 @@ fn check(scenario: fn()) {
 
 #[test]
 fn every_accepted_record_arrives_once_and_whole() {
-    SCENARIOS.into_iter().for_each(check);
+    for scenario in SCENARIOS {
+        check(scenario);
+    }
 }
 
 #[test]

@@ -1,4 +1,6 @@
-//! The time that watching adds to a call.
+//! Measures the time that watching adds to a call.
+//!
+//! The "floor" is the cost of an empty eBPF program on the same function, which no probe can beat.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -19,7 +21,7 @@ const BPFTRACE: Tool = Tool {
     probe: &["bpftrace", "--version"],
     packages: &["bpftrace"],
 };
-/// What each is called, its calls, and the nanoseconds from one to the next.
+/// The paces of the workload: a name, the number of calls, and the nanoseconds between two.
 const PACES: [(&str, u64, u64); 2] = [
     ("tight loop", 50_000, 0),
     ("one every 20 µs", 15_000, 20_000),
@@ -43,13 +45,10 @@ impl Loop {
             .arg(sim::call_loop()?)
             .arg(&self.library)
             .args([self.calls, self.pace_ns].map(|number| number.to_string()));
-        Job::ready(
-            command.envs(
-                self.search_path
-                    .iter()
-                    .map(|path| ("LD_LIBRARY_PATH", path)),
-            ),
-        )
+        if let Some(path) = &self.search_path {
+            command.env("LD_LIBRARY_PATH", path);
+        }
+        Job::ready(command)
     }
 
     fn alone(&self) -> Result<Job> {
@@ -59,18 +58,18 @@ impl Loop {
     fn monitored(&self, setup: &Setup<'_>, flags: &[&str]) -> Result<f64> {
         let (recording, mut monitor) = Recording::prepare(setup, flags)?;
         let time = self.under(&mut monitor)?.ns_per_call()?;
-        recording.check(
-            self.calls,
-            if self.search_path.is_some() {
-                self.calls
-            } else {
-                0
-            },
-        )?;
+        // Only the simulated driver runs kernels.
+        let rows = if self.search_path.is_some() {
+            self.calls
+        } else {
+            0
+        };
+        recording.check(self.calls, rows)?;
         Ok(time)
     }
 
-    /// An empty program on the function's first instruction, or the least one that `records` the call.
+    /// The time with an empty program on the function's first instruction, or with `records`, the
+    /// smallest program that records the call.
     fn on_the_floor(&self, workload: Job, records: bool) -> Result<f64> {
         // In the simulated library an address is its own file offset.
         let symbols = tools::output(Command::new("nm").arg("-D").arg(&self.library))?;
@@ -83,13 +82,14 @@ impl Loop {
             &[] as &[&str],
             "floor",
         )?);
-        let mut floor = Job::ready(
-            floor
-                .arg(&self.library)
-                .arg(u64::from_str_radix(address, 16)?.to_string())
-                .arg(workload.child.id().to_string())
-                .args(records.then_some("record")),
-        )?;
+        floor
+            .arg(&self.library)
+            .arg(u64::from_str_radix(address, 16)?.to_string())
+            .arg(workload.child.id().to_string());
+        if records {
+            floor.arg("record");
+        }
+        let mut floor = Job::ready(&mut floor)?;
         let time = workload.ns_per_call()?;
         floor.go()?;
         let recorded: u64 = floor
@@ -150,11 +150,14 @@ fn added<const N: usize>(
     off: Variant<'_>,
     variants: [(&str, Variant<'_>); N],
 ) -> Result<[Vec<f64>; N]> {
-    let (mut added, mut before) = ([const { Vec::new() }; N], off()?);
+    let mut added = [const { Vec::new() }; N];
+    let mut before = off()?;
     for _ in 0..setup.rounds {
         for ((_, variant), samples) in variants.iter().zip(&mut added) {
-            let (on, after) = (variant()?, off()?);
-            samples.push(on - std::mem::replace(&mut before, after).midpoint(after));
+            let on = variant()?;
+            let after = off()?;
+            samples.push(on - before.midpoint(after));
+            before = after;
         }
     }
     for ((name, _), samples) in variants.iter().zip(&added) {
@@ -195,7 +198,8 @@ pub(super) fn real_libcuda(setup: &Setup<'_>) -> Result<Verdict> {
             Estimate::ratio(&ours, &peer),
             0.1,
         );
-        // What a trap costs beside a single step differs between machines, and no probe can do better.
+        // The cost of a trap, compared with a single step, differs between machines. So the floor
+        // is shown too.
         let plain = Loop {
             library: sim.libcuda(),
             search_path: Some(sim.library_path()),
@@ -217,7 +221,7 @@ pub(super) fn real_libcuda(setup: &Setup<'_>) -> Result<Verdict> {
     Ok(met)
 }
 
-/// The library that makes the simulated CUPTI do its part with nobody listening.
+/// Builds a library that makes the simulated CUPTI do its usual work, and throws the records away.
 pub(super) fn null_client(sim: &Sim) -> Result<PathBuf> {
     let flags = [Path::new("-shared"), Path::new("-fPIC"), &sim.libcupti()].map(Path::to_owned);
     sim.compile(
@@ -227,7 +231,18 @@ pub(super) fn null_client(sim: &Sim) -> Result<PathBuf> {
     )
 }
 
-/// A launch in the simulated driver, net of what the simulated CUPTI costs.
+/// The time with the probes and without the hook, which `client` keeps out.
+fn probes_alone(setup: &Setup<'_>, work: &Loop, client: &Path) -> Result<f64> {
+    let (recording, mut monitor) = Recording::prepare(setup, &[])?;
+    let job = work.under(monitor.env("CUDA_INJECTION64_PATH", client))?;
+    // Time for the monitor to find the process by itself.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    let time = job.ns_per_call()?;
+    recording.check(work.calls, 0)?;
+    Ok(time)
+}
+
+/// A launch in the simulated driver. The simulator's own cost is subtracted.
 pub(super) fn launch(setup: &Setup<'_>) -> Result<Verdict> {
     tools::need(&[tools::GCC, tools::PIP, BPFTRACE])?;
     let sim = Sim::build(Cupti::V13_0)?;
@@ -242,20 +257,12 @@ pub(super) fn launch(setup: &Setup<'_>) -> Result<Verdict> {
             pace_ns,
         };
         let off = || work.under(Command::new("env").env("CUDA_INJECTION64_PATH", &client));
-        // The null client keeps the hook out, so the process is found without its help.
-        let probes_alone = || {
-            let (recording, mut monitor) = Recording::prepare(setup, &[])?;
-            let job = work.under(monitor.env("CUDA_INJECTION64_PATH", &client))?;
-            std::thread::sleep(std::time::Duration::from_millis(300));
-            let time = job.ns_per_call()?;
-            recording.check(calls, 0).map(|()| time)
-        };
         let [full, _, hook, floor, least, peer] = added(
             setup,
             &|| off()?.ns_per_call(),
             [
                 ("full coverage", &|| work.monitored(setup, &[])),
-                ("its probes alone", &probes_alone),
+                ("its probes alone", &|| probes_alone(setup, &work, &client)),
                 ("hook coverage", &|| work.monitored(setup, &["--no-probes"])),
                 ("an empty program", &|| work.on_the_floor(off()?, false)),
                 ("the least program that records it", &|| {
@@ -283,24 +290,28 @@ pub(super) fn launch(setup: &Setup<'_>) -> Result<Verdict> {
     Ok(met)
 }
 
-/// The kernel checks every process's link at each trap, so probed neighbours cost a launch something.
+/// The time of the last of this many probed processes, while the others wait.
+fn among_neighbours(setup: &Setup<'_>, work: &Loop, processes: usize) -> Result<f64> {
+    let daemon = Daemon::start(setup, &["--overhead-budget", "off"])?;
+    let mut jobs = Vec::new();
+    for _ in 0..processes {
+        jobs.push(work.under(&mut daemon.hooked())?);
+    }
+    ensure!(
+        daemon.snapshot()?["processes"].as_array().map(Vec::len) == Some(processes),
+        "not all processes are probed"
+    );
+    jobs.pop().context("no job")?.ns_per_call()
+}
+
+/// The kernel checks every process's link at each trap, so probed neighbours cost a launch
+/// something.
 pub(super) fn neighbours(setup: &Setup<'_>) -> Result<Verdict> {
     let work = Loop {
         library: Driver::R595.library_dir()?.join("libcuda.so.1"),
         search_path: None,
         calls: PACES[0].1,
         pace_ns: 0,
-    };
-    let among = |processes: usize| {
-        let daemon = Daemon::start(setup, &["--overhead-budget", "off"])?;
-        let mut jobs = (0..processes)
-            .map(|_| work.under(&mut daemon.hooked()))
-            .collect::<Result<Vec<_>>>()?;
-        ensure!(
-            daemon.snapshot()?["processes"].as_array().map(Vec::len) == Some(processes),
-            "not all processes are probed"
-        );
-        jobs.pop().context("no job")?.ns_per_call()
     };
     let few_rounds = Setup {
         rounds: setup.rounds.min(4),
@@ -310,39 +321,46 @@ pub(super) fn neighbours(setup: &Setup<'_>) -> Result<Verdict> {
         &few_rounds,
         &|| work.alone()?.ns_per_call(),
         [
-            ("1 probed process", &|| among(1)),
-            ("8", &|| among(8)),
-            ("64", &|| among(64)),
+            ("1 probed process", &|| among_neighbours(setup, &work, 1)),
+            ("8", &|| among_neighbours(setup, &work, 8)),
+            ("64", &|| among_neighbours(setup, &work, 64)),
         ],
     )?;
     Ok(true)
 }
 
+const HIP_CALLS: u64 = 10_000;
+
+/// Appends a loop of HIP launches to `command`, runs that, and returns the time per call.
+fn hip_loop(rocm: &Rocm, command: &mut Command) -> Result<f64> {
+    command
+        .args(rocm.workload("hip")?)
+        .args(["launch-loop", &HIP_CALLS.to_string()])
+        .envs(rocm.environment());
+    Job::start(command)?.ns_per_call()
+}
+
+fn monitored_hip_loop(setup: &Setup<'_>, rocm: &Rocm, flags: &[&str]) -> Result<f64> {
+    let (recording, mut monitor) = Recording::prepare(setup, flags)?;
+    let time = hip_loop(rocm, &mut monitor)?;
+    recording.check_rows(HIP_CALLS)?;
+    Ok(time)
+}
+
 /// `hipLaunchKernel` in the real HIP, on a simulated GPU.
 pub(super) fn amd(setup: &Setup<'_>) -> Result<Verdict> {
-    const CALLS: u64 = 10_000;
     tools::need(&[tools::rocm()])?;
     let rocm = Rocm::build(Version::V6_3)?;
-    let run = |command: &mut Command| {
-        Job::start(
-            command
-                .args(rocm.workload("hip")?)
-                .args(["launch-loop", &CALLS.to_string()])
-                .envs(rocm.environment()),
-        )?
-        .ns_per_call()
-    };
-    let monitored = |flags| {
-        let (recording, mut monitor) = Recording::prepare(setup, flags)?;
-        let time = run(&mut monitor)?;
-        recording.check_rows(CALLS).map(|_| time)
-    };
     added(
         setup,
-        &|| run(&mut Command::new("env")),
+        &|| hip_loop(&rocm, &mut Command::new("env")),
         [
-            ("the hook", &|| monitored(&["--no-probes"])),
-            ("the hook and probes", &|| monitored(&[])),
+            ("the hook", &|| {
+                monitored_hip_loop(setup, &rocm, &["--no-probes"])
+            }),
+            ("the hook and probes", &|| {
+                monitored_hip_loop(setup, &rocm, &[])
+            }),
         ],
     )?;
     Ok(true)

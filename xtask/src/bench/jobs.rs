@@ -38,6 +38,7 @@ impl Job {
         Ok(job)
     }
 
+    /// Tells a program that waits for a line on its input to go on.
     pub fn go(&mut self) -> Result<()> {
         Ok(self
             .child
@@ -83,7 +84,7 @@ impl Drop for Job {
 pub struct Recording(TempDir);
 
 impl Recording {
-    /// The command lacks only the program and its arguments.
+    /// A new recording, and its command. That lacks only the program and its arguments.
     pub fn prepare(setup: &Setup<'_>, flags: &[&str]) -> Result<(Self, Command)> {
         let recording = Self(tempfile::tempdir()?);
         let mut monitor = Command::new(setup.monitor);
@@ -126,17 +127,19 @@ impl Recording {
 
 /// The files of a table.
 pub fn files(store: &Path, table: &str) -> Vec<PathBuf> {
-    let entries = |folder: PathBuf| {
-        std::fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-    };
-    entries(store.join(table))
-        .flat_map(entries)
-        .flat_map(entries)
+    entries(&store.join(table))
+        .iter()
+        .flat_map(|folder| entries(folder))
+        .flat_map(|folder| entries(&folder))
         .collect()
+}
+
+/// The paths in a folder, or none if it cannot be read.
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    match std::fs::read_dir(folder) {
+        Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
+        Err(_) => Vec::new(),
+    }
 }
 
 /// A daemon with a socket and a store of its own.
@@ -198,6 +201,13 @@ impl<'a> Daemon<'a> {
             dump.args(["dump", "--json", "--socket"])
                 .arg(self.folder.path().join("socket")),
         )?)?)
+    }
+
+    /// The CPU time that it has used.
+    pub fn cpu_ns(&self) -> Result<f64> {
+        self.snapshot()?["health"]["cpu_ns"]
+            .as_f64()
+            .context("no CPU time")
     }
 
     /// Stops it as an operator would, so that it writes its last rows.

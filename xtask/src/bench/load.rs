@@ -1,5 +1,6 @@
-//! What the monitor itself costs: CPU, memory and disk.
+//! Measures what the monitor itself costs in CPU, memory and disk, and how soon it notices things.
 
+use std::path::Path;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -15,28 +16,25 @@ use super::stats::Estimate;
 use super::{Setup, Verdict, at_least, at_most};
 use crate::tools;
 
+/// Launches a second.
 const RATE: u64 = 200_000;
 
-fn number(store: &std::path::Path, sql: &str) -> Result<f64> {
+fn number(store: &Path, sql: &str) -> Result<f64> {
     duckdb::query(store, sql)?[0][0]
         .as_f64()
         .with_context(|| format!("no answer to {sql}"))
 }
 
-/// From the rings to Parquet, beside Polars's own writer on the rows that came out.
+/// The launches that the daemon stores in a CPU second, compared with Polars writing the same rows.
 pub(super) fn throughput(setup: &Setup<'_>) -> Result<Verdict> {
     const LAUNCHES: u64 = 1_000_000;
     let polars_alone = setup.example("polars_alone")?;
     let sim = Sim::build(Cupti::V13_5)?;
-    let (mut ours, mut polars) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut polars = Vec::new();
     for _ in 0..setup.rounds {
         let mut daemon = Daemon::start(setup, &["--overhead-budget", "off"])?;
-        let cpu = |daemon: &Daemon<'_>| {
-            daemon.snapshot()?["health"]["cpu_ns"]
-                .as_f64()
-                .context("no CPU time")
-        };
-        let before = cpu(&daemon)? / 1e9;
+        let before = daemon.cpu_ns()? / 1e9;
         tools::output(
             daemon
                 .hooked()
@@ -46,7 +44,7 @@ pub(super) fn throughput(setup: &Setup<'_>) -> Result<Verdict> {
         )?;
         // Until the last batch has been written.
         sleep(Duration::from_secs(1));
-        ours.push(LAUNCHES as f64 / (cpu(&daemon)? / 1e9 - before));
+        ours.push(LAUNCHES as f64 / (daemon.cpu_ns()? / 1e9 - before));
         daemon.stop()?;
         ensure!(
             number(&daemon.store(), "select count(api) from activity")? as u64 == LAUNCHES,
@@ -71,37 +69,38 @@ pub(super) fn throughput(setup: &Setup<'_>) -> Result<Verdict> {
     ))
 }
 
+/// Appends a workload of `launches` at [`RATE`] to `command`, and starts that.
+fn stress(command: &mut Command, sim: &Sim, launches: u64) -> Result<Job> {
+    Job::start(
+        command
+            .arg(sim.workload("stress")?)
+            .args([1, launches, RATE].map(|n| n.to_string()))
+            .env("LD_LIBRARY_PATH", sim.library_path()),
+    )
+}
+
 /// 50 million launches at 200,000 a second. After the first 5 million, the disk stalls for 5 s.
 pub(super) fn sustained(setup: &Setup<'_>) -> Result<Verdict> {
     const LAUNCHES: u64 = 50_000_000;
     let sim = Sim::build(Cupti::V13_0)?;
-    let stress = |command: &mut Command| {
-        Job::start(
-            command
-                .arg(sim.workload("stress")?)
-                .args([1, LAUNCHES, RATE].map(|n| n.to_string()))
-                .env("LD_LIBRARY_PATH", sim.library_path()),
-        )
-    };
     let without_hook = {
-        let job = stress(
-            Command::new("env").env("CUDA_INJECTION64_PATH", super::calls::null_client(&sim)?),
-        )?;
+        let mut command = Command::new("env");
+        command.env("CUDA_INJECTION64_PATH", super::calls::null_client(&sim)?);
+        let job = stress(&mut command, &sim, LAUNCHES)?;
         sleep(Duration::from_secs(2));
         job.megabytes("VmRSS")?
     };
     let source = monitor_rig::workspace().join("tests/workloads/stalling_disk.c");
-    let (disk, folder) = (
-        sim.compile(&[source], &["-shared", "-fPIC"], "stalling_disk.so")?,
-        tempfile::tempdir()?,
-    );
+    let disk = sim.compile(&[source], &["-shared", "-fPIC"], "stalling_disk.so")?;
+    let folder = tempfile::tempdir()?;
     let stall = folder.path().join("stall");
     let mut daemon = Daemon::start_with(
         setup,
         &["--overhead-budget", "off"],
         &[("LD_PRELOAD", &disk), ("DISK_STALL", &stall)],
     )?;
-    let (mut job, started) = (stress(&mut daemon.hooked())?, Instant::now());
+    let mut job = stress(&mut daemon.hooked(), &sim, LAUNCHES)?;
+    let started = Instant::now();
     let mut peaks = Vec::new();
     for launches in [5_000_000, LAUNCHES - RATE] {
         sleep(Duration::from_secs(launches / RATE).saturating_sub(started.elapsed()));
@@ -133,48 +132,43 @@ pub(super) fn sustained(setup: &Setup<'_>) -> Result<Verdict> {
         println!("lost: {loss:?}");
     }
     let missing = LAUNCHES as f64 - number(&daemon.store(), "select count(api) from activity")?;
-    Ok(at_most(
+    let mut met = at_most(
         "launches not stored and joined",
         Estimate::of(&[missing]),
         0.0,
-    ) & at_least(
+    );
+    met &= at_least(
         "the rate held, of the rate asked for",
         Estimate::of(&[rate / RATE as f64]),
         0.99,
-    ) & at_most("peak MB of the daemon", Estimate::of(&[peaks[1][0]]), 200.0)
-        & at_most("peak MB of the hook", Estimate::of(&[peaks[1][1]]), 32.0))
+    );
+    met &= at_most("peak MB of the daemon", Estimate::of(&[peaks[1][0]]), 200.0);
+    met &= at_most("peak MB of the hook", Estimate::of(&[peaks[1][1]]), 32.0);
+    Ok(met)
 }
 
+/// The CPU that a daemon uses with nothing to watch.
 pub(super) fn idle(setup: &Setup<'_>) -> Result<Verdict> {
     const WINDOW: Duration = Duration::from_secs(10);
     let daemon = Daemon::start(setup, &[])?;
-    let cpu = || {
-        daemon.snapshot()?["health"]["cpu_ns"]
-            .as_f64()
-            .context("no CPU time")
-    };
     // Past the first flush, which makes the tables.
     sleep(WINDOW + WINDOW / 10);
-    let percent = |_| {
-        let before = cpu()?;
+    let mut percents = Vec::new();
+    for _ in 0..3 {
+        let before = daemon.cpu_ns()?;
         sleep(WINDOW);
-        Ok(100.0 * (cpu()? - before) / WINDOW.as_nanos() as f64)
-    };
-    Ok(at_most(
-        "percent of a core",
-        Estimate::of(&(0..3).map(percent).collect::<Result<Vec<_>>>()?),
-        0.2,
-    ))
+        percents.push(100.0 * (daemon.cpu_ns()? - before) / WINDOW.as_nanos() as f64);
+    }
+    Ok(at_most("percent of a core", Estimate::of(&percents), 0.2))
 }
 
+/// The bytes that a row takes on disk, for a replayed trace of a real GPU.
 pub(super) fn size(setup: &Setup<'_>) -> Result<Verdict> {
     let data =
         monitor_rig::test_data().context("the recordings are absent; set MONITOR_TEST_DATA")?;
-    let (trace, script, sim) = (
-        Trace::read(data.join("nvidia/kineto-a100-graphs.json.gz"))?,
-        tempfile::NamedTempFile::new()?,
-        Sim::build(Cupti::V13_5)?,
-    );
+    let trace = Trace::read(data.join("nvidia/kineto-a100-graphs.json.gz"))?;
+    let script = tempfile::NamedTempFile::new()?;
+    let sim = Sim::build(Cupti::V13_5)?;
     trace.write_script(script.path())?;
     let (recording, mut monitor) = Recording::prepare(setup, &[])?;
     tools::run(
@@ -184,41 +178,51 @@ pub(super) fn size(setup: &Setup<'_>) -> Result<Verdict> {
             .env("LD_LIBRARY_PATH", sim.library_path()),
     )?;
     recording.check_rows((trace.records.len() - trace.unmatched().len()) as u64)?;
-    let bytes_per_row = |table| {
-        let bytes = files(&recording.store(), table)
-            .iter()
-            .map(|file| Ok(file.metadata()?.len()))
-            .sum::<Result<u64>>()?;
-        let rows = number(&recording.store(), &format!("select count(*) from {table}"))?;
-        println!("{table}: {rows} rows of {:.1} bytes", bytes as f64 / rows);
-        anyhow::Ok(bytes as f64 / rows)
-    };
-    ["calls", "kernel_stats"]
-        .into_iter()
-        .try_for_each(|table| bytes_per_row(table).map(drop))?;
+    let store = recording.store();
+    bytes_per_row(&store, "calls")?;
+    bytes_per_row(&store, "kernel_stats")?;
+    let activity = bytes_per_row(&store, "activity")?;
     Ok(at_most(
         "bytes for each row of activity",
-        Estimate::of(&[bytes_per_row("activity")?]),
+        Estimate::of(&[activity]),
         15.0,
     ))
 }
 
+/// Prints and returns the size of a table's rows.
+fn bytes_per_row(store: &Path, table: &str) -> Result<f64> {
+    let mut bytes = 0;
+    for file in files(store, table) {
+        bytes += file.metadata()?.len();
+    }
+    let rows = number(store, &format!("select count(*) from {table}"))?;
+    println!("{table}: {rows} rows of {:.1} bytes", bytes as f64 / rows);
+    Ok(bytes as f64 / rows)
+}
+
+/// How long it takes until the daemon's first process meets a condition.
+fn seconds_until(
+    daemon: &Daemon<'_>,
+    happened: impl Fn(&serde_json::Value) -> bool,
+) -> Result<f64> {
+    let start = Instant::now();
+    while !happened(&daemon.snapshot()?["processes"][0]) {
+        ensure!(start.elapsed().as_secs() < 30, "it never showed");
+        sleep(Duration::from_millis(10));
+    }
+    Ok(start.elapsed().as_secs_f64())
+}
+
 /// How soon the daemon finds a process without the hook, and shows a hang.
 pub(super) fn latency(setup: &Setup<'_>) -> Result<Verdict> {
-    let (sim, mut found, mut shown) = (Sim::build(Cupti::V13_5)?, Vec::new(), Vec::new());
+    let sim = Sim::build(Cupti::V13_5)?;
+    let mut found = Vec::new();
+    let mut shown = Vec::new();
     let scenario = sim.workload("scenario")?;
     for hooked in [false, true, false, true] {
         let daemon = Daemon::start(setup, &[])?;
         // Until it has slowed to its idle pace.
         sleep(Duration::from_millis(1300));
-        let seconds_until = |happened: &dyn Fn(&serde_json::Value) -> bool| {
-            let start = Instant::now();
-            while !happened(&daemon.snapshot()?["processes"][0]) {
-                ensure!(start.elapsed().as_secs() < 30, "it never showed");
-                sleep(Duration::from_millis(10));
-            }
-            Ok(start.elapsed().as_secs_f64())
-        };
         let mut command = if hooked {
             daemon.hooked()
         } else {
@@ -230,23 +234,23 @@ pub(super) fn latency(setup: &Setup<'_>) -> Result<Verdict> {
                 .args(["hang", "60000"])
                 .env("LD_LIBRARY_PATH", sim.library_path()),
         )?;
-        let until_found = seconds_until(&|process| process.is_object())?;
-        found.extend((!hooked).then_some(until_found));
+        let until_found = seconds_until(&daemon, serde_json::Value::is_object)?;
+        if !hooked {
+            found.push(until_found);
+        }
         job.go()?;
+        let until_shown = seconds_until(&daemon, |process| {
+            process["state"] == "stalled" && !files(&daemon.store(), "waits").is_empty()
+        })?;
         // The workload pauses for 0.3 s before it hangs.
-        shown.push(
-            seconds_until(&|process| {
-                process["state"] == "stalled" && !files(&daemon.store(), "waits").is_empty()
-            })? - 0.3,
-        );
+        shown.push(until_shown - 0.3);
     }
     let worst = |samples: &[f64]| Estimate::of(&[samples.iter().copied().fold(0.0, f64::max)]);
-    Ok(
-        at_most("seconds to find a process, at worst", worst(&found), 1.0)
-            & at_most(
-                "seconds until a hang is in dump and waits, at worst",
-                worst(&shown),
-                3.0,
-            ),
-    )
+    let mut met = at_most("seconds to find a process, at worst", worst(&found), 1.0);
+    met &= at_most(
+        "seconds until a hang is in dump and waits, at worst",
+        worst(&shown),
+        3.0,
+    );
+    Ok(met)
 }

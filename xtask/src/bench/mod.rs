@@ -40,7 +40,8 @@ struct Setup<'a> {
 }
 
 impl Setup<'_> {
-    /// An example program: the one in `examples/` beside a prebuilt binary, or else this checkout's.
+    /// An example program: the one in `examples/` beside a prebuilt binary, or else this
+    /// checkout's.
     fn example(&self, name: &str) -> Result<PathBuf> {
         let beside = self.monitor.with_file_name("examples").join(name);
         if self.is_prebuilt && beside.exists() {

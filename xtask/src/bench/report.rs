@@ -1,6 +1,5 @@
-//! The commands that read, over large stores.
+//! Measures the commands that read a store, on large synthetic ones, and the NPU trace decoder.
 
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -25,8 +24,29 @@ const SQL: &str = "
         select short_name, sum(duration_ns) total, quantile_disc(duration_ns, [0.5, 0.99]) from activity group by all order by total desc limit 1
     )";
 
-/// The JSON that a command prints, its seconds and its peak megabytes.
-fn measure(command: &Command) -> Result<(Value, f64, f64)> {
+/// One run of a command.
+struct Measured {
+    /// The JSON that it printed, or null.
+    output: Value,
+    seconds: f64,
+    peak_megabytes: f64,
+}
+
+/// Several runs of a command.
+#[derive(Default)]
+struct Rounds {
+    seconds: Vec<f64>,
+    peak_megabytes: f64,
+}
+
+impl Rounds {
+    fn add(&mut self, run: &Measured) {
+        self.seconds.push(run.seconds);
+        self.peak_megabytes = self.peak_megabytes.max(run.peak_megabytes);
+    }
+}
+
+fn measure(command: &Command) -> Result<Measured> {
     let figures = tempfile::NamedTempFile::new()?;
     let mut timed = Command::new(TIME.probe[0]);
     timed
@@ -34,71 +54,74 @@ fn measure(command: &Command) -> Result<(Value, f64, f64)> {
         .arg(figures.path())
         .arg(command.get_program())
         .args(command.get_args());
-    let printed = tools::output(
-        timed.envs(
-            command
-                .get_envs()
-                .filter_map(|(name, value)| Some((name, value?))),
-        ),
-    )?;
-    let [seconds, kibibytes]: [f64; 2] = serde_json::from_reader(figures)?;
-    Ok((
-        if printed.is_empty() {
-            Value::Null
-        } else {
-            serde_json::from_str(&printed)?
-        },
-        seconds,
-        kibibytes * 1024.0 / 1e6,
-    ))
-}
-
-/// The seconds of each round, and the peak megabytes.
-fn compare(setup: &Setup<'_>, store: &Path, rows: u64) -> Result<(Vec<f64>, f64)> {
-    let (mut seconds, mut peaks) = ([const { Vec::new() }; 2], [0.0_f64; 2]);
-    for _ in 0..ROUNDS.min(setup.rounds) {
-        let ours = measure(
-            Command::new(setup.monitor)
-                .args(["report", "--json"])
-                .arg(store),
-        )?;
-        let peer = measure(&duckdb::command(store, SQL)?)?;
-        let (report, top) = (&ours.0, &ours.0["kernels"][0]);
-        let busy: i64 = report["devices"]
-            .as_array()
-            .context("no devices")?
-            .iter()
-            .filter_map(|device| device["busy_ns"].as_i64())
-            .sum();
-        let agreed = json!([rows, rows, peer.0[0][0], peer.0[0][1], peer.0[0][2]]);
-        ensure!(
-            json!([
-                report["rows"]["activity"],
-                report["rows"]["calls"],
-                busy,
-                top["name"],
-                top["total_ns"]
-            ]) == agreed,
-            "the report does not say {agreed}"
-        );
-        for (which, (_, time, peak)) in [ours, peer].into_iter().enumerate() {
-            seconds[which].push(time);
-            peaks[which] = peaks[which].max(peak);
+    for (name, value) in command.get_envs() {
+        if let Some(value) = value {
+            timed.env(name, value);
         }
     }
-    let [ours, peer] = seconds;
+    let printed = tools::output(&mut timed)?;
+    let [seconds, kibibytes]: [f64; 2] = serde_json::from_reader(figures)?;
+    let output = if printed.is_empty() {
+        Value::Null
+    } else {
+        serde_json::from_str(&printed)?
+    };
+    Ok(Measured {
+        output,
+        seconds,
+        peak_megabytes: kibibytes * 1024.0 / 1e6,
+    })
+}
+
+/// Fails unless the report counts `rows`, and has the figures of DuckDB's answer to [`SQL`].
+fn check_report(report: &Value, answer: &Value, rows: u64) -> Result<()> {
+    let top = &report["kernels"][0];
+    let busy: i64 = report["devices"]
+        .as_array()
+        .context("no devices")?
+        .iter()
+        .filter_map(|device| device["busy_ns"].as_i64())
+        .sum();
+    let expected = json!([rows, rows, answer[0][0], answer[0][1], answer[0][2]]);
+    let found = json!([
+        report["rows"]["activity"],
+        report["rows"]["calls"],
+        busy,
+        top["name"],
+        top["total_ns"]
+    ]);
+    ensure!(found == expected, "the report does not say {expected}");
+    Ok(())
+}
+
+/// Runs the report and DuckDB in turn on a new store of this size, and returns the report's runs.
+fn compare(setup: &Setup<'_>, rows: u64) -> Result<Rounds> {
+    let store = synthetic(setup, rows)?;
+    let mut ours = Rounds::default();
+    let mut peer = Rounds::default();
+    for _ in 0..ROUNDS.min(setup.rounds) {
+        let report = measure(
+            Command::new(setup.monitor)
+                .args(["report", "--json"])
+                .arg(store.path()),
+        )?;
+        let answer = measure(&duckdb::command(store.path(), SQL)?)?;
+        check_report(&report.output, &answer.output, rows)?;
+        ours.add(&report);
+        peer.add(&answer);
+    }
     println!(
         "{rows} rows: the report {} s and {:.0} MB, DuckDB {} s and {:.0} MB",
-        Estimate::of(&ours),
-        peaks[0],
-        Estimate::of(&peer),
-        peaks[1]
+        Estimate::of(&ours.seconds),
+        ours.peak_megabytes,
+        Estimate::of(&peer.seconds),
+        peer.peak_megabytes
     );
     println!(
         "  the report's time over DuckDB's: {}",
-        Estimate::ratio(&ours, &peer)
+        Estimate::ratio(&ours.seconds, &peer.seconds)
     );
-    Ok((ours, peaks[0]))
+    Ok(ours)
 }
 
 /// A store with this many calls, and as much work.
@@ -113,16 +136,20 @@ fn synthetic(setup: &Setup<'_>, rows: u64) -> Result<tempfile::TempDir> {
     Ok(store)
 }
 
+/// Whether an export's memory stays flat as the store grows.
 pub(super) fn export(setup: &Setup<'_>) -> Result<Verdict> {
-    let (stores, folder, mut verdict) = (
-        [synthetic(setup, 2_500_000)?, synthetic(setup, 10_000_000)?],
-        tempfile::tempdir()?,
-        true,
-    );
+    let stores = [synthetic(setup, 2_500_000)?, synthetic(setup, 10_000_000)?];
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("out");
+    let mut verdict = true;
     for format in ["perfetto", "rocpd"] {
-        let (path, mut peaks) = (folder.path().join("out"), Vec::new());
+        let mut peaks = Vec::new();
         for store in &stores {
-            let (_, seconds, peak) = measure(
+            let Measured {
+                seconds,
+                peak_megabytes: peak,
+                ..
+            } = measure(
                 Command::new(setup.monitor)
                     .args(["export", "--force", "--format", format, "-o"])
                     .args([&path, store.path()]),
@@ -142,47 +169,47 @@ pub(super) fn export(setup: &Setup<'_>) -> Result<Verdict> {
     Ok(verdict)
 }
 
-/// Beside DuckDB working out a part of the same.
+/// The report, compared with DuckDB working out a part of it.
 pub(super) fn report(setup: &Setup<'_>) -> Result<Verdict> {
-    let [small, large] =
-        [10_000_000, 100_000_000].map(|rows| compare(setup, synthetic(setup, rows)?.path(), rows));
-    let (small, large) = (small?, large?);
-    Ok(at_most(
+    let small = compare(setup, 10_000_000)?;
+    let large = compare(setup, 100_000_000)?;
+    let mut met = at_most(
         "time at 100 million rows over that at 10",
-        Estimate::ratio(&large.0, &small.0),
+        Estimate::ratio(&large.seconds, &small.seconds),
         11.0,
-    ) & at_most(
+    );
+    met &= at_most(
         "peak MB at 100 million rows",
-        Estimate::of(&[large.1]),
+        Estimate::of(&[large.peak_megabytes]),
         1000.0,
-    ))
+    );
+    Ok(met)
 }
 
 /// Reading and decoding the matmul capture, and 100 copies of it.
 pub(super) fn aie(setup: &Setup<'_>) -> Result<Verdict> {
-    /// mlir-aie's parser on the same capture, on one core of a machine like this one.
+    /// mlir-aie's parser on the same capture, measured once on one core.
     const REFERENCE_WORDS_PER_SECOND: f64 = 91_000.0;
     let trace = monitor_rig::test_data()
         .context("the recorded data is not there")?
         .join("aie/matmul_single_core/trace.txt");
-    let (decoder, mut speeds) = (setup.example("aie_speed")?, [Vec::new(), Vec::new()]);
+    let decoder = setup.example("aie_speed")?;
+    let mut speeds = [Vec::new(), Vec::new()];
     for _ in 0..setup.rounds {
         for (copies, speeds) in ["1", "100"].into_iter().zip(&mut speeds) {
-            speeds.push(
-                tools::output(Command::new(&decoder).arg(&trace).arg(copies))?
-                    .trim()
-                    .parse::<f64>()?
-                    / REFERENCE_WORDS_PER_SECOND,
-            );
+            let printed = tools::output(Command::new(&decoder).arg(&trace).arg(copies))?;
+            speeds.push(printed.trim().parse::<f64>()? / REFERENCE_WORDS_PER_SECOND);
         }
     }
-    Ok(at_least(
+    let mut met = at_least(
         "words a second, over the reference's",
         Estimate::of(&speeds[0]),
         100.0,
-    ) & at_most(
+    );
+    met &= at_most(
         "time for each word at 100 times the size, over that at 1",
         Estimate::ratio(&speeds[0], &speeds[1]),
         2.0,
-    ))
+    );
+    Ok(met)
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// Student's t for a two-sided 95% interval, by degrees of freedom from 1. The last serves for all beyond.
+/// Student's t for a two-sided 95% interval, by degrees of freedom from 1. The last serves for all
+/// beyond.
 const T: [f64; 15] = [
     12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16, 2.14, 2.13,
 ];
@@ -33,7 +34,7 @@ impl Estimate {
         }
     }
 
-    /// Of the ratios of samples from the same rounds.
+    /// The estimate of the ratio between two series, taken round by round.
     pub fn ratio(over: &[f64], under: &[f64]) -> Self {
         Self::of(
             &over
@@ -49,8 +50,10 @@ impl fmt::Display for Estimate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let decimals = (2.0 - self.mean.abs().log10().floor()).clamp(0.0, 4.0) as usize;
         write!(f, "{:.decimals$}", self.mean)?;
-        self.margin
-            .map_or(Ok(()), |margin| write!(f, " ± {margin:.decimals$}"))
+        if let Some(margin) = self.margin {
+            write!(f, " ± {margin:.decimals$}")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,5 @@
-//! The catalogue of CUPTI's fields: names and types from the field enums, classic places from the structs.
+//! Generates the catalogue of CUPTI's fields. Names and types come from the field enums, and the
+//! places in classic records from the structs.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -46,7 +47,9 @@ struct Field {
     ty: &'static str,
     /// The names that its classic member may have, the likeliest first.
     members: Vec<String>,
+    /// The first version that has an id for it, and that id.
     id: Option<(u32, u32)>,
+    /// The first version whose classic record has it, and its offset and size there.
     classic: Option<(u32, [u32; 2])>,
 }
 
@@ -124,7 +127,8 @@ pub(super) fn fields(kind: Kind) -> &'static [Field] {
     match kind {
 ";
 
-/// The header documents each field with the declaration of its value, such as `uint16_t registersPerThread;`.
+/// The header documents each field with the declaration of its value, such as `uint16_t
+/// registersPerThread;`.
 fn fields(header: &Header, enumeration: &str) -> Vec<Field> {
     let mut fields = Vec::<Field>::new();
     for (enumerator, declaration) in
@@ -150,17 +154,16 @@ fn fields(header: &Header, enumeration: &str) -> Vec<Field> {
         };
         // One comment repeats the member of the field before it.
         let declared = identifiers(declaration).next_back().map(str::to_owned);
-        let declared =
-            declared.filter(|member| fields.iter().all(|field| !field.members.contains(member)));
-        let nibble = NIBBLES
-            .iter()
-            .find(|(field, ..)| *field == name)
-            .map(|(_, member, _)| (*member).to_owned());
-        let members = nibble
-            .into_iter()
-            .chain(declared)
-            .chain([name.replace('_', "")])
-            .collect();
+        let mut members = Vec::new();
+        if let Some((_, member, _)) = NIBBLES.iter().find(|(field, ..)| *field == name) {
+            members.push((*member).to_owned());
+        }
+        if let Some(member) = declared
+            && fields.iter().all(|field| !field.members.contains(&member))
+        {
+            members.push(member);
+        }
+        members.push(name.replace('_', ""));
         fields.push(Field {
             enumerator: enumerator.to_owned(),
             name,
@@ -173,12 +176,10 @@ fn fields(header: &Header, enumeration: &str) -> Vec<Field> {
     fields
 }
 
-/// Adds what the compiler says of one release. What an earlier one has settled must not have moved.
-fn merge(kinds: &mut [Kind], release: Cupti) -> Result<()> {
-    let includes = release.include_dirs()?;
-    let header = Header::read(&includes, "cupti_activity.h")?;
+/// The C expressions whose values give one release's sizes, offsets and ids, each with a key.
+fn questions(kinds: &[Kind], release: Cupti, header: &Header) -> Vec<(String, String)> {
     let mut questions = vec![("version".to_owned(), "CUPTI_API_VERSION".to_owned())];
-    for ((_, enumeration, stem), kind) in KINDS.iter().zip(&*kinds) {
+    for ((_, enumeration, stem), kind) in KINDS.iter().zip(kinds) {
         let Some(typedef) = header.newest_struct(&format!("CUpti_Activity{stem}")) else {
             continue;
         };
@@ -211,7 +212,14 @@ fn merge(kinds: &mut [Kind], release: Cupti) -> Result<()> {
             }
         }
     }
-    let answers = ask_compiler(&includes, questions)?;
+    questions
+}
+
+/// Adds what the compiler says of one release. It fails if a field has moved since an earlier one.
+fn merge(kinds: &mut [Kind], release: Cupti) -> Result<()> {
+    let includes = release.include_dirs()?;
+    let header = Header::read(&includes, "cupti_activity.h")?;
+    let answers = ask_compiler(&includes, questions(kinds, release, &header))?;
     // Updates of a release count up in the last two digits.
     let version = match answers["version"] {
         version @ 10_000.. => version / 100 * 100,
@@ -230,10 +238,8 @@ fn merge(kinds: &mut [Kind], release: Cupti) -> Result<()> {
                     .get(&format!("{what} {}", field.enumerator))
                     .copied()
             };
-            let (id, place) = (
-                answer("id"),
-                answer("offset").zip(answer("size")).map(<[u32; 2]>::from),
-            );
+            let id = answer("id");
+            let place = answer("offset").zip(answer("size")).map(<[u32; 2]>::from);
             field.id = field.id.or(id.map(|id| (version, id)));
             field.classic = field.classic.or(place.map(|place| (version, place)));
             ensure!(

@@ -18,10 +18,12 @@ impl Header {
             .with_context(|| format!("no header {name}"))?;
         let text = String::from_utf8_lossy(&bytes).into_owned();
         let mut pieces = text.split("/*");
-        let first = pieces.next().unwrap_or_default();
-        let code = std::iter::once(first)
-            .chain(pieces.filter_map(|piece| Some(piece.split_once("*/")?.1)))
-            .collect();
+        let mut code = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            if let Some((_, after_comment)) = piece.split_once("*/") {
+                code += after_comment;
+            }
+        }
         Ok(Self { text, code })
     }
 
@@ -33,13 +35,11 @@ impl Header {
             .filter_map(|line| {
                 let (name, value) = line.split_once('=')?;
                 let value = value.trim().trim_end_matches(',');
-                Some((
-                    name.trim(),
-                    value
-                        .strip_prefix("0x")
-                        .map_or(value.parse(), |hex| i64::from_str_radix(hex, 16))
-                        .ok()?,
-                ))
+                let number = match value.strip_prefix("0x") {
+                    Some(hex) => i64::from_str_radix(hex, 16),
+                    None => value.parse(),
+                };
+                Some((name.trim(), number.ok()?))
             })
     }
 
@@ -49,18 +49,19 @@ impl Header {
             .unwrap_or_default()
             .split("/**")
             .skip(1);
-        let entries = entries.filter_map(|entry| {
-            let (comment, code) = entry.split_once("*/")?;
-            Some((
-                identifiers(code).next()?,
-                comment
+        let mut enumerators = Vec::new();
+        for entry in entries {
+            if let Some((comment, code)) = entry.split_once("*/")
+                && let Some(name) = identifiers(code).next()
+                && let Some(line) = comment
                     .trim_start_matches(['*', ' ', '\r', '\n'])
                     .lines()
-                    .next()?
-                    .trim(),
-            ))
-        });
-        entries.collect()
+                    .next()
+            {
+                enumerators.push((name, line.trim()));
+            }
+        }
+        enumerators
     }
 
     /// The typedef `stem` or `stemN` with the highest N.
@@ -91,13 +92,17 @@ impl Header {
         let statements = body(&self.code, "typedef struct", typedef)
             .unwrap_or_default()
             .split(';');
-        let own = statements.filter(|statement| {
-            depth +=
-                statement.matches('{').count() as isize - statement.matches('}').count() as isize;
-            depth == 1
-        });
-        own.filter_map(|statement| identifiers(statement).next_back())
-            .collect()
+        let mut members = Vec::new();
+        for statement in statements {
+            depth += statement.matches('{').count() as isize;
+            depth -= statement.matches('}').count() as isize;
+            if depth == 1
+                && let Some(name) = identifiers(statement).next_back()
+            {
+                members.push(name);
+            }
+        }
+        members
     }
 }
 

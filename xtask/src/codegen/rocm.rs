@@ -1,4 +1,4 @@
-//! Facts from ROCm 6.3.3.
+//! Reads HSA's table of functions and HIP's error names from ROCm 6.3.3.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -35,7 +35,8 @@ pub fn slots() -> Result<String> {
     Ok(out)
 }
 
-/// From the library itself, since the package has no headers.
+/// The names of HIP's errors, by code. They come from the library itself, since the package has no
+/// headers.
 pub fn hip_error_names() -> Result<BTreeMap<i64, String>> {
     const PROGRAM: &str = "#include <stdio.h>\nconst char *hipGetErrorName(int);\n\
         int main(void) { for (int i = 0; i < 1100; i++) puts(hipGetErrorName(i)); }\n";

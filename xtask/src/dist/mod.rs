@@ -21,10 +21,8 @@ pub fn run() -> Result<()> {
             .args(["build", "--release", "--locked", "--package", "monitor"])
             .env("MONITOR_LIBRARIES", &libraries),
     )?;
-    let (folder, draft) = (
-        tools::target().join("dist"),
-        tempfile::tempdir_in(tools::target())?,
-    );
+    let folder = tools::target().join("dist");
+    let draft = tempfile::tempdir_in(tools::target())?;
     let packages = package::pack(&tools::target().join("release/monitor"), draft.path(), 9)?;
     for package in &packages {
         try_out(package).with_context(|| format!("{} does not work", package.display()))?;
@@ -43,19 +41,13 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-/// Runs the self-test on the simulated driver, away from the checkout, and looks at the hook that comes out.
+/// Runs the self-test on the simulated driver, away from the checkout, and looks at the hook that
+/// comes out.
 fn try_out(package: &Path) -> Result<()> {
-    let (folder, sim) = (tempfile::tempdir()?, Sim::build(Cupti::V13_5)?);
+    let folder = tempfile::tempdir()?;
+    let sim = Sim::build(Cupti::V13_5)?;
     let program = package::unpack(package, folder.path())?;
-    let monitor = |words: &[&str]| {
-        let mut monitor = Command::new(&program);
-        monitor
-            .args(words)
-            .current_dir(folder.path())
-            .env_clear()
-            .env("LD_LIBRARY_PATH", sim.library_path());
-        tools::output(monitor.env("MONITOR_SOCKET", "socket"))
-    };
+    let monitor = |words: &[&str]| run_isolated(&program, words, folder.path(), &sim);
     let checks: serde_json::Value =
         serde_json::from_str(&monitor(&["doctor", "--json", "-o", "."])?)?;
     let has_passed =
@@ -68,15 +60,25 @@ fn try_out(package: &Path) -> Result<()> {
     );
     monitor(&["env"])?;
     let needed = package::glibc_needed_by(&folder.path().join("libmonitor_hook.so"))?;
-    let minor = |version: &str| {
-        version
-            .split('.')
-            .nth(1)
-            .and_then(|minor| minor.parse::<u32>().ok())
-    };
     ensure!(
-        minor(&needed) <= minor(portable::GLIBC),
+        minor_version(&needed) <= minor_version(portable::GLIBC),
         "its hook needs glibc {needed}"
     );
     Ok(())
+}
+
+/// Runs the monitor in `folder` with an empty environment, and returns what it printed.
+fn run_isolated(monitor: &Path, words: &[&str], folder: &Path, sim: &Sim) -> Result<String> {
+    tools::output(
+        Command::new(monitor)
+            .args(words)
+            .current_dir(folder)
+            .env_clear()
+            .env("LD_LIBRARY_PATH", sim.library_path())
+            .env("MONITOR_SOCKET", "socket"),
+    )
+}
+
+fn minor_version(version: &str) -> Option<u32> {
+    version.split('.').nth(1)?.parse().ok()
 }

@@ -9,6 +9,9 @@ use anyhow::{Context, Result, ensure};
 use monitor_rig::workspace;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The processor, as the tarball and as Debian name it.
+const ARCH: &str = "x86_64";
+const DEBIAN_ARCH: &str = "amd64";
 const CONFIGURATION: &str = "etc/monitor/monitor.toml";
 
 /// Files and folders of the checkout, and where they go.
@@ -36,16 +39,12 @@ const COMPLETIONS: [(&str, &str); 3] = [
 
 /// Writes the tarball and the `.deb` into `folder`, and returns their paths. `level` is gzip's.
 pub fn pack(monitor: &Path, folder: &Path, level: u8) -> Result<[PathBuf; 2]> {
-    let (name, scratch) = (
-        format!("monitor-{VERSION}-x86_64"),
-        tempfile::tempdir_in(folder)?,
-    );
+    let name = format!("monitor-{VERSION}-{ARCH}");
+    let scratch = tempfile::tempdir_in(folder)?;
     let root = scratch.path().join(&name);
     lay_out(monitor, &root)?;
-    let (tarball, deb) = (
-        folder.join(format!("{name}.tar.gz")),
-        folder.join(format!("monitor_{VERSION}_amd64.deb")),
-    );
+    let tarball = folder.join(format!("{name}.tar.gz"));
+    let deb = folder.join(format!("monitor_{VERSION}_{DEBIAN_ARCH}.deb"));
     output(
         Command::new("tar")
             .args([
@@ -62,7 +61,8 @@ pub fn pack(monitor: &Path, folder: &Path, level: u8) -> Result<[PathBuf; 2]> {
             .arg(name),
     )?;
 
-    // Only dpkg knows to keep a file that its owner has changed.
+    // Only the `.deb` has the file in `/etc`, because dpkg keeps the user's changes to it and tar
+    // would overwrite them.
     copy(
         &workspace().join("deploy/monitor.toml"),
         &root.join(CONFIGURATION),
@@ -113,19 +113,17 @@ pub fn glibc_needed_by(file: &Path) -> Result<String> {
             .args(["--version-info", "--wide"])
             .arg(file),
     )?)?;
-    let numbers = |version: &&str| {
-        version
-            .split('.')
-            .map(|part| part.parse::<u32>().ok())
-            .collect::<Vec<_>>()
-    };
     let newest = versions
         .split_whitespace()
         .filter_map(|word| word.strip_prefix("GLIBC_"))
-        .max_by_key(numbers);
+        .max_by_key(|version| version_numbers(version));
     Ok(newest
         .with_context(|| format!("{} uses no glibc", file.display()))?
         .to_owned())
+}
+
+fn version_numbers(version: &str) -> Vec<Option<u32>> {
+    version.split('.').map(|part| part.parse().ok()).collect()
 }
 
 fn lay_out(monitor: &Path, root: &Path) -> Result<()> {
@@ -148,7 +146,8 @@ fn lay_out(monitor: &Path, root: &Path) -> Result<()> {
 
 fn control(monitor: &Path) -> Result<String> {
     Ok(format!(
-        "Package: monitor\nVersion: {VERSION}\nArchitecture: amd64\nMaintainer: The monitor project\n\
+        "Package: monitor\nVersion: {VERSION}\nArchitecture: {DEBIAN_ARCH}\n\
+         Maintainer: The monitor project\n\
          Section: admin\nPriority: optional\nInstalled-Size: {}\nDepends: libc6 (>= {}), libgcc-s1, passwd\n\
          Recommends: ca-certificates\nDescription: always-on, low-overhead monitor for GPUs and NPUs\n \
          Records the kernels, copies and calls of unchanged CUDA and HIP programs,\n \
@@ -160,15 +159,15 @@ fn control(monitor: &Path) -> Result<String> {
 
 fn copy(source: &Path, place: &Path) -> Result<()> {
     if source.is_dir() {
-        return fs::read_dir(source)?.try_for_each(|entry| {
+        for entry in fs::read_dir(source)? {
             let name = entry?.file_name();
-            copy(&source.join(&name), &place.join(&name))
-        });
+            copy(&source.join(&name), &place.join(&name))?;
+        }
+        return Ok(());
     }
     fs::create_dir_all(place.with_file_name(""))?;
-    fs::copy(source, place)
-        .map(drop)
-        .with_context(|| format!("cannot copy {}", source.display()))
+    fs::copy(source, place).with_context(|| format!("cannot copy {}", source.display()))?;
+    Ok(())
 }
 
 /// The builder's umask must not reach the package.
@@ -178,10 +177,12 @@ fn open_to_all(path: &Path) -> Result<()> {
         path,
         PermissionsExt::from_mode(if may_run { 0o755 } else { 0o644 }),
     )?;
-    fs::read_dir(path)
-        .into_iter()
-        .flatten()
-        .try_for_each(|entry| open_to_all(&entry?.path()))
+    if let Ok(entries) = fs::read_dir(path) {
+        for entry in entries {
+            open_to_all(&entry?.path())?;
+        }
+    }
+    Ok(())
 }
 
 fn output(command: &mut Command) -> Result<Vec<u8>> {

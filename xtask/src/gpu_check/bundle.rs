@@ -30,12 +30,7 @@ pub fn assemble(
     libraries: Libraries,
     user_defined: Cupti,
 ) -> Result<PathBuf> {
-    let put = |source: &Path, name: &str| {
-        let path = folder.join(name);
-        fs::create_dir_all(path.with_file_name(""))
-            .and_then(|()| fs::copy(source, &path))
-            .with_context(|| format!("cannot copy {} to {}", source.display(), path.display()))
-    };
+    let put = |source: &Path, name: &str| copy(source, &folder.join(name));
     put(monitor, "monitor")?;
     put(&checker()?, "gpu-check")?;
     put(&monitor_rig::demo()?, "demo")?;
@@ -56,7 +51,15 @@ pub fn assemble(
         put(&client(version)?, &format!("{name}/client.so"))?;
     }
 
-    // The programs link against the simulated libcuda, which has the name and symbols of the real one.
+    add_workloads(folder, libraries)?;
+    Ok(folder.join("gpu-check"))
+}
+
+/// Builds the workload in each way that a program can link CUDA, and adds the runtime.
+fn add_workloads(folder: &Path, libraries: Libraries) -> Result<()> {
+    let put = |source: &Path, name: &str| copy(source, &folder.join(name));
+    // The programs link against the simulated libcuda, which has the name and symbols of the real
+    // one.
     let sim = Sim::build(BASE)?;
     let (shared, linked_in) = match libraries {
         Libraries::Nvidia => (
@@ -71,7 +74,8 @@ pub fn assemble(
     }
     put(&shared, &format!("{PACKAGES}/libcudart.so.13"))?;
 
-    // An old-style rpath wins over LD_LIBRARY_PATH, and also serves the libraries that a program loads.
+    // An old-style rpath wins over LD_LIBRARY_PATH, and also serves the libraries that a program
+    // loads.
     let rpath = format!("-Wl,--disable-new-dtags,-rpath,$ORIGIN/{PACKAGES}");
     let workload = source("workload/workload.c");
     let flushes = source("workload/flushes.c");
@@ -92,24 +96,22 @@ pub fn assemble(
         ),
     ];
     for (name, inputs, flags) in builds {
-        put(
-            &sim.compile(
-                inputs,
-                &[flags, &["-ldl", "-lrt"]].concat(),
-                "gpu-check-workload",
-            )?,
-            name,
-        )?;
+        let flags = [flags, &["-ldl", "-lrt"]].concat();
+        put(&sim.compile(inputs, &flags, "gpu-check-workload")?, name)?;
     }
-    put(
-        &sim::compile(
-            &[source("workload/late.c")],
-            &["-ldl", &rpath],
-            "gpu-check-late",
-        )?,
-        "workload-late",
+    let late = sim::compile(
+        &[source("workload/late.c")],
+        &["-ldl", &rpath],
+        "gpu-check-late",
     )?;
-    Ok(folder.join("gpu-check"))
+    put(&late, "workload-late")
+}
+
+fn copy(source: &Path, target: &Path) -> Result<()> {
+    fs::create_dir_all(target.with_file_name(""))
+        .and_then(|()| fs::copy(source, target))
+        .with_context(|| format!("cannot copy {} to {}", source.display(), target.display()))?;
+    Ok(())
 }
 
 /// Lets a simulated bundle run the PyTorch checks, which it otherwise skips.
