@@ -1,7 +1,7 @@
 //! Released names that the workspace itself does not use. They are kept for other programs.
 
 use monitor_core::ids::ProcessId;
-use monitor_core::rows::{Loss, Presence};
+use monitor_core::rows::{Loss, ProcessStatus};
 
 use crate::{Collector, ProcessInspection, StoredCounts, now};
 
@@ -35,7 +35,7 @@ impl Collector {
 
     /// The released name of [`Self::process_statuses`].
     #[deprecated(note = "use `process_statuses`")]
-    pub fn presences(&mut self) -> Vec<Presence> {
+    pub fn presences(&mut self) -> Vec<ProcessStatus> {
         self.process_statuses()
     }
 

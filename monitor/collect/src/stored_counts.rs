@@ -27,7 +27,7 @@ impl StoredCounts {
         if let Some(counts) = self.lock().get_mut(&process) {
             // Any excess is from an earlier ring, which was acknowledged when it was closed.
             counts.stored = counts.stored.saturating_add(rows).min(counts.taken);
-            counts.receipt.sign(counts.stored);
+            counts.receipt.acknowledge(counts.stored);
         }
     }
 
@@ -53,7 +53,7 @@ impl StoredCounts {
     /// Acknowledges all that was taken: a monitor that hangs up by choice goes on to store it.
     pub(crate) fn close(&self, process: ProcessId) {
         if let Some(counts) = self.lock().remove(&process) {
-            counts.receipt.sign(counts.taken);
+            counts.receipt.acknowledge(counts.taken);
         }
     }
 

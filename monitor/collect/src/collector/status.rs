@@ -1,6 +1,6 @@
 //! Answers what the watched processes are doing at this moment.
 
-use monitor_core::rows::{Presence, Wait};
+use monitor_core::rows::{ProcessStatus, Wait};
 use monitor_ebpf::CallEvent;
 
 use super::Collector;
@@ -42,7 +42,7 @@ impl Collector {
     }
 
     /// The status of each watched process.
-    pub fn process_statuses(&mut self) -> Vec<Presence> {
+    pub fn process_statuses(&mut self) -> Vec<ProcessStatus> {
         let events = self.open_events();
         let mut statuses = Vec::new();
         for process in self.processes.all_mut() {

@@ -108,7 +108,8 @@ impl Watched {
         if on == attachment.launches_are_on {
             return;
         }
-        self.join.excuse_launches(now + Duration::from_secs(1));
+        self.join
+            .clear_outstanding_until(now + Duration::from_secs(1));
         match probes.switch_launches(attachment, on) {
             Err(error) => shared.warn(&error.to_string()),
             Ok(()) if !on && !is_traced => self.record_loss(Reason::OverBudget, None, now, shared),

@@ -1,7 +1,7 @@
 //! Describes a watched process: its row of `processes`, its open calls and its stall.
 
 use monitor_core::ids::BootTime;
-use monitor_core::rows::{Call, Presence, Process, Source};
+use monitor_core::rows::{Call, Process, ProcessStatus, Source};
 use monitor_ebpf::CallEvent;
 
 use super::Watched;
@@ -31,14 +31,18 @@ impl Watched {
     }
 
     /// What it is doing at this moment.
-    pub(crate) fn process_status(&mut self, events: &[CallEvent], shared: &Shared) -> Presence {
+    pub(crate) fn process_status(
+        &mut self,
+        events: &[CallEvent],
+        shared: &Shared,
+    ) -> ProcessStatus {
         let (coverage, coverage_reason) = self.coverage(shared);
         // It may have dropped its privileges since it was found.
         self.uid = identity::user(self.row.id.pid).unwrap_or(self.uid);
         let now = clock::now();
         self.identity.describe(&mut self.row, self.has_called, now);
         let open_calls = self.open_calls(events);
-        Presence {
+        ProcessStatus {
             row: Process {
                 coverage,
                 coverage_reason,
