@@ -1,4 +1,5 @@
-//! `aie_speed TRACE COPIES` prints the words a second at which that many copies of a text trace are read and decoded.
+//! `aie_speed TRACE COPIES` reads and decodes that many copies of a text trace, and prints the
+//! speed in words a second.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -10,11 +11,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [_, path, copies] = &arguments[..] else {
         return Err("usage: aie_speed TRACE COPIES".into());
     };
-    let (text, started, mut decoded) = (
-        std::fs::read(path)?.repeat(copies.parse()?),
-        Instant::now(),
-        0,
-    );
+    let text = std::fs::read(path)?.repeat(copies.parse()?);
+    let started = Instant::now();
+    let mut decoded = 0;
     while started.elapsed().as_millis() < 500 {
         let words = words::parse(black_box(&text))?;
         black_box(Trace::decode(&words));

@@ -1,5 +1,5 @@
-//! The yardstick of `cargo xtask bench`: reads Parquet files, and prints the CPU seconds that Polars's own
-//! writer takes to write their rows again.
+//! The baseline of `cargo xtask bench`. It reads Parquet files, and prints the CPU seconds that
+//! Polars's own writer takes to write their rows again.
 
 use std::fs::File;
 
@@ -16,7 +16,8 @@ fn main() -> PolarsResult<()> {
     for path in std::env::args_os().skip(1) {
         let mut frame = ParquetReader::new(File::open(path)?).finish()?;
         frame.rechunk_mut();
-        let (out, before) = (tempfile::tempfile()?, cpu_seconds());
+        let out = tempfile::tempfile()?;
+        let before = cpu_seconds();
         ParquetWriter::new(out)
             .with_compression(ParquetCompression::Zstd(None))
             .finish(&mut frame)?;

@@ -1,13 +1,14 @@
-//! The input of `cargo xtask bench report`: `synthetic_store DIR ROWS` writes that many rows of `activity`, and as
-//! many of `calls`. Eight ranks on one host run 300 kernels in 20 ranges, with jitter on every time.
+//! Makes the input of `cargo xtask bench report`. `synthetic_store DIR ROWS` writes that many rows
+//! of `activity`, and as many of `calls`. Eight ranks on one host run 300 kernels in 20 ranges,
+//! with jitter on every time.
 
 use std::sync::Arc;
 
 use monitor_core::ids::{BootTime, CallId, ProcessId, UnixOffset};
 use monitor_core::name::Name;
 use monitor_core::rows::{Activity, Call, Caller, Predecessor, Rows, Source, Work};
-use monitor_frames::{Recorder, Store};
-use monitor_wire::api::{self, Vendor};
+use monitor_store::{FrameWriter, Framer, Store};
+use monitor_wire::api::{self, ApiId, Vendor};
 use monitor_wire::cupti::Selection;
 
 const RANKS: u64 = 8;
@@ -18,34 +19,54 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("usage: synthetic_store DIR ROWS".into());
     };
     let store = Store::open(folder.as_ref(), Some("node1"))?;
-    let mut recorder = Recorder::new(
-        Some(store),
-        &Selection::default(),
-        false,
-        UnixOffset(1_798_156_800_000_000_000),
-    )?;
-    let kernel = |index| {
-        format!(
-            "void {}_{index}<float, 128>(float const*, float*, int)",
-            if index % 30 == 0 {
-                "ncclDevKernel"
-            } else {
-                "at::native::kernel"
-            }
-        )
+    let mut framer = Framer::new(&Selection::default(), UnixOffset(1_798_156_800_000_000_000));
+    let mut writer = FrameWriter::new(Some(store), framer.empty_frames())?;
+    let job = Job {
+        api: api::by_name("cuLaunchKernel")
+            .ok_or("no cuLaunchKernel")?
+            .id,
+        kernels: (0..300).map(kernel_name).collect(),
+        ranges: (0..20).map(range_name).collect(),
     };
-    let kernels: Vec<_> = (0..300)
-        .map(|index| Arc::new(Name::of_kernel(kernel(index).as_bytes())))
-        .collect();
-    let ranges: Vec<_> = (0..20)
-        .map(|index| Arc::new(Name::of_range(format!("layer {index}").as_bytes())))
-        .collect();
-    let api = api::by_name("cuLaunchKernel")
-        .ok_or("no cuLaunchKernel")?
-        .id;
-    let (mut batch, mut now) = (Rows::default(), BootTime::clamped(0));
+    let mut batch = Rows::default();
+    let mut now = BootTime::clamped(0);
     for row in 0..rows.parse()? {
-        let (rank, step) = (row % RANKS, row / RANKS);
+        now = job.launch(row, &mut batch);
+        if (row + 1) % BATCH == 0 {
+            writer.add(framer.convert(&batch));
+            batch = Rows::default();
+        }
+    }
+    writer.add(framer.convert(&batch));
+    writer.finish(now);
+    Ok(())
+}
+
+fn kernel_name(index: usize) -> Arc<Name> {
+    let family = if index.is_multiple_of(30) {
+        "ncclDevKernel"
+    } else {
+        "at::native::kernel"
+    };
+    let name = format!("void {family}_{index}<float, 128>(float const*, float*, int)");
+    Arc::new(Name::of_kernel(name.as_bytes()))
+}
+
+fn range_name(index: usize) -> Arc<Name> {
+    Arc::new(Name::of_range(format!("layer {index}").as_bytes()))
+}
+
+struct Job {
+    api: ApiId,
+    kernels: Vec<Arc<Name>>,
+    ranges: Vec<Arc<Name>>,
+}
+
+impl Job {
+    /// Adds the call and the kernel of one launch, and returns when the kernel started.
+    fn launch(&self, row: u64, batch: &mut Rows) -> BootTime {
+        let rank = row % RANKS;
+        let step = row / RANKS;
         let jitter = row
             .wrapping_mul(0x9e37_79b9_7f4a_7c15)
             .rotate_left(29)
@@ -58,12 +79,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let submitted = 1_000_000 + step * 40_000 + jitter % 1000;
         let start = submitted + 6000 + jitter % 3001;
         let caller = Caller {
-            api,
+            api: self.api,
             tid: process.pid as u32,
             start: BootTime::clamped(submitted),
             stack: None,
         };
-        now = BootTime::clamped(start);
+        let now = BootTime::clamped(start);
         let returned = Some((BootTime::clamped(submitted + 3000 + jitter % 2003), 0));
         batch.calls.push(Call {
             returned,
@@ -74,7 +95,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             vendor: Vendor::Nvidia,
             device: Some(rank as u32),
             stream: Some(7),
-            name: Some(kernels[step as usize % 300].clone()),
+            name: Some(self.kernels[step as usize % 300].clone()),
             seen: now,
             start: Some(now),
             end: BootTime::new(start + 2000 + step % 300 * 130 + jitter % 4001),
@@ -87,15 +108,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             },
             id: Some(CallId(step)),
             caller: Some(caller),
-            range: Some(ranges[step as usize % 300 / 15].clone()),
+            range: Some(self.ranges[step as usize % 300 / 15].clone()),
             predecessor: Predecessor::Ended(BootTime::clamped(start - jitter % 5003)),
             extra: Box::default(),
         });
-        if (row + 1) % BATCH == 0 {
-            recorder.add(std::mem::take(&mut batch));
-        }
+        now
     }
-    recorder.add(batch);
-    recorder.finish(now)?;
-    Ok(())
 }

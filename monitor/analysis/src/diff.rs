@@ -1,17 +1,24 @@
-//! What changed from one recording or window to another. The fields are the keys of `monitor diff --json`.
-#![expect(missing_docs, reason = "`docs/report.md` explains them")]
+//! Compares the device work of two recordings, or of two windows of one. The fields are the keys of
+//! `monitor diff --json`.
+#![expect(missing_docs, reason = "the manual explains the keys")]
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use monitor_core::name::{Name, shorten};
-use monitor_core::spread::Spread;
+use monitor_core::stats::histogram::Histogram;
+use monitor_store::read::{ReadError, Reader, hull};
+use monitor_wire::loss::{Reason, Stage};
 use serde::Serialize;
 
-use super::groups::{Groups, UNNAMED};
-use super::report::Durations;
-use crate::read::{ReadError, Reader, hull};
+use crate::groups::{Groups, UNNAMED};
+use crate::report::losses::Losses;
+use crate::report::{Durations, Loss};
 
-/// One side.
+/// A kernel with less than this share of the device time cannot fail a check alone.
+const LEAST_SHARE_TO_FAIL: f64 = 0.01;
+
+/// The device work of one side of a comparison.
 #[derive(Debug, Default, Serialize)]
 pub struct Profile {
     pub start_ns: i64,
@@ -20,7 +27,7 @@ pub struct Profile {
     pub count: u64,
     pub from_graphs: u64,
     pub total_ns: i64,
-    /// Pieces of work that were lost or have no duration, and losses of work of unknown size.
+    /// Pieces of work that were lost or have no duration.
     pub missing: u64,
     pub losses_of_unknown_size: u64,
     /// By full name, since another instance of a template is another kernel.
@@ -50,7 +57,7 @@ pub struct Changed {
     pub after: Option<Durations>,
     pub mean_percent: Option<f64>,
     pub count_percent: Option<f64>,
-    /// The device time that it adds, at the first side's length if counts are rates.
+    /// The device time that it adds. Rates are scaled to the length of the first side.
     pub added_ns: i64,
 }
 
@@ -58,149 +65,103 @@ pub struct Changed {
 pub struct Diff {
     pub before: Profile,
     pub after: Profile,
-    /// Whether counts and totals are compared for each second, as windows of different lengths need.
+    /// Whether counts and totals are compared per second, because the windows differ in length.
     pub as_rates: bool,
     pub total_percent: Option<f64>,
-    /// What adds or saves most comes first.
+    /// The kernel that adds or saves the most time comes first.
     pub kernels: Vec<Changed>,
     pub unchanged: usize,
 }
 
 impl Profile {
+    /// Reads the selected work.
     pub fn of(reader: &Reader<'_>) -> Result<Self, ReadError> {
-        let (mut names, mut profile, mut span) =
-            (Groups::<Spread>::default(), Self::default(), None);
+        let mut profile = Self::default();
+        let mut names = Groups::<Histogram>::default();
+        let mut losses = Losses::new();
+        let mut span = None;
         for host in reader.hosts() {
-            reader.scan(
-                ("activity", host, &reader.selection),
-                ["start_ns", "end_ns", "graph_id"],
-                ["name"],
-                |chunk| {
-                    let [start, end, graph] = &chunk.ints;
-                    let unnamed = names.of(UNNAMED);
-                    let name = chunk.texts[0].map(|name| names.of(name));
-                    for row in 0..chunk.rows {
-                        let Some(times) = start.get(row).zip(end.get(row)) else {
-                            profile.missing += 1;
-                            continue;
-                        };
-                        span = Some(span.map_or(times, |span| hull(span, times)));
-                        profile.from_graphs += u64::from(graph.get(row).is_some());
-                        names[name.get(row).unwrap_or(unnamed)]
-                            .add(times.1.saturating_sub(times.0));
-                    }
-                    Ok(())
-                },
-            )?;
-            reader.scan(
-                ("losses", host, &reader.selection),
-                ["count"],
-                ["stage", "reason"],
-                |chunk| {
-                    let [stage, reason] = &chunk.texts;
-                    // The probes bring no device times.
-                    let is_of_work = |row: &usize| {
-                        stage.get(*row) != Some("probes")
-                            && !reason.get(*row).is_some_and(|reason| {
-                                ["range", "calls", "samples"]
-                                    .iter()
-                                    .any(|other| reason.contains(other))
-                            })
+            let source = ("activity", host, &reader.selection);
+            let ints = ["start_ns", "end_ns", "graph_id"];
+            reader.scan(source, ints, ["name"], |chunk| {
+                let [start, end, graph] = &chunk.ints;
+                let unnamed = names.of(UNNAMED);
+                let name = chunk.texts[0].map(|name| names.of(name));
+                for row in 0..chunk.rows {
+                    let Some(times @ (start, end)) = start.get(row).zip(end.get(row)) else {
+                        profile.missing += 1;
+                        continue;
                     };
-                    for row in (0..chunk.rows).filter(is_of_work) {
-                        match chunk.ints[0].get(row) {
-                            Some(count) => {
-                                profile.missing = profile.missing.saturating_add_signed(count)
-                            }
-                            None => profile.losses_of_unknown_size += 1,
-                        }
-                    }
-                    Ok(())
-                },
-            )?;
+                    span = Some(span.map_or(times, |span| hull(span, times)));
+                    profile.from_graphs += u64::from(graph.get(row).is_some());
+                    names[name.get(row).unwrap_or(unnamed)].add(end.saturating_sub(start));
+                }
+                Ok(())
+            })?;
+            losses.read(reader, host)?;
+        }
+        for loss in losses.finish()? {
+            if may_hide_work(&loss) {
+                profile.missing = profile.missing.saturating_add_signed(loss.count);
+                profile.losses_of_unknown_size += loss.of_unknown_size;
+            }
         }
         (profile.start_ns, profile.end_ns) = span.unwrap_or_default();
-        for (name, spread) in names.iter().filter(|(_, spread)| spread.count() > 0) {
-            (profile.count, profile.total_ns) = (
-                profile.count + spread.count(),
-                profile.total_ns.saturating_add(spread.total()),
-            );
-            profile.work.insert(name.to_owned(), spread.into());
+        for (name, durations) in names.iter() {
+            if durations.count() > 0 {
+                profile.count += durations.count();
+                profile.total_ns = profile.total_ns.saturating_add(durations.total());
+                profile.work.insert(name.to_owned(), durations.into());
+            }
         }
         Ok(profile)
     }
+
+    /// Whether at most 0.1% of the work is missing.
+    pub fn is_nearly_whole(&self) -> bool {
+        self.missing <= self.count / 1000 && self.losses_of_unknown_size == 0
+    }
+
+    fn length_ns(&self) -> f64 {
+        (self.end_ns - self.start_ns).max(1) as f64
+    }
 }
 
-fn percent(before: f64, after: f64) -> Option<f64> {
-    Some(100.0 * (after - before) / before).filter(|percent| percent.is_finite())
+/// Whether device times may be among the records that were lost.
+fn may_hide_work(loss: &Loss) -> bool {
+    let stage = loss.stage.as_deref().unwrap_or_default();
+    match Reason::parse(stage, loss.reason.as_deref().unwrap_or_default()) {
+        Some(reason) => reason.may_include_work(),
+        // Another release wrote it. Only the probes are sure to bring no device times.
+        None => stage != Stage::Probes.text(),
+    }
 }
 
 impl Diff {
-    /// A change of `threshold` percent or less is none.
+    /// Compares two sides. A change of `threshold` percent or less does not count.
     pub fn new(before: Profile, after: Profile, as_rates: bool, threshold: f64) -> Self {
-        let length = |side: &Profile| (side.end_ns - side.start_ns).max(1) as f64;
         let scale = if as_rates {
-            length(&before) / length(&after)
+            before.length_ns() / after.length_ns()
         } else {
             1.0
         };
-        let compare = |name: &String| {
-            let (old, new) = (before.work.get(name), after.work.get(name));
-            let mean = |work: &Durations| work.total_ns as f64 / work.count as f64;
-            let mean_percent = old
-                .zip(new)
-                .and_then(|(old, new)| percent(mean(old), mean(new)));
-            let count_percent = old
-                .zip(new)
-                .and_then(|(old, new)| percent(old.count as f64, new.count as f64 * scale));
-            let moved = |percent: Option<f64>, up, down| {
-                percent
-                    .filter(|percent| percent.abs() > threshold)
-                    .map(|percent| if percent > 0.0 { up } else { down })
-            };
-            let changes = [
-                old.is_none().then_some(Change::New),
-                new.is_none().then_some(Change::Gone),
-                moved(mean_percent, Change::Slower, Change::Faster),
-                moved(count_percent, Change::MoreFrequent, Change::LessFrequent),
-            ];
-            let total = |work: Option<&Durations>| work.map_or(0, |work| work.total_ns);
-            let added_ns = ((total(new) as f64 * scale) as i64).saturating_sub(total(old));
-            // The name of a copy has its memory in brackets, which is no noise.
-            let short_name = if name.starts_with("Mem") && name.contains(" (") {
-                name.clone()
-            } else {
-                shorten(name)
-            };
-            let described = Name::of_stored(name);
-            Changed {
-                name: name.clone(),
-                short_name,
-                label: if name.starts_with('(') {
-                    name.clone()
-                } else {
-                    described.label.into()
-                },
-                class: described.class.as_str(),
-                changes: changes.into_iter().flatten().collect(),
-                before: old.cloned(),
-                after: new.cloned(),
-                mean_percent,
-                count_percent,
-                added_ns,
-            }
-        };
         let names: BTreeSet<_> = before.work.keys().chain(after.work.keys()).collect();
-        let mut kernels: Vec<_> = names
-            .iter()
-            .map(|name| compare(name))
-            .filter(|kernel| !kernel.changes.is_empty())
-            .collect();
-        kernels.sort_by_key(|kernel| std::cmp::Reverse(kernel.added_ns.unsigned_abs()));
-        let (unchanged, total_percent) = (
-            names.len() - kernels.len(),
-            percent(before.total_ns as f64, after.total_ns as f64 * scale),
-        );
+        let mut kernels = Vec::new();
+        for &name in &names {
+            let kernel = compare(
+                name,
+                before.work.get(name),
+                after.work.get(name),
+                scale,
+                threshold,
+            );
+            if !kernel.changes.is_empty() {
+                kernels.push(kernel);
+            }
+        }
+        kernels.sort_by_key(|kernel| Reverse(kernel.added_ns.unsigned_abs()));
+        let unchanged = names.len() - kernels.len();
+        let total_percent = percent(before.total_ns as f64, after.total_ns as f64 * scale);
         Self {
             before,
             after,
@@ -210,4 +171,103 @@ impl Diff {
             unchanged,
         }
     }
+
+    /// Why the comparison fails a check that allows `limit` percent of growth. It is empty if the
+    /// check passes.
+    pub fn failures(&self, limit: f64) -> Vec<String> {
+        let mut growths = Vec::new();
+        // In a rate, more device time is as likely to mean less idling.
+        if !self.as_rates {
+            growths.push(("device time".to_owned(), self.total_percent));
+        }
+        let least_ns = LEAST_SHARE_TO_FAIL * self.after.total_ns as f64;
+        for kernel in &self.kernels {
+            if let Some(after) = &kernel.after
+                && after.total_ns as f64 >= least_ns
+            {
+                growths.push((
+                    format!("the mean time of {}", kernel.label),
+                    kernel.mean_percent,
+                ));
+            }
+        }
+        let mut failures = Vec::new();
+        for (what, grown) in growths {
+            if let Some(grown) = grown
+                && grown > limit
+            {
+                failures.push(format!(
+                    "{what} has grown by {grown:.1}%, which is over {limit}%"
+                ));
+            }
+        }
+        failures
+    }
+}
+
+/// Compares the runs of one kernel. The second side's count and total are multiplied by `scale`.
+fn compare(
+    name: &str,
+    before: Option<&Durations>,
+    after: Option<&Durations>,
+    scale: f64,
+    threshold: f64,
+) -> Changed {
+    let mut changes = Vec::new();
+    let mut mean_percent = None;
+    let mut count_percent = None;
+    match (before, after) {
+        (None, _) => changes.push(Change::New),
+        (_, None) => changes.push(Change::Gone),
+        (Some(before), Some(after)) => {
+            mean_percent = percent(mean_ns(before), mean_ns(after));
+            count_percent = percent(before.count as f64, after.count as f64 * scale);
+        }
+    }
+    for (percent, up, down) in [
+        (mean_percent, Change::Slower, Change::Faster),
+        (count_percent, Change::MoreFrequent, Change::LessFrequent),
+    ] {
+        if let Some(percent) = percent
+            && percent.abs() > threshold
+        {
+            changes.push(if percent > 0.0 { up } else { down });
+        }
+    }
+    let before_ns = before.map_or(0, |work| work.total_ns);
+    let after_ns = after.map_or(0, |work| work.total_ns);
+    // Shortening would drop the brackets in which the name of a copy gives its kinds of memory.
+    let is_copy = name.starts_with("Mem") && name.contains(" (");
+    let is_placeholder = name.starts_with('(');
+    let described = Name::of_stored(name);
+    Changed {
+        name: name.to_owned(),
+        short_name: if is_copy {
+            name.to_owned()
+        } else {
+            shorten(name)
+        },
+        label: if is_placeholder {
+            name.to_owned()
+        } else {
+            described.label.into()
+        },
+        class: described.class.as_str(),
+        changes,
+        before: before.cloned(),
+        after: after.cloned(),
+        mean_percent,
+        count_percent,
+        added_ns: ((after_ns as f64 * scale) as i64).saturating_sub(before_ns),
+    }
+}
+
+fn mean_ns(work: &Durations) -> f64 {
+    work.total_ns as f64 / work.count as f64
+}
+
+/// The growth from `before` to `after`, unless `before` is zero.
+fn percent(before: f64, after: f64) -> Option<f64> {
+    let percent = 100.0 * (after - before) / before;
+    percent.is_finite().then_some(percent)
 }

@@ -1,128 +1,168 @@
-//! Device time by program, host stack, range and kernel.
+//! Sums device time by program, host stack, range and kernel, for a flame graph.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use monitor_core::name::shorten;
-use rustc_hash::FxHashMap;
+use monitor_store::read::{ReadError, Reader};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::groups::{Groups, UNNAMED};
-use crate::read::{ReadError, Reader};
+use crate::groups::{Group, Groups, UNNAMED};
 
-/// Past this many on one host, further work is summed without its stack and range.
+/// Past this many paths on one host, further work is summed without its stack and range.
 const MAX_PATHS: usize = 1_000_000;
 
 /// The nanoseconds of each path, which runs from the program to the kernel.
 #[derive(Debug, Default)]
 pub struct Flames {
     /// Equal paths of several processes are summed.
-    pub paths: BTreeMap<Vec<std::sync::Arc<str>>, i64>,
+    pub paths: BTreeMap<Vec<Arc<str>>, i64>,
     /// The time of the work that has a stack.
     pub with_stack_ns: i64,
     /// The time of the work whose stack is cut short.
     pub cut_short_ns: i64,
 }
 
+/// A path whose names have not been looked up yet.
+#[derive(PartialEq, Eq, Hash)]
+struct PathKey {
+    process: Option<i64>,
+    stack: Option<i64>,
+    range: Option<Group>,
+    name: Group,
+}
+
+/// One host's device time.
+#[derive(Default)]
+struct HostWork {
+    names: Groups<()>,
+    ranges: Groups<()>,
+    times: FxHashMap<PathKey, i64>,
+}
+
+struct Frame {
+    function: Arc<str>,
+    /// A frame without an address is a note that the stack was cut short.
+    is_note: bool,
+}
+
+/// The frames of each process and stack id. Keeping them by depth drops the rows that are repeated
+/// under another date.
+type Stacks = FxHashMap<(Option<i64>, Option<i64>), BTreeMap<Option<i64>, Frame>>;
+
 impl Flames {
     /// Reads the selected work.
     pub fn of(reader: &Reader<'_>) -> Result<Self, ReadError> {
         let mut flames = Self::default();
-        reader
-            .hosts()
-            .try_for_each(|host| flames.add(reader, host))?;
+        for host in reader.hosts() {
+            flames.add(reader, host)?;
+        }
         Ok(flames)
     }
 
     fn add(&mut self, reader: &Reader<'_>, host: &str) -> Result<(), ReadError> {
-        let (mut names, mut ranges, mut times) = (
-            Groups::<()>::default(),
-            Groups::<()>::default(),
-            FxHashMap::<_, i64>::default(),
-        );
-        reader.scan(
-            ("activity", host, &reader.selection),
-            ["process", "stack_id", "duration_ns"],
-            ["range", "label"],
-            |chunk| {
-                let [process, stack, duration] = &chunk.ints;
-                let (range, unnamed) = (
-                    chunk.texts[0].map(|name| ranges.of_range(name)),
-                    names.of(UNNAMED),
-                );
-                let name = chunk.texts[1].map(|label| names.of_label(label));
-                for (row, duration) in
-                    (0..chunk.rows).filter_map(|row| Some((row, duration.get(row)?)))
-                {
-                    let mut key = (
-                        process.get(row),
-                        stack.get(row),
-                        range.get(row),
-                        name.get(row).unwrap_or(unnamed),
-                    );
-                    if times.len() >= MAX_PATHS && !times.contains_key(&key) {
-                        (key.1, key.2) = (None, None);
-                    }
-                    times
-                        .entry(key)
-                        .and_modify(|time| *time = time.saturating_add(duration))
-                        .or_insert(duration);
-                }
-                Ok(())
-            },
-        )?;
-
-        // By depth, which also drops the rows that are repeated under another date.
-        let mut stacks: FxHashMap<_, BTreeMap<_, _>> = times
-            .keys()
-            .map(|(process, stack, ..)| ((*process, *stack), BTreeMap::new()))
-            .collect();
-        let mut functions = rustc_hash::FxHashSet::<std::sync::Arc<str>>::default();
-        reader.scan(
-            ("stacks", host, &reader.selection),
-            ["process", "stack_id", "depth", "address"],
-            ["function", "module"],
-            |chunk| {
-                let ([process, stack, depth, address], [function, module]) =
-                    (&chunk.ints, &chunk.texts);
-                for row in 0..chunk.rows {
-                    let Some(frames) = stacks.get_mut(&(process.get(row), stack.get(row))) else {
-                        continue;
-                    };
-                    let unknown = || format!("[{}]", module.get(row).map_or("unknown", file_name));
-                    let text = function.get(row).map_or_else(unknown, shorten).into();
-                    let shared = functions.get(&text).cloned().unwrap_or(text);
-                    functions.insert(shared.clone());
-                    frames.insert(depth.get(row), (shared, address.get(row).is_none()));
-                }
-                Ok(())
-            },
-        )?;
-
-        for ((process, stack, range, name), time) in times {
-            let command = process.and_then(|key| reader.processes.get(&key)?.command.as_deref());
-            let frames = &stacks[&(process, stack)];
-            self.with_stack_ns += i64::from(!frames.is_empty()) * time;
-            self.cut_short_ns += i64::from(frames.values().any(|(_, is_note)| *is_note)) * time;
+        let work = read_work(reader, host)?;
+        let stacks = read_stacks(reader, host, &work)?;
+        for (key, time) in work.times {
+            let frames = &stacks[&(key.process, key.stack)];
+            if !frames.is_empty() {
+                self.with_stack_ns += time;
+            }
+            if frames.values().any(|frame| frame.is_note) {
+                self.cut_short_ns += time;
+            }
+            let command = key
+                .process
+                .and_then(|key| reader.processes.get(&key)?.command.as_deref());
             let mut path = vec![command.map_or_else(|| UNNAMED.to_owned(), program).into()];
-            path.extend(frames.values().rev().map(|(function, _)| function.clone()));
-            path.extend(range.map(|range| format!("range: {}", ranges.name(range)).into()));
-            path.push(names.name(name).clone());
-            self.paths
-                .entry(path)
-                .and_modify(|total| *total = total.saturating_add(time))
-                .or_insert(time);
+            path.extend(frames.values().rev().map(|frame| frame.function.clone()));
+            if let Some(range) = key.range {
+                path.push(format!("range: {}", work.ranges.name(range)).into());
+            }
+            path.push(work.names.name(key.name).clone());
+            let total = self.paths.entry(path).or_default();
+            *total = total.saturating_add(time);
         }
         Ok(())
     }
+}
+
+fn read_work(reader: &Reader<'_>, host: &str) -> Result<HostWork, ReadError> {
+    let mut work = HostWork::default();
+    let source = ("activity", host, &reader.selection);
+    let ints = ["process", "stack_id", "duration_ns"];
+    reader.scan(source, ints, ["range", "label"], |chunk| {
+        let [process, stack, duration] = &chunk.ints;
+        let [range, label] = &chunk.texts;
+        let range = range.map(|name| work.ranges.of_range(name));
+        let unnamed = work.names.of(UNNAMED);
+        let name = label.map(|label| work.names.of_label(label));
+        for row in 0..chunk.rows {
+            let Some(duration) = duration.get(row) else {
+                continue;
+            };
+            let mut key = PathKey {
+                process: process.get(row),
+                stack: stack.get(row),
+                range: range.get(row),
+                name: name.get(row).unwrap_or(unnamed),
+            };
+            if work.times.len() >= MAX_PATHS && !work.times.contains_key(&key) {
+                key.stack = None;
+                key.range = None;
+            }
+            let time = work.times.entry(key).or_default();
+            *time = time.saturating_add(duration);
+        }
+        Ok(())
+    })?;
+    Ok(work)
+}
+
+/// Reads the stacks that `work` refers to.
+fn read_stacks(reader: &Reader<'_>, host: &str, work: &HostWork) -> Result<Stacks, ReadError> {
+    let mut stacks = Stacks::default();
+    for key in work.times.keys() {
+        stacks.entry((key.process, key.stack)).or_default();
+    }
+    // Many stacks have the same functions, so they share one copy of each name.
+    let mut functions = FxHashSet::<Arc<str>>::default();
+    let source = ("stacks", host, &reader.selection);
+    let ints = ["process", "stack_id", "depth", "address"];
+    reader.scan(source, ints, ["function", "module"], |chunk| {
+        let [process, stack, depth, address] = &chunk.ints;
+        let [function, module] = &chunk.texts;
+        for row in 0..chunk.rows {
+            let Some(frames) = stacks.get_mut(&(process.get(row), stack.get(row))) else {
+                continue;
+            };
+            let name: Arc<str> = match function.get(row) {
+                Some(function) => shorten(function).into(),
+                None => format!("[{}]", module.get(row).map_or("unknown", file_name)).into(),
+            };
+            let function = functions.get(&name).cloned().unwrap_or(name);
+            functions.insert(function.clone());
+            let is_note = address.get(row).is_none();
+            frames.insert(depth.get(row), Frame { function, is_note });
+        }
+        Ok(())
+    })?;
+    Ok(stacks)
 }
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// The program of a command line, and its script if it is Python. Arguments would keep the ranks apart.
+/// The program of a command line, and its script if it is Python. The arguments are left out so
+/// that the ranks of a job are summed together.
 fn program(command: &str) -> String {
     let mut words = command.split(' ').map(file_name);
     let first = words.next().unwrap_or_default();
-    let script = words.find(|word| first.starts_with("python") && !word.starts_with('-'));
-    script.map_or_else(|| first.to_owned(), |script| format!("{first} {script}"))
+    if first.starts_with("python")
+        && let Some(script) = words.find(|word| !word.starts_with('-'))
+    {
+        return format!("{first} {script}");
+    }
+    first.to_owned()
 }

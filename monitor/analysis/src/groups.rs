@@ -1,4 +1,4 @@
-//! Sums by name, for a bounded number of names.
+//! Keeps a value for each distinct name, and bounds the number of names so that memory is bounded.
 
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
@@ -6,13 +6,14 @@ use std::sync::Arc;
 use monitor_core::name::without_memory;
 use rustc_hash::FxHashMap;
 
-/// Each may hold 35 kB of distinct durations.
+/// A group may hold a histogram of 35 kB.
 const MAX_GROUPS: usize = 8000;
-/// Stands for all names past the bound.
+/// The group of all names that come after the bound is reached.
 const OTHERS: &str = "(others)";
-/// Stands for a null.
+/// The name of a row whose name is null.
 pub(crate) const UNNAMED: &str = "(unnamed)";
 
+/// The index of a name in its [`Groups`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Group(u32);
 
@@ -23,21 +24,25 @@ pub(crate) struct Groups<T> {
 }
 
 impl<T: Default> Groups<T> {
+    /// The group of a name. It is made if it is new.
     pub(crate) fn of(&mut self, name: &str) -> Group {
         let name = if self.all.len() < MAX_GROUPS || self.by_name.contains_key(name) {
             name
         } else {
             OTHERS
         };
-        self.by_name.get(name).copied().unwrap_or_else(|| {
-            let (name, group) = (Arc::<str>::from(name), Group(self.all.len() as u32));
-            self.all.push((name.clone(), T::default()));
-            self.by_name.insert(name, group);
-            group
-        })
+        if let Some(group) = self.by_name.get(name) {
+            return *group;
+        }
+        let name = Arc::<str>::from(name);
+        let group = Group(self.all.len() as u32);
+        self.all.push((name.clone(), T::default()));
+        self.by_name.insert(name, group);
+        group
     }
 
-    /// The group of a range. PyTorch numbers each instance of an operator, which would make each a group.
+    /// The group of a range. PyTorch appends a number to each instance of an operator. It is
+    /// dropped, or every instance would be a group of its own.
     pub(crate) fn of_range(&mut self, name: &str) -> Group {
         let numbered = [", seq = ", ", op_id = "]
             .iter()
@@ -46,7 +51,7 @@ impl<T: Default> Groups<T> {
         self.of(&name[..numbered.unwrap_or(name.len())])
     }
 
-    /// The group of a label. Copies of one direction are one, whatever their memory.
+    /// The group of a label. Copies in one direction share a group, whatever their memory.
     pub(crate) fn of_label(&mut self, label: &str) -> Group {
         self.of(without_memory(label))
     }

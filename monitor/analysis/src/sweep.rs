@@ -1,47 +1,50 @@
-//! Takes one host's device work through each device's timeline.
+//! Sorts one host's device work by start time and runs it through a timeline for each device, which
+//! yields the busy times and the gaps between them.
 
-use monitor_core::timeline::{Gap, Lane, Timeline};
+use monitor_core::stats::timeline::{Gap, Lane, Timeline};
+use monitor_store::read::InOrder;
 
-pub(crate) use super::groups::{Group, Groups, UNNAMED};
-use crate::read::InOrder;
+use crate::groups::Group;
 
-/// A piece of work, as the gap beside it names it.
+/// What a gap needs to know about the work on either side of it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Side {
+pub(crate) struct Origin {
     pub(crate) name: Group,
     pub(crate) process: i64,
-    /// The thread and the start of its call.
+    /// The thread that submitted the work, and when that call began.
     pub(crate) call: Option<(i64, i64)>,
 }
 
-/// A piece of work in its place.
+/// One kernel, copy or memset.
 pub(crate) struct Piece {
+    /// The index of its device in [`Sweep::tracks`].
     pub(crate) track: usize,
     pub(crate) lane: Lane,
     pub(crate) start: i64,
     pub(crate) end: i64,
-    pub(crate) side: Side,
+    pub(crate) origin: Origin,
 }
 
+/// One device.
 pub(crate) struct Track<T> {
     pub(crate) vendor: Option<String>,
     pub(crate) device: Option<i64>,
-    pub(crate) timeline: Option<Timeline<Side>>,
-    /// The caller's own sums.
-    pub(crate) sums: T,
+    pub(crate) timeline: Option<Timeline<Origin>>,
+    /// Whatever the caller keeps for the device.
+    pub(crate) state: T,
 }
 
 #[derive(Default)]
 pub(crate) struct Sweep<T> {
-    pending: InOrder<(u32, Lane, i64, Side)>,
+    /// The track, lane, end and origin of work that earlier work may still have to precede.
+    pending: InOrder<(u32, Lane, i64, Origin)>,
     pub(crate) tracks: Vec<Track<T>>,
 }
 
-/// The part of a gap before the work that ended it was submitted.
-pub(crate) fn unsubmitted_ns(gap: &Gap<Side>) -> Option<i64> {
-    gap.next
-        .call
-        .map(|(_, start)| start.clamp(gap.start, gap.end) - gap.start)
+/// How much of a gap had passed when the work that ended it was submitted.
+pub(crate) fn unsubmitted_ns(gap: &Gap<Origin>) -> Option<i64> {
+    let (_, submitted) = gap.next.call?;
+    Some(submitted.clamp(gap.start, gap.end) - gap.start)
 }
 
 impl<T: Default> Sweep<T> {
@@ -51,48 +54,53 @@ impl<T: Default> Sweep<T> {
         (vendor, device): (Option<&str>, Option<i64>),
         (start, end): (i64, i64),
         lane: Lane,
-        work: Side,
+        origin: Origin,
     ) {
-        let known = self
-            .tracks
-            .iter()
-            .position(|track| track.device == device && track.vendor.as_deref() == vendor);
-        let track = known.unwrap_or_else(|| {
-            self.tracks.push(Track {
-                vendor: vendor.map(str::to_owned),
-                device,
-                timeline: None,
-                sums: T::default(),
-            });
-            self.tracks.len() - 1
-        });
+        let track = self.track_of(vendor, device) as u32;
         self.pending
-            .push(start, (track as u32, lane, end.max(start), work));
+            .push(start, (track, lane, end.max(start), origin));
     }
 
-    /// Runs the timelines up to `horizon`. `each` gets every piece of work, and the gap that it ended.
+    #[inline]
+    fn track_of(&mut self, vendor: Option<&str>, device: Option<i64>) -> usize {
+        for (index, track) in self.tracks.iter().enumerate() {
+            if track.device == device && track.vendor.as_deref() == vendor {
+                return index;
+            }
+        }
+        self.tracks.push(Track {
+            vendor: vendor.map(str::to_owned),
+            device,
+            timeline: None,
+            state: T::default(),
+        });
+        self.tracks.len() - 1
+    }
+
+    /// Runs the timelines up to `horizon`. `on_busy` gets stretches of busy time that do not
+    /// overlap. `on_piece` gets every piece of work, with the gap that it ended.
     pub(crate) fn advance(
         &mut self,
         horizon: i64,
-        mut shown: impl FnMut(&mut T, Lane, i64, i64),
-        mut each: impl FnMut(&mut Track<T>, &Piece, Option<Gap<Side>>),
+        mut on_busy: impl FnMut(&mut T, Lane, i64, i64),
+        mut on_piece: impl FnMut(&mut Track<T>, &Piece, Option<Gap<Origin>>),
     ) {
-        for (start, (track, lane, end, work)) in self.pending.take_until(horizon) {
+        for (start, (track, lane, end, origin)) in self.pending.take_until(horizon) {
             let piece = Piece {
                 track: track as usize,
                 lane,
                 start,
                 end,
-                side: work,
+                origin,
             };
             let track = &mut self.tracks[piece.track];
             let timeline = track
                 .timeline
-                .get_or_insert_with(|| Timeline::new(start, work));
-            let gap = timeline.add(start, end, lane, work, |lane, from, to| {
-                shown(&mut track.sums, lane, from, to)
+                .get_or_insert_with(|| Timeline::new(start, origin));
+            let gap = timeline.add(start, end, lane, origin, |lane, from, to| {
+                on_busy(&mut track.state, lane, from, to);
             });
-            each(track, &piece, gap);
+            on_piece(track, &piece, gap);
         }
     }
 }

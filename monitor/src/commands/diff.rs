@@ -1,23 +1,23 @@
-//! `monitor diff`.
+//! `monitor diff`: compares two recordings, or two windows of one, and can fail a check if the
+//! second is slower.
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use monitor_analysis::diff::{Change, Changed, Diff, Profile};
 use monitor_analysis::report::Durations;
+use monitor_analysis::text::head;
 use monitor_core::text::printable;
 use monitor_store::read::{Filter, Reader};
 use serde::Serialize;
 
-use crate::format::table::{self, Table, head};
+use crate::format::json::to_json;
+use crate::format::table::{self, Table};
 use crate::format::time_format;
 use crate::format::units::{self, count, counted, duration, percent};
 use crate::runtime::reading::{Bar, FilterFlags, in_order, nothing_in};
-
-/// A kernel with less than this share of the device time cannot fail the check alone.
-const NOISE: f64 = 0.01;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,7 +28,8 @@ pub struct Arguments {
     #[arg(value_name = "B", required_unless_present_any = ["split", "base_since", "base_until"])]
     after: Option<PathBuf>,
     /// Compare the window up to this time with the window from it
-    #[arg(long, value_name = "TIME", value_parser = time_format::parse, allow_hyphen_values = true, conflicts_with_all = ["base_since", "base_until"])]
+    #[arg(long, value_name = "TIME", value_parser = time_format::parse, allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["base_since", "base_until"])]
     split: Option<i64>,
     /// The start of A's window; --since and --until are then B's alone
     #[arg(long, value_name = "TIME", value_parser = time_format::parse, allow_hyphen_values = true)]
@@ -36,7 +37,8 @@ pub struct Arguments {
     /// The end of A's window
     #[arg(long, value_name = "TIME", value_parser = time_format::parse, allow_hyphen_values = true)]
     base_until: Option<i64>,
-    /// Exit with 1 if device time, or the mean of a kernel with 1% of it or more, has grown by over this much
+    /// Exit with 1 if device time, or the mean of a kernel with 1% of it or more, has grown by
+    /// over this much
     #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent)]
     fail_over: Option<f64>,
     /// The least change that is listed
@@ -61,143 +63,118 @@ struct Answer {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let (filter, bar) = (arguments.filter.filter()?, Bar::new());
-    let (windows, as_rates) = match (arguments.split, arguments.base_since, arguments.base_until) {
-        (None, None, None) => ([filter.clone(), filter], false),
-        (None, since, until) => (
-            [
-                Filter {
-                    since,
-                    until,
-                    ..filter.clone()
-                },
-                filter,
-            ],
-            true,
-        ),
-        (split, ..) => (
-            [
-                Filter {
-                    until: split,
-                    ..filter.clone()
-                },
-                Filter {
-                    since: split,
-                    ..filter
-                },
-            ],
-            true,
-        ),
+    let filter = arguments.filter.filter()?;
+    let bar = Bar::new();
+    let mut first_window = filter.clone();
+    let mut second_window = filter;
+    let has_base = arguments.base_since.is_some() || arguments.base_until.is_some();
+    if let Some(split) = arguments.split {
+        first_window.until = Some(split);
+        second_window.since = Some(split);
+    } else if has_base {
+        first_window.since = arguments.base_since;
+        first_window.until = arguments.base_until;
+    }
+    // Two recordings are taken to hold the same amount of work, but two windows are not.
+    let as_rates = arguments.split.is_some() || has_base;
+
+    let must_be_whole = arguments.fail_over.is_some();
+    let second_store = arguments.after.as_ref().unwrap_or(&arguments.before);
+    let before = read(&arguments.before, first_window, &bar, must_be_whole)?;
+    let after = read(second_store, second_window, &bar, must_be_whole)?;
+    // A kernel that fails the check must be listed.
+    let threshold = arguments
+        .threshold
+        .min(arguments.fail_over.unwrap_or(f64::MAX));
+    let diff = Diff::new(before, after, as_rates, threshold);
+    let failures = match arguments.fail_over {
+        Some(limit) => diff.failures(limit),
+        None => Vec::new(),
     };
-    let read = |store: &PathBuf, filter: Filter| {
-        let filter = in_order(filter)?;
-        let reader = Reader::open(std::slice::from_ref(store), &filter, &bar)?;
-        let profile = Profile::of(&reader)?;
-        if profile.count == 0 {
-            bail!(
-                "{}: {}",
-                store.display(),
-                nothing_in(&reader, &filter, "timed device work")?
-            );
-        }
-        // A check must not pass for want of the rows that would have failed it.
-        ensure!(
-            arguments.fail_over.is_none() || reader.skipped().is_empty(),
-            "--fail-over needs every file of {}",
-            store.display()
-        );
-        ensure!(
-            arguments.fail_over.is_none()
-                || profile.missing <= profile.count / 1000 && profile.losses_of_unknown_size == 0,
-            "--fail-over needs the whole of {}, which has lost device work; `monitor report` says how",
-            store.display()
-        );
-        Ok(profile)
-    };
-    let [first, second] = windows;
-    let before = read(&arguments.before, first)?;
-    let after = read(
-        arguments.after.as_ref().unwrap_or(&arguments.before),
-        second,
-    )?;
-    let diff = Diff::new(
-        before,
-        after,
-        as_rates,
-        arguments
-            .threshold
-            .min(arguments.fail_over.unwrap_or(f64::MAX)),
-    );
-    let answer = Answer {
-        failures: arguments
-            .fail_over
-            .map(|limit| failures(&diff, limit))
-            .unwrap_or_default(),
-        diff,
-    };
-    table::print(&if arguments.json {
-        crate::format::json::to_json(&answer, true) + "\n"
+    let answer = Answer { failures, diff };
+    let output = if arguments.json {
+        to_json(&answer, true) + "\n"
     } else {
         text(&answer, arguments.top)
-    })?;
+    };
+    table::print(&output)?;
     Ok(ExitCode::from(u8::from(!answer.failures.is_empty())))
 }
 
-fn failures(diff: &Diff, limit: f64) -> Vec<String> {
-    let over = |what: &str, grown: Option<f64>| {
-        grown
-            .filter(|grown| *grown > limit)
-            .map(|grown| format!("{what} has grown by {grown:.1}%, which is over {limit}%"))
-    };
-    let matters = |kernel: &&Changed| {
-        kernel
-            .after
-            .as_ref()
-            .is_some_and(|after| after.total_ns as f64 >= NOISE * diff.after.total_ns as f64)
-    };
-    let kernels = diff.kernels.iter().filter(matters).filter_map(|kernel| {
-        over(
-            &format!("the mean time of {}", kernel.label),
-            kernel.mean_percent,
-        )
-    });
-    // For each second, more device time is as likely to mean less idling.
-    over("device time", diff.total_percent.filter(|_| !diff.as_rates))
-        .into_iter()
-        .chain(kernels)
-        .collect()
-}
-
-fn signed(percent: Option<f64>) -> String {
-    percent
-        .map(|percent| format!("{percent:+.1}%"))
-        .unwrap_or_default()
+/// Reads one side. A check needs it whole, or it could pass because the slow rows are missing.
+fn read(store: &Path, filter: Filter, bar: &Bar, must_be_whole: bool) -> Result<Profile> {
+    let filter = in_order(filter)?;
+    let reader = Reader::open(&[store.to_owned()], &filter, bar)?;
+    let profile = Profile::of(&reader)?;
+    let store = store.display();
+    if profile.count == 0 {
+        let why = nothing_in(&reader, &filter, "timed device work")?;
+        bail!("{store}: {why}");
+    }
+    if must_be_whole {
+        ensure!(
+            reader.skipped().is_empty(),
+            "--fail-over needs every file of {store}"
+        );
+        ensure!(
+            profile.is_nearly_whole(),
+            "--fail-over needs the whole of {store}, which has lost device work; \
+             `monitor report` says how"
+        );
+    }
+    Ok(profile)
 }
 
 fn text(Answer { failures, diff }: &Answer, top: usize) -> String {
-    let (mut out, mut sides) = (
-        String::new(),
-        Table::new(&[
-            "",
-            "From",
-            "Length>",
-            "Device time>",
-            "Work>",
-            "From graphs>",
-        ]),
+    let mut out = String::new();
+    sides_table(diff).write(&mut out);
+    kernels_table(diff, top).write(&mut out);
+    let per_second = if diff.as_rates {
+        " for each second"
+    } else {
+        ""
+    };
+    let listed = if diff.kernels.len() > top {
+        format!(" ({top} listed)")
+    } else {
+        String::new()
+    };
+    let _ = writeln!(
+        out,
+        "Device time{per_second}: {}. {} changed{listed}, {} unchanged.",
+        signed(diff.total_percent),
+        counted(diff.kernels.len() as u64, "kernel", "kernels"),
+        count(diff.unchanged as u64),
     );
+    for failure in failures {
+        let _ = writeln!(out, "FAILED: {}", printable(failure));
+    }
+    out
+}
+
+fn sides_table(diff: &Diff) -> Table {
+    let mut table = Table::new(&[
+        "",
+        "From",
+        "Length>",
+        "Device time>",
+        "Work>",
+        "From graphs>",
+    ]);
     for (name, side) in [("Before", &diff.before), ("After", &diff.after)] {
-        let graphs = percent(side.from_graphs as f64, side.count as f64);
-        sides.row([
+        table.row([
             name.to_owned(),
             time_format::show_zoned(side.start_ns),
             duration(side.end_ns - side.start_ns),
             duration(side.total_ns),
             count(side.count),
-            graphs,
+            percent(side.from_graphs as f64, side.count as f64),
         ]);
     }
-    sides.write(&mut out);
+    table
+}
+
+fn kernels_table(diff: &Diff, top: usize) -> Table {
     let mut table = Table::new(&[
         "Change",
         "Adds>",
@@ -211,97 +188,64 @@ fn text(Answer { failures, diff }: &Answer, top: usize) -> String {
         "Kernel",
     ]);
     for kernel in diff.kernels.iter().take(top) {
-        let both = |show: fn(&Durations) -> String| {
-            [&kernel.before, &kernel.after]
-                .map(|side| side.as_ref().map_or_else(|| "-".to_owned(), show))
-        };
-        let ([old_mean, new_mean], [old_count, new_count]) = (
-            both(|work| duration(work.total_ns / work.count as i64)),
-            both(|work| count(work.count)),
-        );
-        let changes = kernel
-            .changes
-            .iter()
-            .map(|change| describe(*change))
-            .collect::<Vec<_>>()
-            .join(", ");
-        let added = format!(
-            "{}{}",
-            if kernel.added_ns < 0 { "-" } else { "+" },
-            duration(kernel.added_ns.saturating_abs())
-        );
-        // Some instances of one template differ only in their full names.
-        let is_shared = diff
-            .kernels
-            .iter()
-            .filter(|other| other.label == kernel.label)
-            .count()
-            > 1;
-        let name = if is_shared {
-            with_difference(kernel, &diff.kernels)
-        } else {
-            kernel.label.clone()
-        };
+        let changes: Vec<_> = kernel.changes.iter().copied().map(describe).collect();
+        let sign = if kernel.added_ns < 0 { "-" } else { "+" };
+        let (mean_before, count_before) = mean_and_count(kernel.before.as_ref());
+        let (mean_after, count_after) = mean_and_count(kernel.after.as_ref());
         table.row([
-            changes,
-            added,
-            old_mean,
-            new_mean,
+            changes.join(", "),
+            format!("{sign}{}", duration(kernel.added_ns.saturating_abs())),
+            mean_before,
+            mean_after,
             signed(kernel.mean_percent),
-            old_count,
-            new_count,
+            count_before,
+            count_after,
             signed(kernel.count_percent),
             kernel.class.to_owned(),
-            name,
+            distinct_label(kernel, &diff.kernels),
         ]);
     }
-    table.write(&mut out);
-    let _ = writeln!(
-        out,
-        "Device time{}: {}. {} changed{}, {} unchanged.",
-        if diff.as_rates {
-            " for each second"
-        } else {
-            ""
-        },
-        signed(diff.total_percent),
-        counted(diff.kernels.len() as u64, "kernel", "kernels"),
-        if diff.kernels.len() > top {
-            format!(" ({top} listed)")
-        } else {
-            String::new()
-        },
-        count(diff.unchanged as u64),
-    );
-    out.extend(
-        failures
-            .iter()
-            .map(|failure| format!("FAILED: {}\n", printable(failure))),
-    );
-    out
+    table
 }
 
-/// The label, and the part of the full name where it first differs from another kernel of that label.
-fn with_difference(kernel: &Changed, all: &[Changed]) -> String {
-    let common = |other: &Changed| {
-        let pairs = kernel.name.char_indices().zip(other.name.chars());
-        pairs
-            .take_while(|((_, own), other)| own == other)
-            .last()
-            .map_or(0, |((at, own), _)| at + own.len_utf8())
-    };
-    let alike = all
+fn mean_and_count(runs: Option<&Durations>) -> (String, String) {
+    match runs {
+        Some(runs) => (
+            duration(runs.total_ns / runs.count as i64),
+            count(runs.count),
+        ),
+        None => ("-".to_owned(), "-".to_owned()),
+    }
+}
+
+fn signed(percent: Option<f64>) -> String {
+    percent
+        .map(|percent| format!("{percent:+.1}%"))
+        .unwrap_or_default()
+}
+
+/// A kernel's label. Instances of one template may share a label, and then it is followed by the
+/// part of the full name that tells this one from the others.
+fn distinct_label(kernel: &Changed, all: &[Changed]) -> String {
+    let differs_at = all
         .iter()
-        .filter(|other| other.label == kernel.label && other.name != kernel.name);
-    let differs_at = alike.map(common).max().unwrap_or(0);
-    let word_starts = kernel.name[..differs_at]
+        .filter(|other| other.label == kernel.label && other.name != kernel.name)
+        .map(|other| common_prefix_len(&kernel.name, &other.name))
+        .max();
+    let Some(differs_at) = differs_at else {
+        return kernel.label.clone();
+    };
+    let word_start = kernel.name[..differs_at]
         .rfind([' ', '<', '('])
         .map_or(0, |at| at + 1);
-    format!(
-        "{} […{}]",
-        kernel.label,
-        head(&kernel.name[word_starts..], 32)
-    )
+    let difference = head(&kernel.name[word_start..], 32);
+    format!("{} […{difference}]", kernel.label)
+}
+
+/// The length in bytes of the characters with which both texts begin.
+fn common_prefix_len(a: &str, b: &str) -> usize {
+    let common = a.chars().zip(b.chars()).take_while(|(a, b)| a == b);
+    common.map(|(c, _)| c.len_utf8()).sum()
 }
 
 fn describe(change: Change) -> &'static str {

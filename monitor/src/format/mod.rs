@@ -8,4 +8,5 @@ pub mod stall;
 pub mod summary;
 pub mod table;
 pub mod time_format;
-pub mod units;
+
+pub use monitor_analysis::units;

@@ -1,34 +1,42 @@
-//! Polars takes a number without a point for an integer, and so refuses `1e9`, the usual way to get seconds.
+//! Rewrites number literals. Polars takes a number without a point for an integer, and so refuses
+//! `1e9`, the usual way to get seconds.
 
 /// The query with `1e9` written as `1.0e9`, outside quotes.
 pub(super) fn with_points(sql: &str) -> String {
-    let (mut text, mut quote) = (String::with_capacity(sql.len()), None);
-    let is_of_word = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
-    for piece in sql.split_inclusive(|c| !is_of_word(c)) {
-        let is_number =
-            |digits: &str| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-        let is_exponent = |rest: &str| {
-            rest == "-" || rest == "+" || is_number(rest.trim_end_matches(|c| !is_of_word(c)))
-        };
+    let mut text = String::with_capacity(sql.len());
+    let mut open_quote = None;
+    // Each piece is a word and the character that ends it.
+    for piece in sql.split_inclusive(is_separator) {
         match piece.split_once(['e', 'E']) {
-            Some((digits, rest)) if quote.is_none() && is_number(digits) && is_exponent(rest) => {
-                text.extend([digits, ".0e", rest])
+            Some((digits, rest))
+                if open_quote.is_none() && is_number(digits) && is_exponent(rest) =>
+            {
+                text.extend([digits, ".0e", rest]);
             }
             _ => text.push_str(piece),
         }
-        if let Some(mark) = piece
-            .chars()
-            .next_back()
-            .filter(|c| matches!(c, '\'' | '"' | '`'))
-        {
-            quote = if quote == Some(mark) {
-                None
-            } else {
-                quote.or(Some(mark))
-            };
+        if let Some(quote @ ('\'' | '"' | '`')) = piece.chars().next_back() {
+            if open_quote.is_none() {
+                open_quote = Some(quote);
+            } else if open_quote == Some(quote) {
+                open_quote = None;
+            }
         }
     }
     text
+}
+
+fn is_separator(c: char) -> bool {
+    !(c.is_alphanumeric() || c == '_' || c == '.')
+}
+
+fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// A sign ends its piece, so the digits after it are not in `rest`.
+fn is_exponent(rest: &str) -> bool {
+    rest == "-" || rest == "+" || is_number(rest.trim_end_matches(is_separator))
 }
 
 #[test]

@@ -1,9 +1,9 @@
-//! A value of a query's result, apart from Polars's types.
+//! The values of a query's result, in a type that callers can use without Polars.
 
 use polars::prelude::AnyValue;
 use serde::Serialize;
 
-/// A value.
+/// One cell of a query's result.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 #[expect(missing_docs, reason = "plain types")]

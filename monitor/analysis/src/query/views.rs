@@ -1,72 +1,106 @@
-//! `busy` and `gaps`. In SQL they would sort all work in memory, so they are swept into unnamed files instead.
+//! The views `busy` and `gaps`. Written in SQL they would sort all work in memory, so they are
+//! worked out in one pass and written to unnamed Parquet files.
 
 use std::fs::File;
 use std::io::BufWriter;
 use std::sync::Arc;
 
 use monitor_core::ids::UnixOffset;
-use monitor_core::timeline::Lane;
-use polars::prelude::{IntoLazy, LazyFrame, PolarsResult};
+use monitor_core::stats::timeline::Lane;
+use monitor_store::columns::Columns;
+use monitor_store::parquet::Writer;
+use monitor_store::read::{Chunk, ReadError, Reader};
+use polars::prelude::{DataFrame, IntoLazy, LazyFrame, PolarsResult};
 
-use crate::analysis::sweep::{Groups, Side, Sweep, Track, UNNAMED, unsubmitted_ns};
-use crate::columns::Columns;
-use crate::parquet::Writer;
-use crate::read::{ReadError, Reader};
+use crate::groups::{Groups, UNNAMED};
+use crate::sweep::{Origin, Sweep, Track, unsubmitted_ns};
 
 pub(super) const NAMES: [&str; 2] = ["busy", "gaps"];
+const INTS: [&str; 6] = [
+    "process",
+    "device",
+    "start_ns",
+    "end_ns",
+    "tid",
+    "call_start_ns",
+];
+/// The rows in a row group.
 const GROUP_ROWS: usize = 1 << 16;
 
-/// A host and a vendor.
-type Place = Arc<(String, Option<String>)>;
-
-struct Stretch {
-    place: Place,
-    device: Option<i64>,
-    start: i64,
-    end: i64,
-    /// For a gap: the next work's process, the names on both sides, and the time before the next was submitted.
-    sides: Option<(i64, [Arc<str>; 2], Option<i64>)>,
+/// What the rows of one device share.
+struct Device {
+    host: String,
+    vendor: Option<String>,
+    index: Option<i64>,
 }
 
-fn columns() -> [Columns<Stretch>; 2] {
-    let busy = || {
-        Columns::<Stretch>::new()
-            .text("host", |row| Some(&row.place.0))
-            .text("vendor", |row| row.place.1.as_deref())
-            .int("device", |row| row.device)
-            .rising("start_ns", |row| Some(row.start))
-            .rising("end_ns", |row| Some(row.end))
-            .int("duration_ns", |row| Some(row.end - row.start))
-    };
-    let gaps = busy()
-        .int("process", |row| Some(row.sides.as_ref()?.0))
-        .text("previous_name", |row| Some(&row.sides.as_ref()?.1[0]))
-        .text("next_name", |row| Some(&row.sides.as_ref()?.1[1]))
-        .int("unsubmitted_ns", |row| row.sides.as_ref()?.2);
-    [busy(), gaps]
+/// A row of either view.
+struct Interval {
+    device: Arc<Device>,
+    start: i64,
+    end: i64,
+    /// Only a gap has these.
+    neighbours: Option<Neighbours>,
+}
+
+/// The work before and after a gap.
+struct Neighbours {
+    previous_name: Arc<str>,
+    next_name: Arc<str>,
+    next_process: i64,
+    unsubmitted_ns: Option<i64>,
+}
+
+fn busy_columns() -> Columns<Interval> {
+    Columns::<Interval>::new()
+        .text("host", |row| Some(&row.device.host))
+        .text("vendor", |row| row.device.vendor.as_deref())
+        .int("device", |row| row.device.index)
+        .rising("start_ns", |row| Some(row.start))
+        .rising("end_ns", |row| Some(row.end))
+        .int("duration_ns", |row| Some(row.end - row.start))
+}
+
+fn gap_columns() -> Columns<Interval> {
+    busy_columns()
+        .int("process", |row| Some(row.neighbours.as_ref()?.next_process))
+        .text("previous_name", |row| {
+            Some(&row.neighbours.as_ref()?.previous_name)
+        })
+        .text("next_name", |row| Some(&row.neighbours.as_ref()?.next_name))
+        .int("unsubmitted_ns", |row| {
+            row.neighbours.as_ref()?.unsubmitted_ns
+        })
+}
+
+/// The times are Unix times already, so they need no offset.
+fn frame(columns: &Columns<Interval>, rows: &[Interval]) -> PolarsResult<DataFrame> {
+    let rows: Vec<_> = rows.iter().collect();
+    columns.frame(&rows, UnixOffset(0))
 }
 
 /// The views without rows.
 pub(super) fn empty() -> PolarsResult<[(&'static str, LazyFrame); 2]> {
-    let [busy, gaps] = columns().map(|columns| columns.frame(&[], UnixOffset(0)));
-    Ok([(NAMES[0], busy?.lazy()), (NAMES[1], gaps?.lazy())])
+    let [busy, gaps] = NAMES;
+    Ok([
+        (busy, frame(&busy_columns(), &[])?.lazy()),
+        (gaps, frame(&gap_columns(), &[])?.lazy()),
+    ])
 }
 
-struct Spool {
-    columns: Columns<Stretch>,
-    rows: Vec<Stretch>,
+/// A view that is being written.
+struct ViewFile {
+    columns: Columns<Interval>,
+    rows: Vec<Interval>,
     writer: Writer<BufWriter<File>>,
     file: File,
 }
 
-impl Spool {
-    fn new(columns: Columns<Stretch>) -> PolarsResult<Self> {
+impl ViewFile {
+    fn new(columns: Columns<Interval>) -> PolarsResult<Self> {
         let file = tempfile::tempfile()?;
-        let writer = Writer::new(
-            BufWriter::new(file.try_clone()?),
-            columns.frame(&[], UnixOffset(0))?.schema(),
-            &columns.delta,
-        )?;
+        let out = BufWriter::new(file.try_clone()?);
+        let writer = Writer::new(out, frame(&columns, &[])?.schema(), &columns.delta)?;
         Ok(Self {
             columns,
             rows: Vec::new(),
@@ -75,12 +109,15 @@ impl Spool {
         })
     }
 
+    fn flush_if_full(&mut self) -> PolarsResult<()> {
+        if self.rows.len() >= GROUP_ROWS {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
     fn flush(&mut self) -> PolarsResult<()> {
-        self.writer.add(
-            &self
-                .columns
-                .frame(&self.rows.iter().collect::<Vec<_>>(), UnixOffset(0))?,
-        )?;
+        self.writer.add(&frame(&self.columns, &self.rows)?)?;
         self.rows.clear();
         Ok(())
     }
@@ -92,93 +129,103 @@ impl Spool {
     }
 }
 
-/// The files of [`NAMES`].
-pub(super) fn spool(reader: &Reader<'_>) -> Result<[File; 2], ReadError> {
-    let [busy, gaps] = columns().map(Spool::new);
-    let mut spools = [busy?, gaps?];
+/// Writes the views, and returns their files in the order of [`NAMES`].
+pub(super) fn write(reader: &Reader<'_>) -> Result<[File; 2], ReadError> {
+    let mut busy = ViewFile::new(busy_columns())?;
+    let mut gaps = ViewFile::new(gap_columns())?;
     for host in reader.hosts() {
-        let (mut sweep, mut names) = (Sweep::<Option<Place>>::default(), Groups::<()>::default());
-        let stretch = |track: &mut Track<Option<Place>>, start, end, sides| {
-            let place = track
-                .sums
-                .get_or_insert_with(|| Arc::new((host.to_owned(), track.vendor.clone())))
-                .clone();
-            Stretch {
-                place,
-                device: track.device,
-                start,
-                end,
-                sides,
-            }
+        let mut pass = HostPass {
+            host,
+            sweep: Sweep::default(),
+            names: Groups::default(),
         };
-        let advance =
-            |sweep: &mut Sweep<_>, names: &Groups<()>, [busy, gaps]: &mut [Spool; 2], horizon| {
-                sweep.advance(
-                    horizon,
-                    |_, _, _, _| {},
-                    |track, _, gap| {
-                        let Some(gap) = gap else { return };
-                        let sides = (
-                            gap.next.process,
-                            [gap.previous, gap.next].map(|side| names.name(side.name).clone()),
-                            unsubmitted_ns(&gap),
-                        );
-                        busy.rows
-                            .push(stretch(track, gap.busy_since, gap.start, None));
-                        gaps.rows
-                            .push(stretch(track, gap.start, gap.end, Some(sides)));
-                    },
-                )
+        let source = ("activity", host, &reader.selection);
+        reader.scan(source, INTS, ["vendor", "short_name"], |chunk| {
+            pass.push(chunk);
+            pass.advance(chunk.horizon, &mut busy.rows, &mut gaps.rows);
+            busy.flush_if_full()?;
+            gaps.flush_if_full()?;
+            Ok(())
+        })?;
+        pass.advance(i64::MAX, &mut busy.rows, &mut gaps.rows);
+        pass.finish(&mut busy.rows);
+    }
+    Ok([busy.finish()?, gaps.finish()?])
+}
+
+/// The state of the pass over one host's work.
+struct HostPass<'a> {
+    host: &'a str,
+    sweep: Sweep<Option<Arc<Device>>>,
+    names: Groups<()>,
+}
+
+impl HostPass<'_> {
+    fn push(&mut self, chunk: &Chunk<6, 2>) {
+        let [process, device, start, end, tid, call_start] = &chunk.ints;
+        let [vendor, name] = &chunk.texts;
+        let unnamed = self.names.of(UNNAMED);
+        let name = name.map(|name| self.names.of(name));
+        for row in 0..chunk.rows {
+            let Some(times) = start.get(row).zip(end.get(row)) else {
+                continue;
             };
-        let ints = [
-            "process",
-            "device",
-            "start_ns",
-            "end_ns",
-            "tid",
-            "call_start_ns",
-        ];
-        reader.scan(
-            ("activity", host, &reader.selection),
-            ints,
-            ["vendor", "short_name"],
-            |chunk| {
-                let ([process, device, start, end, tid, call_start], [vendor, name]) =
-                    (&chunk.ints, &chunk.texts);
-                let (unnamed, name) = (names.of(UNNAMED), name.map(|name| names.of(name)));
-                for (row, times) in
-                    (0..chunk.rows).filter_map(|row| Some((row, start.get(row).zip(end.get(row))?)))
-                {
-                    let work = Side {
-                        name: name.get(row).unwrap_or(unnamed),
-                        process: process.get(row).unwrap_or(0),
-                        call: tid.get(row).zip(call_start.get(row)),
-                    };
-                    sweep.push(
-                        (vendor.get(row), device.get(row)),
-                        times,
-                        Lane::Compute,
-                        work,
-                    );
-                }
-                advance(&mut sweep, &names, &mut spools, chunk.horizon);
-                Ok(spools
-                    .iter_mut()
-                    .filter(|spool| spool.rows.len() >= GROUP_ROWS)
-                    .try_for_each(Spool::flush)?)
-            },
-        )?;
-        advance(&mut sweep, &names, &mut spools, i64::MAX);
-        for track in &mut sweep.tracks {
-            let last = track
-                .timeline
-                .as_ref()
-                .map(|timeline| (timeline.busy_since, timeline.end()));
-            spools[0]
-                .rows
-                .extend(last.map(|(start, end)| stretch(track, start, end, None)));
+            let origin = Origin {
+                name: name.get(row).unwrap_or(unnamed),
+                process: process.get(row).unwrap_or(0),
+                call: tid.get(row).zip(call_start.get(row)),
+            };
+            let device = (vendor.get(row), device.get(row));
+            self.sweep.push(device, times, Lane::Compute, origin);
         }
     }
-    let [busy, gaps] = spools.map(Spool::finish);
-    Ok([busy?, gaps?])
+
+    /// Adds each gap up to `horizon`, and the busy time before it.
+    fn advance(&mut self, horizon: i64, busy: &mut Vec<Interval>, gaps: &mut Vec<Interval>) {
+        self.sweep.advance(
+            horizon,
+            |_, _, _, _| {},
+            |track, _, gap| {
+                let Some(gap) = gap else { return };
+                busy.push(interval(self.host, track, gap.busy_since, gap.start));
+                let neighbours = Some(Neighbours {
+                    previous_name: self.names.name(gap.previous.name).clone(),
+                    next_name: self.names.name(gap.next.name).clone(),
+                    next_process: gap.next.process,
+                    unsubmitted_ns: unsubmitted_ns(&gap),
+                });
+                gaps.push(Interval {
+                    neighbours,
+                    ..interval(self.host, track, gap.start, gap.end)
+                });
+            },
+        );
+    }
+
+    /// Adds each device's last busy time, which no gap follows.
+    fn finish(mut self, busy: &mut Vec<Interval>) {
+        for track in &mut self.sweep.tracks {
+            if let Some(timeline) = &track.timeline {
+                let start = timeline.busy_since;
+                let end = timeline.end();
+                busy.push(interval(self.host, track, start, end));
+            }
+        }
+    }
+}
+
+fn interval(host: &str, track: &mut Track<Option<Arc<Device>>>, start: i64, end: i64) -> Interval {
+    let device = track.state.get_or_insert_with(|| {
+        Arc::new(Device {
+            host: host.to_owned(),
+            vendor: track.vendor.clone(),
+            index: track.device,
+        })
+    });
+    Interval {
+        device: device.clone(),
+        start,
+        end,
+        neighbours: None,
+    }
 }

@@ -1,16 +1,17 @@
-//! The allocations that were not freed.
+//! Matches frees to allocations, and sums the allocations that are left.
 
 use std::collections::BTreeMap;
 
+use monitor_store::read::{InOrder, hull};
 use monitor_wire::api::{self, Class};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Unfreed;
-use crate::read::{InOrder, hull};
 
-/// About 100 MB.
+/// Following this many allocations takes about 100 MB.
 const MAX_LIVE: usize = 1_500_000;
 
+/// What a function does to memory.
 #[derive(Clone, Copy)]
 pub(super) enum Effect {
     Allocate { on_host: bool },
@@ -33,13 +34,19 @@ impl Effect {
 /// A process and an address.
 type Key = (i64, i64);
 
+struct Allocation {
+    time: i64,
+    bytes: i64,
+    on_host: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Allocations {
     pending: InOrder<(Key, Effect, i64)>,
-    /// When, how many bytes, and whether on the host.
-    live: FxHashMap<Key, (i64, i64, bool)>,
+    live: FxHashMap<Key, Allocation>,
     /// The first and last call of each process.
     spans: FxHashMap<i64, (i64, i64)>,
+    /// The processes that allocated while [`MAX_LIVE`] was reached.
     overflowed: FxHashSet<i64>,
 }
 
@@ -60,25 +67,33 @@ impl Allocations {
         address: i64,
         bytes: i64,
     ) {
-        // In this order a free comes before the reuse of its address, even if the two calls overlap.
-        self.pending.push(
-            if matches!(effect, Effect::Free) {
-                start
-            } else {
-                end
-            },
-            ((process, address), effect, bytes),
-        );
+        // This puts a free before the reuse of its address, even if the two calls overlap.
+        let time = match effect {
+            Effect::Free => start,
+            Effect::Allocate { .. } => end,
+        };
+        self.pending.push(time, ((process, address), effect, bytes));
     }
 
     pub(super) fn advance(&mut self, horizon: i64) {
-        for (time, (key, effect, bytes)) in self.pending.take_until(horizon) {
+        for (time, (key @ (process, _), effect, bytes)) in self.pending.take_until(horizon) {
             match effect {
-                Effect::Free => _ = self.live.remove(&key),
-                Effect::Allocate { on_host } if self.live.len() < MAX_LIVE => {
-                    _ = self.live.insert(key, (time, bytes, on_host))
+                Effect::Free => {
+                    self.live.remove(&key);
                 }
-                Effect::Allocate { .. } => _ = self.overflowed.insert(key.0),
+                Effect::Allocate { on_host } if self.live.len() < MAX_LIVE => {
+                    self.live.insert(
+                        key,
+                        Allocation {
+                            time,
+                            bytes,
+                            on_host,
+                        },
+                    );
+                }
+                Effect::Allocate { .. } => {
+                    self.overflowed.insert(process);
+                }
             }
         }
     }
@@ -86,7 +101,15 @@ impl Allocations {
     pub(super) fn finish(mut self) -> impl Iterator<Item = Unfreed> {
         self.advance(i64::MAX);
         let mut all = BTreeMap::new();
-        for ((process, _), (time, bytes, on_host)) in self.live {
+        for (
+            (process, _),
+            Allocation {
+                time,
+                bytes,
+                on_host,
+            },
+        ) in self.live
+        {
             let unfreed = all.entry((process, on_host)).or_insert_with(|| Unfreed {
                 process,
                 memory: if on_host { "host" } else { "device" },
@@ -98,8 +121,8 @@ impl Allocations {
             });
             let (first, last) = self.spans.get(&process).copied().unwrap_or_default();
             let quarter = ((time - first) / ((last - first) / 4 + 1)).clamp(0, 3) as usize;
-            (unfreed.count, unfreed.bytes) =
-                (unfreed.count + 1, unfreed.bytes.saturating_add(bytes));
+            unfreed.count += 1;
+            unfreed.bytes = unfreed.bytes.saturating_add(bytes);
             unfreed.count_by_quarter[quarter] += 1;
             unfreed.bytes_by_quarter[quarter] =
                 unfreed.bytes_by_quarter[quarter].saturating_add(bytes);

@@ -1,220 +1,273 @@
-//! The pass over `calls`.
+//! Reads `calls`: sums them by function and process, and shows them to the searches that need them
+//! for gaps, waits and allocations.
 
 use std::cmp::Reverse;
 
-use monitor_core::spread::Spread;
+use monitor_core::stats::histogram::Histogram;
+use monitor_store::read::{Chunk, ReadError, Reader, Selection, hull};
 use rustc_hash::FxHashMap;
 
 use super::allocations::{Allocations, Effect};
-use super::gaps::{Inquiry, cause_index};
+use super::gaps::{GapCauseSearch, cause_index};
 use super::waits::Waits;
-use super::{Api, Failure, LongCall, PerProcess, Report, StartUp};
-use crate::analysis::groups::Groups;
-use crate::read::{ReadError, Reader, Selection, hull};
+use super::{Api, Durations, Failure, LongCall, PerProcess, Report};
+use crate::groups::Groups;
+use crate::kinds::CallKind;
+
+const INTS: [&str; 8] = [
+    "process",
+    "tid",
+    "device",
+    "correlation_id",
+    "start_ns",
+    "end_ns",
+    "bytes",
+    "address",
+];
+const TEXTS: [&str; 3] = ["api", "category", "error"];
 
 #[derive(Default)]
-struct Sums {
+struct FunctionSums {
     category: Option<String>,
     calls: u64,
-    durations: Spread,
-    /// The start and the process.
+    durations: Histogram,
+    /// The start and the process of the slowest call.
     slowest: Option<(i64, i64)>,
 }
 
+/// The calls of the hosts that have been read.
 #[derive(Default)]
-pub(super) struct Calls(Groups<Sums>);
+pub(super) struct Calls(Groups<FunctionSums>);
+
+/// The columns of a row that most sums need.
+#[derive(Clone, Copy)]
+struct Call {
+    process: i64,
+    kind: CallKind,
+    start: i64,
+    duration_ns: Option<i64>,
+}
+
+/// The state of the pass over one host's calls.
+struct HostPass<'a> {
+    wanted: &'a Selection,
+    functions: &'a mut Groups<FunctionSums>,
+    gaps: &'a mut [GapCauseSearch],
+    waits: &'a mut Waits,
+    report: &'a mut Report,
+    processes: &'a mut PerProcess,
+    /// Each process's index in `report.start_up`.
+    start_ups: FxHashMap<i64, usize>,
+    allocations: Allocations,
+    span: Option<(i64, i64)>,
+}
 
 impl Calls {
-    /// Reads a host's calls, and shows them to its gaps and its waits.
+    /// Reads a host's calls.
     pub(super) fn read(
         &mut self,
         reader: &Reader<'_>,
         host: &str,
-        (gaps, waits): (&mut [Inquiry], &mut Waits),
+        gaps: &mut [GapCauseSearch],
+        waits: &mut Waits,
         report: &mut Report,
         processes: &mut PerProcess,
     ) -> Result<(), ReadError> {
-        // A wait may have begun before the window, and a call on one device may leave another idle.
-        let wanted = &reader.selection;
-        let since = wanted
-            .since
-            .map(|since| waits.earliest().map_or(since, |start| start.min(since)));
-        let wider = Selection {
-            since,
-            devices: Vec::new(),
-            ..wanted.clone()
+        // More calls are read than are summed: a wait may have begun before the window, and a call
+        // on one device may leave another idle.
+        let mut wider = reader.selection.clone();
+        wider.devices.clear();
+        if let Some((since, earliest_wait)) = wider.since.zip(waits.earliest()) {
+            wider.since = Some(since.min(earliest_wait));
+        }
+        let mut start_ups = FxHashMap::default();
+        for (index, start_up) in report.start_up.iter().enumerate() {
+            start_ups.insert(start_up.process, index);
+        }
+        let mut pass = HostPass {
+            wanted: &reader.selection,
+            functions: &mut self.0,
+            gaps,
+            waits,
+            report,
+            processes,
+            start_ups,
+            allocations: Allocations::default(),
+            span: None,
         };
-        let (mut allocations, mut span) = (Allocations::default(), None);
-        let start_ups: FxHashMap<_, _> = report
-            .start_up
-            .iter()
-            .enumerate()
-            .map(|(index, each)| (each.process, index))
-            .collect();
-        let ints = [
-            "process",
-            "tid",
-            "device",
-            "correlation_id",
-            "start_ns",
-            "end_ns",
-            "bytes",
-            "address",
-        ];
-        reader.scan(
-            ("calls", host, &wider),
-            ints,
-            ["api", "category", "error"],
-            |chunk| {
-                let (
-                    [process, tid, device, id, start, end, bytes, address],
-                    [api, category, error],
-                ) = (&chunk.ints, &chunk.texts);
-                let (group, effect, cause) = (
-                    api.map(|name| self.0.of(name)),
-                    api.map(Effect::of),
-                    category.map(cause_index),
-                );
-                for row in 0..chunk.rows {
-                    let (Some(process), Some(start), end) =
-                        (process.get(row), start.get(row), end.get(row))
-                    else {
-                        continue;
-                    };
-                    if let Some(end) = end {
-                        waits.note_return((process, id.get(row)), end);
-                        if let Some(cause) = cause.get(row).flatten() {
-                            gaps.iter_mut().for_each(|gap| {
-                                gap.consider(
-                                    (process, tid.get(row)),
-                                    (start, end),
-                                    cause,
-                                    api.get(row),
-                                )
-                            });
-                        }
-                    }
-                    // Of calls on no known device, those count whose process has worked on a wanted one.
-                    let is_on_device = wanted.devices.is_empty()
-                        || device.get(row).map_or_else(
-                            || processes.contains_key(&process),
-                            |device| wanted.devices.contains(&device),
-                        );
-                    if !is_on_device || !wanted.overlaps((start, start)) {
-                        continue;
-                    }
-                    let (times, duration) = (
-                        (start, end.unwrap_or(start)),
-                        end.map(|end| end.saturating_sub(start)),
-                    );
-                    span = Some(span.map_or(times, |span| hull(span, times)));
-                    report.rows.calls += 1;
-                    let totals = processes.entry(process).or_default();
-                    match category.get(row) {
-                        Some("launch") => totals.launches += 1,
-                        Some("sync") => {
-                            (totals.syncs, totals.sync_ns) = (
-                                totals.syncs + 1,
-                                totals.sync_ns.saturating_add(duration.unwrap_or(0)),
-                            )
-                        }
-                        _ => {}
-                    }
-                    if let Some(duration_ns) = duration {
-                        let start_up = start_ups
-                            .get(&process)
-                            .map(|index| &mut report.start_up[*index]);
-                        let is_within = |start_up: &&mut StartUp| {
-                            // A host that has queued ahead may wait from start-up far into the work.
-                            let time = if category.get(row) == Some("sync") {
-                                start + duration_ns / 2
-                            } else {
-                                start
-                            };
-                            time < start_up.end_ns
-                        };
-                        match (start_up.filter(is_within), category.get(row)) {
-                            (Some(start_up), Some("module")) => {
-                                start_up.module_load_ns += duration_ns
-                            }
-                            (Some(start_up), Some("memory")) => {
-                                start_up.allocation_ns += duration_ns
-                            }
-                            (None, Some("sync"))
-                                if report
-                                    .longest_sync
-                                    .as_ref()
-                                    .is_none_or(|sync| sync.duration_ns < duration_ns) =>
-                            {
-                                let api = api.owned(row).unwrap_or_default();
-                                report.longest_sync = Some(LongCall {
-                                    process,
-                                    api,
-                                    start_ns: start,
-                                    duration_ns,
-                                });
-                            }
-                            _ => {}
-                        }
-                    }
-                    if let Some(sums) = group.get(row).map(|group| &mut self.0[group]) {
-                        sums.calls += 1;
-                        sums.category
-                            .get_or_insert_with(|| category.owned(row).unwrap_or_default());
-                        if duration > sums.durations.max() {
-                            sums.slowest = Some((start, process));
-                        }
-                        duration
-                            .into_iter()
-                            .for_each(|duration| sums.durations.add(duration));
-                    }
-                    allocations.note_call(process, start);
-                    if let Some(error) = error.get(row) {
-                        report.rows.failed_calls += 1;
-                        if report
-                            .first_failure
-                            .as_ref()
-                            .is_none_or(|first| start < first.time_ns)
-                        {
-                            report.first_failure = Some(Failure {
-                                time_ns: start,
-                                process,
-                                api: api.owned(row),
-                                error: error.to_owned(),
-                            });
-                        }
-                    } else if let Some((effect, address)) =
-                        effect.get(row).flatten().zip(address.get(row))
-                    {
-                        allocations.push(
-                            process,
-                            times,
-                            effect,
-                            address,
-                            bytes.get(row).unwrap_or(0),
-                        );
-                    }
-                }
-                allocations.advance(chunk.horizon);
-                Ok(())
-            },
-        )?;
-        span.into_iter().for_each(|span| report.cover(span));
-        report.allocations.extend(allocations.finish());
+        reader.scan(("calls", host, &wider), INTS, TEXTS, |chunk| {
+            pass.add(chunk);
+            Ok(())
+        })?;
+        if let Some(span) = pass.span {
+            pass.report.cover(span);
+        }
+        pass.report.allocations.extend(pass.allocations.finish());
         Ok(())
     }
 
-    pub(super) fn finish(self, top: usize, report: &mut Report) {
-        let mut apis: Vec<_> = self.0.iter().filter(|(_, sums)| sums.calls > 0).collect();
-        apis.sort_by_key(|(name, sums)| (Reverse((sums.durations.total(), sums.calls)), *name));
-        let api = |(name, sums): (&str, &Sums)| Api {
+    /// The `top` functions that took longest.
+    pub(super) fn finish(self, top: usize) -> Vec<Api> {
+        let mut functions: Vec<_> = self.0.iter().filter(|(_, sums)| sums.calls > 0).collect();
+        functions
+            .sort_by_key(|(name, sums)| (Reverse((sums.durations.total(), sums.calls)), *name));
+        let functions = functions.into_iter().take(top).map(|(name, sums)| Api {
             api: name.to_owned(),
             category: sums.category.clone().unwrap_or_default(),
             calls: sums.calls,
-            durations: (&sums.durations).into(),
+            durations: Durations::from(&sums.durations),
             slowest_start_ns: sums.slowest.map(|(start, _)| start),
             slowest_process: sums.slowest.map(|(_, process)| process),
+        });
+        functions.collect()
+    }
+}
+
+impl FunctionSums {
+    #[inline]
+    fn add(&mut self, call: Call) {
+        self.calls += 1;
+        if call.duration_ns > self.durations.max() {
+            self.slowest = Some((call.start, call.process));
+        }
+        if let Some(duration_ns) = call.duration_ns {
+            self.durations.add(duration_ns);
+        }
+    }
+}
+
+impl HostPass<'_> {
+    fn add(&mut self, chunk: &Chunk<8, 3>) {
+        let [process, tid, device, id, start, end, bytes, address] = &chunk.ints;
+        let [api, category, error] = &chunk.texts;
+        let function = api.map(|name| self.functions.of(name));
+        let effect = api.map(Effect::of);
+        let kind = category.map(CallKind::of);
+        for row in 0..chunk.rows {
+            let Some((process, start)) = process.get(row).zip(start.get(row)) else {
+                continue;
+            };
+            let end = end.get(row);
+            let kind = kind.get(row).unwrap_or(CallKind::Other);
+            if let Some(end) = end {
+                self.waits.note_return((process, id.get(row)), end);
+                if let Some(cause) = cause_index(kind) {
+                    for gap in self.gaps.iter_mut() {
+                        gap.consider((process, tid.get(row)), (start, end), cause, api.get(row));
+                    }
+                }
+            }
+            if !self.is_selected(process, device.get(row), start) {
+                continue;
+            }
+            let times = (start, end.unwrap_or(start));
+            self.span = Some(self.span.map_or(times, |span| hull(span, times)));
+            let duration_ns = end.map(|end| end.saturating_sub(start));
+            let call = Call {
+                process,
+                kind,
+                start,
+                duration_ns,
+            };
+            self.count(call);
+            if matches!(kind, CallKind::Sync | CallKind::Memory | CallKind::Module) {
+                self.note_blocking_call(call, api.get(row));
+            }
+            if let Some(function) = function.get(row) {
+                let sums = &mut self.functions[function];
+                if sums.category.is_none() {
+                    sums.category = Some(category.owned(row).unwrap_or_default());
+                }
+                sums.add(call);
+            }
+            self.allocations.note_call(process, start);
+            if let Some(error) = error.get(row) {
+                self.note_failure(call, api.get(row), error);
+            } else if let Some((effect, address)) = effect.get(row).flatten().zip(address.get(row))
+            {
+                let bytes = bytes.get(row).unwrap_or(0);
+                self.allocations
+                    .push(process, times, effect, address, bytes);
+            }
+        }
+        self.allocations.advance(chunk.horizon);
+    }
+
+    /// A call on no known device is selected if its process has worked on a selected one.
+    #[inline]
+    fn is_selected(&self, process: i64, device: Option<i64>, start: i64) -> bool {
+        let is_on_device = self.wanted.devices.is_empty()
+            || match device {
+                Some(device) => self.wanted.devices.contains(&device),
+                None => self.processes.contains_key(&process),
+            };
+        is_on_device && self.wanted.overlaps((start, start))
+    }
+
+    #[inline]
+    fn count(&mut self, call: Call) {
+        self.report.rows.calls += 1;
+        let totals = self.processes.entry(call.process).or_default();
+        match call.kind {
+            CallKind::Launch => totals.launches += 1,
+            CallKind::Sync => {
+                totals.syncs += 1;
+                totals.sync_ns = totals.sync_ns.saturating_add(call.duration_ns.unwrap_or(0));
+            }
+            _ => {}
+        }
+    }
+
+    /// Sums the loading and allocating in start-up, and keeps the longest sync after it.
+    fn note_blocking_call(&mut self, call: Call, api: Option<&str>) {
+        let Some(duration_ns) = call.duration_ns else {
+            return;
         };
-        report.calls = apis.into_iter().take(top).map(api).collect();
+        // A host that has queued work ahead may wait from start-up far into the steady work, so a
+        // sync is placed by its middle.
+        let time = match call.kind {
+            CallKind::Sync => call.start + duration_ns / 2,
+            _ => call.start,
+        };
+        let start_up = self
+            .start_ups
+            .get(&call.process)
+            .map(|index| &mut self.report.start_up[*index])
+            .filter(|start_up| time < start_up.end_ns);
+        match (start_up, call.kind) {
+            (Some(start_up), CallKind::Module) => start_up.module_load_ns += duration_ns,
+            (Some(start_up), CallKind::Memory) => start_up.allocation_ns += duration_ns,
+            (None, CallKind::Sync) => {
+                let longest = &mut self.report.longest_sync;
+                if longest
+                    .as_ref()
+                    .is_none_or(|sync| sync.duration_ns < duration_ns)
+                {
+                    *longest = Some(LongCall {
+                        process: call.process,
+                        api: api.unwrap_or_default().to_owned(),
+                        start_ns: call.start,
+                        duration_ns,
+                    });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn note_failure(&mut self, call: Call, api: Option<&str>, error: &str) {
+        self.report.rows.failed_calls += 1;
+        let first = &mut self.report.first_failure;
+        if first
+            .as_ref()
+            .is_none_or(|first| call.start < first.time_ns)
+        {
+            *first = Some(Failure {
+                time_ns: call.start,
+                process: call.process,
+                api: api.map(str::to_owned),
+                error: error.to_owned(),
+            });
+        }
     }
 }

@@ -1,39 +1,49 @@
-//! The longest idle gaps, and what the thread that ended each was doing meanwhile.
+//! Keeps the longest idle gaps, and finds what the thread that ended each was doing meanwhile.
 
 use std::cmp::Reverse;
 
-use monitor_core::timeline;
+use monitor_core::stats::timeline;
 
-use super::work::Named;
 use super::{Cause, DeviceId, Gap};
-use crate::analysis::sweep::{Groups, Side, unsubmitted_ns};
+use crate::groups::Groups;
+use crate::kinds::CallKind;
+use crate::sweep::{Origin, unsubmitted_ns};
 
-/// The causes that are a kind of call, by the `category` of `calls`.
-const CALLS: [(&str, Cause); 4] = [
-    ("sync", Cause::BlockedInSync),
-    ("copy", Cause::Copy),
-    ("memory", Cause::Allocation),
-    ("module", Cause::ModuleLoad),
+/// The kinds of call that can be the cause of a gap.
+const BLOCKING_CALLS: [(CallKind, Cause); 4] = [
+    (CallKind::Sync, Cause::BlockedInSync),
+    (CallKind::Copy, Cause::Copy),
+    (CallKind::Memory, Cause::Allocation),
+    (CallKind::Module, Cause::ModuleLoad),
 ];
 
-pub(super) struct Longest {
+/// The longest gaps so far.
+pub(super) struct LongestGaps {
     wanted: usize,
-    /// A gap must be longer than this to have a chance.
+    /// A gap must be longer than this to be kept.
     floor: i64,
-    gaps: Vec<Inquiry>,
+    gaps: Vec<GapCauseSearch>,
 }
 
 /// A gap whose cause is being looked for.
-pub(super) struct Inquiry {
+pub(super) struct GapCauseSearch {
     device: DeviceId,
-    gap: timeline::Gap<Side>,
-    /// For each of [`CALLS`]: the time in such calls, and the longest of them.
-    spent: [(i64, Option<(i64, String)>); 4],
-    /// The part of all that which was before the next work's call.
-    before_submission: i64,
+    gap: timeline::Gap<Origin>,
+    /// One for each of [`BLOCKING_CALLS`].
+    blocked: [Blocked; 4],
+    /// How much of the blocked time came before the call that submitted the next work.
+    blocked_before_submission_ns: i64,
 }
 
-impl Longest {
+/// The part of a gap that was spent in one kind of call.
+#[derive(Default)]
+struct Blocked {
+    total_ns: i64,
+    /// The time and the function of the longest such call.
+    longest: Option<(i64, String)>,
+}
+
+impl LongestGaps {
     pub(super) fn new(wanted: usize) -> Self {
         Self {
             wanted,
@@ -43,43 +53,50 @@ impl Longest {
     }
 
     #[inline]
-    pub(super) fn offer(&mut self, gap: &timeline::Gap<Side>, device: impl FnOnce() -> DeviceId) {
-        if gap.end - gap.start > self.floor {
-            self.gaps.push(Inquiry {
-                device: device(),
-                gap: *gap,
-                spent: Default::default(),
-                before_submission: 0,
-            });
-            if self.gaps.len() / 2 > self.wanted {
-                self.trim();
-            }
+    pub(super) fn offer(&mut self, gap: &timeline::Gap<Origin>, device: impl FnOnce() -> DeviceId) {
+        if gap.end - gap.start <= self.floor {
+            return;
+        }
+        self.gaps.push(GapCauseSearch {
+            device: device(),
+            gap: *gap,
+            blocked: Default::default(),
+            blocked_before_submission_ns: 0,
+        });
+        if self.gaps.len() / 2 > self.wanted {
+            self.trim();
         }
     }
 
     fn trim(&mut self) {
-        self.gaps
-            .sort_by_key(|inquiry| Reverse(inquiry.gap.end - inquiry.gap.start));
+        self.gaps.sort_by_key(|gap| Reverse(gap.duration_ns()));
         self.gaps.truncate(self.wanted);
         self.floor = self
             .gaps
             .last()
-            .map_or(i64::MAX, |inquiry| inquiry.gap.end - inquiry.gap.start);
+            .map_or(i64::MAX, GapCauseSearch::duration_ns);
     }
 
-    pub(super) fn finish(mut self) -> Vec<Inquiry> {
+    pub(super) fn finish(mut self) -> Vec<GapCauseSearch> {
         self.trim();
         self.gaps
     }
 }
 
-/// Which of the causes a category of call is, if any.
-pub(super) fn cause_index(category: &str) -> Option<usize> {
-    CALLS.iter().position(|(name, _)| *name == category)
+/// The index of the cause that this kind of call can be.
+#[inline]
+pub(super) fn cause_index(kind: CallKind) -> Option<usize> {
+    BLOCKING_CALLS
+        .iter()
+        .position(|(blocking, _)| *blocking == kind)
 }
 
-impl Inquiry {
-    /// Takes a call of one of the kinds that can be a cause.
+impl GapCauseSearch {
+    fn duration_ns(&self) -> i64 {
+        self.gap.end - self.gap.start
+    }
+
+    /// Takes a call that may have caused the gap. `cause` is from [`cause_index`].
     #[inline]
     pub(super) fn consider(
         &mut self,
@@ -89,47 +106,54 @@ impl Inquiry {
         api: Option<&str>,
     ) {
         let gap = &self.gap;
-        // Another thread may sit in a sync all day, and hold nothing up.
-        let Some((_, submitted)) = gap
-            .next
-            .call
-            .filter(|(thread, _)| (gap.next.process, Some(*thread)) == (process, tid))
-        else {
+        let Some((next_tid, submitted)) = gap.next.call else {
             return;
         };
-        let overlap = |until: i64| (end.min(until) - start.max(gap.start)).max(0);
-        // What the thread did after that call cannot have delayed the work.
-        let within = if start <= submitted {
-            overlap(gap.end)
-        } else {
-            0
-        };
-        if within > 0 {
-            self.before_submission += overlap(submitted.min(gap.end));
-            let (total, longest) = &mut self.spent[cause];
-            *total += within;
-            if longest.as_ref().is_none_or(|(known, _)| within > *known) {
-                *longest = api.map(|api| (within, api.to_owned()));
-            }
+        // Only the thread that submitted the next work can have delayed it, and only until then.
+        if process != gap.next.process || tid != Some(next_tid) || start > submitted {
+            return;
+        }
+        let from = start.max(gap.start);
+        let until = end.min(gap.end);
+        if until <= from {
+            return;
+        }
+        let within_ns = until - from;
+        self.blocked_before_submission_ns += (until.min(submitted) - from).max(0);
+        let blocked = &mut self.blocked[cause];
+        blocked.total_ns += within_ns;
+        if blocked
+            .longest
+            .as_ref()
+            .is_none_or(|(known_ns, _)| within_ns > *known_ns)
+        {
+            blocked.longest = api.map(|api| (within_ns, api.to_owned()));
         }
     }
 
     /// Gives the gap the cause that accounts for most of it.
-    pub(super) fn finish(self, names: &Groups<Named>) -> Gap {
-        let (gap, duration_ns) = (self.gap, self.gap.end - self.gap.start);
-        let idle =
-            unsubmitted_ns(&gap).map_or(0, |unsubmitted| unsubmitted - self.before_submission);
-        let unknown = duration_ns - idle - self.spent.iter().map(|(total, _)| total).sum::<i64>();
-        let calls = self
-            .spent
-            .into_iter()
-            .zip(CALLS)
-            .map(|((total, longest), (_, cause))| (total, cause, longest.map(|(_, api)| api)));
-        let (cause_ns, cause, api) = calls
-            .chain([(idle, Cause::NothingSubmitted, None)])
-            .fold((unknown, Cause::Unknown, None), |most, other| {
-                if other.0 > most.0 { other } else { most }
-            });
+    pub(super) fn finish<T: Default>(self, names: &Groups<T>) -> Gap {
+        let gap = self.gap;
+        let duration_ns = self.duration_ns();
+        let nothing_submitted_ns =
+            unsubmitted_ns(&gap).map_or(0, |ns| ns - self.blocked_before_submission_ns);
+        let blocked_ns: i64 = self.blocked.iter().map(|blocked| blocked.total_ns).sum();
+
+        let mut cause = Cause::Unknown;
+        let mut cause_ns = duration_ns - nothing_submitted_ns - blocked_ns;
+        let mut api = None;
+        for (blocked, (_, candidate)) in self.blocked.into_iter().zip(BLOCKING_CALLS) {
+            if blocked.total_ns > cause_ns {
+                cause = candidate;
+                cause_ns = blocked.total_ns;
+                api = blocked.longest.map(|(_, api)| api);
+            }
+        }
+        if nothing_submitted_ns > cause_ns {
+            cause = Cause::NothingSubmitted;
+            cause_ns = nothing_submitted_ns;
+            api = None;
+        }
         Gap {
             device: self.device,
             start_ns: gap.start,

@@ -1,10 +1,17 @@
-//! What happened in a window. Each table is read once, host by host, in memory that does not grow with its rows.
+//! Works out what happened in a window. Each table is read once, host by host, in memory that does
+//! not grow with its rows.
+//!
+//! `model` has the types of the result. Most other modules here fill in one part of it.
 
 mod allocations;
 mod calls;
+mod copies;
+mod devices;
 mod gaps;
+mod grouped;
+pub(crate) mod losses;
 mod model;
-mod ranks;
+pub(crate) mod ranks;
 mod stalls;
 mod start_up;
 mod telemetry;
@@ -13,39 +20,43 @@ mod waits;
 mod work;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
+use monitor_store::read::{Process, ReadError, Reader};
 use rustc_hash::FxHashMap;
 
 use self::calls::Calls;
+use self::losses::Losses;
 pub use self::model::*;
 pub use self::ranks::median_of_others;
 use self::waits::Waits;
 use self::work::Work;
-use crate::read::{Process, ReadError, Reader, hull};
 
-/// The sums of each process.
+/// The sums of each process, by its key.
 type PerProcess = FxHashMap<i64, Totals>;
 
 impl Report {
     /// The report, with at most `top` kernels, ranges, gaps and functions.
     pub fn of(reader: &Reader<'_>, top: usize) -> Result<Self, ReadError> {
-        let (mut report, mut processes) = (Self::default(), PerProcess::default());
-        let (mut work, mut calls) = (Work::new(reader)?, Calls::default());
-        let mut losses = BTreeMap::new();
+        let mut report = Self::default();
+        let mut processes = PerProcess::default();
+        let mut work = Work::new(reader)?;
+        let mut calls = Calls::default();
+        let mut losses = Losses::new();
         for host in reader.hosts() {
             let mut gaps = work.read(reader, host, top, &mut report, &mut processes)?;
             let mut waits = Waits::read(reader, host)?;
             calls.read(
                 reader,
                 host,
-                (&mut gaps, &mut waits),
+                &mut gaps,
+                &mut waits,
                 &mut report,
                 &mut processes,
             )?;
-            for gap in gaps.into_iter().map(|gap| gap.finish(&work.names)) {
-                let start_up = report.is_starting_up(gap.process, gap.start_ns);
-                report.gaps.push(Gap { start_up, ..gap });
+            for search in gaps {
+                let mut gap = search.finish(&work.names);
+                gap.start_up = report.is_starting_up(gap.process, gap.start_ns);
+                report.gaps.push(gap);
             }
             report
                 .gaps
@@ -56,101 +67,79 @@ impl Report {
                 .extend(waits.finish(|process| work.last_of(process)));
             report.stalls.extend(stalls::read(reader, host)?);
             telemetry::read(reader, host, &mut report)?;
-            tiles::read(reader, host, &mut report)?;
-            read_losses(reader, host, &mut losses)?;
+            report.aie_events.extend(tiles::read(reader, host)?);
+            losses.read(reader, host)?;
         }
         report.stalls.retain(|stall| !work.is_usual(stall));
-        report.stalls.sort_by_key(|stall| {
+        work.finish(top, &mut report);
+        report.calls = calls.finish(top);
+        if report.start_ns.is_none() {
+            (report.start_ns, report.end_ns) = report.samples_span.unzip();
+        }
+        report.sort_worst_first();
+        report.processes = list_processes(reader, processes, &report);
+        report.ranks = ranks::side_by_side(&report.processes, &report.start_up);
+        report.losses = losses.finish()?;
+        for (path, reason) in reader.skipped() {
+            let path = path.display().to_string();
+            report.skipped_files.push(SkippedFile { path, reason });
+        }
+        Ok(report)
+    }
+
+    /// Sorts the lists that were gathered host by host.
+    fn sort_worst_first(&mut self) {
+        self.stalls.sort_by_key(|stall| {
             (
                 stall.has_recovered(),
                 stall.is_in_collective(),
                 Reverse(stall.duration_ns),
             )
         });
-        report.start_up.sort_by_key(|each| {
-            (
-                Reverse(each.end_ns.saturating_sub(each.start_ns)),
-                each.process,
-            )
+        self.start_up.sort_by_key(|start_up| {
+            let duration_ns = start_up.end_ns.saturating_sub(start_up.start_ns);
+            (Reverse(duration_ns), start_up.process)
         });
-        work.finish(top, &mut report);
-        calls.finish(top, &mut report);
-        if report.start_ns.is_none() {
-            (report.start_ns, report.end_ns) = report.samples_span.unzip();
-        }
-        report.waits.sort_by_key(|wait| {
+        self.waits.sort_by_key(|wait| {
             (
                 wait.returned == Some(true),
                 Reverse(wait.open_ns),
                 wait.process,
             )
         });
-        report
-            .allocations
+        self.allocations
             .sort_by_key(|unfreed| (Reverse(unfreed.bytes), unfreed.process));
-        report.processes = describe(reader, processes, &report);
-        report.ranks = ranks::side_by_side(&report.processes, &report.start_up);
-        report.losses = losses.into_values().collect();
-        let skipped = reader.skipped().into_iter();
-        report.skipped_files = skipped
-            .map(|(path, reason)| SkippedFile {
-                path: path.display().to_string(),
-                reason,
-            })
-            .collect();
-        Ok(report)
-    }
-
-    fn cover(&mut self, span: (i64, i64)) {
-        (self.start_ns, self.end_ns) = Some(
-            self.start_ns
-                .zip(self.end_ns)
-                .map_or(span, |known| hull(known, span)),
-        )
-        .unzip();
     }
 }
 
-/// The processes that did anything in the window, or whose row changed in it.
-fn describe(reader: &Reader<'_>, mut totals: PerProcess, report: &Report) -> Vec<ProcessTotals> {
-    let is_in_window = |process: &&Process| {
-        let selection = &reader.selection;
-        selection.devices.is_empty()
-            && process
+/// The processes that did anything in the window, or whose row changed in it. The busiest is first.
+fn list_processes(
+    reader: &Reader<'_>,
+    mut sums: PerProcess,
+    report: &Report,
+) -> Vec<ProcessTotals> {
+    let selection = &reader.selection;
+    if selection.devices.is_empty() {
+        for process in reader.processes.values() {
+            if process
                 .time_ns
                 .is_some_and(|time| selection.overlaps((time, time)))
-    };
-    let changed = reader
-        .processes
-        .values()
-        .filter(is_in_window)
-        .map(|process| process.process);
-    let waiting = report.waits.iter().map(|wait| wait.process);
-    for key in changed
-        .chain(waiting)
-        .chain(report.stalls.iter().map(|stall| stall.process))
-    {
-        totals.entry(key).or_default();
-    }
-    let describe = |(key, totals)| {
-        let mut process = reader
-            .processes
-            .get(&key)
-            .cloned()
-            .unwrap_or_else(|| Process {
-                process: key,
-                ..Process::default()
-            });
-        if reader
-            .selection
-            .until
-            .is_some_and(|until| process.end_ns >= Some(until))
-        {
-            (process.end_ns, process.exit_code, process.signal) = (None, None, None);
+            {
+                sums.entry(process.process).or_default();
+            }
         }
-        ProcessTotals { process, totals }
-    };
-    let mut all: Vec<_> = totals.into_iter().map(describe).collect();
+    }
+    for wait in &report.waits {
+        sums.entry(wait.process).or_default();
+    }
+    for stall in &report.stalls {
+        sums.entry(stall.process).or_default();
+    }
+    let mut all = Vec::new();
+    for (key, totals) in sums {
+        let process = process_in_window(reader, key);
+        all.push(ProcessTotals { process, totals });
+    }
     all.sort_by_key(|ProcessTotals { process, totals }| {
         (
             Reverse(totals.compute_ns),
@@ -161,34 +150,22 @@ fn describe(reader: &Reader<'_>, mut totals: PerProcess, report: &Report) -> Vec
     all
 }
 
-type Reason = (Option<String>, Option<String>);
-
-fn read_losses(
-    reader: &Reader<'_>,
-    host: &str,
-    losses: &mut BTreeMap<Reason, Loss>,
-) -> Result<(), ReadError> {
-    reader.scan(
-        ("losses", host, &reader.selection),
-        ["count"],
-        ["stage", "reason"],
-        |chunk| {
-            for row in 0..chunk.rows {
-                let [stage, reason] = chunk.texts.each_ref().map(|column| column.owned(row));
-                let loss = losses
-                    .entry((stage.clone(), reason.clone()))
-                    .or_insert(Loss {
-                        stage,
-                        reason,
-                        count: 0,
-                        of_unknown_size: 0,
-                    });
-                match chunk.ints[0].get(row) {
-                    Some(count) => loss.count = loss.count.saturating_add(count),
-                    None => loss.of_unknown_size += 1,
-                }
-            }
-            Ok(())
-        },
-    )
+/// A process's row, without its end if that came after the window.
+fn process_in_window(reader: &Reader<'_>, key: i64) -> Process {
+    let Some(mut process) = reader.processes.get(&key).cloned() else {
+        return Process {
+            process: key,
+            ..Process::default()
+        };
+    };
+    if reader
+        .selection
+        .until
+        .is_some_and(|until| process.end_ns >= Some(until))
+    {
+        process.end_ns = None;
+        process.exit_code = None;
+        process.signal = None;
+    }
+    process
 }

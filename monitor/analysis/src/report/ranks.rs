@@ -1,50 +1,52 @@
-//! The ranks of each job side by side, and the one that the others wait for.
+//! Sums the processes of each rank, and finds the rank that the others wait for.
 
 use std::collections::BTreeMap;
-
-use monitor_core::timeline::Lane;
 
 use super::{ProcessTotals, Rank, StartUp, Totals};
 
 /// How far from the others' median a straggler is, as a share of their device time.
 const MARGIN: f64 = 0.1;
 
-pub(super) fn side_by_side(processes: &[ProcessTotals], start_ups: &[StartUp]) -> Vec<Rank> {
-    let (mut ranks, mut is_one_run) = (BTreeMap::new(), true);
+/// The ranks in order of job and rank, with each job's straggler marked.
+pub(crate) fn side_by_side(processes: &[ProcessTotals], start_ups: &[StartUp]) -> Vec<Rank> {
     let start_ups: BTreeMap<_, _> = start_ups
         .iter()
         .map(|each| (each.process, &each.totals))
         .collect();
-    for ProcessTotals { process, totals } in
-        processes.iter().filter(|each| each.totals.activity > 0)
-    {
+    let mut ranks = BTreeMap::new();
+    let mut has_mixed_runs = false;
+    for ProcessTotals { process, totals } in processes {
         let Some(rank) = process.rank else { continue };
-        let new = || Rank {
+        if totals.activity == 0 {
+            continue;
+        }
+        let key = (&process.job, rank);
+        // Without a job's name, a rank that comes twice means that unrelated runs are mixed.
+        if process.job.is_none() && ranks.contains_key(&key) {
+            has_mixed_runs = true;
+        }
+        let sums = ranks.entry(key).or_insert_with(|| Rank {
             job: process.job.clone(),
             rank,
             host: process.host.clone(),
             totals: Totals::default(),
             after_start_up: Totals::default(),
             straggler: false,
-        };
-        // Without a job's name, a rank that comes twice means that unrelated runs are mixed.
-        is_one_run &= process.job.is_some() || !ranks.contains_key(&(&process.job, rank));
-        let sums = ranks.entry((&process.job, rank)).or_insert_with(new);
+        });
         sums.totals.add(totals);
-        sums.after_start_up.add(
-            &start_ups
-                .get(&process.process)
-                .map_or(*totals, |early| totals.without(early)),
-        );
+        match start_ups.get(&process.process) {
+            Some(start_up) => sums.after_start_up.add(&totals.without(start_up)),
+            None => sums.after_start_up.add(totals),
+        }
     }
     let mut ranks: Vec<_> = ranks.into_values().collect();
-    for job in ranks
-        .chunk_by_mut(|a, b| a.job == b.job)
-        .filter(|job| is_one_run || job[0].job.is_some())
-    {
-        straggler(job)
-            .into_iter()
-            .for_each(|index| job[index].straggler = true);
+    for job in ranks.chunk_by_mut(|a, b| a.job == b.job) {
+        if has_mixed_runs && job[0].job.is_none() {
+            continue;
+        }
+        if let Some(index) = straggler(job) {
+            job[index].straggler = true;
+        }
     }
     ranks
 }
@@ -67,81 +69,65 @@ fn median(ranks: &[Rank], rank: &Rank, figure: impl Fn(&Rank) -> i64) -> Option<
     values.get(values.len() / 2).copied()
 }
 
-/// A collective lasts until the last rank has joined, so the late one spends least in it. Without
-/// collectives, it is the one that computes longest. Ranks never start together, so start-up is left out.
+/// The index of a job's straggler.
+///
+/// A collective lasts until the last rank has joined, so the late rank spends the least time in it.
+/// Without collectives, the straggler is the rank that computes longest. Start-up is left out,
+/// because ranks never start together.
 fn straggler(job: &[Rank]) -> Option<usize> {
-    let has_collectives = job
+    let communicating = job
         .iter()
-        .filter(|rank| rank.after_start_up.collectives > 0)
-        .count()
-        > 1;
-    let pieces = |rank: &Rank| {
-        if has_collectives {
-            rank.after_start_up.collectives
-        } else {
-            rank.after_start_up.activity
-        }
+        .filter(|rank| rank.after_start_up.collectives > 0);
+    let basis = if communicating.count() > 1 {
+        Basis::Collectives
+    } else {
+        Basis::Compute
     };
-    let most = job.iter().map(pieces).max()? as f64;
-    // For each piece of work, since a window may cut the ranks at different steps, or a rank may end early.
-    let lateness = |rank: &Rank| {
-        let totals = &rank.after_start_up;
-        let time = if has_collectives {
-            -totals.collective_ns
-        } else {
-            totals.compute_ns
-        };
-        (time as f64 * most / pieces(rank).max(1) as f64) as i64
-    };
-    let taking_part = job.iter().enumerate().filter(|(_, rank)| pieces(rank) > 0);
-    let (index, latest) = taking_part.max_by_key(|(_, rank)| lateness(rank))?;
-    let usual = median(job, latest, lateness)?;
+    let most_pieces = job.iter().map(|rank| basis.pieces(rank)).max()?;
+    let (index, latest) = job
+        .iter()
+        .enumerate()
+        .filter(|(_, rank)| basis.pieces(rank) > 0)
+        .max_by_key(|(_, rank)| basis.lateness(rank, most_pieces))?;
+    let usual = median(job, latest, |rank| basis.lateness(rank, most_pieces))?;
     let busy = median(job, latest, |rank| {
-        rank.after_start_up
-            .compute_ns
-            .saturating_add(rank.after_start_up.collective_ns)
+        let totals = &rank.after_start_up;
+        totals.compute_ns.saturating_add(totals.collective_ns)
     })?;
-    (lateness(latest).saturating_sub(usual) as f64 > MARGIN * busy as f64).then_some(index)
+    let behind = basis.lateness(latest, most_pieces).saturating_sub(usual);
+    (behind as f64 > MARGIN * busy as f64).then_some(index)
 }
 
-impl Totals {
-    pub(super) fn add_time(&mut self, lane: Lane, duration_ns: i64) {
-        let total = match lane {
-            Lane::Compute => &mut self.compute_ns,
-            Lane::Collective => &mut self.collective_ns,
-            Lane::Copy => &mut self.copy_ns,
-        };
-        *total = total.saturating_add(duration_ns);
-    }
+/// The work by which ranks are compared.
+#[derive(Clone, Copy)]
+enum Basis {
+    Collectives,
+    Compute,
+}
 
-    /// Less the device work of `part`.
-    fn without(&self, part: &Self) -> Self {
-        Self {
-            activity: self.activity.saturating_sub(part.activity),
-            collectives: self.collectives.saturating_sub(part.collectives),
-            compute_ns: self.compute_ns.saturating_sub(part.compute_ns),
-            collective_ns: self.collective_ns.saturating_sub(part.collective_ns),
-            copy_ns: self.copy_ns.saturating_sub(part.copy_ns),
-            ..*self
+impl Basis {
+    fn pieces(self, rank: &Rank) -> u64 {
+        match self {
+            Self::Collectives => rank.after_start_up.collectives,
+            Self::Compute => rank.after_start_up.activity,
         }
     }
 
-    fn add(&mut self, other: &Self) {
-        self.activity += other.activity;
-        self.collectives += other.collectives;
-        self.launches += other.launches;
-        self.syncs += other.syncs;
-        self.compute_ns = self.compute_ns.saturating_add(other.compute_ns);
-        self.collective_ns = self.collective_ns.saturating_add(other.collective_ns);
-        self.copy_ns = self.copy_ns.saturating_add(other.copy_ns);
-        self.sync_ns = self.sync_ns.saturating_add(other.sync_ns);
+    /// A time that is greater for a later rank. It is scaled to the same number of pieces for all
+    /// ranks, since a window may cut them at different steps, and a rank may end early.
+    fn lateness(self, rank: &Rank, pieces: u64) -> i64 {
+        let time = match self {
+            Self::Collectives => -rank.after_start_up.collective_ns,
+            Self::Compute => rank.after_start_up.compute_ns,
+        };
+        (time as f64 * pieces as f64 / self.pieces(rank).max(1) as f64) as i64
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::read::Process;
+    use monitor_store::read::Process;
 
     /// The stragglers among processes that are each a rank, a count of kernels and their mean time.
     fn stragglers(job: Option<&str>, ranks: &[(i64, u64, i64)]) -> Vec<i64> {

@@ -1,90 +1,110 @@
 //! Finds where each process's start-up ends.
 //!
-//! A framework loads, compiles or tunes each kernel when it first needs it. So start-up lasts until the last
-//! kernel that the process goes on to repeat has had its first run, if that is early in its work.
+//! A framework loads, compiles or tunes each kernel when it first needs it. So start-up lasts until
+//! every kernel that the process repeats has run once. Only first runs early in its work count.
 
-use monitor_core::timeline::Lane;
+use monitor_core::stats::timeline::Lane;
+use monitor_store::read::Reader;
 use rustc_hash::FxHashMap;
 
 use super::{StartUp, Totals};
-use crate::analysis::sweep::{Group, Piece};
-use crate::read::Reader;
+use crate::groups::Group;
+use crate::sweep::Piece;
 
-/// Start-up is at most this much work, and at most a quarter of all.
+/// Start-up is at most this many pieces of work, and at most a quarter of all.
 const MAX_PIECES: u64 = 50_000;
-/// Work that comes this long after a process's start is no longer its first, as far as a window can tell.
+/// If the first work in the window comes this long after its process started, it is probably not
+/// the first work of that process.
 const MAX_WAIT_NS: i64 = 3_600_000_000_000;
 
-/// What a process had done at some point.
+/// What a process had done up to some point.
 #[derive(Clone, Default)]
-struct Mark {
+struct Progress {
     end_ns: i64,
     totals: Totals,
     /// The idle time before its work, for each track that it has used.
     idle_ns: Vec<(usize, i64)>,
 }
 
-struct Beginning {
-    first_work_ns: i64,
-    now: Mark,
-    /// The state after each name's first run, and whether it has run again.
-    first_runs: FxHashMap<Group, (Mark, bool)>,
+struct FirstRun {
+    progress: Progress,
+    is_repeated: bool,
 }
 
-/// The first work of each of a host's processes.
-#[derive(Default)]
-pub(super) struct Beginnings(FxHashMap<i64, Beginning>);
+/// The early work of one process.
+struct EarlyWork {
+    first_work_ns: i64,
+    progress: Progress,
+    first_runs: FxHashMap<Group, FirstRun>,
+}
 
-impl Beginnings {
+impl EarlyWork {
+    /// What the process had done when its start-up ended.
+    fn end_of_start_up(self) -> Progress {
+        let quarter = self.progress.totals.activity / 4;
+        self.first_runs
+            .into_values()
+            .filter(|run| run.is_repeated && run.progress.totals.activity <= quarter)
+            .map(|run| run.progress)
+            .max_by_key(|progress| progress.totals.activity)
+            .unwrap_or(Progress {
+                end_ns: self.first_work_ns,
+                ..Progress::default()
+            })
+    }
+}
+
+/// Follows the early work of each of a host's processes.
+#[derive(Default)]
+pub(super) struct StartUpSearch(FxHashMap<i64, EarlyWork>);
+
+impl StartUpSearch {
     /// Takes the next piece of work, and the time for which its device had waited for its process.
     #[inline]
     pub(super) fn add(&mut self, piece: &Piece, idle_ns: i64) {
-        let new = || Beginning {
-            first_work_ns: piece.start,
-            now: Mark::default(),
-            first_runs: FxHashMap::default(),
-        };
-        let Beginning {
-            now, first_runs, ..
-        } = self.0.entry(piece.side.process).or_insert_with(new);
-        now.totals.activity += 1;
-        if now.totals.activity > MAX_PIECES {
+        let work = self
+            .0
+            .entry(piece.origin.process)
+            .or_insert_with(|| EarlyWork {
+                first_work_ns: piece.start,
+                progress: Progress::default(),
+                first_runs: FxHashMap::default(),
+            });
+        let progress = &mut work.progress;
+        progress.totals.activity += 1;
+        if progress.totals.activity > MAX_PIECES {
             return;
         }
-        now.end_ns = now.end_ns.max(piece.end);
-        now.totals.collectives += u64::from(piece.lane == Lane::Collective);
-        now.totals
+        progress.end_ns = progress.end_ns.max(piece.end);
+        progress.totals.collectives += u64::from(piece.lane == Lane::Collective);
+        progress
+            .totals
             .add_time(piece.lane, piece.end.saturating_sub(piece.start));
-        match now
+        match progress
             .idle_ns
             .iter_mut()
             .find(|(track, _)| *track == piece.track)
         {
             Some((_, sum)) => *sum += idle_ns,
-            None => now.idle_ns.push((piece.track, idle_ns)),
+            None => progress.idle_ns.push((piece.track, idle_ns)),
         }
-        let first_run = first_runs.entry(piece.side.name);
-        first_run
-            .and_modify(|(_, is_repeated)| *is_repeated = true)
-            .or_insert_with(|| (now.clone(), false));
+        work.first_runs
+            .entry(piece.origin.name)
+            .and_modify(|run| run.is_repeated = true)
+            .or_insert_with(|| FirstRun {
+                progress: progress.clone(),
+                is_repeated: false,
+            });
     }
 
-    /// The start-ups that are in the window. `count_idle` is told of the idle time of each track in them.
+    /// The start-ups that are in the window. `count_idle` gets each track's idle time in them.
     pub(super) fn finish(
         self,
         reader: &Reader<'_>,
         mut count_idle: impl FnMut(usize, i64),
     ) -> Vec<StartUp> {
         let mut start_ups = Vec::new();
-        for (
-            process,
-            Beginning {
-                first_work_ns,
-                now,
-                first_runs,
-            },
-        ) in self.0
-        {
+        for (process, work) in self.0 {
             let Some(start_ns) = reader
                 .processes
                 .get(&process)
@@ -92,21 +112,13 @@ impl Beginnings {
             else {
                 continue;
             };
+            let first_work_ns = work.first_work_ns;
             if !reader.selection.overlaps((start_ns, start_ns))
                 || first_work_ns.saturating_sub(start_ns) > MAX_WAIT_NS
             {
                 continue;
             }
-            let repeated = first_runs
-                .into_values()
-                .filter_map(|(mark, is_repeated)| is_repeated.then_some(mark));
-            let end = repeated
-                .filter(|mark| mark.totals.activity <= now.totals.activity / 4)
-                .max_by_key(|mark| mark.totals.activity)
-                .unwrap_or(Mark {
-                    end_ns: first_work_ns,
-                    ..Mark::default()
-                });
+            let end = work.end_of_start_up();
             for (track, idle_ns) in &end.idle_ns {
                 count_idle(*track, *idle_ns);
             }

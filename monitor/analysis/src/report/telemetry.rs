@@ -1,145 +1,164 @@
-//! The pass over `metrics`.
+//! Reads `metrics`, and summarises each series of device samples.
 
 use std::collections::BTreeMap;
 
 use monitor_core::telemetry::{Measure, SERIALIZED, SLOWED_DOWN};
+use monitor_store::read::{Chunk, InOrder, ReadError, Reader, hull};
 
 use super::{DeviceId, Report, Series};
-use crate::analysis::groups::Groups;
-use crate::read::{InOrder, ReadError, Reader, hull};
+use crate::groups::{Group, Groups};
 
-/// A counter's peak is taken over at least this long, since devices update theirs in steps.
+/// A counter's peak rate is taken over at least this long, since devices update counters in steps.
 const PEAK_WINDOW_NS: i64 = 100_000_000;
 
-struct Sums {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SeriesKey {
+    vendor: Group,
+    device: i64,
+    measure: Measure,
+    link: Option<i64>,
+}
+
+struct SeriesSums {
     series: Series,
     sum: f64,
     last: f64,
-    /// When the present window for the peak began, and the total then.
-    anchor: (i64, f64),
+    /// When the present window for the peak rate began.
+    window_start_ns: i64,
+    /// The counter's total at that time.
+    window_start_total: f64,
 }
 
-impl Sums {
-    fn new(
-        device: DeviceId,
-        measure: Measure,
-        link: Option<i64>,
-        (time, value): (i64, f64),
-    ) -> Self {
-        let about = measure.about();
-        let (total, slowed_down) = (
-            about.is_counter.then_some(0.0),
-            (measure == Measure::ThrottleReasons).then_some(0),
-        );
+impl SeriesSums {
+    fn new(device: DeviceId, key: SeriesKey, time: i64, value: f64) -> Self {
+        let about = key.measure.about();
         let series = Series {
             device,
             metric: about.name,
-            link,
+            link: key.link,
             unit: about.unit,
             samples: 0,
             min: value,
             mean: value,
             max: value,
-            total,
+            total: about.is_counter.then_some(0.0),
             peak_per_second: None,
-            slowed_down,
+            slowed_down: (key.measure == Measure::ThrottleReasons).then_some(0),
         };
         Self {
             series,
             sum: 0.0,
             last: value,
-            anchor: (time, 0.0),
+            window_start_ns: time,
+            window_start_total: 0.0,
         }
     }
 
     fn add(&mut self, time: i64, value: f64) {
         let series = &mut self.series;
-        (series.samples, series.min, series.max) = (
-            series.samples + 1,
-            series.min.min(value),
-            series.max.max(value),
-        );
+        series.samples += 1;
+        series.min = series.min.min(value);
+        series.max = series.max.max(value);
         self.sum += value;
-        series.slowed_down = series
-            .slowed_down
-            .map(|count| count + u64::from(value as u64 & SLOWED_DOWN != 0));
-        if let Some(total) = &mut series.total {
-            // It falls only where a new monitor took over after a reset, and what lies between is unknown.
-            *total += (value - std::mem::replace(&mut self.last, value)).max(0.0);
-            if time - self.anchor.0 >= PEAK_WINDOW_NS {
-                let rate = (*total - self.anchor.1) * 1e9 / (time - self.anchor.0) as f64;
-                (series.peak_per_second, self.anchor) = (
-                    Some(series.peak_per_second.map_or(rate, |peak| peak.max(rate))),
-                    (time, *total),
-                );
+        if let Some(samples) = &mut series.slowed_down {
+            *samples += u64::from(value as u64 & SLOWED_DOWN != 0);
+        }
+        let Some(total) = &mut series.total else {
+            return;
+        };
+        // A counter falls only after a reset. What it counted around the reset is unknown.
+        *total += (value - self.last).max(0.0);
+        self.last = value;
+        let window_ns = time - self.window_start_ns;
+        if window_ns >= PEAK_WINDOW_NS {
+            let rate = (*total - self.window_start_total) * 1e9 / window_ns as f64;
+            series.peak_per_second =
+                Some(series.peak_per_second.map_or(rate, |peak| peak.max(rate)));
+            self.window_start_ns = time;
+            self.window_start_total = *total;
+        }
+    }
+}
+
+/// One host's samples. They are put in order of time, because a counter is summed by differences.
+#[derive(Default)]
+struct Samples {
+    vendors: Groups<()>,
+    pending: InOrder<(SeriesKey, f64)>,
+    series: BTreeMap<SeriesKey, SeriesSums>,
+    span: Option<(i64, i64)>,
+    serialized: bool,
+}
+
+impl Samples {
+    fn push(&mut self, chunk: &Chunk<4, 2>) {
+        let [time, device, link, value] = &chunk.ints;
+        let [vendor, metric] = &chunk.texts;
+        let vendor = vendor.map(|name| self.vendors.of(name));
+        let measure = metric.map(Measure::named);
+        for row in 0..chunk.rows {
+            let Some(value) = value.float(row) else {
+                continue;
+            };
+            if metric.get(row) == Some(SERIALIZED) && value > 0.0 {
+                self.serialized = true;
             }
+            if let Some(time) = time.get(row)
+                && let Some(vendor) = vendor.get(row)
+                && let Some(device) = device.get(row)
+                && let Some(measure) = measure.get(row).flatten()
+                && measure != Measure::ProcessMemory
+            {
+                let link = link.get(row);
+                let key = SeriesKey {
+                    vendor,
+                    device,
+                    measure,
+                    link,
+                };
+                self.pending.push(time, (key, value));
+            }
+        }
+    }
+
+    fn advance(&mut self, host: &str, horizon: i64) {
+        for (time, (key, value)) in self.pending.take_until(horizon) {
+            let sums = self.series.entry(key).or_insert_with(|| {
+                let device = DeviceId {
+                    host: host.to_owned(),
+                    vendor: Some(self.vendors.name(key.vendor).to_string()),
+                    device: Some(key.device),
+                };
+                SeriesSums::new(device, key, time, value)
+            });
+            sums.add(time, value);
+            let instant = (time, time);
+            self.span = Some(self.span.map_or(instant, |span| hull(span, instant)));
         }
     }
 }
 
 pub(super) fn read(reader: &Reader<'_>, host: &str, report: &mut Report) -> Result<(), ReadError> {
-    let (mut vendors, mut pending, mut all, mut span) = (
-        Groups::<()>::default(),
-        InOrder::default(),
-        BTreeMap::new(),
-        None,
-    );
-    let mut advance = |pending: &mut InOrder<_>, vendors: &Groups<()>, horizon| {
-        for (time, (key, value)) in pending.take_until(horizon) {
-            let (vendor, device, measure, link) = key;
-            let id = || DeviceId {
-                host: host.to_owned(),
-                vendor: Some(vendors.name(vendor).to_string()),
-                device: Some(device),
-            };
-            all.entry(key)
-                .or_insert_with(|| Sums::new(id(), measure, link, (time, value)))
-                .add(time, value);
-            span = Some(span.map_or((time, time), |span| hull(span, (time, time))));
-        }
+    let mut samples = Samples {
+        span: report.samples_span,
+        ..Samples::default()
     };
-    reader.scan(
-        ("metrics", host, &reader.selection),
-        ["time_ns", "device", "link", "value"],
-        ["vendor", "metric"],
-        |chunk| {
-            let ([time, device, link, value], [vendor, metric]) = (&chunk.ints, &chunk.texts);
-            report.serialized |= (0..chunk.rows)
-                .any(|row| metric.get(row) == Some(SERIALIZED) && value.float(row) > Some(0.0));
-            let (vendor, measure) = (
-                vendor.map(|name| vendors.of(name)),
-                metric.map(|name| {
-                    Measure::named(name).filter(|measure| *measure != Measure::ProcessMemory)
-                }),
-            );
-            let sample = |row| {
-                Some((
-                    time.get(row)?,
-                    (
-                        (
-                            vendor.get(row)?,
-                            device.get(row)?,
-                            measure.get(row)??,
-                            link.get(row),
-                        ),
-                        value.float(row)?,
-                    ),
-                ))
-            };
-            (0..chunk.rows)
-                .filter_map(sample)
-                .for_each(|(time, sample)| pending.push(time, sample));
-            advance(&mut pending, &vendors, chunk.horizon);
-            Ok(())
-        },
-    )?;
-    advance(&mut pending, &vendors, i64::MAX);
-    report.samples_span = span.into_iter().chain(report.samples_span).reduce(hull);
-    report
-        .telemetry
-        .extend(all.into_values().map(|sums| Series {
-            mean: sums.sum / sums.series.samples as f64,
+    let source = ("metrics", host, &reader.selection);
+    let ints = ["time_ns", "device", "link", "value"];
+    reader.scan(source, ints, ["vendor", "metric"], |chunk| {
+        samples.push(chunk);
+        samples.advance(host, chunk.horizon);
+        Ok(())
+    })?;
+    samples.advance(host, i64::MAX);
+    report.serialized |= samples.serialized;
+    report.samples_span = samples.span;
+    for sums in samples.series.into_values() {
+        let mean = sums.sum / sums.series.samples as f64;
+        report.telemetry.push(Series {
+            mean,
             ..sums.series
-        }));
+        });
+    }
     Ok(())
 }

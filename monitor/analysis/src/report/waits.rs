@@ -1,50 +1,50 @@
-//! The calls that were seen open for long, and whether they ever returned.
+//! Reads `waits`: the calls that were seen open for long, and whether they ever returned.
 
+use monitor_store::read::{ReadError, Reader, Selection};
 use rustc_hash::FxHashMap;
 
 use super::Wait;
-use crate::read::{ReadError, Reader, Selection};
 
-/// Every flush lists what happens to be open, most of it for a moment.
+/// The table lists every call that was open at a flush. Most were open only for a moment.
 const SHORTEST_NS: i64 = 1_000_000_000;
 
-/// By process and correlation id.
+/// A host's waits, by process and correlation id.
 pub(super) struct Waits(FxHashMap<(i64, Option<i64>), Wait>);
 
 impl Waits {
     pub(super) fn read(reader: &Reader<'_>, host: &str) -> Result<Self, ReadError> {
-        let mut waits = FxHashMap::default();
         let files = reader.files("calls", host, &Selection::default())?;
         let first_call = files.iter().filter_map(|file| Some(file.times?.0)).min();
-        reader.scan(
-            ("waits", host, &reader.selection),
-            ["process", "correlation_id", "tid", "start_ns", "time_ns"],
-            ["api"],
-            |chunk| {
-                for row in 0..chunk.rows {
-                    if let [Some(process), id, tid, Some(start_ns), Some(seen)] =
-                        chunk.ints.each_ref().map(|column| column.get(row))
-                        && seen.saturating_sub(start_ns) >= SHORTEST_NS
-                    {
-                        let new = || Wait {
-                            process,
-                            tid,
-                            api: chunk.texts[0].owned(row),
-                            start_ns,
-                            open_ns: 0,
-                            returned: first_call
-                                .is_some_and(|first| first <= start_ns)
-                                .then_some(false),
-                            last_work: None,
-                            work_ended_ns: None,
-                        };
-                        let wait = waits.entry((process, id)).or_insert_with(new);
-                        wait.open_ns = wait.open_ns.max(seen.saturating_sub(start_ns));
-                    }
+        let mut waits = FxHashMap::default();
+        let source = ("waits", host, &reader.selection);
+        let ints = ["process", "correlation_id", "tid", "start_ns", "time_ns"];
+        reader.scan(source, ints, ["api"], |chunk| {
+            for row in 0..chunk.rows {
+                let [Some(process), id, tid, Some(start_ns), Some(seen_ns)] =
+                    chunk.ints.each_ref().map(|column| column.get(row))
+                else {
+                    continue;
+                };
+                let open_ns = seen_ns.saturating_sub(start_ns);
+                if open_ns < SHORTEST_NS {
+                    continue;
                 }
-                Ok(())
-            },
-        )?;
+                // Whether it returned can only be known if `calls` reaches back to its start.
+                let is_in_calls = first_call.is_some_and(|first| first <= start_ns);
+                let wait = waits.entry((process, id)).or_insert_with(|| Wait {
+                    process,
+                    tid,
+                    api: chunk.texts[0].owned(row),
+                    start_ns,
+                    open_ns,
+                    returned: is_in_calls.then_some(false),
+                    last_work: None,
+                    work_ended_ns: None,
+                });
+                wait.open_ns = wait.open_ns.max(open_ns);
+            }
+            Ok(())
+        })?;
         Ok(Self(waits))
     }
 
@@ -55,23 +55,19 @@ impl Waits {
     #[inline]
     pub(super) fn note_return(&mut self, call: (i64, Option<i64>), end: i64) {
         if let Some(wait) = self.0.get_mut(&call) {
-            (wait.returned, wait.open_ns) = (Some(true), end.saturating_sub(wait.start_ns));
+            wait.returned = Some(true);
+            wait.open_ns = end.saturating_sub(wait.start_ns);
         }
     }
 
-    pub(super) fn finish(
-        self,
-        last_work: impl Fn(i64) -> Option<(String, i64)>,
-    ) -> impl Iterator<Item = Wait> {
-        self.0.into_values().map(move |wait| {
-            let (last_work, work_ended_ns) = last_work(wait.process)
-                .filter(|_| wait.returned != Some(true))
-                .unzip();
-            Wait {
-                last_work,
-                work_ended_ns,
-                ..wait
+    /// `last_work` gives the name and the end of a process's last work.
+    pub(super) fn finish(self, last_work: impl Fn(i64) -> Option<(String, i64)>) -> Vec<Wait> {
+        let mut waits: Vec<_> = self.0.into_values().collect();
+        for wait in &mut waits {
+            if wait.returned != Some(true) {
+                (wait.last_work, wait.work_ended_ns) = last_work(wait.process).unzip();
             }
-        })
+        }
+        waits
     }
 }

@@ -1,8 +1,9 @@
-//! The report as one page. It has no script and loads nothing.
+//! Writes the report as one HTML page, which has no script and loads nothing.
 
 use std::fmt::Write;
 
-use super::{Answer, headline, plots, sections};
+use super::sections::{self, Plot};
+use super::{Answer, headline, plots};
 use crate::format::table::markup;
 
 const HEAD: &str = concat!(
@@ -17,13 +18,18 @@ const HEAD: &str = concat!(
     include_str!("page.css"),
     "</style>\n<h1>GPU report</h1>\n"
 );
+/// The page has room for longer names than a terminal.
 const NAME_WIDTH: usize = 200;
 
 pub fn render(Answer { findings, report }: &Answer, top: usize) -> String {
     let mut out = HEAD.to_owned();
-    out.extend(headline(report).map(|line| format!("<p class=note>{}</p>\n", markup(&line))));
+    if let Some(line) = headline(report) {
+        write_note(&mut out, &line);
+    }
     out.push_str("<h2>Findings</h2>\n");
-    out.extend(findings.is_empty().then_some("<p>No findings.</p>\n"));
+    if findings.is_empty() {
+        out.push_str("<p>No findings.</p>\n");
+    }
     for finding in findings {
         let text = match finding.text.split_once(": ") {
             Some((lead, rest)) => format!("<b>{}:</b> {}", markup(lead), markup(rest)),
@@ -33,18 +39,20 @@ pub fn render(Answer { findings, report }: &Answer, top: usize) -> String {
     }
     for section in sections::of(report, top, NAME_WIDTH) {
         let _ = writeln!(out, "<h2>{}</h2>", markup(section.title));
-        match section.title {
-            sections::DEVICES => plots::timelines(report, &mut out),
-            sections::KERNELS => plots::kernels(report, &mut out),
-            sections::RANKS => plots::ranks(report, &mut out),
-            _ => {}
+        match section.plot {
+            Some(Plot::Timelines) => plots::timelines(report, &mut out),
+            Some(Plot::Kernels) => plots::kernels(report, &mut out),
+            Some(Plot::Ranks) => plots::ranks(report, &mut out),
+            None => {}
         }
         section.table.write_html(&mut out);
-        out.extend(
-            section
-                .note
-                .map(|note| format!("<p class=note>{}</p>\n", markup(&note))),
-        );
+        if let Some(note) = &section.note {
+            write_note(&mut out, note);
+        }
     }
     out + "</html>\n"
+}
+
+fn write_note(out: &mut String, note: &str) {
+    let _ = writeln!(out, "<p class=note>{}</p>", markup(note));
 }

@@ -1,4 +1,5 @@
-//! The few messages and fields of Perfetto's trace format that are written, by their published numbers.
+//! The messages and fields of Perfetto's trace format that the export uses. The tags are those
+//! that Perfetto publishes.
 
 use prost::Message;
 

@@ -1,4 +1,4 @@
-//! Writes packets, and sends each text once.
+//! Writes the packets of a trace. Each text is written once, and named by its id from then on.
 
 use std::io::{self, Write};
 
@@ -9,7 +9,7 @@ use super::proto::{self, Annotation, Event, Interned, Packet, Track};
 /// Past this many of one kind, texts are forgotten and sent again under new ids.
 const MAX_TEXTS: usize = 50_000;
 
-/// Each has ids of its own.
+/// The kinds of text. Perfetto keeps a table of ids for each.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     Category,
@@ -45,16 +45,13 @@ impl<W: Write> Stream<W> {
 
     fn write(&mut self, packet: Packet) -> io::Result<()> {
         self.buffer.clear();
-        // A trace is its packets, each as field 1.
-        prost::encoding::message::encode(
-            1,
-            &Packet {
-                sequence: 1,
-                interned: self.new.take(),
-                ..packet
-            },
-            &mut self.buffer,
-        );
+        let packet = Packet {
+            sequence: 1,
+            interned: self.new.take(),
+            ..packet
+        };
+        // A trace is a message whose field 1 is repeated for each packet.
+        prost::encoding::message::encode(1, &packet, &mut self.buffer);
         self.out.write_all(&self.buffer)
     }
 
@@ -80,32 +77,24 @@ impl<W: Write> Stream<W> {
         })
     }
 
-    /// A slice, or without an end an instant. Readers sort by time, so its end can follow at once.
+    /// Writes a slice, or an instant if there is no end. Readers sort by time, so the end can be
+    /// written right after the start.
     pub(super) fn slice(&mut self, start: i64, end: Option<i64>, event: Event) -> io::Result<()> {
-        let track = event.track;
-        self.event(
-            start,
-            Event {
-                kind: if end.is_some() {
-                    proto::SLICE_BEGIN
-                } else {
-                    proto::INSTANT
-                },
-                ..event
-            },
-        )?;
-        end.map_or(Ok(()), |end| {
-            self.event(
-                end,
-                Event {
-                    kind: proto::SLICE_END,
-                    track,
-                    ..Event::default()
-                },
-            )
-        })
+        let Some(end) = end else {
+            let kind = proto::INSTANT;
+            return self.event(start, Event { kind, ..event });
+        };
+        let closing = Event {
+            kind: proto::SLICE_END,
+            track: event.track,
+            ..Event::default()
+        };
+        let kind = proto::SLICE_BEGIN;
+        self.event(start, Event { kind, ..event })?;
+        self.event(end, closing)
     }
 
+    /// The id of a text. A new one is sent with the next packet.
     pub(super) fn text(&mut self, kind: Kind, text: &str) -> u64 {
         let known = &mut self.texts[kind as usize];
         if let Some(id) = known.get(text) {
@@ -117,20 +106,20 @@ impl<W: Write> Stream<W> {
         self.last_id += 1;
         known.insert(text.into(), self.last_id);
         let new = self.new.get_or_insert_default();
-        let list = [
-            &mut new.categories,
-            &mut new.names,
-            &mut new.annotation_names,
-            &mut new.annotation_values,
-        ];
-        list[kind as usize].push(proto::Text {
+        let list = match kind {
+            Kind::Category => &mut new.categories,
+            Kind::Name => &mut new.names,
+            Kind::AnnotationName => &mut new.annotation_names,
+            Kind::AnnotationValue => &mut new.annotation_values,
+        };
+        list.push(proto::Text {
             id: self.last_id,
             text: text.to_owned(),
         });
         self.last_id
     }
 
-    /// The annotations of those that have a value: texts, numbers and addresses.
+    /// Makes annotations of the texts, numbers and addresses that have a value.
     pub(super) fn annotations(
         &mut self,
         texts: &[(&str, Option<&str>)],
@@ -138,10 +127,8 @@ impl<W: Write> Stream<W> {
         pointers: &[(&str, Option<i64>)],
     ) -> Vec<Annotation> {
         let mut all = Vec::with_capacity(texts.len() + numbers.len() + pointers.len());
-        for (name, text) in texts
-            .iter()
-            .filter_map(|(name, text)| Some((name, (*text)?)))
-        {
+        for (name, text) in texts {
+            let Some(text) = text else { continue };
             all.push(Annotation {
                 name: self.text(Kind::AnnotationName, name),
                 text: Some(self.text(Kind::AnnotationValue, text)),

@@ -1,16 +1,18 @@
-//! The rows that events refer to. Each is made when it is first needed.
+//! Adds the rows that events refer to, such as threads and agents, when each is first needed.
 
+use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
+use monitor_core::telemetry::Measure;
+use monitor_store::read::Reader;
 use rusqlite::{Result, params};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::database::Database;
-use crate::export::events::{self, Device, Series};
-use crate::read::Reader;
+use crate::export::events::{Device, Series, process_row};
 
-/// Past this many, a kernel's name gets a second row.
+/// Past this many symbols the cache is cleared, so a kernel's name may get a second row.
 const MAX_SYMBOLS: usize = 50_000;
 
 /// The rows of one host. Every value is a row's id.
@@ -20,27 +22,28 @@ pub(super) struct Info<'a> {
     device_names: FxHashMap<Device, String>,
     /// The process that agents and counters belong to, since rocpd wants one.
     owner: Option<i64>,
-    /// With its code object.
+    /// A process and its code object.
     processes: FxHashMap<i64, (i64, i64)>,
     threads: FxHashMap<(i64, Option<i64>), i64>,
-    /// None is the CPU.
+    /// The key of the CPU is `None`.
     agents: FxHashMap<Option<Device>, i64>,
     /// A queue and a stream.
     streams: FxHashMap<(i64, Device, Option<i64>), (i64, i64)>,
     symbols: FxHashMap<(i64, Arc<str>), i64>,
     tracks: FxHashMap<(i64, i64), i64>,
-    /// With its track.
+    /// A counter and its track.
     counters: FxHashMap<Series, (i64, i64)>,
 }
 
-fn once<K: Hash + Eq, V: Copy>(
+/// The value of `key`, which `make` gives the first time.
+fn get_or_make<K: Hash + Eq, V: Copy>(
     rows: &mut FxHashMap<K, V>,
     key: K,
     make: impl FnOnce() -> Result<V>,
 ) -> Result<V> {
     match rows.entry(key) {
-        std::collections::hash_map::Entry::Occupied(known) => Ok(*known.get()),
-        std::collections::hash_map::Entry::Vacant(place) => Ok(*place.insert(make()?)),
+        Entry::Occupied(known) => Ok(*known.get()),
+        Entry::Vacant(place) => Ok(*place.insert(make()?)),
     }
 }
 
@@ -73,29 +76,19 @@ impl<'a> Info<'a> {
 
     fn process(&mut self, db: &mut Database, key: i64) -> Result<(i64, i64)> {
         self.owner.get_or_insert(key);
-        once(&mut self.processes, key, || {
-            let process = events::describe(self.reader, key);
-            let (start, end) = (process.start_ns, process.end_ns);
-            let id = db.insert(
-                "info_process",
-                "nid pid init fini start end command",
-                params![
-                    self.node,
-                    process.pid.unwrap_or(0),
-                    start,
-                    end,
-                    start,
-                    end,
-                    process
-                        .command
-                        .filter(|command| !command.is_empty())
-                        .unwrap_or_else(|| "unknown".to_owned())
-                ],
-            )?;
-            Ok((
-                id,
-                db.insert("info_code_object", "nid pid", params![self.node, id])?,
-            ))
+        get_or_make(&mut self.processes, key, || {
+            let process = process_row(self.reader, key);
+            let pid = process.pid.unwrap_or(0);
+            let start = process.start_ns;
+            let end = process.end_ns;
+            let command = match process.command.as_deref() {
+                None | Some("") => "unknown",
+                Some(command) => command,
+            };
+            let row = params![self.node, pid, start, end, start, end, command];
+            let id = db.insert("info_process", "nid pid init fini start end command", row)?;
+            let code_object = db.insert("info_code_object", "nid pid", params![self.node, id])?;
+            Ok((id, code_object))
         })
     }
 
@@ -107,25 +100,20 @@ impl<'a> Info<'a> {
         tid: Option<i64>,
     ) -> Result<(i64, i64)> {
         let process = self.process(db, key)?.0;
-        let name = || {
-            tid.map_or_else(
-                || "Unknown thread".to_owned(),
-                |tid| format!("Thread {tid}"),
-            )
-        };
-        let thread = once(&mut self.threads, (key, tid), || {
-            db.insert(
-                "info_thread",
-                "nid pid tid name",
-                params![self.node, process, tid.unwrap_or(0), name()],
-            )
+        let thread = get_or_make(&mut self.threads, (key, tid), || {
+            let name = match tid {
+                Some(tid) => format!("Thread {tid}"),
+                None => "Unknown thread".to_owned(),
+            };
+            let row = params![self.node, process, tid.unwrap_or(0), name];
+            db.insert("info_thread", "nid pid tid name", row)
         })?;
         Ok((process, thread))
     }
 
     pub(super) fn agent(&mut self, db: &mut Database, device: Option<&Device>) -> Result<i64> {
         let process = self.process(db, self.owner.unwrap_or(0))?.0;
-        once(&mut self.agents, device.cloned(), || {
+        get_or_make(&mut self.agents, device.cloned(), || {
             let (kind, index) = device.map_or(("CPU", Some(0)), |(_, index)| ("GPU", *index));
             // ROCm numbers the CPU first.
             let absolute = device.and(index).map_or(0, |index| index + 1);
@@ -135,7 +123,8 @@ impl<'a> Info<'a> {
             let vendor = device
                 .and_then(|(vendor, _)| vendor.as_deref())
                 .map(str::to_uppercase);
-            let columns = "nid pid type absolute_index logical_index type_index name model_name vendor_name product_name";
+            let columns = "nid pid type absolute_index logical_index type_index
+                           name model_name vendor_name product_name";
             db.insert(
                 "info_agent",
                 columns,
@@ -154,7 +143,7 @@ impl<'a> Info<'a> {
         device: &Device,
         stream: Option<i64>,
     ) -> Result<(i64, i64)> {
-        once(&mut self.streams, (process, device.clone(), stream), || {
+        get_or_make(&mut self.streams, (process, device.clone(), stream), || {
             let name = stream.map_or_else(
                 || "Unknown stream".to_owned(),
                 |stream| format!("Stream {stream}"),
@@ -172,7 +161,7 @@ impl<'a> Info<'a> {
         if self.symbols.len() >= MAX_SYMBOLS {
             self.symbols.clear();
         }
-        once(&mut self.symbols, (key, name.clone()), || {
+        get_or_make(&mut self.symbols, (key, name.clone()), || {
             db.insert(
                 "info_kernel_symbol",
                 "nid pid code_object_id kernel_name display_name",
@@ -188,7 +177,7 @@ impl<'a> Info<'a> {
         name: &str,
     ) -> Result<i64> {
         let name = db.string(name)?;
-        once(&mut self.tracks, (thread, name), || {
+        get_or_make(&mut self.tracks, (thread, name), || {
             db.insert(
                 "track",
                 "nid pid tid name_id",
@@ -202,40 +191,27 @@ impl<'a> Info<'a> {
         if let Some(known) = self.counters.get(series) {
             return Ok(*known);
         }
-        let (owner, agent) = (
-            self.thread(db, series.process.or(self.owner).unwrap_or(0), None)?,
-            self.agent(db, Some(&series.device))?,
-        );
-        let about = series
-            .measure()
-            .map(monitor_core::telemetry::Measure::about);
-        let base = about.map_or_else(
-            || format!("device_{}", series.metric),
-            |about| about.rocpd.to_owned(),
-        );
-        let name = series
-            .link
-            .map_or_else(|| base.clone(), |link| format!("{base}_link{link}"));
-        let capital = |word: &str| {
-            word.chars()
-                .take(1)
-                .flat_map(char::to_uppercase)
-                .chain(word.chars().skip(1))
-                .collect::<String>()
+        let process = series.process.or(self.owner).unwrap_or(0);
+        let owner @ (process, _) = self.thread(db, process, None)?;
+        let agent = self.agent(db, Some(&series.device))?;
+        let (base, title, is_counter) = match series.measure().map(Measure::about) {
+            Some(about) => (about.rocpd.to_owned(), about.title, about.is_counter),
+            None => (format!("device_{}", series.metric), &*series.metric, false),
         };
-        let symbol: String = name.split('_').skip(1).map(capital).collect();
-        let (title, kind) = (
-            about.map_or(&*series.metric, |about| about.title),
-            if about.is_some_and(|about| about.is_counter) {
-                "ACCUM"
-            } else {
-                "ABS"
-            },
-        );
-        let columns = "nid pid agent_id target_arch instance_id name symbol description units value_type is_constant is_derived";
+        let index = series.device.1.unwrap_or_default();
+        let mut name = base.clone();
+        let mut track_name = format!("{base} [{index}]");
+        if let Some(link) = series.link {
+            name = format!("{name}_link{link}");
+            track_name = format!("{track_name} [Link {link}]");
+        }
+        let symbol: String = name.split('_').skip(1).map(capitalised).collect();
+        let kind = if is_counter { "ACCUM" } else { "ABS" };
+        let columns = "nid pid agent_id target_arch instance_id name symbol description units
+                       value_type is_constant is_derived";
         let row = params![
             self.node,
-            owner.0,
+            process,
             agent,
             "GPU",
             series.link.unwrap_or(0),
@@ -248,18 +224,16 @@ impl<'a> Info<'a> {
             0
         ];
         let counter = db.insert("info_pmc", columns, row)?;
-        let link = series
-            .link
-            .map(|link| format!(" [Link {link}]"))
-            .unwrap_or_default();
-        let track = self.track(
-            db,
-            owner,
-            &format!("{base} [{}]{link}", series.device.1.unwrap_or_default()),
-        )?;
-        Ok(*self
-            .counters
-            .entry(series.clone())
-            .or_insert((counter, track)))
+        let track = self.track(db, owner, &track_name)?;
+        self.counters.insert(series.clone(), (counter, track));
+        Ok((counter, track))
+    }
+}
+
+fn capitalised(word: &str) -> String {
+    let mut letters = word.chars();
+    match letters.next() {
+        Some(first) => first.to_uppercase().chain(letters).collect(),
+        None => String::new(),
     }
 }

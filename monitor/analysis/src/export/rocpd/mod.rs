@@ -1,21 +1,22 @@
-//! ROCm's rocpd: an SQLite database of schema version 3.
+//! Writes ROCm's rocpd format, which is an SQLite database of schema version 3.
 
 mod database;
 mod info;
+mod schema;
 
 use std::path::Path;
 
+use monitor_store::read::{ReadError, Reader};
 use monitor_wire::api::{self, Class, Library};
 use rusqlite::params;
 use rustc_hash::FxHashMap;
 
 use self::database::Database;
 use self::info::Info;
-use super::events::{
-    self, Call, Device, Exported, Place, Range, Series, Sink, Work, link_id, or_unnamed,
-};
-use crate::analysis::sweep::UNNAMED;
-use crate::read::{ReadError, Reader};
+use super::events::{Call, Device, Place, Range, Series, Sink, Work, link_id, or_unnamed};
+use super::walk::{Exported, walk};
+use crate::groups::UNNAMED;
+use crate::kinds::WorkKind;
 
 /// Writes the selected rows to an empty file.
 pub fn to_rocpd(reader: &Reader<'_>, path: &Path) -> Result<Exported, ReadError> {
@@ -27,7 +28,7 @@ pub fn to_rocpd(reader: &Reader<'_>, path: &Path) -> Result<Exported, ReadError>
         dispatches: 0,
         events: 0,
     };
-    let counts = events::walk(reader, &mut export)?;
+    let counts = walk(reader, &mut export)?;
     export.db.finish()?;
     Ok(counts)
 }
@@ -36,7 +37,7 @@ struct Export<'a> {
     reader: &'a Reader<'a>,
     db: Database,
     info: Option<Info<'a>>,
-    /// What each function is, as far as this release knows it.
+    /// The library and class of each function, if the monitor knows it.
     apis: FxHashMap<Box<str>, Option<(Library, Class)>>,
     dispatches: i64,
     events: i64,
@@ -50,21 +51,23 @@ impl<'a> Export<'a> {
         )
     }
 
-    /// ROCm's tools tie a call to its work by `stack_id`, so an event without a call gets one of its own.
+    /// Adds an event. ROCm's tools tie a call to its work by `stack_id`, so an event without a call
+    /// gets an id that no other has.
     fn event(&mut self, category: &str, process: i64, id: Option<i64>) -> rusqlite::Result<i64> {
         self.events += 1;
-        let (category, link) = (
-            self.db.string(category)?,
-            id.map_or(link_id(0, self.events), |id| link_id(process, id)) as i64,
-        );
+        let category = self.db.string(category)?;
+        let link = match id {
+            Some(id) => link_id(process, id),
+            None => link_id(0, self.events),
+        };
         self.db.insert(
             "event",
             "category_id stack_id parent_stack_id correlation_id",
-            params![category, link, 0, id.unwrap_or(0)],
+            params![category, link as i64, 0, id.unwrap_or(0)],
         )
     }
 
-    /// A region, or without an end a sample: a region's end would have to be made up.
+    /// Adds a region. Without an end it adds a sample, since a region's end would be made up.
     fn span(
         &mut self,
         place: Place,
@@ -91,22 +94,194 @@ impl<'a> Export<'a> {
         }
         Ok(())
     }
+
+    fn look_up_api(&mut self, name: &str) -> Option<(Library, Class)> {
+        if let Some(known) = self.apis.get(name) {
+            return *known;
+        }
+        let api = api::all().iter().find(|api| api.name == name);
+        let found = api.map(|api| (api.library, api.class));
+        self.apis.insert(name.into(), found);
+        found
+    }
+
+    fn arguments(&mut self, call: &Call<'_>, event: i64) -> rusqlite::Result<()> {
+        let arguments = [
+            ("void*", "address", call.address.map(hex)),
+            ("size_t", "bytes", call.bytes.map(decimal)),
+            ("void*", "stream", call.stream.map(hex)),
+            ("int", "result", call.result.map(decimal)),
+        ];
+        let known = arguments.into_iter().filter(|(.., value)| value.is_some());
+        for ((kind, name, value), position) in known.zip(0..) {
+            let row = params![event, position, kind, name, value];
+            self.db
+                .insert("arg", "event_id position type name value", row)?;
+        }
+        Ok(())
+    }
+
+    /// Adds an allocation or a free, if the call is one and succeeded.
+    fn allocation(&mut self, call: &Call<'_>, class: Class, event: i64) -> rusqlite::Result<()> {
+        let kind = match class {
+            Class::Alloc => "ALLOC",
+            Class::Free => "FREE",
+            _ => return Ok(()),
+        };
+        if call.end.is_none() || call.error.is_some() {
+            return Ok(());
+        }
+        let (db, info) = self.parts();
+        let (process, thread) = info.thread(db, call.place.process, call.place.tid)?;
+        // ROCm's converter needs an agent. An allocation's device is not recorded, so it gets the
+        // CPU.
+        let agent = info.agent(db, None)?;
+        let columns = "nid pid tid agent_id type level start end address size event_id";
+        let bytes = call.bytes.unwrap_or(0);
+        let row = params![
+            info.node,
+            process,
+            thread,
+            agent,
+            kind,
+            "REAL",
+            call.place.start,
+            call.end,
+            call.address,
+            bytes,
+            event
+        ];
+        db.insert("memory_allocate", columns, row)?;
+        Ok(())
+    }
+
+    /// Adds the event of a piece of work, and any other rows that it refers to.
+    fn references(&mut self, work: &Work, category: &str) -> rusqlite::Result<References> {
+        let event = self.event(category, work.place.process, work.id)?;
+        let (db, info) = self.parts();
+        let (process, thread) = info.thread(db, work.place.process, work.place.tid)?;
+        let agent = info.agent(db, Some(&work.device))?;
+        let (queue, stream) = info.stream(db, process, &work.device, work.stream)?;
+        let region = db.string(work.range.as_deref().unwrap_or_default())?;
+        Ok(References {
+            event,
+            process,
+            thread,
+            agent,
+            queue,
+            stream,
+            region,
+        })
+    }
+
+    fn kernel(&mut self, work: &Work) -> rusqlite::Result<()> {
+        let ids = self.references(work, "rocm_kernel_dispatch")?;
+        self.dispatches += 1;
+        let dispatch = self.dispatches;
+        let (db, info) = self.parts();
+        let name = work.name.clone().unwrap_or_else(|| UNNAMED.into());
+        let symbol = info.symbol(db, work.place.process, &name)?;
+        let block = work.block.unwrap_or_default();
+        // rocpd counts a grid in work-items, not in blocks.
+        let mut grid = work.grid.unwrap_or_default();
+        for (blocks, size) in grid.iter_mut().zip(block) {
+            *blocks = blocks.saturating_mul(size);
+        }
+        let columns = "nid pid tid agent_id kernel_id dispatch_id queue_id stream_id start end
+                       workgroup_size_x workgroup_size_y workgroup_size_z
+                       grid_size_x grid_size_y grid_size_z region_name_id event_id";
+        let row = params![
+            info.node,
+            ids.process,
+            ids.thread,
+            ids.agent,
+            symbol,
+            dispatch,
+            ids.queue,
+            ids.stream,
+            work.place.start,
+            work.end,
+            block[0],
+            block[1],
+            block[2],
+            grid[0],
+            grid[1],
+            grid[2],
+            ids.region,
+            ids.event
+        ];
+        db.insert("kernel_dispatch", columns, row)?;
+        Ok(())
+    }
+
+    /// Adds a copy or a memset.
+    fn copy(&mut self, work: &Work) -> rusqlite::Result<()> {
+        let ids = self.references(work, "rocm_memory_copy")?;
+        let (db, info) = self.parts();
+        let (name, from_host, to_host) = direction(work);
+        let (vendor, index) = &work.device;
+        let target = (vendor.clone(), work.peer.or(*index));
+        let from = info.agent(db, (!from_host).then_some(&work.device))?;
+        let to = info.agent(db, (!to_host).then_some(&target))?;
+        let name = db.string(name)?;
+        let columns = "nid pid tid start end name_id src_agent_id dst_agent_id size
+                       queue_id stream_id region_name_id event_id";
+        let row = params![
+            info.node,
+            ids.process,
+            ids.thread,
+            work.place.start,
+            work.end,
+            name,
+            from,
+            to,
+            work.bytes.unwrap_or(0),
+            ids.queue,
+            ids.stream,
+            ids.region,
+            ids.event
+        ];
+        db.insert("memory_copy", columns, row)?;
+        Ok(())
+    }
 }
 
-/// A copy's name, and whether its source and its target are the host.
+/// The ids of the rows that a kernel or a copy refers to.
+struct References {
+    event: i64,
+    process: i64,
+    thread: i64,
+    agent: i64,
+    queue: i64,
+    stream: i64,
+    region: i64,
+}
+
+fn hex(bits: i64) -> String {
+    format!("{bits:#x}")
+}
+
+fn decimal(number: i64) -> String {
+    number.to_string()
+}
+
+/// A copy's name, whether its source is the host, and whether its target is.
 fn direction(work: &Work) -> (&'static str, bool, bool) {
-    match work
-        .direction
-        .as_deref()
-        .map(|kind| (kind.starts_with('H'), kind.ends_with('H')))
-    {
-        _ if work.kind.as_deref() == Some("memset") => ("MEMORY_SET", false, false),
-        Some((true, true)) => ("MEMORY_COPY_HOST_TO_HOST", true, true),
-        Some((true, false)) => ("MEMORY_COPY_HOST_TO_DEVICE", true, false),
-        Some((false, true)) => ("MEMORY_COPY_DEVICE_TO_HOST", false, true),
-        Some((false, false)) => ("MEMORY_COPY_DEVICE_TO_DEVICE", false, false),
-        None => ("MEMORY_COPY_NONE", false, false),
+    if work.kind == Some(WorkKind::Memset) {
+        return ("MEMORY_SET", false, false);
     }
+    let Some(direction) = &work.direction else {
+        return ("MEMORY_COPY_NONE", false, false);
+    };
+    let from_host = direction.starts_with('H');
+    let to_host = direction.ends_with('H');
+    let name = match (from_host, to_host) {
+        (true, true) => "MEMORY_COPY_HOST_TO_HOST",
+        (true, false) => "MEMORY_COPY_HOST_TO_DEVICE",
+        (false, true) => "MEMORY_COPY_DEVICE_TO_HOST",
+        (false, false) => "MEMORY_COPY_DEVICE_TO_DEVICE",
+    };
+    (name, from_host, to_host)
 }
 
 impl Sink for Export<'_> {
@@ -116,18 +291,7 @@ impl Sink for Export<'_> {
     }
 
     fn call(&mut self, call: &Call<'_>) -> Result<(), ReadError> {
-        let find = || {
-            api::all()
-                .iter()
-                .find(|api| api.name == call.api)
-                .map(|api| (api.library, api.class))
-        };
-        let (library, class) = self
-            .apis
-            .get(call.api)
-            .copied()
-            .unwrap_or_else(|| *self.apis.entry(call.api.into()).or_insert_with(find))
-            .unzip();
+        let (library, class) = self.look_up_api(call.api).unzip();
         let category = match library {
             Some(Library::Hip) => "rocm_hip_api",
             Some(Library::Hsa) => "rocm_hsa_api",
@@ -138,146 +302,25 @@ impl Sink for Export<'_> {
         };
         let event = self.event(category, call.place.process, call.id)?;
         self.span(call.place, call.end, call.api, event)?;
-
-        let (db, info) = self.parts();
-        let hex = |value: Option<i64>| value.map(|bits| format!("{bits:#x}"));
-        let decimal = |value: Option<i64>| value.map(|number| number.to_string());
-        let arguments = [
-            ("void*", "address", hex(call.address)),
-            ("size_t", "bytes", decimal(call.bytes)),
-            ("void*", "stream", hex(call.stream)),
-            ("int", "result", decimal(call.result)),
-        ];
-        for ((kind, name, value), position) in arguments
-            .into_iter()
-            .filter(|(.., value)| value.is_some())
-            .zip(0..)
-        {
-            db.insert(
-                "arg",
-                "event_id position type name value",
-                params![event, position, kind, name, value],
-            )?;
-        }
-        if let (Some(class @ (Class::Alloc | Class::Free)), Some(end), None) =
-            (class, call.end, call.error)
-        {
-            let (process, thread) = info.thread(db, call.place.process, call.place.tid)?;
-            let kind = if class == Class::Alloc {
-                "ALLOC"
-            } else {
-                "FREE"
-            };
-            // ROCm's converter needs an agent. An allocation's device is not recorded, so it gets the host.
-            let agent = info.agent(db, None)?;
-            let row = params![
-                info.node,
-                process,
-                thread,
-                agent,
-                kind,
-                "REAL",
-                call.place.start,
-                end,
-                call.address,
-                call.bytes.unwrap_or(0),
-                event
-            ];
-            db.insert(
-                "memory_allocate",
-                "nid pid tid agent_id type level start end address size event_id",
-                row,
-            )?;
+        self.arguments(call, event)?;
+        if let Some(class) = class {
+            self.allocation(call, class, event)?;
         }
         Ok(())
     }
 
     fn work(&mut self, work: &Work) -> Result<(), ReadError> {
-        let (
-            Place {
-                process: key,
-                tid,
-                start,
-            },
-            is_kernel,
-        ) = (work.place, work.kind.as_deref() == Some("kernel"));
-        let event = self.event(
-            if is_kernel {
-                "rocm_kernel_dispatch"
-            } else {
-                "rocm_memory_copy"
-            },
-            key,
-            work.id,
-        )?;
-        self.dispatches += i64::from(is_kernel);
-        let (dispatch, (db, info)) = (self.dispatches, self.parts());
-        let ((process, thread), agent) = (
-            info.thread(db, key, tid)?,
-            info.agent(db, Some(&work.device))?,
-        );
-        let ((queue, stream), region) = (
-            info.stream(db, process, &work.device, work.stream)?,
-            db.string(work.range.as_deref().unwrap_or_default())?,
-        );
-        if is_kernel {
-            let symbol = info.symbol(
-                db,
-                key,
-                &work.name.clone().unwrap_or_else(|| UNNAMED.into()),
-            )?;
-            // rocpd's grid is in work-items.
-            let ([bx, by, bz], [gx, gy, gz]) = (
-                work.block.unwrap_or_default(),
-                work.grid.unwrap_or_default(),
-            );
-            let [gx, gy, gz] =
-                [(gx, bx), (gy, by), (gz, bz)].map(|(blocks, size)| blocks.saturating_mul(size));
-            let columns = "nid pid tid agent_id kernel_id dispatch_id queue_id stream_id start end workgroup_size_x workgroup_size_y workgroup_size_z
-                           grid_size_x grid_size_y grid_size_z region_name_id event_id";
-            db.insert(
-                "kernel_dispatch",
-                columns,
-                params![
-                    info.node, process, thread, agent, symbol, dispatch, queue, stream, start,
-                    work.end, bx, by, bz, gx, gy, gz, region, event
-                ],
-            )?;
-        } else {
-            let (name, from_host, to_host) = direction(work);
-            let target = (work.device.0.clone(), work.peer.or(work.device.1));
-            let (from, to) = (
-                info.agent(db, (!from_host).then_some(&work.device))?,
-                info.agent(db, (!to_host).then_some(&target))?,
-            );
-            let row = params![
-                info.node,
-                process,
-                thread,
-                start,
-                work.end,
-                db.string(name)?,
-                from,
-                to,
-                work.bytes.unwrap_or(0),
-                queue,
-                stream,
-                region,
-                event
-            ];
-            db.insert("memory_copy", "nid pid tid start end name_id src_agent_id dst_agent_id size queue_id stream_id region_name_id event_id", row)?;
+        match work.kind {
+            Some(WorkKind::Kernel) => self.kernel(work)?,
+            _ => self.copy(work)?,
         }
         Ok(())
     }
 
     fn range(&mut self, range: &Range) -> Result<(), ReadError> {
         let event = self.event("rocm_marker_api", range.place.process, None)?;
-        Ok(self.span(
-            range.place,
-            range.end,
-            or_unnamed(range.name.as_ref()),
-            event,
-        )?)
+        let name = or_unnamed(range.name.as_ref());
+        Ok(self.span(range.place, range.end, name, event)?)
     }
 
     fn sample(&mut self, series: &Series, time: i64, value: f64) -> Result<(), ReadError> {

@@ -1,6 +1,9 @@
-//! Quantities as people read and type them.
+//! Writes and reads quantities in the forms that people use.
 
 use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 /// Three significant digits and a unit: `1.76 µs`, `66.1 ms`, `2m 05s`.
 pub fn duration(ns: i64) -> String {
@@ -11,9 +14,25 @@ pub fn duration(ns: i64) -> String {
     }
 }
 
-/// In powers of 1000, as link speeds are.
+/// A Unix time in the local zone, to the millisecond: `2026-12-25 02:47:00.125`.
+pub fn local_time(ns: i64) -> String {
+    let time = Timestamp::from_nanosecond(ns.into()).unwrap_or_default();
+    time.to_zoned_datetime(TimeZone::system())
+        .strftime("%F %T%.3f")
+        .to_string()
+}
+
+/// A size in powers of 1000, as link speeds are: `244 MB`.
 pub fn bytes(count: f64) -> String {
     scaled(count, &["B", "kB", "MB", "GB", "TB", "PB"])
+}
+
+/// The speed of moving that many bytes in that time: `12.5 GB/s`. It is a dash if no time passed.
+pub fn rate(moved: f64, ns: i64) -> String {
+    if ns <= 0 {
+        return "-".to_owned();
+    }
+    format!("{}/s", bytes(moved * 1e9 / ns as f64))
 }
 
 fn scaled(mut value: f64, units: &[&str]) -> String {
@@ -31,7 +50,7 @@ fn scaled(mut value: f64, units: &[&str]) -> String {
     format!("{value:.decimals$} {}", units[unit])
 }
 
-/// With commas between the thousands.
+/// A number with commas between the thousands.
 pub fn count(count: u64) -> String {
     let digits = count.to_string();
     let groups: Vec<_> = digits
@@ -43,12 +62,12 @@ pub fn count(count: u64) -> String {
     groups.join(",")
 }
 
-/// `1 kernel`, `2,000 kernels`.
+/// A number with its noun: `1 kernel`, `2,000 kernels`.
 pub fn counted(number: u64, one: &str, many: &str) -> String {
     format!("{} {}", count(number), if number == 1 { one } else { many })
 }
 
-/// A share that is never rounded up to all, or down to none.
+/// A share in percent. It is never rounded up to 100%, or down to 0%.
 pub fn percent(part: f64, whole: f64) -> String {
     match 100.0 * part / whole {
         share if !share.is_finite() => "-".to_owned(),
@@ -58,7 +77,7 @@ pub fn percent(part: f64, whole: f64) -> String {
     }
 }
 
-/// `500ms`, `10s`, `1.5m`, `2h`, `7d`; a bare number is seconds.
+/// Reads `500ms`, `10s`, `1.5m`, `2h` or `7d`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let units = [
         ("", 1.0),
@@ -76,13 +95,13 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a time such as 500ms, 10s or 2m".to_owned())
 }
 
-/// `5` or `0.5%`.
+/// Reads `5` or `0.5%`.
 pub fn parse_percent(text: &str) -> Result<f64, String> {
     quantity(text, &[("", 1.0), ("%", 1.0)])
         .ok_or_else(|| "expected a percentage such as 5 or 0.5%".to_owned())
 }
 
-/// `4096`, `64K`, `16MiB`, `2GB`. A bare letter is a power of 1024.
+/// Reads `4096`, `64K`, `16MiB` or `2GB`. A bare letter is a power of 1024.
 pub fn parse_bytes(text: &str) -> Result<u64, String> {
     let mut units = vec![(String::new(), 1.0), ("b".to_owned(), 1.0)];
     for (letter, power) in "kmgt".chars().zip(1..) {
@@ -100,10 +119,8 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
 
 fn quantity(text: &str, units: &[(impl AsRef<str>, f64)]) -> Option<f64> {
     let text = text.trim();
-    let (number, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len()),
-    );
+    let unit_start = text.find(|c: char| !c.is_ascii_digit() && c != '.');
+    let (number, unit) = text.split_at(unit_start.unwrap_or(text.len()));
     let (_, factor) = units
         .iter()
         .find(|(name, _)| name.as_ref().eq_ignore_ascii_case(unit.trim()))?;

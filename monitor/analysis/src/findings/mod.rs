@@ -1,0 +1,94 @@
+//! Decides what stands out in a report, and says it in a sentence or two.
+//!
+//! Each kind of finding is a file with a function `find`, its thresholds and its tests, and one
+//! row in `RULES`.
+
+#[cfg(test)]
+mod examples;
+mod failed_call;
+mod frequent_syncs;
+mod hang;
+mod idle;
+mod incomplete;
+mod killed;
+mod leak;
+mod no_device_times;
+mod pageable_copies;
+mod serialized;
+mod starved;
+mod straggler;
+mod sync_stall;
+mod throttled;
+mod wording;
+
+use serde::Serialize;
+
+use crate::report::Report;
+
+/// The least `top` to give [`Report::of`], so that the findings do not depend on how much is
+/// listed.
+pub const ROWS_NEEDED: usize = 50;
+
+const MILLISECOND: i64 = 1_000_000;
+const SECOND: i64 = 1000 * MILLISECOND;
+
+/// Something that a user should know about a recording.
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    /// A stable name for programs to match.
+    pub kind: &'static str,
+    /// The worst case of its kind, in words.
+    pub text: String,
+}
+
+/// Describes the worst case of one kind, if the report has any.
+type Rule = fn(&Report) -> Option<String>;
+
+/// The gravest comes first.
+const RULES: [(&str, Rule); 13] = [
+    ("serialized", serialized::find),
+    ("hang", hang::find),
+    ("failed_call", failed_call::find),
+    ("killed", killed::find),
+    ("straggler", straggler::find),
+    ("throttled", throttled::find),
+    ("sync_stall", sync_stall::find),
+    ("leak", leak::find),
+    ("pageable_copies", pageable_copies::find),
+    ("frequent_syncs", frequent_syncs::find),
+    ("idle", idle::find),
+    ("no_device_times", no_device_times::find),
+    ("incomplete", incomplete::find),
+];
+
+/// The findings of a report, the gravest first.
+pub fn of(report: &Report) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (kind, find) in RULES {
+        if let Some(text) = find(report) {
+            findings.push(Finding { kind, text });
+        }
+    }
+    findings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_report_and_a_healthy_one_have_no_findings() {
+        assert!(of(&Report::default()).is_empty());
+        assert!(of(&examples::healthy()).is_empty());
+    }
+
+    #[test]
+    fn the_gravest_finding_comes_first() {
+        let mut report = examples::with_idle_time(SECOND, SECOND);
+        report.processes[0].process.signal = Some(9);
+        report.processes[0].process.end_ns = Some(SECOND);
+        report.serialized = true;
+        let kinds: Vec<_> = of(&report).iter().map(|finding| finding.kind).collect();
+        assert_eq!(kinds, ["serialized", "killed", "idle"]);
+    }
+}

@@ -1,0 +1,33 @@
+//! Works out answers from a recorded store: the [`report`] and its [`findings`], the [`diff`] of
+//! two recordings, SQL [`query`] results, [`flame`] graphs, and the [`export`] formats.
+//!
+//! Everything reads through a [`Reader`](monitor_store::read::Reader), which has already chosen
+//! the hosts, processes and times. Tables are read one file at a time, so memory does not grow
+//! with the length of a recording.
+//!
+//! ```
+//! use monitor_analysis::findings;
+//! use monitor_analysis::report::Report;
+//! use monitor_store::read::{ReadError, Reader};
+//!
+//! fn print_findings(reader: &Reader<'_>) -> Result<(), ReadError> {
+//!     let report = Report::of(reader, findings::ROWS_NEEDED)?;
+//!     for finding in findings::of(&report) {
+//!         println!("{}", finding.text);
+//!     }
+//!     Ok(())
+//! }
+//! ```
+
+pub mod diff;
+pub mod export;
+pub mod findings;
+pub mod flame;
+mod groups;
+mod kinds;
+pub mod labels;
+pub mod query;
+pub mod report;
+mod sweep;
+pub mod text;
+pub mod units;

@@ -1,0 +1,146 @@
+//! The types of the report. Their fields are the keys of `monitor report --json`.
+#![expect(missing_docs, reason = "the manual explains the keys")]
+
+mod device;
+mod process;
+
+use monitor_core::stats::histogram::Histogram;
+use monitor_store::read::{Process, hull};
+use serde::Serialize;
+
+pub use self::device::{
+    Cause, Copies, Device, DeviceId, Gap, Kernel, Range, Series, Stall, TileEvent,
+};
+pub use self::process::{
+    Api, Failure, LongCall, ProcessTotals, Rank, StartUp, Totals, Unfreed, Wait,
+};
+
+/// What happened in a window.
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    /// The first and last time of any call or work, or else of any sample.
+    pub start_ns: Option<i64>,
+    pub end_ns: Option<i64>,
+    /// Whether kernels were made to run one at a time.
+    pub serialized: bool,
+    pub rows: RowCounts,
+    pub devices: Vec<Device>,
+    /// The length of each step of a device's `timeline`, and the start of the first.
+    pub timeline_step_ns: i64,
+    pub timeline_start_ns: i64,
+    /// The time of all kernels, not only those that are listed.
+    pub kernel_ns: i64,
+    pub kernels: Vec<Kernel>,
+    pub ranges: Vec<Range>,
+    pub gaps: Vec<Gap>,
+    pub launch_delay: Durations,
+    pub queue_delay: Durations,
+    pub copies: Vec<Copies>,
+    pub calls: Vec<Api>,
+    /// The longest sync after start-up.
+    #[serde(skip)]
+    pub longest_sync: Option<LongCall>,
+    pub allocations: Vec<Unfreed>,
+    pub first_failure: Option<Failure>,
+    pub waits: Vec<Wait>,
+    pub stalls: Vec<Stall>,
+    pub start_up: Vec<StartUp>,
+    pub ranks: Vec<Rank>,
+    pub processes: Vec<ProcessTotals>,
+    pub telemetry: Vec<Series>,
+    pub aie_events: Vec<TileEvent>,
+    #[serde(skip)]
+    pub(crate) samples_span: Option<(i64, i64)>,
+    pub losses: Vec<Loss>,
+    pub skipped_files: Vec<SkippedFile>,
+}
+
+/// How many rows of each kind were read.
+#[derive(Debug, Default, Serialize)]
+pub struct RowCounts {
+    pub activity: u64,
+    pub kernels: u64,
+    pub copies: u64,
+    pub memsets: u64,
+    pub unjoined: u64,
+    pub untimed: u64,
+    pub from_graphs: u64,
+    pub calls: u64,
+    pub failed_calls: u64,
+}
+
+/// A summary of many durations.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Durations {
+    pub count: u64,
+    pub total_ns: i64,
+    pub p50_ns: Option<i64>,
+    pub p99_ns: Option<i64>,
+    pub max_ns: Option<i64>,
+}
+
+impl From<&Histogram> for Durations {
+    fn from(durations: &Histogram) -> Self {
+        Self {
+            count: durations.count(),
+            total_ns: durations.total(),
+            p50_ns: durations.percentile(50),
+            p99_ns: durations.percentile(99),
+            max_ns: durations.max(),
+        }
+    }
+}
+
+/// The records that were lost at one stage for one reason.
+#[derive(Debug, Serialize)]
+pub struct Loss {
+    pub stage: Option<String>,
+    pub reason: Option<String>,
+    /// The records in the losses whose size is known.
+    pub count: i64,
+    pub of_unknown_size: u64,
+}
+
+/// A file that could not be read.
+#[derive(Debug, Serialize)]
+pub struct SkippedFile {
+    pub path: String,
+    pub reason: String,
+}
+
+impl Report {
+    /// Whether the window has no work, call, wait or sample.
+    pub fn is_empty(&self) -> bool {
+        self.rows.activity == 0
+            && self.rows.calls == 0
+            && self.waits.is_empty()
+            && self.stalls.is_empty()
+            && self.telemetry.is_empty()
+            && self.aie_events.is_empty()
+    }
+
+    /// Whether a process was still starting up at that time.
+    pub fn is_starting_up(&self, process: i64, time_ns: i64) -> bool {
+        self.start_up
+            .iter()
+            .any(|start_up| start_up.process == process && time_ns < start_up.end_ns)
+    }
+
+    /// The process with this key.
+    pub fn process(&self, key: i64) -> Option<&Process> {
+        self.processes
+            .iter()
+            .map(|totals| &totals.process)
+            .find(|process| process.process == key)
+    }
+
+    /// Widens `start_ns` and `end_ns` to include `span`.
+    pub(super) fn cover(&mut self, span: (i64, i64)) {
+        let (start, end) = match self.start_ns.zip(self.end_ns) {
+            Some(known) => hull(known, span),
+            None => span,
+        };
+        self.start_ns = Some(start);
+        self.end_ns = Some(end);
+    }
+}
