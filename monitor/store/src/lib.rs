@@ -34,7 +34,7 @@ mod writer;
 pub use bucket::{Bucket, BucketError};
 pub use frames::{Framer, Frames};
 pub use housekeeper::{Housekeeper, Limits, Outbox, Shipping};
-pub use store::{DAY_NS, Date, Store, StoreError};
+pub use store::{DAY_NS, Date, STAGING, Store, StoreError};
 pub use tables::aie_events as aie;
 pub use tables::cupti::{cupti_column_name, cupti_table_name};
 pub use writer::FrameWriter;

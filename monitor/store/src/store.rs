@@ -12,7 +12,7 @@ use polars_core::prelude::{DataFrame, PlSmallStr, PolarsError, PolarsResult};
 /// The nanoseconds in a day, which is the span of one partition.
 pub const DAY_NS: i64 = monitor_core::ids::DAY_NS;
 /// Files are written here, and then moved. Readers skip a folder whose name starts with a dot.
-pub(crate) const STAGING: &str = ".staging";
+pub const STAGING: &str = ".staging";
 /// A staged file lives for a moment, so one of this age was left by a crash.
 pub(crate) const STALE: Duration = Duration::from_hours(1);
 
