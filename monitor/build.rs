@@ -9,7 +9,7 @@ use std::process::Command;
 const PREBUILT: &str = "MONITOR_LIBRARIES";
 const INPUTS: [&str; 4] = [
     "native-hook",
-    "monitor-ebpf/src/lib.rs",
+    "monitor-ebpf/src",
     "Cargo.toml",
     "Cargo.lock",
 ];

@@ -39,7 +39,7 @@ impl Batch {
             match call.returned {
                 Some((_, result)) if result != 0 => keep_earliest(&mut batch.first_failure, call),
                 None if call.caller.api.api().class.can_block() => {
-                    keep_earliest(&mut batch.never_returned, call)
+                    keep_earliest(&mut batch.never_returned, call);
                 }
                 _ => {}
             }

@@ -92,7 +92,7 @@ impl Housekeeper {
             .clamp(Duration::from_secs(1), Duration::from_mins(1));
         let wake = Arc::clone(&signal);
         let thread = spawn("keeper", move || {
-            run_passes(&mut pass, &wake, period, interval)
+            run_passes(&mut pass, &wake, period, interval);
         })
         .map_err(|cause| store.io_error(cause))?;
         if let Some(bucket) = bucket

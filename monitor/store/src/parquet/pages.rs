@@ -171,7 +171,7 @@ impl Encoder {
                 write_run(&mut self.page, cells.len, u8::from(count > 0));
             }
             _ => {
-                hybrid_rle::encode::<bool, _, _>(&mut self.page, cells.present.iter().copied(), 1)?
+                hybrid_rle::encode::<bool, _, _>(&mut self.page, cells.present.iter().copied(), 1)?;
             }
         }
         let length = self.page.len() as u32 - 4;
