@@ -56,6 +56,8 @@ impl Batch {
     pub fn shed(&mut self, now: BootTime) -> Vec<Loss> {
         let shed = self.frames.shed(now);
         self.metrics = Vec::new();
+        self.first_failure = None;
+        self.never_returned = None;
         self.losses.extend_from_slice(&shed);
         shed
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use monitor_core::ids::{BootTime, UnixOffset};
 use monitor_core::name::Category;
 use monitor_store::Frames;
-use monitor_store::columns::{IntColumn, ProcessColumn, TextColumn, TimeColumn};
+use monitor_store::columns::{IntColumn, ProcessColumn, TextColumn, TimeColumn, runs};
 use monitor_store::tables::{activity, calls};
 use monitor_wire::api::{self, Api, Vendor};
 use polars_core::prelude::DataFrame;
@@ -138,20 +138,4 @@ impl<'a> CallColumns<'a> {
     pub(crate) fn has_failed(&self, row: usize) -> bool {
         self.result.get(row).is_some_and(|result| result != 0)
     }
-}
-
-/// Splits rows into runs in which `key` does not change.
-pub(crate) fn runs<K: PartialEq>(
-    mut rows: Range<usize>,
-    key: impl Fn(usize) -> K,
-) -> impl Iterator<Item = Range<usize>> {
-    std::iter::from_fn(move || {
-        let start = rows.next()?;
-        let first = key(start);
-        rows.start = rows
-            .clone()
-            .find(|row| key(*row) != first)
-            .unwrap_or(rows.end);
-        Some(start..rows.start)
-    })
 }

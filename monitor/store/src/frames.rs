@@ -7,7 +7,7 @@ use monitor_core::rows::{Activity, Loss, Rows};
 use monitor_wire::cupti::{Field, Kind, Selection};
 use polars_core::prelude::{Column, DataFrame, PolarsResult, polars_ensure};
 
-use crate::columns::{Columns, ProcessColumn};
+use crate::columns::{Columns, ProcessColumn, runs};
 use crate::tables::{self, Table, activity, cupti, losses};
 
 /// A smaller change of the clocks' offset is noise in its sample, and must not move a call and its
@@ -62,8 +62,10 @@ impl Frames {
                 continue;
             };
             let processes = ProcessColumn::of(frame);
-            for row in 0..frame.height() {
-                *counts.entry((reason, processes.get(row))).or_default() += 1;
+            for run in runs(0..frame.height(), |row| processes.get(row)) {
+                *counts
+                    .entry((reason, processes.get(run.start)))
+                    .or_default() += run.len() as u64;
             }
         }
         self.frames.retain(|(table, _)| table.shedding.is_none());

@@ -69,11 +69,12 @@ impl Recorder {
     /// Sends all rows on their way to the disk. `offset` replaces the one in use if the wall clock
     /// has been stepped.
     pub fn flush(&mut self, now: BootTime, offset: UnixOffset) {
-        let closed = self.writer.flush(now, self.framer.offset());
+        let closed = self.writer.flush(now);
         if let Some(tally) = &mut self.tally {
             tally.add_kernel_stats(&closed);
         }
         self.framer.follow_clock(offset);
+        self.writer.set_offset(self.framer.offset());
     }
 
     /// Writes all rows, the open minutes too, and sums the run up.

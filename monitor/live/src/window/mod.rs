@@ -14,6 +14,7 @@ use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
 use monitor_core::rows::{self, ProcessStatus, Rows};
 use monitor_core::telemetry::NPU_BUSY_TIME;
 use monitor_store::Framer;
+use monitor_store::columns::runs;
 use monitor_wire::api::Vendor;
 use monitor_wire::cupti::Selection;
 use rustc_hash::FxHashMap;
@@ -24,7 +25,7 @@ use self::process::LiveProcess;
 use self::samples::Samples;
 use self::seconds::{Window, age_ns, second_of};
 use crate::batch::Batch;
-use crate::columns::{CallColumns, WorkColumns, runs};
+use crate::columns::{CallColumns, WorkColumns};
 use crate::snapshot::{self, HISTORY_SECONDS, Health, Snapshot};
 
 /// What the rows so far say of the present.

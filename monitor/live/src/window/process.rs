@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use monitor_core::ids::BootTime;
 use monitor_core::rows::{Call, Coverage, ProcessStatus, Stuck};
+use monitor_store::columns::runs;
 use monitor_wire::api::{Class, Library, Vendor};
 use rustc_hash::FxHashMap;
 
 use super::detail::Recent;
 use super::npu::Runs;
 use super::seconds::{BusySeconds, SECOND_NS, Window, age_ns, first_whole, rate_seconds};
-use crate::columns::{CallColumns, WorkColumns, runs};
+use crate::columns::{CallColumns, WorkColumns};
 use crate::snapshot::{self, Finished, OpenCall, RATE_SECONDS, State, Stream};
 
 /// Past this many, the streams that have been quiet longest are forgotten.
@@ -68,6 +69,9 @@ impl LiveProcess {
             (work.device.get(row), work.stream.get(row))
         }) {
             self.add_to_stream(work, run);
+            if self.streams.len() > MAX_STREAMS {
+                self.forget_quiet_streams();
+            }
         }
         for row in rows.clone() {
             // A time from a job is not trusted to be later than when the monitor saw it.
@@ -82,9 +86,7 @@ impl LiveProcess {
                 self.copied_bytes = self.copied_bytes.saturating_add(bytes);
             }
         }
-        if self.streams.len() > MAX_STREAMS {
-            self.forget_quiet_streams();
-        }
+
         self.recent.add_work(work, rows);
     }
 

@@ -16,7 +16,7 @@ use polars_core::prelude::*;
 
 pub(crate) use self::cells::{Cells, Texts};
 use self::names::{NamePart, Names};
-pub use self::view::{IntColumn, ProcessColumn, TextColumn, TimeColumn};
+pub use self::view::{IntColumn, ProcessColumn, TextColumn, TimeColumn, runs};
 
 /// Each column is a pass over the rows, so they are taken in pieces that stay in the cache.
 const PIECE_ROWS: usize = 128;

@@ -3,6 +3,8 @@
 //! A column that a frame lacks reads as null. The frames must be in one chunk, as those in
 //! [`Frames`](crate::Frames) are.
 
+use std::ops::Range;
+
 use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
 use polars_arrow::array::{Array, PrimitiveArray, Utf8ViewArray};
 use polars_core::prelude::*;
@@ -149,6 +151,22 @@ impl<'a> ProcessColumn<'a> {
             pid: self.pid.get(row).unwrap_or(0) as i32,
         })
     }
+}
+
+/// Splits rows into runs in which `key` does not change.
+pub fn runs<K: PartialEq>(
+    mut rows: Range<usize>,
+    key: impl Fn(usize) -> K,
+) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let start = rows.next()?;
+        let first = key(start);
+        rows.start = rows
+            .clone()
+            .find(|row| key(*row) != first)
+            .unwrap_or(rows.end);
+        Some(start..rows.start)
+    })
 }
 
 fn find<'a>(frame: &'a DataFrame, name: &str) -> Option<&'a Column> {

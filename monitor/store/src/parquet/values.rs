@@ -88,10 +88,18 @@ fn gather_texts(frames: &[DataFrame], name: &str, rows: &[RowIndex]) -> Texts {
         return Texts::repeated(*first, rows.len());
     }
     let mut texts = Texts::with_room(rows.len());
-    texts.extend(
-        rows.iter()
-            .map(|at| columns[at.frame as usize].get(at.row as usize)),
-    );
+    // A short string is within its row's view. A run of them must have one address, to be hashed once.
+    let mut last_tag = None;
+    let mut last_text = None;
+    texts.extend(rows.iter().map(|at| {
+        let column = &columns[at.frame as usize];
+        let tag = Some((at.frame, column.tag(at.row as usize)));
+        if tag != last_tag {
+            last_tag = tag;
+            last_text = column.get(at.row as usize);
+        }
+        last_text
+    }));
     texts
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A reader of one date must find there every process and device that the date's rows name.
 
-use monitor_core::ids::{DAY_NS, ProcessId};
+use monitor_core::ids::{DAY_NS, ProcessId, UnixOffset};
 use polars_core::prelude::{Column, DataFrame, Scalar};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -26,6 +26,8 @@ pub(super) struct Context {
 struct Latest {
     /// A frame of one row.
     row: DataFrame,
+    /// What the row was framed with.
+    offset: UnixOffset,
     /// The recent dates that have a row already.
     dates: Vec<Date>,
 }
@@ -36,7 +38,7 @@ impl Context {
         *table == *processes::TABLE || *table == *devices::TABLE
     }
 
-    pub(super) fn remember(&mut self, frames: &Frames) {
+    pub(super) fn remember(&mut self, frames: &Frames, offset: UnixOffset) {
         for frame in frames.of(&processes::TABLE) {
             let ids = ProcessColumn::of(frame);
             for row in 0..frame.height() {
@@ -44,7 +46,7 @@ impl Context {
                     self.processes
                         .entry(process)
                         .or_default()
-                        .replace(frame, row);
+                        .replace(frame, row, offset);
                 }
             }
         }
@@ -53,7 +55,7 @@ impl Context {
             let indexes = IntColumn::of(frame, "device");
             for row in 0..frame.height() {
                 let mut latest = Latest::default();
-                latest.replace(frame, row);
+                latest.replace(frame, row, offset);
                 let key = (vendors.get(row).map(str::to_owned), indexes.get(row));
                 self.devices.insert(key, latest);
             }
@@ -65,7 +67,11 @@ impl Context {
         &mut self,
         dates: FxHashSet<(Date, Option<ProcessId>)>,
         now_ns: i64,
+        offset: UnixOffset,
     ) -> Vec<(&'static Table, DataFrame)> {
+        for latest in self.processes.values_mut().chain(self.devices.values_mut()) {
+            latest.follow_clock(offset);
+        }
         let mut repeated = Vec::new();
         for (date, process) in dates {
             let latest = process.and_then(|process| self.processes.get_mut(&process));
@@ -87,9 +93,24 @@ impl Context {
 }
 
 impl Latest {
-    fn replace(&mut self, frame: &DataFrame, row: usize) {
+    fn replace(&mut self, frame: &DataFrame, row: usize, offset: UnixOffset) {
         self.row = frame.slice(row as i64, 1);
+        self.offset = offset;
         self.note(Date::of(self.time_ns()));
+    }
+
+    /// Moves the row's times along if the wall clock has been stepped.
+    fn follow_clock(&mut self, offset: UnixOffset) {
+        let step_ns = offset.0.saturating_sub(self.offset.0);
+        self.offset = offset;
+        if step_ns == 0 {
+            return;
+        }
+        for name in ["time_ns", "start_ns", "end_ns"] {
+            if let Some(time_ns) = IntColumn::of(&self.row, name).get(0) {
+                set_time(&mut self.row, name, time_ns.saturating_add(step_ns));
+            }
+        }
     }
 
     fn time_ns(&self) -> i64 {
@@ -116,8 +137,13 @@ impl Latest {
             .time_ns()
             .clamp(midnight, midnight.saturating_add(DAY_NS - 1));
         let mut row = self.row.clone();
-        let time = Column::new_scalar("time_ns".into(), Scalar::from(time_ns), 1);
-        row.with_column(time).ok()?;
+        set_time(&mut row, "time_ns", time_ns);
         Some(row)
     }
+}
+
+fn set_time(row: &mut DataFrame, name: &str, time_ns: i64) {
+    let column = Column::new_scalar(name.into(), Scalar::from(time_ns), 1);
+    // It fails only for a frame that has more than one row.
+    let _ = row.with_column(column);
 }

@@ -20,8 +20,9 @@ use crate::tables::{RowTimes, activity, kernel_stats};
 #[derive(Default)]
 pub(super) struct Minutes {
     stats: Stats,
-    /// The names seen since the last flush, by their full text.
-    names: FxHashMap<Box<str>, Arc<Name>>,
+    /// The names seen since the last flush, by their full text. HIP runs copies of all directions
+    /// as one kernel, so a text can have several labels.
+    names: FxHashMap<Box<str>, Vec<Arc<Name>>>,
 }
 
 /// What the rows of one frame are grouped by.
@@ -30,8 +31,8 @@ struct Group {
     minute_ns: i64,
     process: ProcessId,
     device: Option<u32>,
-    /// The tags of the vendor, kind, category and name.
-    texts: [u128; 4],
+    /// The tags of the vendor, kind, category, name and label.
+    texts: [u128; 5],
 }
 
 /// The columns of `activity` that describe a group.
@@ -90,20 +91,24 @@ impl Minutes {
         row: usize,
     ) -> Option<Arc<Name>> {
         let full = columns.name.get(row)?;
-        if let Some(known) = self.names.get(full)
-            && known.category == category
-        {
-            return Some(Arc::clone(known));
+        let label = columns.label.get(row);
+        for known in self.names.get(full).into_iter().flatten() {
+            if known.category == category && label.is_none_or(|label| *known.label == *label) {
+                return Some(Arc::clone(known));
+            }
         }
         let mut name = Name::new(full, columns.short_name.get(row).unwrap_or(full), category);
-        if let Some(label) = columns.label.get(row) {
+        if let Some(label) = label {
             name.label = label.into();
         }
         if let Some(class) = columns.class.get(row).and_then(KernelClass::parse) {
             name.class = class;
         }
         let name = Arc::new(name);
-        self.names.insert(full.into(), Arc::clone(&name));
+        self.names
+            .entry(full.into())
+            .or_default()
+            .push(Arc::clone(&name));
         Some(name)
     }
 }
@@ -141,6 +146,7 @@ fn group_rows(frame: &DataFrame, columns: &Descriptions<'_>) -> FxHashMap<Group,
                 columns.kind.tag(row),
                 columns.category.tag(row),
                 columns.name.tag(row),
+                columns.label.tag(row),
             ],
         };
         groups.entry(group).or_default().push(row);

@@ -65,7 +65,7 @@ impl FrameWriter {
         for frame in frames.of(&activity::TABLE) {
             self.minutes.add(frame);
         }
-        self.context.remember(&frames);
+        self.context.remember(&frames, self.output.offset);
         for (table, frame) in frames.into_tables() {
             self.push(table, frame);
         }
@@ -94,12 +94,16 @@ impl FrameWriter {
         std::mem::take(&mut self.unreported)
     }
 
-    /// Sends all rows on their way to the disk. `offset` is the one that they were framed with.
+    /// Takes the offset that frames are made with from now on, after a step of the wall clock.
+    pub fn set_offset(&mut self, offset: UnixOffset) {
+        self.output.offset = offset;
+    }
+
+    /// Sends all rows on their way to the disk.
     ///
     /// Returns the new rows of `kernel_stats`, which are those of the minutes that are over.
-    pub fn flush(&mut self, now: BootTime, offset: UnixOffset) -> DataFrame {
-        self.output.offset = offset;
-        let closed = self.flush_rows(now, now.unix(offset));
+    pub fn flush(&mut self, now: BootTime) -> DataFrame {
+        let closed = self.flush_rows(now, now.unix(self.output.offset));
         self.flush_losses(now);
         closed
     }
@@ -136,7 +140,7 @@ impl FrameWriter {
             }
         }
         let dates = std::mem::take(&mut self.output.dates);
-        for (table, row) in self.context.repeat_under(dates, now_ns) {
+        for (table, row) in self.context.repeat_under(dates, now_ns, self.output.offset) {
             self.push(table, row);
         }
         for pending in self.tables.values_mut() {

@@ -9,7 +9,7 @@ use polars_core::prelude::{DataFrame, PlSmallStr, PolarsResult, Schema};
 use rustc_hash::FxHashSet;
 
 use super::disk::{Acknowledge, Content, Disk, Unwritten};
-use crate::columns::{IntColumn, ProcessColumn, TextColumn, TimeColumn};
+use crate::columns::{IntColumn, ProcessColumn, TextColumn, TimeColumn, runs};
 use crate::parquet::{RowIndex, Writer};
 use crate::store::Date;
 use crate::tables::{RowTimes, Table, WORK_COUNT, losses};
@@ -69,6 +69,10 @@ impl Pending {
     }
 
     pub(super) fn push(&mut self, frame: DataFrame, output: &mut Output) {
+        if output.disk.is_none() {
+            acknowledge_at_once(&frame, &output.acknowledge);
+            return;
+        }
         let columns = frame.columns().iter();
         let stored = columns.filter(|column| !self.table.unstored.contains(column.name()));
         if !stored
@@ -86,7 +90,7 @@ impl Pending {
         }
         self.rows += frame.height();
         self.frames.push(frame);
-        if output.disk.is_none() || self.rows >= FILE_ROWS || self.frames.len() >= FILE_FRAMES {
+        if self.rows >= FILE_ROWS || self.frames.len() >= FILE_FRAMES {
             self.write(output);
         }
     }
@@ -112,20 +116,14 @@ impl Pending {
 
     /// Writes one file for each date among the rows.
     pub(super) fn write(&mut self, output: &mut Output) {
+        let Some(disk) = &output.disk else { return };
         for file in self.sorted_rows().chunk_by(|a, b| a.date == b.date) {
-            let work = self.work_by_process(file);
-            let Some(disk) = &output.disk else {
-                for (process, count) in work {
-                    (output.acknowledge)(process, count);
-                }
-                continue;
-            };
             output
                 .dates
                 .extend(by_process(file).map(|rows| (rows[0].date, rows[0].process)));
             let content = Content::Rows {
                 bytes: self.encode(file).map_err(Into::into),
-                work,
+                work: self.work_by_process(file),
                 acknowledge: output.acknowledge.clone(),
                 unwritten: self.if_unwritten(file, output.offset),
             };
@@ -231,6 +229,26 @@ impl Pending {
             ),
             None => Loss::new(time, filed.process, self.table.unwritten, Some(1)),
         })
+    }
+}
+
+/// Without a store nothing waits for the disk.
+fn acknowledge_at_once(frame: &DataFrame, acknowledge: &Acknowledge) {
+    let counts = IntColumn::of(frame, WORK_COUNT);
+    if matches!(counts, IntColumn::Same(None)) {
+        return;
+    }
+    let processes = ProcessColumn::of(frame);
+    for run in runs(0..frame.height(), |row| processes.get(row)) {
+        let process = processes.get(run.start);
+        let count = run
+            .filter_map(|row| counts.get_u64(row))
+            .fold(0, u64::saturating_add);
+        if let Some(process) = process
+            && count > 0
+        {
+            acknowledge(process, count);
+        }
     }
 }
 

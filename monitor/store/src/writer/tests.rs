@@ -3,7 +3,7 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use monitor_core::ids::CallId;
-use monitor_core::name::Name;
+use monitor_core::name::{Category, Name};
 use monitor_core::rows::{Activity, Predecessor, Rows, Work};
 use monitor_wire::api::Vendor;
 use monitor_wire::cupti::Selection;
@@ -166,6 +166,32 @@ fn a_frame_from_elsewhere_is_stored_and_summed_like_the_collector_s() {
         assert_eq!(after.height(), 2);
         assert!(after.equals_missing(&before), "{table}");
     }
+}
+
+#[test]
+fn copies_that_run_as_one_kernel_are_summed_by_label() {
+    let [to_device, to_host] = ["Memcpy HtoD", "Memcpy DtoH"].map(|label| {
+        let mut name = Name::new(
+            "__amd_rocclr_copyBuffer",
+            "__amd_rocclr_copyBuffer",
+            Category::Copy,
+        );
+        name.label = label.into();
+        Arc::new(name)
+    });
+    let (store, _) = write([
+        frames(vec![
+            kernel(1, &to_device, 10, 1),
+            kernel(1, &to_host, 20, 20),
+        ]),
+        frames(vec![kernel(1, &to_host, 50, 300)]),
+    ]);
+    let stats = only_file(store.path(), "kernel_stats");
+    let stats = stats
+        .sort(["total_ns"], SortMultipleOptions::default())
+        .unwrap();
+    assert_eq!(texts(&stats, "label"), ["Memcpy HtoD", "Memcpy DtoH"]);
+    assert_eq!(ints(&stats, "total_ns"), [1, 320]);
 }
 
 #[test]
