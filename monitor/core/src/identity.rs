@@ -1,5 +1,5 @@
-//! Works out a process's job, rank and pod from its variables. `docs/identity.md` has the order of
-//! trust.
+//! Works out a process's job, rank and pod from its variables. `docs/attribution.md` has the order
+//! of trust.
 
 use monitor_wire::identity::{MAX_VALUE_BYTES, VARIABLES};
 

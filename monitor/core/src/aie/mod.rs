@@ -1,4 +1,5 @@
-//! The trace buffers of AMD's AI Engine tiles. `docs/npu.md` describes the format and its sources.
+//! The trace buffers of AMD's AI Engine tiles. `docs/hardware.md` describes the format and its
+//! sources.
 
 pub mod design;
 pub mod frames;

@@ -1,5 +1,5 @@
 //! The summary of a stream. The fields are the keys of `monitor aie --format json`.
-#![expect(missing_docs, reason = "`docs/npu.md` explains them")]
+#![expect(missing_docs, reason = "`docs/hardware.md` explains them")]
 
 use serde::Serialize;
 

@@ -4,7 +4,7 @@ use super::words;
 
 /// What a piece of device work does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[expect(missing_docs, reason = "`docs/kernels.md` has the list")]
+#[expect(missing_docs, reason = "`docs/attribution.md` has the list")]
 #[non_exhaustive]
 pub enum KernelClass {
     Communication,

@@ -1,5 +1,5 @@
-//! A snapshot's `manifest.json`. `docs/lab.md` explains the keys, none of which may be renamed or
-//! removed.
+//! A snapshot's `manifest.json`. `docs/commands.md` explains the keys, none of which may be renamed
+//! or removed.
 
 use std::fs::File;
 use std::path::Path;
