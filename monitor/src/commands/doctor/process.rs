@@ -166,7 +166,7 @@ fn reports_to(process: &ProcessInspection, socket: &Path, findings: &mut Finding
             ),
         ),
         (Some(its), Some(ours)) if its == ours => {
-            findings.ok("socket", named.display().to_string())
+            findings.ok("socket", named.display().to_string());
         }
         (Some(_), _) if named == socket => findings.fail(
             "socket",

@@ -14,8 +14,8 @@ pub fn folded(flames: &Flames) -> String {
     let mut text = String::new();
     for (path, time) in &flames.paths {
         if *time > 0 {
-            let frames: Vec<_> = path.iter().map(|name| frame(name)).collect();
-            let _ = writeln!(text, "{} {time}", frames.join(";"));
+            let names: Vec<_> = path.iter().map(|name| frame(name)).collect();
+            let _ = writeln!(text, "{} {time}", names.join(";"));
         }
     }
     text

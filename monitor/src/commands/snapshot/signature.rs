@@ -63,9 +63,9 @@ fn split(list: &str) -> Vec<&str> {
             _ => {}
         }
     }
-    let last = list[start..].trim();
-    if !last.is_empty() && last != "void" {
-        pieces.push(last);
+    let rest = list[start..].trim();
+    if !rest.is_empty() && rest != "void" {
+        pieces.push(rest);
     }
     pieces
 }

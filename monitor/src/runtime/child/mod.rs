@@ -208,14 +208,12 @@ impl Child {
                 }
                 continue;
             }
-            let went_to_group = match witness.map(|witness| witness.also_got(signal)) {
-                Some(Ok(also_got)) => also_got,
+            let answer = witness.and_then(|witness| witness.also_got(signal).ok());
+            if answer.is_none() {
                 // A late answer would be taken for that of the next signal, so stop asking.
-                Some(Err(_)) | None => {
-                    witness = None;
-                    false
-                }
-            };
+                witness = None;
+            }
+            let went_to_group = answer == Some(true);
             let has_had_it = went_to_group
                 && rustix::process::getpgid(Some(pid)) == Ok(rustix::process::getpgrp());
             if !received.is_own_limit() && !has_had_it {

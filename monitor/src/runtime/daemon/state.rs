@@ -108,7 +108,7 @@ impl DaemonState {
     /// Records the rows that were deleted before they could be shipped.
     fn record_unshipped(&mut self) {
         if let Some(outbox) = &self.outbox {
-            for (reason, count) in outbox.take_losses() {
+            for (reason, count) in outbox.take_unshipped() {
                 self.pipeline.collector.record_loss(reason, count);
             }
         }
@@ -143,6 +143,7 @@ impl DaemonState {
             Request::Pause => {
                 self.pipeline.collector.pause();
                 self.pipeline.tick();
+                self.pipeline.deliver();
                 if let Some(live) = &mut self.pipeline.live {
                     live.forget_processes();
                 }
@@ -161,6 +162,7 @@ impl DaemonState {
 
     /// The present state. With `only_user`, other users' processes are counted but not listed.
     pub(super) fn snapshot(&mut self, detail: Detail, only_user: Option<u32>) -> PendingSnapshot {
+        self.pipeline.deliver();
         let Pipeline {
             collector, live, ..
         } = &mut self.pipeline;
