@@ -245,7 +245,7 @@ fn every_function_gives_one_row_and_every_launch_its_kernel() {
         } else {
             &call["address"]
         };
-        // That one's stream is an argument of an earlier call.
+        // `hipLaunchByPtr` takes its stream from an earlier call.
         let stream = if call["api"] == "hipLaunchByPtr" {
             &Value::Null
         } else {
@@ -281,18 +281,16 @@ fn every_function_gives_one_row_and_every_launch_its_kernel() {
     );
 }
 
+/// Whether the name of a HIP function says that it makes device work.
+fn enqueues(name: &str) -> bool {
+    let has_any = |words: [&str; 3]| words.iter().any(|word| name.contains(word));
+    name.contains("hip")
+        && has_any(["Launch", "Memcpy", "Memset"])
+        && !has_any(["Node", "Access", "Attribute"])
+}
+
 #[test]
 fn the_table_has_every_function_of_the_real_hip_that_enqueues_work() {
-    let enqueues = |name: &str| {
-        let is_other = ["Node", "Access", "Attribute"]
-            .iter()
-            .any(|word| name.contains(word));
-        name.contains("hip")
-            && ["Launch", "Memcpy", "Memset"]
-                .iter()
-                .any(|word| name.contains(word))
-            && !is_other
-    };
     let missing = sites::find(
         &std::fs::File::open(rocm().hip_library()).unwrap(),
         |name| (enqueues(name) && api::by_name(name).is_none()).then(|| name.to_owned()),
@@ -310,10 +308,8 @@ fn the_table_has_every_function_of_the_real_hip_that_enqueues_work() {
 #[test]
 fn results_and_event_times_are_as_without_the_hook() {
     let recording = record(Run::new(), "hip events");
-    let (with, without): (_, Value) = (
-        recording.printed().remove(0),
-        serde_json::from_str(&alone("hip events")).unwrap(),
-    );
+    let with = recording.printed().remove(0);
+    let without: Value = serde_json::from_str(&alone("hip events")).unwrap();
     assert_eq!(with["checksum"], without["checksum"]);
     for times in [&with, &without] {
         let ms = |key: &str| times[key].as_f64().unwrap();

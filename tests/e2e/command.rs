@@ -1,4 +1,5 @@
-//! The command cannot tell that `monitor run` started it, and neither can its caller.
+//! `monitor run` is transparent: the command's streams, signals, limits and exit status are as they
+//! are without it.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -48,22 +49,23 @@ fn death_by_a_signal_is_passed_on() {
     }
 }
 
+/// What `command` prints when it is started through `wrapper`, with SIGHUP ignored and a low limit
+/// on open files.
+fn under(wrapper: &[&str], command: &[&str]) -> String {
+    let outer = r#"trap '' HUP; ulimit -S -n 300; exec "$@""#;
+    let output = Command::new("sh")
+        .args(["-c", outer, "sh"])
+        .args(wrapper)
+        .args(command)
+        .output()
+        .unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}
+
 #[test]
 fn the_command_inherits_nothing_of_the_monitors_own() {
-    let under = |wrapper: &[&str], command: &[&str]| {
-        let outer = r#"trap '' HUP; ulimit -S -n 300; exec "$@""#;
-        String::from_utf8(
-            Command::new("sh")
-                .args(["-c", outer, "sh"])
-                .args(wrapper)
-                .args(command)
-                .output()
-                .unwrap()
-                .stdout,
-        )
-        .unwrap()
-    };
-    // Signals 1 to 28; the C library keeps 32 and 33 for itself. Not through a shell, which blocks some while it forks.
+    // The masks of signals 1 to 28: the C library keeps 32 and 33 for itself. They are not read
+    // through a shell, which blocks some signals while it forks.
     let signals = [
         "grep",
         "-Po",
@@ -91,7 +93,8 @@ fn each_signal_reaches_the_command_once_whoever_it_was_sent_to() {
         .unwrap();
     let descriptor = std::os::fd::AsRawFd::as_raw_fd(&terminal);
     let mut run = Run::new();
-    // SAFETY: these are system calls on a descriptor that stays open. The peer is left open on purpose.
+    // SAFETY: these are system calls on a descriptor that stays open. The peer is left open on
+    // purpose.
     unsafe {
         assert_eq!(libc::unlockpt(descriptor), 0);
         run.command.pre_exec(move || {
@@ -106,7 +109,7 @@ fn each_signal_reaches_the_command_once_whoever_it_was_sent_to() {
     }
     let mut running = run.start(plain_workload("signals"), &[]);
     assert_eq!(running.line(), "ready");
-    // It is started just after the command, which may be quicker.
+    // The monitor starts its signal witness just after the command, which may be ready first.
     let monitor = running.child.0.id();
     crate::harness::eventually("the witness", || {
         let children =
@@ -117,7 +120,8 @@ fn each_signal_reaches_the_command_once_whoever_it_was_sent_to() {
         };
         children.split_whitespace().find(is_witness).map(drop)
     });
-    // Stopped, the monitor could pass a signal on only after the command has had its own.
+    // With the monitor stopped, a wrongly forwarded signal would arrive later, and not merge with
+    // the one that the command gets directly.
     running.signal(Signal::STOP);
     terminal.write_all(b"\x03").unwrap();
     assert_eq!(running.line(), "2");

@@ -38,7 +38,8 @@ pub fn stacks_program(sim: &Sim) -> PathBuf {
         .unwrap()
 }
 
-/// The kernels, and those of them that have the range that they are named after.
+/// Counts all kernels, and those in the right range. The workload names each kernel after its
+/// range.
 fn rightly_ranged(store: &Store) -> Value {
     store.row("select count(*), count(*) filter (name = coalesce(range, 'none')) from activity where kind = 'kernel'")
 }
@@ -160,7 +161,8 @@ fn a_daemon_that_starts_after_the_capture_learns_the_ranges_all_the_same() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::start(&[]);
     let job = daemon.job(&sim, true, &[with_nvtx(&sim, "ranges"), "replays".into()]);
     daemon.process("the job", |process| is_launching(process, "full"));
     assert!(daemon.stop(Signal::TERM));
@@ -183,7 +185,8 @@ fn a_daemon_that_starts_after_the_capture_learns_the_ranges_all_the_same() {
 
 #[test]
 fn hip_work_carries_its_roctx_range() {
-    let (rocm, words) = (amd::rocm(), amd::words("hip ranges"));
+    let rocm = amd::rocm();
+    let words = amd::words("hip ranges");
     for (_, mut run) in at_each_coverage() {
         let mut environment = rocm.environment();
         let (_, preload) = environment
@@ -284,7 +287,8 @@ fn stacks_are_symbolised_from_a_file_that_only_a_container_has() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::start(&["--stacks"]));
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::start(&["--stacks"]);
     let root = daemon.folder().join("root");
     std::fs::create_dir(&root).unwrap();
     let script = r#"mount -t tmpfs tmpfs "$0" && cp "$1" "$0/train" && exec "$0/train""#;

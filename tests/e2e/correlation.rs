@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use crate::harness::{BOTH_PATHS, Recording, Run, privileged, sim};
 
-/// The workloads number each thread's launches in `grid_x`, so the nth call of a thread must own grid n.
+/// Counts the kernels that are joined to their own launch. The workloads give a thread's nth launch
+/// a `grid_x` of n.
 fn rightly_joined(recording: &Recording) -> i64 {
     recording.count(
         "with launches as (
@@ -101,7 +102,8 @@ fn check_variants(recording: &Recording, source: &str, rename: impl Fn(&str) -> 
     );
     for (row, call) in stored.as_array().unwrap().iter().zip(&printed) {
         let api = row[0].as_str().unwrap();
-        // The workload gives the target of 1D transfers only, and the geometry of captured launches too.
+        // The workload gives the target of 1D transfers only, and the geometry of captured launches
+        // too.
         let address = if call["address"].is_null() && api.contains("2D") {
             &row[4]
         } else {

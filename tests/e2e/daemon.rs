@@ -9,9 +9,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::daemon_rig::{Daemon, Job};
-use crate::harness::{MONITOR, eventually, privileged, sim};
+use crate::harness::{MONITOR, eventually, privileged, sim, wait_until};
 
-/// As another user, who can still reach the test's files.
+/// Runs a program as another user, who can still read the test's files.
 const AS_NOBODY: [&str; 6] = [
     "setpriv",
     "--reuid=65534",
@@ -49,11 +49,12 @@ fn jobs_from_before_the_daemon_are_found_and_follow_it_through_a_restart() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::not_yet_started();
     let jobs = [true, false].map(|hooked| scenario(&daemon, &sim, hooked, &["forever"]));
     let mut keys = Vec::new();
     for _ in 0..2 {
-        // Only SIGTERM can have written anything.
+        // With so long an interval, only the flush on SIGTERM writes anything.
         daemon.launch(&["--flush-interval", "1h"]);
         keys.push(["full", "probes"].map(|coverage| {
             daemon.process(coverage, |process| is_launching(process, coverage))["process"].clone()
@@ -70,7 +71,8 @@ fn jobs_from_before_the_daemon_are_found_and_follow_it_through_a_restart() {
         ),
         json!([true, 2])
     );
-    // The nth launch has grid n, so the distance from one to the next must be the same in both tables.
+    // The nth launch has grid n, so the distance from one to the next must be the same in both
+    // tables.
     let steps = "select count(distinct grid_x - nth) <= 2, count(*) > 100, count(*) = count(distinct grid_x)
                  from activity join (select *, row_number() over (partition by process order by start_ns) nth from calls where category = 'launch') using (process, correlation_id)";
     assert_eq!(store.row(steps), json!([true, true, true]));
@@ -88,15 +90,15 @@ fn a_hung_gpu_shows_in_top_dump_and_waits_with_the_hook_and_without() {
     if !privileged() {
         return;
     }
-    let (sim, daemon) = (
-        sim(Cupti::V13_5),
-        Daemon::start(&["--flush-interval", "1h"]),
-    );
+    let sim = sim(Cupti::V13_5);
+    let daemon = Daemon::start(&["--flush-interval", "1h"]);
     let mut jobs = [true, false].map(|hooked| scenario(&daemon, &sim, hooked, &["hang", "600000"]));
-    eventually("both jobs", || {
-        (daemon.snapshot()["processes"].as_array().unwrap().len() == 2).then_some(())
+    wait_until("both jobs", || {
+        daemon.snapshot()["processes"].as_array().unwrap().len() == 2
     });
-    jobs.iter_mut().for_each(Job::close_stdin);
+    for job in &mut jobs {
+        job.close_stdin();
+    }
 
     for coverage in ["full", "probes"] {
         let process = daemon.process("a stall", |process| {
@@ -149,7 +151,8 @@ fn a_hung_gpu_shows_in_top_dump_and_waits_with_the_hook_and_without() {
 #[test]
 fn a_job_that_hung_before_the_daemon_started_is_not_called_idle() {
     if privileged() {
-        let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
+        let sim = sim(Cupti::V13_5);
+        let mut daemon = Daemon::not_yet_started();
         let mut job = scenario(&daemon, &sim, false, &["hang", "600000"]);
         job.close_stdin();
         std::thread::sleep(std::time::Duration::from_secs(2));
@@ -188,7 +191,8 @@ fn two_containers_on_one_overlay_are_told_apart_and_counted_once() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::start(&[]);
     let image = daemon.folder().join("image");
     fs::create_dir(&image).unwrap();
     for library in [sim.libcuda(), sim.libcupti()] {
@@ -196,9 +200,9 @@ fn two_containers_on_one_overlay_are_told_apart_and_counted_once() {
     }
     let start = |(rank, launches): (u32, &str)| {
         let own = daemon.folder().join(rank.to_string());
-        ["upper", "work", "root"]
-            .iter()
-            .for_each(|name| fs::create_dir_all(own.join(name)).unwrap());
+        for name in ["upper", "work", "root"] {
+            fs::create_dir_all(own.join(name)).unwrap();
+        }
         let script = r#"cd "$0" && mount -t overlay -o "lowerdir=../image,upperdir=upper,workdir=work" overlay root && LD_LIBRARY_PATH="$0/root" exec "$@""#;
         let mut command = daemon.enter_job(true);
         command
@@ -231,36 +235,28 @@ fn two_containers_on_one_overlay_are_told_apart_and_counted_once() {
     );
 }
 
+/// How many descriptors a process has open, and how many hook rings it has mapped.
+fn descriptors_and_rings(pid: u32) -> (usize, usize) {
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
+    (descriptors, maps.matches("monitor-ring").count())
+}
+
+fn heap_kb(pid: u32) -> i64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let (_, rest) = status.split_once("RssAnon:").unwrap();
+    rest.split_whitespace().next().unwrap().parse().unwrap()
+}
+
 #[test]
 fn a_thousand_short_lived_processes_leave_nothing_behind() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (
-        sim(Cupti::V13_5),
-        Daemon::start(&["--flush-interval", "500ms", "--ring-size", "64KiB"]),
-    );
-    let own = format!("/proc/{}", daemon.pid());
-    let held = || {
-        let maps = fs::read_to_string(format!("{own}/maps")).unwrap();
-        (
-            fs::read_dir(format!("{own}/fd")).unwrap().count(),
-            maps.matches("monitor-ring").count(),
-        )
-    };
-    let heap_kb = || {
-        let status = fs::read_to_string(format!("{own}/status")).unwrap();
-        status
-            .lines()
-            .find_map(|line| {
-                line.strip_prefix("RssAnon:")?
-                    .split_whitespace()
-                    .next()?
-                    .parse::<i64>()
-                    .ok()
-            })
-            .unwrap()
-    };
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::start(&["--flush-interval", "500ms", "--ring-size", "64KiB"]);
+    let pid = daemon.pid();
+    let held = || descriptors_and_rings(pid);
     let at_rest = eventually("the daemon to settle", || {
         Some(held()).filter(|before| daemon.snapshot().is_object() && held() == *before)
     });
@@ -280,14 +276,15 @@ fn a_thousand_short_lived_processes_leave_nothing_behind() {
                 ],
             )
             .finish();
-        eventually("descriptors, links and rings to go", || {
-            (held() <= at_rest && held().1 == 0).then_some(())
+        wait_until("descriptors, links and rings to go", || {
+            held() <= at_rest && held().1 == 0
         });
         assert_eq!(daemon.snapshot()["processes"], json!([]));
-        heap_kb()
+        heap_kb(pid)
     };
-    let (warm, after) = (run(300), run(1000));
-    // A page for each process would be 4,000 kB.
+    let warm = run(300);
+    let after = run(1000);
+    // A leak of one page for each process would be 4,000 kB.
     assert!(after - warm < 4000, "{warm} kB grew to {after} kB");
     assert!(daemon.stop(Signal::TERM));
     assert_eq!(
@@ -298,23 +295,26 @@ fn a_thousand_short_lived_processes_leave_nothing_behind() {
     );
 }
 
+/// How many `uprobe_multi` links the daemon holds.
+fn probe_links(daemon: &Daemon) -> usize {
+    fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid()))
+        .unwrap()
+        .flatten()
+        .filter(|entry| {
+            fs::read_to_string(entry.path()).is_ok_and(|info| info.contains("probe_multi"))
+        })
+        .count()
+}
+
 #[test]
 fn pause_takes_every_probe_off_and_resume_brings_all_back() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V12_8), Daemon::start(&[]));
+    let sim = sim(Cupti::V12_8);
+    let mut daemon = Daemon::start(&[]);
     let job = scenario(&daemon, &sim, true, &["forever"]);
-    let links = || {
-        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid()))
-            .unwrap()
-            .flatten();
-        descriptors
-            .filter(|entry| {
-                fs::read_to_string(entry.path()).is_ok_and(|info| info.contains("probe_multi"))
-            })
-            .count()
-    };
+    let links = || probe_links(&daemon);
     for _ in 0..2 {
         daemon.process("full coverage", |process| is_launching(process, "full"));
         assert!(links() > 0);
@@ -324,7 +324,7 @@ fn pause_takes_every_probe_off_and_resume_brings_all_back() {
             json!([snapshot["paused"], snapshot["processes"]]),
             json!([true, []])
         );
-        eventually("the links to close", || (links() == 0).then_some(()));
+        wait_until("the links to close", || links() == 0);
         assert_eq!(daemon.get("/health").1, "paused\n");
         assert!(daemon.monitor(&["resume"]).status.success());
     }
@@ -344,7 +344,8 @@ fn a_user_sees_only_their_own_processes_and_cannot_pause() {
     if !privileged() {
         return;
     }
-    let (sim, daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
+    let sim = sim(Cupti::V13_5);
+    let daemon = Daemon::start(&[]);
     let _roots = scenario(&daemon, &sim, true, &["forever"]);
     let program = sim.workload("scenario").unwrap();
     let _theirs = daemon.job(
@@ -388,7 +389,8 @@ fn a_running_process_can_be_recorded_with_a_daemon_or_without() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::not_yet_started();
     let job = scenario(&daemon, &sim, true, &["forever"]);
     let _bystander = scenario(&daemon, &sim, true, &["forever"]);
     let status = fs::read_to_string(format!("/proc/{}/status", job.pid())).unwrap();
@@ -431,7 +433,8 @@ fn without_a_daemon_top_collects_by_itself_or_says_what_to_do() {
     if !privileged() {
         return;
     }
-    let (sim, daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
+    let sim = sim(Cupti::V13_5);
+    let daemon = Daemon::not_yet_started();
     let _job = scenario(&daemon, &sim, false, &["forever"]);
     daemon.process("a process", |process| is_launching(process, "probes"));
     assert!(refusal(&daemon.monitor(&["dump"])).contains("start one with `sudo monitor daemon`"));

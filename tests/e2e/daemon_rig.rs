@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{KillOnDrop, MONITOR, Store, eventually, signal};
+use crate::harness::{KillOnDrop, MONITOR, Store, eventually, signal, wait_until};
 
 /// A namespace, and the daemon in it if one is running. Dropping it ends all that is inside.
 pub struct Daemon {
@@ -19,7 +19,7 @@ pub struct Daemon {
     namespace: KillOnDrop,
     folder: TempDir,
     pub store: Store,
-    /// For the daemon alone.
+    /// Variables that the daemon gets, and its jobs do not.
     pub environment: Vec<(&'static str, std::ffi::OsString)>,
     /// What the daemon is started through, such as `setpriv`.
     pub wrapper: Vec<String>,
@@ -100,7 +100,7 @@ impl Daemon {
         self.running = Some(Job::spawn(
             command.stderr(std::fs::File::create(self.folder().join("log")).unwrap()),
         ));
-        eventually("the daemon to start", || {
+        wait_until("the daemon to start", || {
             assert!(
                 self.running
                     .as_mut()
@@ -113,7 +113,7 @@ impl Daemon {
                 "{}",
                 self.log()
             );
-            self.log().contains("watching, on").then_some(())
+            self.log().contains("watching, on")
         });
     }
 
@@ -223,7 +223,7 @@ impl Daemon {
         serde_json::from_slice(&output.stdout).unwrap()
     }
 
-    /// The first process in a snapshot to be as `wanted`, once there is one.
+    /// Waits until a snapshot has a process that satisfies `wanted`, and returns it.
     pub fn process(&self, what: &str, wanted: impl Fn(&Value) -> bool) -> Value {
         eventually(what, || {
             self.snapshot()["processes"]
@@ -290,7 +290,7 @@ impl Drop for Job {
                 .and_then(|pid| rustix::process::Pid::from_raw(pid as i32))
         {
             let _ = rustix::process::kill_process(pid, Signal::KILL);
-            // Left to reap its child, or the namespace could never end.
+            // `nsenter` must live to reap its child, or the namespace could never end.
             let _ = self.entry.0.wait();
         }
     }

@@ -9,23 +9,23 @@ use serde_json::json;
 use crate::daemon::{is_launching, refusal, scenario};
 use crate::daemon_rig::Daemon;
 use crate::faults::library;
-use crate::harness::{MONITOR, eventually, privileged, query, sim};
+use crate::harness::{MONITOR, eventually, privileged, query, sim, wait_until};
 
+/// The Parquet files below `folder`, which the daemon may be changing.
 fn files(folder: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    entries
-        .flat_map(|path| {
-            if path.extension().is_some_and(|ending| ending == "parquet") {
-                vec![path]
-            } else {
-                files(&path)
-            }
-        })
-        .collect()
+    let Ok(entries) = std::fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    let mut found = Vec::new();
+    for entry in entries.flatten() {
+        let path = entry.path();
+        if path.extension().is_some_and(|ending| ending == "parquet") {
+            found.push(path);
+        } else {
+            found.extend(files(&path));
+        }
+    }
+    found
 }
 
 #[test]
@@ -33,7 +33,8 @@ fn after_each_sigkill_the_files_are_whole_and_no_row_is_there_twice() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::not_yet_started();
     let job = scenario(&daemon, &sim, true, &["forever"]);
     let mut rows = 0;
     for _ in 0..4 {
@@ -71,8 +72,8 @@ fn a_quiet_host_does_not_pile_up_tiny_files() {
             .as_i64()
     };
     eventually("200 flushes", || flushes().filter(|count| *count >= 200));
-    eventually("compaction", || {
-        (files(&daemon.store.path().join("metrics")).len() < 50).then_some(())
+    wait_until("compaction", || {
+        files(&daemon.store.path().join("metrics")).len() < 50
     });
     assert!(daemon.stop(Signal::TERM));
     assert_eq!(
@@ -88,10 +89,8 @@ fn over_max_disk_raw_rows_go_and_kernel_stats_stay() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (
-        sim(Cupti::V13_5),
-        Daemon::start(&["--max-disk", "1MiB", "--flush-interval", "500ms"]),
-    );
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::start(&["--max-disk", "1MiB", "--flush-interval", "500ms"]);
     daemon
         .job(
             &sim,
@@ -112,7 +111,7 @@ fn over_max_disk_raw_rows_go_and_kernel_stats_stay() {
             .filter_map(|file| Some(file.metadata().ok()?.len()))
             .sum::<u64>()
     };
-    eventually("the store to shrink", || (bytes() <= 1 << 20).then_some(()));
+    wait_until("the store to shrink", || bytes() <= 1 << 20);
     assert!(daemon.stop(Signal::TERM));
     assert_eq!(
         daemon
@@ -127,7 +126,8 @@ fn on_a_full_disk_it_keeps_serving_counts_the_loss_and_resumes() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::not_yet_started();
     let inside = |daemon: &Daemon, script: &str| {
         daemon
             .enter()
@@ -156,7 +156,7 @@ fn on_a_full_disk_it_keeps_serving_counts_the_loss_and_resumes() {
                 loss["reason"] == "write failed: activity" && loss["count"].as_i64() > Some(1000)
             })
     };
-    eventually("a loss", || has_lost().then_some(()));
+    wait_until("a loss", has_lost);
     daemon.process("the job", |process| is_launching(process, "full"));
     assert!(
         daemon.log().contains("No space left on device"),
@@ -180,7 +180,8 @@ fn a_disk_that_stalls_for_more_rows_than_may_wait_costs_none() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::not_yet_started();
     let stall = daemon.folder().join("stall");
     std::fs::write(&stall, "").unwrap();
     daemon.environment = vec![
@@ -200,12 +201,11 @@ fn a_disk_that_stalls_for_more_rows_than_may_wait_costs_none() {
             ],
         )
         .finish();
-    eventually("the job's end", || {
+    wait_until("the job's end", || {
         daemon.snapshot()["processes"]
             .as_array()
             .unwrap()
             .is_empty()
-            .then_some(())
     });
     assert_eq!(
         files(&daemon.store.path().join("activity")),
@@ -227,11 +227,9 @@ fn a_second_daemon_refuses_the_socket_the_folder_and_the_port() {
         return;
     }
     let daemon = Daemon::start(&[]);
-    let (socket, other, store) = (
-        daemon.socket(),
-        daemon.folder().join("other"),
-        daemon.store.path(),
-    );
+    let socket = daemon.socket();
+    let other = daemon.folder().join("other");
+    let store = daemon.store.path();
     let second = |socket: &Path, flags: &[&str]| {
         refusal(
             &daemon

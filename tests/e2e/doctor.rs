@@ -39,7 +39,8 @@ impl Checks {
         Self(checks)
     }
 
-    /// There is a check of that name and status, with `text` in its finding or its remedy.
+    /// Asserts that there is a check of that name and status, with `text` in its finding or its
+    /// remedy.
     #[track_caller]
     fn has(&self, name: &str, status: &str, text: &str) -> &Self {
         let is_it = |check: &Value| {
@@ -54,7 +55,7 @@ impl Checks {
     }
 }
 
-/// It asks no daemon but the test's, and writes nowhere else.
+/// A `monitor doctor` whose socket and store are in the test's own folder.
 fn doctor(wrapper: &[&str], folder: &tempfile::TempDir) -> Command {
     let mut command = Command::new("env");
     command
@@ -109,7 +110,8 @@ fn a_known_kernel_is_followed_to_the_store_with_probes_and_without() {
 
 #[test]
 fn each_fault_of_the_gpus_side_is_told_apart() {
-    let (folder, sim) = (tempfile::tempdir().unwrap(), sim(Cupti::V13_5));
+    let folder = tempfile::tempdir().unwrap();
+    let sim = sim(Cupti::V13_5);
     let with = |name, value| {
         Checks::of(
             doctor(&[], &folder)
@@ -152,11 +154,9 @@ fn nvidias_own_driver_without_a_gpu_is_no_crash() {
 
 #[test]
 fn memsets_are_followed_through_the_real_rocm() {
+    let folder = tempfile::tempdir().unwrap();
     // ROCm 7.2 runs only on a loader of its own, which the monitor is not started with.
-    let (folder, rocm) = (
-        tempfile::tempdir().unwrap(),
-        Rocm::build(Version::V6_3).unwrap(),
-    );
+    let rocm = Rocm::build(Version::V6_3).unwrap();
     std::fs::write(folder.path().join("libamdhip64.so.7"), "damaged").unwrap();
     Checks::of(doctor(&[], &folder).env("LD_LIBRARY_PATH", folder.path())).has(
         "AMD",
@@ -189,7 +189,7 @@ fn a_full_disk_a_small_one_and_a_paused_daemon_are_found() {
                 .status()
                 .unwrap()
                 .success()
-        )
+        );
     };
     let checks = || {
         Checks::of(
@@ -218,7 +218,8 @@ fn a_processs_coverage_is_explained() {
     if !privileged() {
         return;
     }
-    let (sim, daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
+    let sim = sim(Cupti::V13_5);
+    let daemon = Daemon::start(&[]);
     let doctor = |pid: &str| {
         let mut command = daemon.enter();
         command
@@ -231,12 +232,11 @@ fn a_processs_coverage_is_explained() {
             daemon.process("the job", |process| is_launching(process, coverage))["pid"].clone();
         let checks = Checks::of(&mut doctor(&pid.to_string()));
         job.finish();
-        crate::harness::eventually("its end", || {
+        crate::harness::wait_until("its end", || {
             daemon.snapshot()["processes"]
                 .as_array()
                 .unwrap()
                 .is_empty()
-                .then_some(())
         });
         checks
     };

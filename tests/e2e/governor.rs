@@ -1,4 +1,4 @@
-//! Over its budget a process loses its launch probes, and nothing else.
+//! A process that exceeds `--overhead-budget` loses its launch probes, and nothing else.
 
 use monitor_rig::vendor::Cupti;
 use rustix::process::Signal;
@@ -8,7 +8,7 @@ use crate::daemon::scenario;
 use crate::daemon_rig::{Daemon, Job};
 use crate::harness::{privileged, sim};
 
-/// A few dozen launches a second.
+/// A budget that allows a few dozen launches a second.
 const TINY: [&str; 2] = ["--overhead-budget", "0.005%"];
 
 fn is_governed(process: &Value, coverage: &str) -> bool {

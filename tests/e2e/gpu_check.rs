@@ -82,7 +82,7 @@ fn the_simulated_driver_passes_and_its_fixtures_decode() -> Result<()> {
     for check in checks.iter().filter(|check| check["status"] == "skipped") {
         let reason = check["reason"].as_str().context("a skip has no reason")?;
         if reason.starts_with("no probes") {
-            monitor_rig::skip(&format!("gpu-check {}", check["name"]), reason);
+            crate::harness::skip(reason);
         } else {
             let name = check["name"].as_str().context("a check has no name")?;
             let beyond_this_bundle = ["torch-", "flush-nccl/", "flush-fault/", "mps/"];
@@ -192,6 +192,7 @@ fn the_real_bundle_links() -> Result<()> {
     Ok(())
 }
 
+/// Fixtures come only from a run on a real GPU, so there may be none.
 #[test]
 fn committed_fixtures_decode() -> Result<()> {
     let folders = fs::read_dir(monitor_rig::workspace().join("tests/fixtures/cupti"));
@@ -223,7 +224,8 @@ fn check_fixtures(folder: &Path) -> Result<usize> {
     Ok(count)
 }
 
-/// Does the hook's part with the saved bytes. The rows must match NVIDIA's reading, and the workload's word.
+/// Feeds the saved CUPTI buffers to the decoder, as the hook would. The rows must match the records
+/// as NVIDIA's headers read them, and the work that the workload reported.
 fn check_fixture(fixture: &Value) -> Result<()> {
     let version = number(&fixture["cupti"])? as u32;
     let mut decoder = Decoder::new(ProcessId { key: 1, pid: 1 });
@@ -237,13 +239,7 @@ fn check_fixture(fixture: &Value) -> Result<()> {
             .map(byte)
             .collect::<Result<Vec<_>, _>>()?;
         let records = list(&buffer["records"]);
-        let pointer = |saved: &'_ Value| {
-            Some((
-                saved["name_pointer"].as_u64()?,
-                saved["name"].as_str()?.to_owned(),
-            ))
-        };
-        let names: HashMap<_, _> = records.iter().filter_map(pointer).collect();
+        let names: HashMap<_, _> = records.iter().filter_map(name_by_pointer).collect();
 
         for saved in records.iter().rev() {
             let mut raw = bytes.split_off(number(&saved["offset"])? as usize);
@@ -306,26 +302,33 @@ fn check_fixture(fixture: &Value) -> Result<()> {
     Ok(())
 }
 
+/// The address and the text of a saved record's name, if it has one.
+fn name_by_pointer(saved: &Value) -> Option<(u64, &str)> {
+    Some((saved["name_pointer"].as_u64()?, saved["name"].as_str()?))
+}
+
 /// The words of a `LayoutEntry`: field, offset, size and nibble.
 type Entry = [u16; 4];
 
 fn reported_layout(layout: &Value) -> Result<Vec<Entry>> {
-    let entry = |field: &Value| {
+    let mut entries = Vec::new();
+    for field in list(&layout["fields"]) {
         let word = |key| number(&field[key]).map(|value| value as u16);
-        Ok([word("id")?, word("offset")?, word("size")?, 0])
-    };
-    list(&layout["fields"]).iter().map(entry).collect()
+        entries.push([word("id")?, word("offset")?, word("size")?, 0]);
+    }
+    Ok(entries)
 }
 
 fn classic_layout(kind: Kind, version: u32) -> Vec<Entry> {
-    let entry = |field: &Field| {
-        let classic = field
-            .classic
-            .as_ref()
-            .filter(|classic| classic.since <= version)?;
-        Some([field.id, classic.offset, classic.size, classic.nibble])
-    };
-    kind.fields().iter().filter_map(entry).collect()
+    let mut entries = Vec::new();
+    for field in kind.fields() {
+        if let Some(classic) = &field.classic
+            && classic.since <= version
+        {
+            entries.push([field.id, classic.offset, classic.size, classic.nibble]);
+        }
+    }
+    entries
 }
 
 fn assert_row(row: &Activity, saved: &Value) -> Result<()> {

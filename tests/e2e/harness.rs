@@ -1,4 +1,5 @@
-//! Starts `monitor run` and asks questions of what it wrote.
+//! Helpers that all the tests share: they start `monitor run`, query the store that it wrote, and
+//! report skips.
 
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
@@ -14,10 +15,10 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const MONITOR: &str = env!("CARGO_BIN_EXE_monitor");
-/// A release with classic records, and one with user-defined ones.
+/// A release of CUPTI with classic records, and one with user-defined records.
 pub const BOTH_PATHS: [Cupti; 2] = [Cupti::V12_8, Cupti::V13_5];
 
-/// Reports a skip unless the test may use probes and namespaces.
+/// Whether the test may use probes and namespaces. If not, it is reported as skipped.
 pub fn privileged() -> bool {
     let allowed = rustix::thread::capabilities(None)
         .unwrap()
@@ -29,7 +30,8 @@ pub fn privileged() -> bool {
     allowed
 }
 
-/// Reports a skip of the running test.
+/// Reports the running test as skipped. Call it on the test's own thread, which has the test's
+/// name.
 pub fn skip(reason: &str) {
     monitor_rig::skip(std::thread::current().name().unwrap_or("a test"), reason);
 }
@@ -46,10 +48,11 @@ pub fn at_each_coverage() -> Vec<(&'static str, Run)> {
     } else {
         &[]
     });
-    [("hook", unprivileged)]
-        .into_iter()
-        .chain(privileged().then(|| ("full", Run::new())))
-        .collect()
+    let mut runs = vec![("hook", unprivileged)];
+    if privileged() {
+        runs.push(("full", Run::new()));
+    }
+    runs
 }
 
 pub fn source(name: &str) -> PathBuf {
@@ -83,7 +86,7 @@ pub fn signal(pid: u32, signal: Signal) {
     rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
-/// Waits for something that must happen. The limit only ends a test that has already failed.
+/// Repeats `attempt` until it yields a value, and fails the test after two minutes.
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_mins(2);
     loop {
@@ -93,6 +96,11 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// As [`eventually`], for a condition that yields no value.
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
 }
 
 /// A `monitor run` that is being put together.

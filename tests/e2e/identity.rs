@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::daemon_rig::Daemon;
-use crate::harness::{Run, Store, at_each_coverage, eventually, privileged, sim};
+use crate::harness::{Run, Store, at_each_coverage, privileged, sim, wait_until};
 use crate::offline::{ask, findings, pick};
 
 /// The last job, rank and world size of each process, and whether it did any work.
@@ -78,7 +78,8 @@ fn each_launcher_gives_the_global_rank_and_a_local_one_is_never_taken_for_it() {
     let sim = sim(Cupti::V13_5);
     for (variables, expected) in cases {
         let pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
-        let run = pairs.fold(Run::new(), |run, (name, value)| run.env(name, value));
+        let mut run = Run::new();
+        run.command.envs(pairs);
         assert_eq!(
             identities(&run.workload(&sim, "timed", &["0:10:kernel"])),
             json!([expected]),
@@ -118,12 +119,8 @@ fn a_restarted_daemon_knows_workers_that_have_erased_their_variables() {
                 let labels = pick(&json!([worker]), &["job", "world_size", "pod"]);
                 assert_eq!(labels, json!([["4242", 2, "trainer-0"]]), "{mode}");
             }
-            eventually("doctor to pass", || {
-                daemon
-                    .monitor(&["doctor", &pids[0]])
-                    .status
-                    .success()
-                    .then_some(())
+            wait_until("doctor to pass", || {
+                daemon.monitor(&["doctor", &pids[0]]).status.success()
             });
             daemon.stop(Signal::KILL);
             daemon.launch(&[]);

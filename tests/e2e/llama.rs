@@ -81,7 +81,8 @@ fn assert_kernels_match(recording: &Recording, work: &[Work]) {
     assert_eq!(recording.rows(stored), json!(counts), "{dispatches:#?}");
 }
 
-/// Every copy and memset has the direction and size that the driver saw, and HIP's kernels keep their names.
+/// Every copy and memset has the direction and size that the driver saw, and HIP's kernels keep
+/// their names.
 fn assert_transfers_match(recording: &Recording, work: &[Work]) {
     let mut transfers: BTreeMap<_, u64> = BTreeMap::new();
     for transfer in work.iter().filter(|piece| !piece.movement.is_empty()) {

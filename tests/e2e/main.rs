@@ -1,4 +1,5 @@
-//! Tests that drive the real `monitor` binary, with real probes, and read its store back with DuckDB.
+//! Tests that drive the real `monitor` binary, with real probes, and read its store back with
+//! DuckDB.
 
 mod amd;
 mod command;
@@ -17,12 +18,14 @@ mod harness;
 mod identity;
 mod install;
 mod lab;
+mod layout;
 mod llama;
 mod npu;
 mod offline;
 mod prometheus;
 mod recipes;
 mod records;
+mod released;
 mod replay;
 mod stalls;
 mod store;

@@ -96,7 +96,8 @@ fn prometheus_scrapes_a_job_and_its_series_go_with_it() {
     if !can_run() {
         return;
     }
-    let (sim, daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
+    let sim = sim(Cupti::V13_5);
+    let daemon = Daemon::start(&[]);
     let mut command = daemon.enter_job(true);
     command
         .arg(sim.workload("scenario").unwrap())
@@ -129,10 +130,8 @@ fn odd_kernel_and_process_names_stay_text_in_metrics_json_and_dump() {
     if !can_run() {
         return;
     }
-    let (sim, daemon) = (
-        sim(Cupti::V13_5),
-        Daemon::start(&["--kernel-metrics", "20"]),
-    );
+    let sim = sim(Cupti::V13_5);
+    let daemon = Daemon::start(&["--kernel-metrics", "20"]);
     let mut command = daemon.enter_job(true);
     command
         .args([

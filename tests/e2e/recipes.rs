@@ -1,5 +1,7 @@
-//! The commands of docs/recipes.md, as they stand there, each on a job with the fault that it is about.
+//! The commands of docs/recipes.md, as they stand there, each on a job with the fault that it is
+//! about.
 
+use monitor_rig::sim::Sim;
 use monitor_rig::vendor::Cupti;
 
 use crate::daemon::scenario;
@@ -15,40 +17,41 @@ fn now() -> String {
         .to_string()
 }
 
+fn start_trainer(daemon: &Daemon, sim: &Sim, job: &str, fault: &str, rank: Option<u32>) -> Job {
+    let mut command = daemon.enter_job(true);
+    command
+        .arg(sim.workload("trainer").unwrap())
+        .arg(fault)
+        .env("LD_LIBRARY_PATH", sim.library_path())
+        .env("MONITOR_JOB", job);
+    if let Some(rank) = rank {
+        command.env("RANK", rank.to_string());
+    }
+    Job::spawn(&mut command)
+}
+
 #[test]
 fn each_recipe_answers_its_question() {
     if !privileged() {
         return;
     }
-    let (sim, daemon) = (
-        sim(Cupti::V13_5),
-        Daemon::start(&["--flush-interval", "300ms"]),
-    );
-    let train = |job: &str, fault: &str, rank: Option<u32>| {
-        let mut command = daemon.enter_job(true);
-        command
-            .arg(sim.workload("trainer").unwrap())
-            .arg(fault)
-            .env("LD_LIBRARY_PATH", sim.library_path());
-        Job::spawn(
-            command
-                .env("MONITOR_JOB", job)
-                .envs(rank.map(|rank| ("RANK", rank.to_string()))),
-        )
-    };
+    let sim = sim(Cupti::V13_5);
+    let daemon = Daemon::start(&["--flush-interval", "300ms"]);
+    let train = |job, fault, rank| start_trainer(&daemon, &sim, job, fault, rank);
     let mut jobs: Vec<_> = (0..4)
         .map(|rank| train("uneven", "slow-rank", Some(rank)))
         .collect();
-    jobs.extend(
-        [
-            ("idle", "gaps"),
-            ("loader", "pageable"),
-            ("broken", "error"),
-            ("served", ""),
-        ]
-        .map(|(job, fault)| train(job, fault, None)),
-    );
-    jobs.into_iter().for_each(|job| drop(job.finish()));
+    for (job, fault) in [
+        ("idle", "gaps"),
+        ("loader", "pageable"),
+        ("broken", "error"),
+        ("served", ""),
+    ] {
+        jobs.push(train(job, fault, None));
+    }
+    for job in jobs {
+        job.finish();
+    }
     let deployed = now();
     train("served", "changed", None).finish();
     train("spiky", "outlier", None).finish();

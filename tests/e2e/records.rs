@@ -6,13 +6,18 @@ use std::process::Command;
 use monitor_rig::vendor::Cupti;
 use serde_json::{Value, json};
 
-use crate::harness::{BOTH_PATHS, MONITOR, Run, sim};
+use crate::harness::{BOTH_PATHS, MONITOR, Recording, Run, sim};
 
 fn all_kinds_and_fields(version: Cupti) {
     let recording = Run::new()
         .flags(&["--kinds", "all", "--fields", "all"])
         .workload(&sim(version), "kinds", &[]);
     recording.lost_nothing();
+    assert_device_work(&recording, version);
+    assert_other_kinds(&recording, version);
+}
+
+fn assert_device_work(recording: &Recording, version: Cupti) {
     let work = recording.rows(
         "select kind, category, name, bytes, copy_kind, src_memory, dst_memory, device, peer_device, channel_id, value, api is not null
          from activity order by kind, bytes",
@@ -82,7 +87,9 @@ fn all_kinds_and_fields(version: Cupti) {
     if priority.is_none() {
         recording.says("which stay null");
     }
+}
 
+fn assert_other_kinds(recording: &Recording, version: Cupti) {
     let others = recording.row(
         "select (select list(distinct external_id) from cupti_external_correlation join activity using (process, vendor_correlation_id)),
                 (select list(r.api) from cupti_runtime r join activity a using (process, vendor_correlation_id) where a.kind = 'kernel'),

@@ -1,12 +1,13 @@
-//! Recordings from real A100s, played through the simulated driver and the real probes, hook and join.
+//! Recordings from real A100s, played through the simulated driver and the real probes, hook and
+//! join.
 
 use monitor_rig::kineto::{Kind, Trace};
 use serde_json::{Value, json};
 
 use crate::harness::{BOTH_PATHS, Run, privileged, sim, skip};
 
-/// `published` is from the data's `SOURCES.md`: kernels, copies, memsets, unmatched records, kernel time,
-/// bytes copied and busy time.
+/// `published` is from the data's `SOURCES.md`: kernels, copies, memsets, unmatched records, kernel
+/// time, bytes copied and busy time.
 fn replay(name: &str, published: [i64; 7]) {
     let Some(data) = monitor_rig::test_data() else {
         return skip("the recordings are absent; set MONITOR_TEST_DATA");
@@ -16,10 +17,8 @@ fn replay(name: &str, published: [i64; 7]) {
     }
     let trace = Trace::read(data.join(format!("nvidia/kineto-a100-{name}.json.gz"))).unwrap();
     let folder = tempfile::tempdir().unwrap();
-    let (script, summary) = (
-        folder.path().join("script"),
-        folder.path().join("summary.json"),
-    );
+    let script = folder.path().join("script");
+    let summary = folder.path().join("summary.json");
     trace.write_script(&script).unwrap();
 
     for version in BOTH_PATHS {
@@ -107,13 +106,13 @@ fn as_recorded(trace: &Trace) -> Vec<Value> {
             record.bytes,
         )
     });
-    let row = |record: &monitor_rig::kineto::Record| {
+    let mut rows = Vec::new();
+    for record in records {
         let is_kernel = record.kind == Kind::Kernel;
-        let ([gx, gy, gz], [bx, by, bz]) = [record.grid, record.block]
-            .map(|size| size.map(|n| is_kernel.then_some(n)))
-            .into();
+        let [gx, gy, gz] = record.grid.map(|size| is_kernel.then_some(size));
+        let [bx, by, bz] = record.block.map(|size| is_kernel.then_some(size));
         let bytes = (!is_kernel).then_some(record.bytes);
-        json!([
+        rows.push(json!([
             record.start_ns - origin,
             record.duration_ns,
             record.stream,
@@ -126,12 +125,13 @@ fn as_recorded(trace: &Trace) -> Vec<Value> {
             by,
             bz,
             calls.get(&record.correlation)
-        ])
-    };
-    records.into_iter().map(row).collect()
+        ]));
+    }
+    rows
 }
 
-/// Launches are followed in the driver, and all else where the program called it.
+/// Whether a stored call matches a recorded one. A runtime launch is stored as the driver call that
+/// it makes.
 fn fits(stored: Option<&str>, recorded: Option<&str>) -> bool {
     stored
         == match recorded {

@@ -1,4 +1,5 @@
-//! A job is called stalled when, and only when, its device makes no progress. The stuck kernel is named.
+//! A job is called stalled when, and only when, its device makes no progress. The stuck kernel is
+//! named.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::daemon_rig::{Daemon, Job};
 use crate::harness::{
-    BOTH_PATHS, Run, Store, at_each_coverage, eventually, privileged, signal, sim,
+    BOTH_PATHS, Run, Store, at_each_coverage, eventually, privileged, signal, sim, wait_until,
 };
 use crate::offline::{ask, findings, pick, says};
 
@@ -59,7 +60,7 @@ fn a_healthy_job_reads_running_and_busy_whatever_the_length_of_its_kernels() {
         .map(|(case, version)| start(&daemon, *version, case))
         .collect();
     let mut good_samples = 0;
-    eventually("all to be busy in many samples", || {
+    wait_until("all to be busy in many samples", || {
         std::thread::sleep(Duration::from_millis(300));
         let snapshot = daemon.snapshot();
         let processes = snapshot["processes"].as_array().unwrap();
@@ -73,7 +74,7 @@ fn a_healthy_job_reads_running_and_busy_whatever_the_length_of_its_kernels() {
             process["state"] == "running" && process["busy"]["share"].as_f64() > Some(0.9)
         };
         good_samples += usize::from(processes.iter().filter(is_busy).count() == cases.len());
-        (good_samples == 20).then_some(())
+        good_samples == 20
     });
     for job in jobs {
         job.finish();
@@ -88,13 +89,12 @@ fn slow_kernels_that_share_a_buffer_with_fast_ones_leave_no_hang_in_the_report()
     let sim = sim(Cupti::V13_5);
     let run = Run::new().on(&sim).flags(&["--flush-interval", "1s"]);
     let running = run.start(sim.workload("live").unwrap(), &["slows", "poll"]);
-    eventually("the slow kernels' records", || {
+    wait_until("the slow kernels' records", || {
         std::thread::sleep(Duration::from_secs(1));
         let sql = "select distinct label from activity where label = 'gemm'";
         ask("query", &running.store.path(), &[sql, "--format", "csv"])
             .stdout
             .contains("gemm")
-            .then_some(())
     });
     let report = ask("report", &running.finish().path(), &["--json"]).json();
     assert_eq!((findings(&report), &report["stalls"]), (vec![], &json!([])));
@@ -255,7 +255,7 @@ fn start_up_is_shown_apart_and_is_no_finding() {
         "{text}"
     );
 
-    // In a window that lacks the process's start, a first run is only the first that is seen.
+    // In a window that lacks the process's start, a kernel's first run cannot be called start-up.
     let since = (start_up["first_work_ns"].as_i64().unwrap() - 1).to_string();
     let later = ask("report", &recording.path(), &["--json", "--since", &since]).json();
     assert_eq!(

@@ -10,9 +10,10 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::daemon_rig::{Daemon, Job};
-use crate::harness::{KillOnDrop, MONITOR, eventually, privileged, signal, sim, skip};
+use crate::harness::{KillOnDrop, MONITOR, eventually, privileged, signal, sim, skip, wait_until};
 
-/// Runs its arguments, then says how they ended and whether they left the terminal's modes as they were.
+/// Runs its arguments, then says how they ended and whether they left the terminal's modes as they
+/// were.
 const SHELL: &str = r#"before=$(stty -g); sh -c 'echo $$ > pid; exec "$@"' sh "$@"; echo "status $?"
 [ "$before" = "$(stty -g)" ] && echo restored; read line"#;
 
@@ -22,11 +23,9 @@ struct Top(TempDir);
 impl Top {
     fn start(daemon: &Daemon, (width, height): (u16, u16), no_color: &str) -> Self {
         let top = Self(tempfile::tempdir().unwrap());
-        let (width, height, no_color) = (
-            width.to_string(),
-            height.to_string(),
-            format!("NO_COLOR={no_color}"),
-        );
+        let width = width.to_string();
+        let height = height.to_string();
+        let no_color = format!("NO_COLOR={no_color}");
         let socket = daemon.socket();
         let command = [
             "env",
@@ -135,7 +134,10 @@ fn daemon_for_tmux() -> Option<Daemon> {
         skip("it needs tmux: apt-get install tmux");
         return None;
     }
-    privileged().then(|| Daemon::start(&[]))
+    if !privileged() {
+        return None;
+    }
+    Some(Daemon::start(&[]))
 }
 
 /// Starts a workload under another name, which keeps the command line short.
@@ -233,9 +235,7 @@ fn the_keys_work_on_a_small_and_a_large_terminal() {
         top.press(&["Space"]);
         let frozen = top.shows(&["FROZEN"]);
         let _late = steady(&daemon, &sim, late, "10");
-        eventually("the late job", || {
-            printed(&daemon, &[]).contains(late).then_some(())
-        });
+        wait_until("the late job", || printed(&daemon, &[]).contains(late));
         top.press(&["?"]);
         top.shows(&["reverse the order"]);
         top.press(&["Escape"]);
@@ -330,7 +330,7 @@ fn odd_names_stay_text() {
         return;
     };
     let sim = sim(Cupti::V12_8);
-    // The case is over in a second, so it is repeated until every view has caught it.
+    // The workload ends within a second, so it is repeated until every view has shown it.
     let again = r#"while (exec -a "$0" "$1" names); do :; done"#;
     let scenario = sim.workload("scenario").unwrap();
     let name = "\x1b]2;title\x07\u{9b}\u{202e}";
@@ -339,7 +339,7 @@ fn odd_names_stay_text() {
         true,
         &["bash", "-c", again, name, scenario.to_str().unwrap()],
     );
-    let steers = |c: char| c != '\n' && c.is_control() || c == '\u{202e}';
+    let is_control = |c: char| c != '\n' && c.is_control() || c == '\u{202e}';
 
     for (flags, escaped) in [
         (&["--once"][..], r"\u{1b}]2;title"),
@@ -348,7 +348,7 @@ fn odd_names_stay_text() {
         let text = eventually(escaped, || {
             Some(printed(&daemon, flags)).filter(|text| text.contains(escaped))
         });
-        assert!(!text.contains(steers), "{text:?}");
+        assert!(!text.contains(is_control), "{text:?}");
     }
     let top = Top::start(&daemon, (200, 50), "");
     top.until("the odd names", |screen| {
@@ -376,7 +376,8 @@ fn without_a_terminal_it_prints_text_or_json() {
     if !privileged() {
         return;
     }
-    let (daemon, sim) = (Daemon::start(&[]), sim(Cupti::V12_8));
+    let daemon = Daemon::start(&[]);
+    let sim = sim(Cupti::V12_8);
     let _job = steady(&daemon, &sim, "steady", "100");
     let pid = eventually("the job's kernel", || {
         let snapshot: Value =

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::daemon_rig::{Daemon, Job};
-use crate::harness::{Recording, Run, eventually, privileged};
+use crate::harness::{Recording, Run, privileged, wait_until};
 use crate::identity::identities;
 use crate::offline::{ask, findings, pick, says};
 
@@ -188,8 +188,8 @@ fn a_hang_names_the_spinning_kernel_live_and_afterwards() {
             );
         }
         python.signal(Signal::KILL);
-        eventually("its end to be seen", || {
-            (daemon.snapshot()["processes"] == json!([])).then_some(())
+        wait_until("its end to be seen", || {
+            daemon.snapshot()["processes"] == json!([])
         });
         assert!(daemon.stop(Signal::TERM));
 

@@ -1,4 +1,4 @@
-//! NVIDIA's own libraries, for all that they do without a GPU.
+//! Tests on NVIDIA's real libraries, as far as they run without a GPU.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -113,7 +113,8 @@ fn the_table_has_every_function_of_the_real_drivers_that_enqueues_work() {
                 .iter()
                 .any(|prefix| name.starts_with(prefix))
         };
-        // The first spellings take 32-bit device pointers, and no 64-bit program can use them.
+        // The functions that have a `_v2` take 32-bit device pointers, so no 64-bit program can use
+        // them.
         let is_superseded = |name: &str| api::by_name(&format!("{name}_v2")).is_some();
         let missing = sites_of(&library, |name| {
             enqueues(name) && api::by_name(name).is_none() && !is_superseded(name)
@@ -146,7 +147,8 @@ fn the_catalogues_record_sizes_are_the_strides_of_every_real_libcupti() {
             .lines()
             .map(|line| line.parse().unwrap())
             .collect();
-        let (version, strides) = (numbers[0], &numbers[1..]);
+        let version = numbers[0];
+        let strides = &numbers[1..];
         assert_eq!(
             Kind::ALL.map(|kind| kind.classic_size(version).map_or(0, u32::from)),
             strides,

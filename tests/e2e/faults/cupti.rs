@@ -1,4 +1,4 @@
-//! CUPTI is shared with the program, late with its buffers, or on a clock that steps.
+//! Faults around CUPTI: the program uses it too, its buffers come back late, or its clock steps.
 
 use std::process::Command;
 
@@ -11,7 +11,8 @@ use crate::harness::{BOTH_PATHS, Recording, Run, sim};
 
 /// Runs a workload with a library preloaded into it, and not into the monitor.
 fn preloading(run: Run, library: &str, sim: &Sim, name: &str, arguments: &[&str]) -> Recording {
-    let (preload, program) = (format!("LD_PRELOAD={library}"), sim.workload(name).unwrap());
+    let preload = format!("LD_PRELOAD={library}");
+    let program = sim.workload(name).unwrap();
     run.on(sim).record(
         "env",
         &[&[&preload, program.to_str().unwrap()], arguments].concat(),

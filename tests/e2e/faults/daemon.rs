@@ -1,4 +1,5 @@
-//! The daemon is interrupted, lied to, or shown one pid twice.
+//! Faults around the daemon: it is stopped or killed, a fake hook sends bad data, or a pid is
+//! reused.
 
 use std::fmt::Debug;
 use std::str::FromStr;
@@ -12,7 +13,7 @@ use serde_json::json;
 use super::rightly_joined;
 use crate::daemon::{is_launching, scenario};
 use crate::daemon_rig::Daemon;
-use crate::harness::{eventually, plain_workload, privileged, signal, sim};
+use crate::harness::{plain_workload, privileged, signal, sim, wait_until};
 
 /// A field of a process's status.
 fn status<T: FromStr<Err: Debug>>(pid: u32, field: &str) -> T {
@@ -33,8 +34,9 @@ fn a_job_does_not_grow_while_the_daemon_is_stopped_killed_and_restarted() {
     if !privileged() {
         return;
     }
-    // This release aborts if it is refused a buffer.
-    let (sim, mut daemon) = (sim(Cupti::V12_8), Daemon::start(&[]));
+    // CUPTI 12.8 aborts if it is refused a buffer.
+    let sim = sim(Cupti::V12_8);
+    let mut daemon = Daemon::start(&[]);
     let job = scenario(&daemon, &sim, true, &["forever"]);
     let resident = |daemon: &Daemon| {
         daemon.process("the job", |process| is_launching(process, "full"));
@@ -46,8 +48,8 @@ fn a_job_does_not_grow_while_the_daemon_is_stopped_killed_and_restarted() {
         std::thread::sleep(Duration::from_secs(1));
         // `nsenter` stops with its child, and both go on when it is continued.
         let nsenter = status(daemon.pid(), "PPid:");
-        eventually("nsenter to stop", || {
-            (status::<char>(nsenter, "State:") == 'T').then_some(())
+        wait_until("nsenter to stop", || {
+            status::<char>(nsenter, "State:") == 'T'
         });
         signal(nsenter, Signal::CONT);
         daemon.stop(Signal::KILL);
@@ -77,7 +79,8 @@ fn each_kernel_is_stored_or_counted_across_a_kill_a_restart_and_a_pause() {
         return;
     }
     let flags = ["--flush-interval", "1s"];
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::start(&flags));
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::start(&flags);
     let job = scenario(&daemon, &sim, true, &["forever"]);
     let reconnected =
         |daemon: &Daemon| daemon.process("the job", |process| is_launching(process, "full"));
@@ -116,7 +119,8 @@ fn false_hooks_harm_neither_the_daemon_nor_the_job_beside_them() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::start(&[]);
     let bystander = scenario(&daemon, &sim, true, &["forever"]);
     let pid = daemon.process("the job", |process| is_launching(process, "full"))["pid"].clone();
     let program = plain_workload("false_hook");
@@ -133,7 +137,7 @@ fn false_hooks_harm_neither_the_daemon_nor_the_job_beside_them() {
     assert_eq!(false_hook(PROTOCOL + 1, "honest"), 0);
     assert_eq!(false_hook(PROTOCOL, "scribble"), 50_000);
     let flooded = false_hook(PROTOCOL, "flood");
-    // Eight, and one more for every 10 s of the at most 100 that the program lives.
+    // A process may connect 8 times, and once more every 10 s. This one lives for 100 s at most.
     let welcomed = false_hook(PROTOCOL, "connections");
     assert!((8..=18).contains(&welcomed), "{welcomed}");
     assert_eq!(false_hook(PROTOCOL, "honest"), 1);
@@ -166,7 +170,8 @@ fn processes_that_share_a_pid_in_turn_are_kept_apart() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::start(&[]);
     let program = sim.workload("unruly").unwrap();
     // The counter belongs to the test's own pid namespace.
     let script = r#"for _ in 1 2 3; do echo 4999 > /proc/sys/kernel/ns_last_pid; "$0" confined || exit; done"#;

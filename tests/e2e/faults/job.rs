@@ -135,7 +135,8 @@ fn a_launch_makes_the_hook_neither_allocate_nor_lock_nor_call_the_kernel() {
         assert_eq!(recording.count("select count(api) from activity"), 5000);
         let [allocations, locks, system_calls]: [u32; 3] =
             serde_json::from_str(&recording.stdout).unwrap();
-        // CUPTI asks for its buffers inside launches, which also shows that the audit sees the hook.
+        // CUPTI asks for its buffers inside launches, which also shows that the audit sees the
+        // hook.
         assert!(
             (1..200).contains(&allocations),
             "{coverage}: {allocations} allocations"

@@ -19,8 +19,8 @@ pub fn library(sim: &Sim, name: &str) -> String {
     built.unwrap().to_str().unwrap().to_owned()
 }
 
-/// How many kernels of the processes that meet `condition` are joined to their own launch, where the nth
-/// launch has grid n.
+/// How many kernels of the processes that meet `condition` are joined to their own launch, where
+/// the nth launch has grid n.
 #[track_caller]
 fn rightly_joined(store: &Store, condition: &str) -> i64 {
     store.count(&format!(
@@ -31,7 +31,8 @@ fn rightly_joined(store: &Store, condition: &str) -> i64 {
     ))
 }
 
-/// The job printed `launches` last, and each is stored once with its kernel.
+/// Asserts that the job printed `launches` last, and that each launch is stored once with its
+/// kernel.
 #[track_caller]
 fn is_whole(recording: &Recording, launches: i64) {
     assert_eq!(recording.printed().last(), Some(&json!(launches)));

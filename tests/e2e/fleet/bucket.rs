@@ -42,7 +42,7 @@ fn copy_of(server: &Seaweed) -> Store {
 
 fn daemon_for(server: &Seaweed) -> Daemon {
     let mut daemon = Daemon::not_yet_started();
-    // So that no endpoint of the machine's own comes before the test's.
+    // An endpoint in the caller's environment would override the test's.
     daemon.wrapper = ["env", "-u", "AWS_ENDPOINT_URL_S3", "-u", "AWS_ENDPOINT"]
         .map(str::to_owned)
         .into();
@@ -70,7 +70,8 @@ fn every_row_arrives_once_through_an_outage_kills_and_merges() {
     if !privileged() {
         return;
     }
-    let (sim, mut server) = (sim(Cupti::V13_5), Seaweed::new().unwrap());
+    let sim = sim(Cupti::V13_5);
+    let mut server = Seaweed::new().unwrap();
     server.start().unwrap();
     let mut daemon = daemon_for(&server);
     daemon.launch(&SHIPPING);
@@ -95,7 +96,8 @@ fn every_row_arrives_once_through_an_outage_kills_and_merges() {
         daemon.log()
     );
     daemon.stop(Signal::KILL);
-    // A daemon that ships nothing merges too, and must keep what may be in the bucket apart from what is not.
+    // A daemon without `--ship` merges files too. It must not merge shipped files with unshipped
+    // ones.
     daemon.launch(&["--flush-interval", "20ms"]);
     daemon.process("the job", |process| is_launching(process, "full"));
     assert!(daemon.stop(Signal::TERM));
@@ -105,7 +107,7 @@ fn every_row_arrives_once_through_an_outage_kills_and_merges() {
     server.start().unwrap();
     for _ in 0..3 {
         until_shipping(&daemon, "the backlog to go", is_flowing);
-        // Some files are in the bucket now, and not yet noted as such.
+        // At this point some files are in the bucket, but not yet logged as shipped.
         daemon.stop(Signal::KILL);
         daemon.launch(&SHIPPING);
     }
@@ -246,7 +248,8 @@ fn an_outage_keeps_to_the_disk_limit_and_what_it_deletes_is_counted() {
     if !privileged() {
         return;
     }
-    let (sim, mut server) = (sim(Cupti::V13_5), Seaweed::new().unwrap());
+    let sim = sim(Cupti::V13_5);
+    let mut server = Seaweed::new().unwrap();
     let mut daemon = daemon_for(&server);
     daemon.launch(&[
         "--ship",
@@ -297,7 +300,8 @@ fn an_outage_keeps_to_the_disk_limit_and_what_it_deletes_is_counted() {
 
 #[test]
 fn shipping_without_a_folder_or_to_no_bucket_is_refused() {
-    let (server, folder) = (Seaweed::new().unwrap(), tempfile::tempdir().unwrap());
+    let server = Seaweed::new().unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let daemon = |words: &[&str]| {
         answer_of(
             client(

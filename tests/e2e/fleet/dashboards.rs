@@ -31,8 +31,9 @@ fn every_panel_and_rule_finds_its_series_in_a_real_daemon() {
     if !can_run() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
-    // With telemetry, and with a bucket that is down.
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::not_yet_started();
+    // Telemetry and a bucket that is down give the daemon every series.
     daemon.environment = Seaweed::new().unwrap().environment();
     daemon
         .environment
@@ -62,16 +63,15 @@ fn every_panel_and_rule_finds_its_series_in_a_real_daemon() {
             ("$__rate_interval", "1m"),
             ("$__range", "1h"),
         ];
-        let filled = |text: String, (name, value): &(&str, &str)| text.replace(name, value);
-        has_series(
-            &variables
-                .iter()
-                .fold(target["expr"].as_str().unwrap().to_owned(), filled),
-        );
+        let mut expression = target["expr"].as_str().unwrap().to_owned();
+        for (name, value) in variables {
+            expression = expression.replace(name, value);
+        }
+        has_series(&expression);
     }
     let rules = std::fs::read_to_string(deployed("alerts.yml")).unwrap();
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    words
-        .filter(|word| word.starts_with("monitor_"))
-        .for_each(has_series);
+    for metric in words.filter(|word| word.starts_with("monitor_")) {
+        has_series(metric);
+    }
 }

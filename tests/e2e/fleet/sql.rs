@@ -14,20 +14,22 @@ const QUESTIONS: [&str; 4] = ["top-kernels", "time-by-job", "stragglers", "regre
 /// Noon of 2026-03-01.
 const FIRST_DAY: i64 = 1_772_366_400;
 
-/// Two days of four hosts that share a store. On the first a rank is slow, and on the second a kernel.
+/// Two days of four hosts that share a store. On the first a rank is slow, and on the second a
+/// kernel.
 fn fleet() -> Store {
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::not_yet_started();
     for (day, job, fault, hosts) in [
         (0, "pretrain", "slow-rank", 4),
         (1, "finetune", "changed", 3),
     ] {
         let step =
             FIRST_DAY + day * 86_400 - std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
-        let clock = [
+        daemon.wrapper = vec![
+            "env".to_owned(),
             format!("LD_PRELOAD={}", library(&sim, "stepped_clock")),
             format!("CLOCK_STEP={step}"),
         ];
-        daemon.wrapper = ["env".to_owned()].into_iter().chain(clock).collect();
         for rank in 0..hosts {
             daemon.launch(&["--host", &format!("node{rank}")]);
             let mut command = daemon.enter_job(true);
@@ -72,7 +74,8 @@ fn spark_duckdb_and_the_report_agree() {
     if !privileged() {
         return;
     }
-    let (store, file) = (fleet(), |name: &str| deployed(&format!("sql/{name}.sql")));
+    let store = fleet();
+    let file = |name: &str| deployed(&format!("sql/{name}.sql"));
     let text = |name| std::fs::read_to_string(file(name)).unwrap();
     let answers = QUESTIONS.map(|question| {
         store.rows(&format!(
@@ -142,6 +145,10 @@ fn spark_duckdb_and_the_report_agree() {
         json!([["pretrain", 2, "node2"]])
     );
 
+    assert_regressions_match_diff(&store, &regressions);
+}
+
+fn assert_regressions_match_diff(store: &Store, regressions: &Value) {
     let diff = ask(
         "diff",
         &store.path(),
@@ -162,9 +169,9 @@ fn spark_duckdb_and_the_report_agree() {
                 (percent * 10.0).round() / 10.0
             ]))
         });
-    assert_eq!(columns(&regressions, &[1, 2, 3]), slower.collect::<Value>());
+    assert_eq!(columns(regressions, &[1, 2, 3]), slower.collect::<Value>());
     assert_eq!(
-        regressions,
+        *regressions,
         json!([["2026-03-02", "forward", 120, 20.0, 120_000_000]])
     );
 }

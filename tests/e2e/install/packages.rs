@@ -51,10 +51,8 @@ fn the_packaged_hook_is_small_needs_only_glibc_2_28_and_exports_only_its_entry_p
          InitializeInjectionSerialized OnLoad OnUnload monitor_hook_claim"
     );
 
-    let (sim, injected) = (
-        sim(Cupti::V13_5),
-        format!("CUDA_INJECTION64_PATH={}", hook.display()),
-    );
+    let sim = sim(Cupti::V13_5);
+    let injected = format!("CUDA_INJECTION64_PATH={}", hook.display());
     let recording = Run::new().on(&sim).record(
         "env",
         &[
@@ -69,12 +67,11 @@ fn the_packaged_hook_is_small_needs_only_glibc_2_28_and_exports_only_its_entry_p
         json!([1000, 1000])
     );
 
-    // On glibc 2.28 itself, with no other library in reach, it starts its thread and reports to the monitor.
+    // On glibc 2.28 itself, with no other library in reach, it starts its thread and reports to the
+    // monitor.
     let flags = [portable::link_flags().unwrap(), vec!["-ldl".to_owned()]].concat();
-    let (program, glibc) = (
-        monitor_rig::sim::compile(&[source("load_hook")], &flags, "load_hook").unwrap(),
-        portable::sysroot().unwrap().join("lib64"),
-    );
+    let program = monitor_rig::sim::compile(&[source("load_hook")], &flags, "load_hook").unwrap();
+    let glibc = portable::sysroot().unwrap().join("lib64");
     let words =
         [&glibc.join("ld-2.28.so"), &glibc, &program].map(|path| path.to_str().unwrap().to_owned());
     let recording = Run::new().record(
@@ -93,10 +90,12 @@ fn the_packaged_hook_is_small_needs_only_glibc_2_28_and_exports_only_its_entry_p
 
 #[test]
 fn each_package_runs_the_main_job_away_from_the_checkout() {
-    let (folder, sim) = (tempfile::tempdir().unwrap(), sim(Cupti::V13_5));
+    let folder = tempfile::tempdir().unwrap();
+    let sim = sim(Cupti::V13_5);
     let packages = package::pack(MONITOR.as_ref(), folder.path(), 1).unwrap();
     for package in &packages {
-        let (root, store) = (tempfile::tempdir().unwrap(), Store::new());
+        let root = tempfile::tempdir().unwrap();
+        let store = Store::new();
         let mut monitor = Command::new(package::unpack(package, root.path()).unwrap());
         monitor
             .current_dir(root.path())

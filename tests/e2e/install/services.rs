@@ -49,11 +49,9 @@ fn the_units_capabilities_are_enough_and_each_is_needed() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon, all) = (
-        sim(Cupti::V13_5),
-        Daemon::not_yet_started(),
-        units_capabilities(),
-    );
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::not_yet_started();
+    let all = units_capabilities();
     // Another user's job in a container, whose driver is deleted once it runs.
     let image = daemon.folder().join("image");
     let script = r#"mkdir "$0" && mount -t tmpfs -o mode=700,uid=4321 tmpfs "$0" && cp "$1" "$2" "$0" && shift 2 && LD_LIBRARY_PATH="$0" exec "$@""#;
@@ -123,7 +121,8 @@ fn the_daemon_sets_arguments_and_a_pods_mount_give_full_coverage() {
     if !privileged() {
         return;
     }
-    let (sim, namespace) = (sim(Cupti::V13_5), Daemon::not_yet_started());
+    let sim = sim(Cupti::V13_5);
+    let namespace = Daemon::not_yet_started();
     let [set, pod] = <[String; 2]>::try_from(blocks_of("deployment.md", "yaml")).unwrap();
     let capabilities: Vec<_> = between(&set, " add: [", ']')
         .split(", ")
@@ -131,10 +130,8 @@ fn the_daemon_sets_arguments_and_a_pods_mount_give_full_coverage() {
         .collect();
     assert_eq!(capabilities, units_capabilities());
 
-    let (state, mount) = (
-        namespace.folder().join("state"),
-        namespace.folder().join("mount"),
-    );
+    let state = namespace.folder().join("state");
+    let mount = namespace.folder().join("mount");
     let here = |text: &str| text.replace("/var/lib/monitor", state.to_str().unwrap());
     let arguments = here(between(&set, "args: [", ']'))
         .replace("$(NODE)", "node7")
@@ -202,7 +199,8 @@ fn slurms_task_prolog_gives_full_coverage_and_never_fails_a_job() {
     if !privileged() {
         return;
     }
-    let (sim, daemon) = (sim(Cupti::V13_5), Daemon::start(&[]));
+    let sim = sim(Cupti::V13_5);
+    let daemon = Daemon::start(&[]);
     let script = blocks_of("deployment.md", "sh").pop().unwrap();
     let prolog = |path: &str| {
         answer_of(
@@ -241,12 +239,11 @@ fn an_upgrade_leaves_the_hook_of_a_running_job_alone_and_serves_it() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (sim(Cupti::V13_5), Daemon::not_yet_started());
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::not_yet_started();
     // Another build of the hook, installed as an earlier release would have.
-    let (old, link) = (
-        daemon.folder().join("libmonitor_hook-0123456789abcdef.so"),
-        daemon.folder().join("libmonitor_hook.so"),
-    );
+    let old = daemon.folder().join("libmonitor_hook-0123456789abcdef.so");
+    let link = daemon.folder().join("libmonitor_hook.so");
     fs::copy(
         monitor_rig::portable::libraries()
             .unwrap()
@@ -266,24 +263,24 @@ fn an_upgrade_leaves_the_hook_of_a_running_job_alone_and_serves_it() {
         .arg(sim.workload("scenario").unwrap())
         .arg("forever")
         .env("LD_LIBRARY_PATH", sim.library_path());
-    let mut veteran = Job::spawn(
+    let mut old_job = Job::spawn(
         command
             .env("CUDA_INJECTION64_PATH", &link)
             .env("MONITOR_SOCKET", daemon.socket()),
     );
-    assert_eq!(veteran.line(), "ready");
+    assert_eq!(old_job.line(), "ready");
 
     daemon.launch(&[]);
     daemon.process("the old job", |process| is_launching(process, "full"));
-    let newcomer = scenario(&daemon, &sim, true, &["forever"]);
+    let new_job = scenario(&daemon, &sim, true, &["forever"]);
     let maps = |job: &Job, file: &std::path::Path| {
         fs::read_to_string(format!("/proc/{}/maps", job.pid()))
             .unwrap()
             .contains(&format!("{}\n", file.display()))
     };
     let new = link.canonicalize().unwrap();
-    assert!(new != old && maps(&veteran, &old) && maps(&newcomer, &new));
+    assert!(new != old && maps(&old_job, &old) && maps(&new_job, &new));
     assert_eq!(identity(), before);
-    veteran.finish();
-    newcomer.finish();
+    old_job.finish();
+    new_job.finish();
 }

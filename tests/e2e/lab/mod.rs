@@ -1,4 +1,5 @@
-//! The modes that change how a program runs.
+//! The lab modes, which change how a program runs: serialising its kernels, and taking snapshots of
+//! their arguments.
 
 mod serialize;
 mod snapshot;

@@ -1,4 +1,4 @@
-//! `monitor run --serialize`.
+//! `monitor run --serialize` runs one kernel at a time on each GPU, and marks the recording.
 
 use monitor_rig::vendor::Cupti;
 use serde_json::{Value, json};
@@ -7,7 +7,8 @@ use crate::amd::{alone, record};
 use crate::harness::{BOTH_PATHS, MONITOR, Run, Store, sim};
 use crate::offline::ask;
 
-/// The widths of the grids of the kernels that overlap. AMD's times are interpolated, so up to 1 ms is no overlap.
+/// The widths of the grids of the kernels that overlap. AMD's times are interpolated, so up to 1 ms
+/// is no overlap.
 fn overlaps(store: &Store) -> Value {
     store.rows(
         "select distinct a.grid_x, b.grid_x from activity a join activity b using (device, name)

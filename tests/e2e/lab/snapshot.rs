@@ -1,4 +1,5 @@
-//! `monitor snapshot` and `monitor compare`.
+//! `monitor snapshot` saves a kernel's arguments, and `monitor compare` judges two snapshots as
+//! NumPy does.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -216,10 +217,9 @@ fn variants_are_told_apart_on_amd() {
 
 #[test]
 fn variants_are_told_apart_on_nvidia() {
-    BOTH_PATHS
-        .map(Rig::Nvidia)
-        .into_iter()
-        .for_each(a_correct_variant_passes_and_a_wrong_one_fails_at_its_index);
+    for version in BOTH_PATHS {
+        a_correct_variant_passes_and_a_wrong_one_fails_at_its_index(Rig::Nvidia(version));
+    }
 }
 
 #[test]
@@ -247,7 +247,8 @@ fn every_type_is_judged_as_numpy_judges_it() {
         old.floats("dispatch1-arg3-after.npy")[1].to_bits(),
         f32::INFINITY.to_bits()
     );
-    // It differs from itself in its NaNs alone, and those are not passed off as a difference of 0.
+    // A snapshot differs from itself only in its NaNs, which must not be reported as a difference
+    // of 0.
     let itself = &old.verdict(&old, "1e-5", false)["arrays"][2];
     assert!(
         itself["different"] == itself["nan"]
@@ -339,7 +340,8 @@ fn types_and_lengths_can_be_given_and_what_differs_in_them_is_named() {
 
 #[test]
 fn a_timeout_ends_the_job_and_keeps_what_was_captured() {
-    // The shell stays, so the job is not the monitor's own child. Its end closes the pipes that are waited for here.
+    // The shell does not exec, so the job is the monitor's grandchild. This call returns only once
+    // the job has ended and so closed its pipes.
     let (snapshot, answer) = Snapshot::attempt(
         NVIDIA,
         &["--kernel", "axpy", "--timeout", "3s"],
@@ -361,7 +363,8 @@ fn a_timeout_ends_the_job_and_keeps_what_was_captured() {
 #[test]
 fn damage_is_named() {
     let sound = Snapshot::take(NVIDIA, &["--kernel", "axpy"], "axpy 0");
-    let (array, manifest) = ("dispatch1-arg0-after.npy", "manifest.json");
+    let array = "dispatch1-arg0-after.npy";
+    let manifest = "manifest.json";
     let replace = |old: &'static str, new: &'static str| {
         move |bytes: Vec<u8>| {
             String::from_utf8(bytes)
@@ -434,7 +437,8 @@ fn two_gigabytes_are_compared_without_room_for_either() {
             ],
             "axpy 0",
         );
-        let (mut manifest, length) = (snapshot.manifest(), BYTES / 8);
+        let mut manifest = snapshot.manifest();
+        let length = BYTES / 8;
         manifest["dispatches"][0]["arguments"][0]["array"]["length"] = length.into();
         fs::write(snapshot.path().join("manifest.json"), manifest.to_string()).unwrap();
         let file = fs::File::options()

@@ -1,4 +1,5 @@
-//! `monitor aie`, beside what mlir-aie's parser and another decoder have made of the same captures.
+//! `monitor aie` on real captures, compared with the output of mlir-aie's parser and of another
+//! decoder.
 
 use std::fs;
 use std::path::Path;
@@ -96,47 +97,51 @@ fn captures_give_the_references_records_and_the_ends_that_it_leaves_out() {
             "{case}: {ends:?}"
         );
 
-        let summary = decode("json");
-        let mut found = pick(
-            &json!([summary["tiles"][0]["invocations"]]),
-            &[
-                "count",
-                "first_cycles",
-                "min_cycles",
-                "mean_cycles",
-                "max_cycles",
-            ],
-        )[0]
-        .take();
-        found[3] = ((found[3].as_f64().unwrap() * 100.0).round() / 100.0).into();
-        assert_eq!(found, json!(invocations), "{case}");
-        match case {
-            "parse_trace_test1" => assert_eq!(
-                pick(&ends.into(), &["name", "ts"])
-                    .as_array()
-                    .unwrap()
-                    .last(),
-                Some(&json!(["LOCK_STALL", 14452]))
-            ),
-            "matmul_single_core" => {
-                assert!(
-                    summary["warnings"][0]
-                        .as_str()
-                        .unwrap()
-                        .contains("no Stop frame")
-                        && summary["warnings"][1]
-                            .as_str()
-                            .unwrap()
-                            .contains("buffer is full")
-                );
-                assert!(ends.iter().all(|end| end["args"]["cut"] == true));
-            }
-            _ => {}
-        }
+        assert_summary(case, &decode("json"), &json!(invocations), ends);
     }
 }
 
-/// A frame of either expected file.
+/// Checks the summary of a capture. `ends` are the records that the reference leaves out.
+fn assert_summary(case: &str, summary: &Value, invocations: &Value, ends: Vec<Value>) {
+    let mut found = pick(
+        &json!([summary["tiles"][0]["invocations"]]),
+        &[
+            "count",
+            "first_cycles",
+            "min_cycles",
+            "mean_cycles",
+            "max_cycles",
+        ],
+    )[0]
+    .take();
+    found[3] = ((found[3].as_f64().unwrap() * 100.0).round() / 100.0).into();
+    assert_eq!(found, *invocations, "{case}");
+    match case {
+        "parse_trace_test1" => assert_eq!(
+            pick(&ends.into(), &["name", "ts"])
+                .as_array()
+                .unwrap()
+                .last(),
+            Some(&json!(["LOCK_STALL", 14452]))
+        ),
+        "matmul_single_core" => {
+            assert!(
+                summary["warnings"][0]
+                    .as_str()
+                    .unwrap()
+                    .contains("no Stop frame")
+                    && summary["warnings"][1]
+                        .as_str()
+                        .unwrap()
+                        .contains("buffer is full")
+            );
+            assert!(ends.iter().all(|end| end["args"]["cut"] == true));
+        }
+        _ => {}
+    }
+}
+
+/// Converts a frame as the other decoder lists it, in either of its two JSON forms.
 fn listed(frame: &Value) -> Frame {
     let number = |key: &str| frame[key].as_u64();
     let several = (0..8)
@@ -219,9 +224,16 @@ fn binary_captures_give_the_other_decoders_frames_and_spans() {
     );
     let mut lengths = read_json(&data.join("core_and_memtile/span_lengths.json"));
     // That decoder makes each stream's last span a cycle short.
-    (lengths["0,2,1"]["4"][0], lengths["3,1,1"]["3"][0]) = (8.into(), 16.into());
-    for row in store.rows("select if(module = 'core', 0, 3) || ',' || tile_row || ',' || tile_column, slot::text, list(end_cycle - start_cycle order by end_cycle - start_cycle) from aie_events group by all").as_array().unwrap() {
-        assert_eq!(lengths[row[0].as_str().unwrap()].as_object_mut().unwrap().remove(row[1].as_str().unwrap()).as_ref(), Some(&row[2]), "{row}");
+    lengths["0,2,1"]["4"][0] = 8.into();
+    lengths["3,1,1"]["3"][0] = 16.into();
+    let stored = store.rows("select if(module = 'core', 0, 3) || ',' || tile_row || ',' || tile_column, slot::text, list(end_cycle - start_cycle order by end_cycle - start_cycle) from aie_events group by all");
+    for row in stored.as_array().unwrap() {
+        let slots = lengths[row[0].as_str().unwrap()].as_object_mut().unwrap();
+        assert_eq!(
+            slots.remove(row[1].as_str().unwrap()).as_ref(),
+            Some(&row[2]),
+            "{row}"
+        );
     }
     assert_eq!(lengths, json!({"0,2,1": {}, "3,1,1": {}}));
 
@@ -265,10 +277,8 @@ fn binary_captures_give_the_other_decoders_frames_and_spans() {
 #[test]
 fn text_is_read_however_it_was_saved_and_a_bad_line_is_named() {
     let Some(data) = data() else { return };
-    let (text, file) = (
-        fs::read_to_string(data.join("parse_trace_test2/trace.txt")).unwrap(),
-        tempfile::NamedTempFile::new().unwrap(),
-    );
+    let text = fs::read_to_string(data.join("parse_trace_test2/trace.txt")).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let decode = |text: &str| {
         fs::write(&file, text).unwrap();
         ask("aie", file.path(), &["--format", "chrome"])

@@ -14,10 +14,8 @@ use crate::prometheus;
 
 fn record(run: Run, data: &Path, words: &[&str]) -> Recording {
     let (program, environment) = monitor_rig::xrt::workload().unwrap();
-    let run = environment.iter().fold(
-        run.flags(&["--flush-interval", "200ms"]),
-        |run, (name, value)| run.env(name, value),
-    );
+    let mut run = run.flags(&["--flush-interval", "200ms"]);
+    run.command.envs(environment);
     let running = run.start(
         program,
         &[
@@ -26,7 +24,7 @@ fn record(run: Run, data: &Path, words: &[&str]) -> Recording {
         ]
         .concat(),
     );
-    // It has no hook that would make it wait for its probes.
+    // An NPU program has no hook to hold it until its probes are attached, so the test waits.
     eventually("the probes", || {
         monitor_rig::duckdb::query(running.store.path(), "from processes")
             .ok()?
@@ -39,9 +37,10 @@ fn record(run: Run, data: &Path, words: &[&str]) -> Recording {
 
 #[test]
 fn a_thousand_runs_give_a_thousand_rows_and_an_exception_is_still_caught() {
-    let Some(data) = data().filter(|_| privileged()) else {
+    let Some(data) = data() else { return };
+    if !privileged() {
         return;
-    };
+    }
     let calls = "select api, count(*), count(end_ns), count(error), max(bytes) from calls group by all order by all";
     for links in ["multi", "perf"] {
         let recording = record(
@@ -74,29 +73,27 @@ fn a_thousand_runs_give_a_thousand_rows_and_an_exception_is_still_caught() {
     );
 }
 
+/// Writes the words to a binary file, and returns its path as text.
+fn save(path: &Path, words: &[u32]) -> String {
+    let bytes: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    fs::write(path, bytes).unwrap();
+    path.to_str().unwrap().to_owned()
+}
+
 #[test]
 fn a_trace_behind_an_output_is_collected_after_each_run() {
-    let Some(data) = data().filter(|_| privileged()) else {
+    let Some(data) = data() else { return };
+    if !privileged() {
         return;
-    };
-    let (text, folder) = (
-        data.join("parse_trace_test1/trace.txt"),
-        tempfile::tempdir().unwrap(),
+    }
+    let text = data.join("parse_trace_test1/trace.txt");
+    let folder = tempfile::tempdir().unwrap();
+    let trace = save(
+        &folder.path().join("trace"),
+        &words::parse(&fs::read(&text).unwrap()).unwrap(),
     );
-    let save = |name: &str, words: &[u32]| {
-        fs::write(
-            folder.path().join(name),
-            words
-                .iter()
-                .flat_map(|word| word.to_le_bytes())
-                .collect::<Vec<_>>(),
-        )
-        .unwrap();
-        folder.path().join(name).to_str().unwrap().to_owned()
-    };
-    let trace = save("trace", &words::parse(&fs::read(&text).unwrap()).unwrap());
     let design = save(
-        "insts",
+        &folder.path().join("insts"),
         &[
             0x0603_0100,
             0x0104,
@@ -148,11 +145,12 @@ fn a_trace_behind_an_output_is_collected_after_each_run() {
 
 #[test]
 fn runs_and_their_latency_reach_top_and_prometheus() {
-    let Some(data) = data().filter(|_| prometheus::can_run()) else {
+    let Some(data) = data() else { return };
+    if !prometheus::can_run() {
         return;
-    };
-    let (daemon, (program, environment)) =
-        (Daemon::start(&[]), monitor_rig::xrt::workload().unwrap());
+    }
+    let daemon = Daemon::start(&[]);
+    let (program, environment) = monitor_rig::xrt::workload().unwrap();
     let settings = daemon.folder().join("xrt.ini");
     fs::write(&settings, "[Runtime]\nnoop_completion_delay_us=2000\n").unwrap();
     let mut command = daemon.enter_job(false);

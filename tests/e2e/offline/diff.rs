@@ -1,4 +1,4 @@
-//! `monitor diff`.
+//! `monitor diff` lists the kernels that changed between two runs, or two windows of one store.
 
 use std::process::Command;
 
@@ -10,8 +10,10 @@ use crate::harness::{Run, sim};
 
 #[test]
 fn kernels_that_are_new_gone_slower_or_more_frequent_are_listed_and_can_fail_a_check() {
-    let (before, after) = (train(1, ""), train(1, "changed"));
-    let (a, b) = (before.path(), after.path());
+    let before = train(1, "");
+    let after = train(1, "changed");
+    let a = before.path();
+    let b = after.path();
     let diff = |flags: &[&str]| ask("diff", &a, &[&[b.to_str().unwrap()], flags].concat());
     assert_eq!(
         pick(
@@ -67,11 +69,34 @@ fn kernels_that_are_new_gone_slower_or_more_frequent_are_listed_and_can_fail_a_c
             .unwrap()
             .success()
     );
+    assert_windows_differ(&a, &split);
+
+    let lossy = Run::new().flags(&["--ring-size", "64KiB"]).workload(
+        &sim(Cupti::V13_5),
+        "stress",
+        &["1", "50000"],
+    );
+    ask(
+        "diff",
+        &b,
+        &[lossy.path().to_str().unwrap(), "--fail-over", "5"],
+    )
+    .fails_with("has lost device work");
+    std::fs::write(
+        super::files_of(&b, "activity")[0].with_file_name("cut.parquet"),
+        "PAR1",
+    )
+    .unwrap();
+    diff(&["--fail-over", "99"]).fails_with("--fail-over needs every file");
+}
+
+/// Compares the windows of `store` before and after the time `split`.
+fn assert_windows_differ(store: &std::path::Path, split: &str) {
     for flags in [
-        &["--split", &split][..],
-        &["--base-until", &split, "--since", &split],
+        &["--split", split][..],
+        &["--base-until", split, "--since", split],
     ] {
-        let diff = ask("diff", &a, &[flags, &["--json"]].concat()).json();
+        let diff = ask("diff", store, &[flags, &["--json"]].concat()).json();
         assert_eq!(
             json!([
                 diff["as_rates"],
@@ -93,22 +118,4 @@ fn kernels_that_are_new_gone_slower_or_more_frequent_are_listed_and_can_fail_a_c
             );
         }
     }
-
-    let lossy = Run::new().flags(&["--ring-size", "64KiB"]).workload(
-        &sim(Cupti::V13_5),
-        "stress",
-        &["1", "50000"],
-    );
-    ask(
-        "diff",
-        &b,
-        &[lossy.path().to_str().unwrap(), "--fail-over", "5"],
-    )
-    .fails_with("has lost device work");
-    std::fs::write(
-        super::files_of(&b, "activity")[0].with_file_name("cut.parquet"),
-        "PAR1",
-    )
-    .unwrap();
-    diff(&["--fail-over", "99"]).fails_with("--fail-over needs every file");
 }

@@ -1,4 +1,4 @@
-//! `monitor export`.
+//! `monitor export` to Parquet and to flame graphs. The timeline formats are in `timelines`.
 
 use std::fs;
 
@@ -18,7 +18,9 @@ fn a_window_becomes_a_store_of_few_sorted_files() {
     );
     let times = recording
         .row("select quantile_disc(start_ns, 0.1), quantile_disc(start_ns, 0.9) from activity");
-    let (since, until, out) = (times[0].to_string(), times[1].to_string(), Store::new());
+    let since = times[0].to_string();
+    let until = times[1].to_string();
+    let out = Store::new();
     let export = || {
         ask(
             "export",

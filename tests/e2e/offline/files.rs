@@ -11,7 +11,7 @@ use serde_json::json;
 use super::{ask, files_of, fixture, select};
 use crate::daemon::scenario;
 use crate::daemon_rig::Daemon;
-use crate::harness::{Store, eventually, privileged, sim};
+use crate::harness::{Store, privileged, sim, wait_until};
 
 const COUNT: &str = "select count(*) n, sum(duration_ns) total from activity";
 
@@ -157,16 +157,14 @@ fn a_store_that_is_being_merged_shows_each_row_once() {
     if !privileged() {
         return;
     }
-    let (sim, mut daemon) = (
-        sim(Cupti::V13_5),
-        Daemon::start(&["--flush-interval", "20ms"]),
-    );
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::start(&["--flush-interval", "20ms"]);
     let job = scenario(&daemon, &sim, true, &["forever"]);
-    let (store, mut seen, mut merges) = (daemon.store.path(), 0, std::collections::BTreeSet::new());
-    eventually("the tables", || {
-        store.join("aie_events").exists().then_some(())
-    });
-    eventually("three merges", || {
+    let store = daemon.store.path();
+    let mut seen = 0;
+    let mut merges = std::collections::BTreeSet::new();
+    wait_until("the tables", || store.join("aie_events").exists());
+    wait_until("three merges", || {
         let answer = ask(
             "query",
             &store,
@@ -188,7 +186,7 @@ fn a_store_that_is_being_merged_shows_each_row_once() {
                 .into_iter()
                 .filter(|file| file.to_string_lossy().contains(".m1.")),
         );
-        (merges.len() >= 3).then_some(())
+        merges.len() >= 3
     });
     let launches: i64 = job.finish().trim().parse().unwrap();
     assert!(daemon.stop(Signal::TERM));

@@ -1,4 +1,5 @@
-//! Labels and classes in the summary, `report`, `diff` and SQL, also for a store that was written without them.
+//! Labels and classes in the summary, `report`, `diff` and SQL, also for a store that was written
+//! without them.
 
 use monitor_rig::vendor::Cupti;
 use serde_json::json;

@@ -90,7 +90,7 @@ fn select(store: &Path, sql: &str, flags: &[&str], columns: &[&str]) -> Value {
     )
 }
 
-/// Some keys of each object of a list.
+/// For each object of a list, the values at `keys`. A key may be a path, such as `rows/kernels`.
 pub fn pick(objects: &Value, keys: &[&str]) -> Value {
     let row = |object: &Value| {
         keys.iter()
@@ -115,7 +115,7 @@ pub fn findings(report: &Value) -> Vec<&str> {
         .collect()
 }
 
-/// Records `tests/workloads/trainer.c` on as many ranks, each with devices of its own.
+/// Records `ranks` copies of `tests/workloads/trainer.c`, each with devices of its own.
 fn train(ranks: u32, fault: &str) -> Recording {
     let sim = sim(Cupti::V13_5);
     let script = format!(

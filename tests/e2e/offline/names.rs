@@ -1,4 +1,5 @@
-//! Names that would be markup, formulas or terminal codes, read back with parsers that are not ours.
+//! Names that would be markup, formulas or terminal codes, read back with parsers that are not
+//! ours.
 
 use std::path::Path;
 use std::process::Command;
@@ -41,9 +42,8 @@ fn names_stay_text_in_every_output() {
         .env("RANK", "0")
         .on(&sim)
         .record(with_nvtx(&sim, "named"), &NAMES);
-    let (store, file) = (recording.path(), |name| {
-        recording.path().with_file_name(name)
-    });
+    let store = recording.path();
+    let file = |name| recording.path().with_file_name(name);
     let shown = NAMES.map(|name| {
         name.replace('\n', "\\n")
             .replace('\x1b', "\\u{1b}")
@@ -118,11 +118,12 @@ Page().feed(open(path).read())";
         );
     }
 
-    std::fs::write(
-        file("rows.csv"),
-        ask("query", &store, &[sql, "--format", "csv"]).text(),
-    )
-    .unwrap();
+    assert_csv_has_no_formula(&store, sql, &file("rows.csv"));
+}
+
+/// Saves the result of `sql` in `file` as CSV. A spreadsheet must take each name for text.
+fn assert_csv_has_no_formula(store: &Path, sql: &str, file: &Path) {
+    std::fs::write(file, ask("query", store, &[sql, "--format", "csv"]).text()).unwrap();
     let cells = NAMES.map(|name| {
         [format!(
             "{}{name}",
@@ -137,7 +138,7 @@ Page().feed(open(path).read())";
         python(
             "import csv",
             "list(csv.reader(open(path, newline='')))[1:]",
-            &file("rows.csv")
+            file
         ),
         json!(cells)
     );

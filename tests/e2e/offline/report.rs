@@ -1,4 +1,4 @@
-//! `monitor report`, beside DuckDB and on planted faults.
+//! `monitor report`: its figures are compared with DuckDB's, and it must find planted faults.
 
 use monitor_rig::vendor::Cupti;
 use rustix::process::Signal;
@@ -11,7 +11,7 @@ fn report(store: &Store) -> Value {
     ask("report", &store.path(), &["--json", "--top", "1000"]).json()
 }
 
-/// The time in which work that meets each condition was running, by counting starts and ends.
+/// How long work of both kinds ran at once. Each kind is given as a SQL condition.
 fn covered(store: &Store, conditions: [&str; 2]) -> i64 {
     let [a, b] = conditions;
     store.count(&format!(
@@ -26,10 +26,12 @@ const GAPS: &str = "select reached start_ns, start_ns - reached duration_ns
                     from (select start_ns, max(end_ns) over (order by start_ns rows between unbounded preceding and 1 preceding) reached from activity)
                     where start_ns > reached";
 
-/// Checks the report of a replay against `SOURCES.md`, whose figures are as in `replay`, and against DuckDB.
+/// Checks the report of a replay against `SOURCES.md`, whose figures are as in `replay`, and
+/// against DuckDB.
 pub fn agrees_with(store: &Store, published: [i64; 7]) {
     let report = report(store);
-    let (rows, device) = (&report["rows"], &report["devices"][0]);
+    let rows = &report["rows"];
+    let device = &report["devices"][0];
     let copied: i64 = report["copies"]
         .as_array()
         .unwrap()
@@ -49,11 +51,9 @@ pub fn agrees_with(store: &Store, published: [i64; 7]) {
         json!(published)
     );
 
-    let (compute, collective, copy) = (
-        "category = 'compute'",
-        "category = 'collective'",
-        "category in ('copy', 'memset')",
-    );
+    let compute = "category = 'compute'";
+    let collective = "category = 'collective'";
+    let copy = "category in ('copy', 'memset')";
     for (key, conditions) in [
         ("compute_ns", [compute; 2]),
         ("collective_ns", [collective; 2]),
@@ -141,7 +141,7 @@ fn a_healthy_job_gets_no_finding() {
         ),
         json!([0, 1, 2, 3].map(|rank| json!([rank, 40, 40_000_000, false])))
     );
-    // Its pools are listed, and are no leak.
+    // The job's memory pools are listed, but not as a leak.
     assert_eq!(report["allocations"].as_array().unwrap().len(), 8);
     says(
         &ask("report", &store.path(), &[]).text(),
@@ -326,7 +326,7 @@ fn a_hang_is_shown_with_its_open_wait_and_outlasts_the_calls() {
         json!([aged["findings"][0]["kind"], aged["waits"][0]["returned"]]),
         json!(["hang", null])
     );
-    // Without either, the wait may have returned for all that is known.
+    // Without `calls` and `stalls`, nothing shows that the wait never returned.
     std::fs::remove_dir_all(store.join("stalls")).unwrap();
     assert_eq!(report(&recording)["findings"][0]["kind"], "killed");
 }

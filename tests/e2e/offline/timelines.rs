@@ -1,4 +1,4 @@
-//! The exports to Perfetto and rocpd, read by others' code.
+//! The exports to Perfetto and rocpd, read back with Perfetto's bindings and Python's SQLite.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{ask, fixture};
-use crate::harness::{KillOnDrop, MONITOR, Run, eventually, privileged, query, signal, sim};
+use crate::harness::{KillOnDrop, MONITOR, Run, privileged, query, signal, sim, wait_until};
 
 const FORMATS: [&str; 2] = ["perfetto", "rocpd"];
 
@@ -50,7 +50,8 @@ impl Export {
 
     /// Compares counts and sums with DuckDB's of the store.
     pub fn agrees_with_store(&self) {
-        // Each is a name, a count, a sum of durations or values, and one of the last digits of the times.
+        // For each name: a count, the sum of the durations or values, and the sum of the times'
+        // last six digits.
         let sums = |name: &str, value: &str, time: &str, from: &str| {
             format!(
                 "select {name}, count(*), cast(coalesce(sum({value}), 0) as bigint), sum({time} % 1000000) from {from} group by 1 order by 1"
@@ -63,7 +64,8 @@ impl Export {
             "time_ns",
             "metrics where device is not null",
         );
-        let (calls, ranges) = (stored("api", "calls"), stored("name", "ranges"));
+        let calls = stored("api", "calls");
+        let ranges = stored("name", "ranges");
         // The kernels of the store without labels have plain names, which are their labels too.
         let has_labels = query(&self.store, "select column_name from (describe activity)")
             .to_string()
@@ -215,9 +217,8 @@ fn an_export_that_is_interrupted_leaves_nothing_and_none_replaces_a_file_unasked
         &["1", "100000", "50000"],
     );
     let folder = tempfile::tempdir().unwrap();
-    let (path, entries) = (folder.path().join("out"), || {
-        folder.path().read_dir().unwrap().count()
-    });
+    let path = folder.path().join("out");
+    let entries = || folder.path().read_dir().unwrap().count();
     for (format, with) in FORMATS.into_iter().zip([Signal::INT, Signal::TERM]) {
         let words = ["--format", format, "-o", path.to_str().unwrap()];
         // A shell's background job ignores SIGINT, and the monitor would keep to that.
@@ -230,7 +231,7 @@ fn an_export_that_is_interrupted_leaves_nothing_and_none_replaces_a_file_unasked
                 .spawn()
                 .unwrap(),
         );
-        eventually("a draft", || (entries() > 0).then_some(()));
+        wait_until("a draft", || entries() > 0);
         signal(export.0.id(), with);
         assert_eq!((export.0.wait().unwrap().code(), entries()), (Some(2), 0));
 

@@ -207,7 +207,8 @@ fn a_peer_transfer_passes_the_gpu_connect_checks_and_the_links_count_its_bytes()
     }
     let recording = peer_transfer();
     recording.lost_nothing();
-    let (there, back) = (COPIES * BYTES, COPIES * BYTES / 2);
+    let there = COPIES * BYTES;
+    let back = COPIES * BYTES / 2;
     let period = "select median(step) / 1e6 from (select time_ns - lag(time_ns) over (partition by device order by time_ns) step from metrics where metric = 'power')";
     assert_eq!(
         recording.row(&format!("select round(({period}) / 5) * 5")),

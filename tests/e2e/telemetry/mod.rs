@@ -1,4 +1,4 @@
-//! What devices say of themselves.
+//! Telemetry: the temperature, power, clocks and link traffic that devices report.
 
 mod amd;
 mod nvidia;

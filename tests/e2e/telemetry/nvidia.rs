@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::first_values;
 use crate::daemon_rig::Daemon;
-use crate::harness::{Recording, Run, eventually, sim};
+use crate::harness::{Recording, Run, eventually, sim, wait_until};
 use crate::offline::ask;
 use crate::prometheus;
 
@@ -18,7 +18,8 @@ fn libraries(sim: &Sim) -> OsString {
 
 /// Records 2,000 launches over two seconds, by a process that NVML lists.
 fn record(fault: &str) -> Recording {
-    let (sim, pid) = (sim(Cupti::V13_5), tempfile::NamedTempFile::new().unwrap());
+    let sim = sim(Cupti::V13_5);
+    let pid = tempfile::NamedTempFile::new().unwrap();
     let run = Run::new()
         .flags(&["--sample-hz", "50"])
         .env("LD_LIBRARY_PATH", libraries(&sim));
@@ -155,11 +156,7 @@ fn samples_reach_top_and_prometheus_and_end_with_a_pause() {
     assert!(daemon.monitor(&["pause"]).status.success());
     assert!(!daemon.get("/metrics").1.contains("utilization"));
     assert!(daemon.monitor(&["resume"]).status.success());
-    eventually("samples", || {
-        daemon
-            .get("/metrics")
-            .1
-            .contains("utilization")
-            .then_some(())
+    wait_until("samples", || {
+        daemon.get("/metrics").1.contains("utilization")
     });
 }
