@@ -106,6 +106,10 @@ fn broken_rule(user: &str, dependency: &Value) -> Option<String> {
     if user == "monitor-frames" {
         return Some("it only re-exports crates of the workspace".to_owned());
     }
+    // The one exception: the released `ReadError::Database` holds rusqlite's error type.
+    if user == "monitor-store" && needed == "rusqlite" {
+        return None;
+    }
     for (name, only_user) in ONLY_USERS {
         if needed == *name && user != *only_user {
             return Some(format!("only {only_user} may"));
@@ -174,7 +178,8 @@ fn the_rules_refuse_what_the_design_forbids() {
         ("monitor-wire", outside("polars-core")),
         ("monitor-core", outside("rustix")),
         ("monitor", outside("aya")),
-        ("monitor-store", outside("rusqlite")),
+        ("monitor-store", outside("polars-lazy")),
+        ("monitor-live", outside("rusqlite")),
         ("monitor-live", outside("polars")),
         ("monitor-frames", outside("serde")),
     ] {
