@@ -184,14 +184,14 @@ impl Join {
 
     /// How much longer than the limit a call may take. None if it is not waiting for the device.
     fn call_allowance(&self, call: &Call) -> Option<Duration> {
+        let has_no_work = self.progress.is_unfinished_since(call.vendor(), None) == Some(false);
         match call.caller.api.api().class {
             // Loading code and pinning memory are the host's own work, however long they take.
             Class::Load | Class::Alloc => None,
-            Class::Launch
-                if self.progress.is_unfinished_since(call.vendor(), None) == Some(false) =>
-            {
-                None
-            }
+            // So is compiling a kernel at its first use, which HIP also does for its own memsets.
+            Class::Launch | Class::Memset if has_no_work => None,
+            // The first copy may have to wait for that too. A later one may be stuck in a DMA engine.
+            Class::Copy if has_no_work && self.progress.last_work(None).is_none() => None,
             // No link is slower than a gigabyte a second.
             Class::Copy | Class::Memset => Some(Duration::from_nanos(call.bytes.unwrap_or(0))),
             _ => Some(Duration::ZERO),

@@ -282,3 +282,40 @@ fn a_launch_is_outstanding_until_it_or_a_later_one_of_its_stream_is_reported() {
     rig.bind("cuLaunchKernel", 5, 5);
     assert!(rig.join.open_launches().is_empty());
 }
+
+/// Whether a process that has been in this call for a minute is stalled.
+fn is_stalled_in(name: &str, rig: &mut Rig, unfinished_since_ns: u64) -> bool {
+    rig.join
+        .progress
+        .set_unfinished(monitor_wire::record::Unfinished {
+            since_ns: unfinished_since_ns,
+            records: 1,
+            vendor: Vendor::Nvidia as u32,
+        });
+    let caller = crate::rows::Caller {
+        api: api::by_name(name).unwrap().id,
+        tid: 1,
+        start: rig.now,
+        stack: None,
+    };
+    let call = Call::entered(PROCESS, Source::Probe, CallId(9), caller);
+    let later = rig.now + Duration::from_mins(1);
+    rig.join
+        .stall(&[call], later, Duration::from_secs(2))
+        .is_some()
+}
+
+#[test]
+fn a_slow_call_is_no_stall_while_the_device_has_no_work() {
+    for name in ["cuLaunchKernel", "cuMemsetD8Async", "cuMemcpyHtoD_v2"] {
+        assert!(!is_stalled_in(name, &mut Rig::new(), 0), "{name}");
+        assert!(is_stalled_in(name, &mut Rig::new(), 5), "{name}");
+    }
+}
+
+#[test]
+fn a_copy_that_hangs_after_start_up_is_a_stall() {
+    let mut rig = Rig::new();
+    rig.kernel(1, 10, 20);
+    assert!(is_stalled_in("cuMemcpyHtoD_v2", &mut rig, 0));
+}
