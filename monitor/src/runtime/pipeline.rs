@@ -24,6 +24,8 @@ pub struct Pipeline {
     pub live: Option<Live>,
     /// How many rows the last delivery had.
     pub last_rows: usize,
+    /// Whether records are flowing, so that more rows are likely.
+    is_busy: bool,
     writer: Writer,
     flush_interval: Duration,
     stall_after: Duration,
@@ -47,6 +49,7 @@ impl Pipeline {
             collector,
             live,
             last_rows: 0,
+            is_busy: false,
             writer,
             flush_interval: flags.flush_interval,
             stall_after: flags.stall_after,
@@ -60,6 +63,7 @@ impl Pipeline {
     /// Does what is due, and returns how long to pause.
     pub fn tick(&mut self) -> Duration {
         let pause = self.collector.tick();
+        self.is_busy = pause < GATHER_TIME;
         let must_flush = self.last_flush.elapsed() >= self.flush_interval;
         if must_flush {
             self.last_flush = Instant::now();
@@ -95,7 +99,9 @@ impl Pipeline {
         let is_urgent = !new_waits.is_empty() || !rows.stalls.is_empty();
         rows.waits.extend(new_waits);
         let batch = self.writer.frame(&rows);
-        drop(rows);
+        if self.is_busy {
+            self.collector.recycle(rows);
+        }
         self.last_rows = batch.rows();
 
         let unwritten = self.writer.take_losses();

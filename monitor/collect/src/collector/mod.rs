@@ -242,6 +242,13 @@ impl Collector {
         std::mem::take(&mut self.shared.rows)
     }
 
+    /// Takes back rows from [`Self::take_rows`] that are no longer needed, to use their memory for
+    /// the next. Under load, mapping that memory anew costs a tenth of the monitor's CPU.
+    pub fn recycle(&mut self, rows: Rows) {
+        recycle(&mut self.shared.rows.activity, rows.activity);
+        recycle(&mut self.shared.rows.calls, rows.calls);
+    }
+
     /// Stops watching, and returns the last rows. The process is expected to exit soon after.
     pub fn finish(mut self) -> Rows {
         if let Ok(probes) = &self.shared.probes {
@@ -337,4 +344,14 @@ fn start_symboliser() -> Option<Symboliser> {
             None
         }
     }
+}
+
+/// Gives `next` the memory of `used`, but not much more than that has needed.
+fn recycle<T>(next: &mut Vec<T>, mut used: Vec<T>) {
+    if !used.is_empty() {
+        used.shrink_to(4 * used.len());
+    }
+    used.clear();
+    used.append(next);
+    *next = used;
 }

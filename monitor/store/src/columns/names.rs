@@ -46,12 +46,17 @@ impl Names {
         &mut self,
         cells: impl ExactSizeIterator<Item = Option<&'a Arc<Name>>>,
     ) {
+        let mut last = (std::ptr::null(), 0);
         self.keys.extend(cells.map(|cell| {
             let name = cell?;
+            if last.0 == Arc::as_ptr(name) {
+                return Some(last.1);
+            }
             let key = self.by_address.entry(Arc::as_ptr(name)).or_insert_with(|| {
                 self.distinct.push(Arc::clone(name));
                 self.distinct.len() as u32 - 1
             });
+            last = (Arc::as_ptr(name), *key);
             Some(*key)
         }));
     }

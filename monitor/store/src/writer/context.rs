@@ -3,7 +3,7 @@
 //! A reader of one date must find there every process and device that the date's rows name.
 
 use monitor_core::ids::{DAY_NS, ProcessId, UnixOffset};
-use polars_core::prelude::{Column, DataFrame, Scalar};
+use polars_core::prelude::{AnyValue, Column, DataFrame, DataType, PolarsResult, Scalar};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::columns::{IntColumn, ProcessColumn, TextColumn};
@@ -22,14 +22,22 @@ pub(super) struct Context {
     devices: FxHashMap<(Option<String>, Option<i64>), Latest>,
 }
 
-#[derive(Default)]
+/// One row, copied out of its frame. A frame of one row would take ten times the memory, and a host
+/// can start thousands of processes a minute.
 struct Latest {
-    /// A frame of one row.
-    row: DataFrame,
-    /// What the row was framed with.
-    offset: UnixOffset,
+    table: &'static Table,
+    /// In the order of the table's columns.
+    cells: Box<[Cell]>,
     /// The recent dates that have a row already.
     dates: Vec<Date>,
+}
+
+enum Cell {
+    Null,
+    Int(i64),
+    /// On the boot clock, so that it follows a step of the wall clock.
+    Time(i64),
+    Text(Box<str>),
 }
 
 impl Context {
@@ -42,22 +50,26 @@ impl Context {
         for frame in frames.of(&processes::TABLE) {
             let ids = ProcessColumn::of(frame);
             for row in 0..frame.height() {
-                if let Some(process) = ids.get(row) {
-                    self.processes
-                        .entry(process)
-                        .or_default()
-                        .replace(frame, row, offset);
-                }
+                let Some(process) = ids.get(row) else {
+                    continue;
+                };
+                let earlier = self.processes.remove(&process);
+                let dates = earlier.map(|earlier| earlier.dates).unwrap_or_default();
+                self.processes.insert(
+                    process,
+                    Latest::new(&processes::TABLE, frame, row, dates, offset),
+                );
             }
         }
         for frame in frames.of(&devices::TABLE) {
             let vendors = TextColumn::of(frame, "vendor");
             let indexes = IntColumn::of(frame, "device");
             for row in 0..frame.height() {
-                let mut latest = Latest::default();
-                latest.replace(frame, row, offset);
                 let key = (vendors.get(row).map(str::to_owned), indexes.get(row));
-                self.devices.insert(key, latest);
+                self.devices.insert(
+                    key,
+                    Latest::new(&devices::TABLE, frame, row, Vec::new(), offset),
+                );
             }
         }
     }
@@ -69,23 +81,19 @@ impl Context {
         now_ns: i64,
         offset: UnixOffset,
     ) -> Vec<(&'static Table, DataFrame)> {
-        for latest in self.processes.values_mut().chain(self.devices.values_mut()) {
-            latest.follow_clock(offset);
-        }
         let mut repeated = Vec::new();
         for (date, process) in dates {
-            let latest = process.and_then(|process| self.processes.get_mut(&process));
-            if let Some(row) = latest.and_then(|latest| latest.repeat_under(date)) {
-                repeated.push((&*processes::TABLE, row));
-            }
-            for latest in self.devices.values_mut() {
-                if let Some(row) = latest.repeat_under(date) {
-                    repeated.push((&*devices::TABLE, row));
+            let process = process.and_then(|process| self.processes.get_mut(&process));
+            for latest in process.into_iter().chain(self.devices.values_mut()) {
+                if latest.note(date)
+                    && let Ok(row) = latest.frame_within(date, offset)
+                {
+                    repeated.push((latest.table, row));
                 }
             }
         }
         self.processes.retain(|_, latest| {
-            let end_ns = IntColumn::of(&latest.row, "end_ns").get(0);
+            let end_ns = latest.time("end_ns", offset);
             end_ns.is_none_or(|end_ns| now_ns.saturating_sub(end_ns) < LINGER_NS)
         });
         repeated
@@ -93,31 +101,49 @@ impl Context {
 }
 
 impl Latest {
-    fn replace(&mut self, frame: &DataFrame, row: usize, offset: UnixOffset) {
-        self.row = frame.slice(row as i64, 1);
-        self.offset = offset;
-        self.note(Date::of(self.time_ns()));
-    }
-
-    /// Moves the row's times along if the wall clock has been stepped.
-    fn follow_clock(&mut self, offset: UnixOffset) {
-        let step_ns = offset.0.saturating_sub(self.offset.0);
-        self.offset = offset;
-        if step_ns == 0 {
-            return;
+    fn new(
+        table: &'static Table,
+        frame: &DataFrame,
+        row: usize,
+        dates: Vec<Date>,
+        offset: UnixOffset,
+    ) -> Self {
+        let mut cells = Vec::with_capacity(table.schema().len());
+        for (name, kind) in table.schema().iter() {
+            let cell = if *kind == DataType::String {
+                TextColumn::of(frame, name)
+                    .get(row)
+                    .map(|text| Cell::Text(text.into()))
+            } else if table.delta.contains(name) {
+                // In these two tables, only times are stored as differences.
+                IntColumn::of(frame, name)
+                    .get(row)
+                    .map(|unix_ns| Cell::Time(unix_ns.saturating_sub(offset.0)))
+            } else {
+                IntColumn::of(frame, name).get(row).map(Cell::Int)
+            };
+            cells.push(cell.unwrap_or(Cell::Null));
         }
-        for name in ["time_ns", "start_ns", "end_ns"] {
-            if let Some(time_ns) = IntColumn::of(&self.row, name).get(0) {
-                set_time(&mut self.row, name, time_ns.saturating_add(step_ns));
-            }
+        let mut latest = Self {
+            table,
+            cells: cells.into(),
+            dates,
+        };
+        if let Some(time_ns) = latest.time(table.time_column, offset) {
+            latest.note(Date::of(time_ns));
+        }
+        latest
+    }
+
+    /// The Unix time in a column.
+    fn time(&self, name: &str, offset: UnixOffset) -> Option<i64> {
+        match self.cells[self.table.schema().index_of(name)?] {
+            Cell::Time(boot_ns) => Some(boot_ns.saturating_add(offset.0)),
+            _ => None,
         }
     }
 
-    fn time_ns(&self) -> i64 {
-        IntColumn::of(&self.row, "time_ns").get(0).unwrap_or(0)
-    }
-
-    /// Returns whether the date is new.
+    /// Notes that a date has the row. Returns whether that is new.
     fn note(&mut self, date: Date) -> bool {
         let is_new = !self.dates.contains(&date);
         if is_new {
@@ -127,23 +153,29 @@ impl Latest {
         is_new
     }
 
-    /// The row with the nearest time that is within the date, unless the date has it already.
-    fn repeat_under(&mut self, date: Date) -> Option<DataFrame> {
-        if !self.note(date) {
-            return None;
-        }
+    /// The row, with its own time moved to the nearest that is within the date.
+    fn frame_within(&self, date: Date, offset: UnixOffset) -> PolarsResult<DataFrame> {
         let midnight = date.0.saturating_mul(DAY_NS);
-        let time_ns = self
-            .time_ns()
-            .clamp(midnight, midnight.saturating_add(DAY_NS - 1));
-        let mut row = self.row.clone();
-        set_time(&mut row, "time_ns", time_ns);
-        Some(row)
+        let mut columns = Vec::new();
+        for ((name, kind), cell) in self.table.schema().iter().zip(&self.cells) {
+            let value = match cell {
+                Cell::Null => AnyValue::Null,
+                Cell::Int(value) => AnyValue::Int64(*value),
+                Cell::Text(text) => AnyValue::StringOwned((&**text).into()),
+                Cell::Time(boot_ns) => {
+                    let mut unix_ns = boot_ns.saturating_add(offset.0);
+                    if name == self.table.time_column {
+                        unix_ns = unix_ns.clamp(midnight, midnight.saturating_add(DAY_NS - 1));
+                    }
+                    AnyValue::Int64(unix_ns)
+                }
+            };
+            columns.push(Column::new_scalar(
+                name.clone(),
+                Scalar::new(kind.clone(), value),
+                1,
+            ));
+        }
+        DataFrame::new(1, columns)
     }
-}
-
-fn set_time(row: &mut DataFrame, name: &str, time_ns: i64) {
-    let column = Column::new_scalar(name.into(), Scalar::from(time_ns), 1);
-    // It fails only for a frame that has more than one row.
-    let _ = row.with_column(column);
 }
