@@ -3,6 +3,7 @@
 //! These types are the JSON of `monitor top --json`, so a key is never renamed or removed. Times are
 //! integer nanoseconds, and a share runs from 0 to 1. Text may hold anything that a process put there.
 
+use monitor_core::rows::Coverage;
 use monitor_core::telemetry::Measure;
 pub use monitor_store::Shipping;
 use serde::{Deserialize, Serialize};
@@ -77,6 +78,13 @@ pub struct Sample {
     pub unit: String,
     /// How fast a counter grows.
     pub per_second: Option<f64>,
+}
+
+impl Process {
+    /// Whether this is what the monitor sees of the process.
+    pub fn has_coverage(&self, coverage: Coverage) -> bool {
+        Coverage::parse(&self.coverage) == Some(coverage)
+    }
 }
 
 impl Device {

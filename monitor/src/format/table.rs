@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+pub use monitor_analysis::text::{elide, head, tail};
 use monitor_core::name::{cut, cut_apart};
 use monitor_core::text::printable;
 use unicode_width::UnicodeWidthStr;
@@ -102,20 +103,6 @@ pub fn markup(text: &str) -> String {
         .replace('"', "&quot;")
 }
 
-/// The text, with its middle left out if it takes more than `width` columns. Both ends stay,
-/// because names tend to differ there.
-pub fn elide(text: &str, width: usize) -> String {
-    let text = printable(text);
-    if text.width() <= width {
-        return text.into_owned();
-    }
-    let Some(room) = width.checked_sub(1) else {
-        return String::new();
-    };
-    let head = head(&text, room / 2);
-    format!("{head}…{}", tail(&text, room - head.width()))
-}
-
 /// A kernel's label in `width` columns, shortened by dropping its least informative words.
 pub fn cut_label(label: &str, width: usize) -> String {
     elide(&cut(label, width), width)
@@ -128,30 +115,6 @@ pub fn cut_labels<'a>(labels: impl IntoIterator<Item = &'a str>, width: usize) -
         .iter()
         .map(|label| elide(label, width))
         .collect()
-}
-
-/// Bounds the search below, since any number of combining marks fit in one column.
-const CHARS_PER_COLUMN: usize = 4;
-
-/// As much of the text's start as fits in `width` columns.
-pub fn head(text: &str, width: usize) -> &str {
-    let starts = text
-        .char_indices()
-        .map(|(at, c)| &text[..at + c.len_utf8()]);
-    starts
-        .take(width * CHARS_PER_COLUMN)
-        .take_while(|part| part.width() <= width)
-        .last()
-        .unwrap_or("")
-}
-
-/// As much of the text's end as fits in `width` columns.
-pub fn tail(text: &str, width: usize) -> &str {
-    let ends = text.char_indices().rev().map(|(at, _)| &text[at..]);
-    ends.take(width * CHARS_PER_COLUMN)
-        .take_while(|part| part.width() <= width)
-        .last()
-        .unwrap_or("")
 }
 
 /// Writes to stdout.

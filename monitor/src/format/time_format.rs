@@ -123,7 +123,7 @@ fn format(ns: i64, pattern: &str) -> String {
 
 /// To the millisecond, in a form that [`parse`] takes.
 pub fn show(ns: i64) -> String {
-    format(ns, "%F %T%.3f")
+    super::units::local_time(ns)
 }
 
 /// To the second, without the date.

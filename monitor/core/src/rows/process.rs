@@ -49,6 +49,13 @@ pub enum Coverage {
 }
 
 impl Coverage {
+    /// The coverage that a value of the `coverage` column stands for.
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Full, Self::Probes, Self::Hook, Self::None]
+            .into_iter()
+            .find(|coverage| coverage.as_str() == text)
+    }
+
     /// The `coverage` column.
     pub fn as_str(self) -> &'static str {
         match self {

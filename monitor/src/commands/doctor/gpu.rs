@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use monitor_analysis::query::{Query, Value};
+use monitor_core::rows::Coverage;
 use monitor_store::read::{Filter, Reader};
 use monitor_wire::env;
 use rustix::process::{Pid, Signal};
@@ -159,7 +160,10 @@ impl Vendor {
             time_ns desc limit 1";
         let (coverage, reason) = match &first_row(&reader, latest)?[..] {
             [Value::Text(coverage), _, Value::Text(library)]
-                if coverage == "full" || coverage == "hook" =>
+                if matches!(
+                    Coverage::parse(coverage),
+                    Some(Coverage::Full | Coverage::Hook)
+                ) =>
             {
                 findings.ok(self.tracer_check, format!("the hook traces with {library}"));
                 (coverage.clone(), None)

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use monitor_collect::ProcessInspection;
+use monitor_core::rows::Coverage;
 use monitor_live::snapshot::Snapshot;
 use monitor_wire::api::{Library, Vendor};
 use monitor_wire::{HOOK_FILE_STEM, env};
@@ -193,14 +194,14 @@ fn check_coverage(pid: i32, snapshot: &Snapshot, findings: &mut Findings) {
         explain_absence(snapshot, findings);
         return;
     };
-    let (known, status) = match process.coverage.as_str() {
-        "full" => ("calls, waits and device times", Status::Warn),
-        "probes" => ("calls and waits, but no device times", Status::Fail),
-        "hook" => (
+    let (known, status) = match Coverage::parse(&process.coverage) {
+        Some(Coverage::Full) => ("calls, waits and device times", Status::Warn),
+        Some(Coverage::Probes) => ("calls and waits, but no device times", Status::Fail),
+        Some(Coverage::Hook) => (
             "all device work, but the hook reports the launches",
             Status::Warn,
         ),
-        _ => ("nothing is recorded", Status::Fail),
+        Some(Coverage::None) | None => ("nothing is recorded", Status::Fail),
     };
     let text = format!("{}: {known}", process.coverage);
     match &process.coverage_reason {

@@ -1,5 +1,6 @@
 //! The view of one process: its labels, open calls, streams, kernels, copies and calls.
 
+use monitor_core::rows::Coverage;
 use monitor_live::snapshot::{Call, Finished, Kernel, OpenCall, Process, Stream, Transfer};
 
 use super::grid::Fit::{Elide, Label, Left, Right};
@@ -53,7 +54,7 @@ pub fn lines(process: &Process, width: usize) -> Vec<Line> {
 }
 
 fn labels(process: &Process) -> String {
-    let seen = |total| (process.coverage != "none").then(|| count(total));
+    let seen = |total| (!process.has_coverage(Coverage::None)).then(|| count(total));
     let labels = [
         ("uid", Some(process.uid.to_string())),
         (

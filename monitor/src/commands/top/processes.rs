@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use monitor_core::rows::Coverage;
 use monitor_live::snapshot::{Process, State};
 use ratatui::style::Style;
 
@@ -65,7 +66,11 @@ const FIELDS: [Field; 20] = [
     field("Cover", Fit::Left, 0, 4, |p| {
         Some(line(
             &p.coverage,
-            if p.coverage == "full" { PLAIN } else { WARNING },
+            if p.has_coverage(Coverage::Full) {
+                PLAIN
+            } else {
+                WARNING
+            },
         ))
     }),
     field("GPU", Fit::Right, 0, 3, |p| {
@@ -258,7 +263,7 @@ fn state(process: &Process) -> Line {
         State::Stalled => "STALLED",
         State::Waiting => "WAITING",
         State::Running => "running",
-        State::Idle if process.coverage == "none" => "-",
+        State::Idle if process.has_coverage(Coverage::None) => "-",
         State::Unknown => "unknown",
         State::Idle => "idle",
     };
@@ -277,7 +282,7 @@ fn plain(value: impl std::fmt::Display) -> Line {
 
 /// A figure that is unknown, rather than zero, for a process whose calls are not seen.
 fn seen(process: &Process, figure: impl Fn() -> String) -> Option<Line> {
-    (process.coverage != "none").then(|| plain(figure()))
+    (!process.has_coverage(Coverage::None)).then(|| plain(figure()))
 }
 
 fn rate(rate: f64) -> String {

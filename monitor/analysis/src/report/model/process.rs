@@ -142,7 +142,7 @@ pub struct Rank {
     #[serde(flatten)]
     pub totals: Totals,
     #[serde(skip)]
-    pub(crate) after_start_up: Totals,
+    pub after_start_up: Totals,
     pub straggler: bool,
 }
 
