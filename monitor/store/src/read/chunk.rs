@@ -84,15 +84,20 @@ pub struct Texts {
 
 impl Texts {
     fn new(column: &Column) -> PolarsResult<Self> {
-        let strings = column.str()?.rechunk();
-        Ok(Self::from_views(strings.downcast_as_array()))
+        let mut texts = Self {
+            keys: Vec::with_capacity(column.len()),
+            values: vec![None],
+        };
+        for strings in column.str()?.downcast_iter() {
+            texts.append(strings);
+        }
+        Ok(texts)
     }
 
     /// Rows that were decoded from one entry of a file's dictionary have equal views, so no string
     /// needs to be hashed or compared.
-    fn from_views(strings: &Utf8ViewArray) -> Self {
-        let mut keys: Vec<u32> = Vec::with_capacity(strings.views().len());
-        let mut values: Vec<Option<Box<str>>> = vec![None];
+    fn append(&mut self, strings: &Utf8ViewArray) {
+        let Self { keys, values } = self;
         let mut key_of_view = FxHashMap::<u128, u32>::default();
         let mut previous: Option<(u128, u32)> = None;
         for (row, view) in strings.views().iter().enumerate() {
@@ -114,7 +119,6 @@ impl Texts {
             previous = Some((view, key));
             keys.push(key);
         }
-        Self { keys, values }
     }
 
     /// A row's string, or `None` if it is null.
