@@ -21,7 +21,7 @@ const SQL: &str = "
         select sum(greatest(0, end_ns - greatest(start_ns, coalesce(reached, 0))))
         from (select start_ns, end_ns, max(end_ns) over (partition by device order by start_ns rows between unbounded preceding and 1 preceding) reached from activity)
     ), (
-        select short_name, sum(duration_ns) total, quantile_disc(duration_ns, [0.5, 0.99]) from activity group by all order by total desc limit 1
+        select label, sum(duration_ns) total, quantile_disc(duration_ns, [0.5, 0.99]), any_value(short_name) from activity group by all order by total desc limit 1
     )";
 
 /// One run of a command.
@@ -82,7 +82,13 @@ fn check_report(report: &Value, answer: &Value, rows: u64) -> Result<()> {
         .iter()
         .filter_map(|device| device["busy_ns"].as_i64())
         .sum();
-    let expected = json!([rows, rows, answer[0][0], answer[0][1], answer[0][2]]);
+    // A build from before labels, which `--against` may name, reports the short name.
+    let name = if top.get("class").is_some() {
+        &answer[0][1]
+    } else {
+        &answer[0][4]
+    };
+    let expected = json!([rows, rows, answer[0][0], name, answer[0][2]]);
     let found = json!([
         report["rows"]["activity"],
         report["rows"]["calls"],
