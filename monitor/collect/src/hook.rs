@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use monitor_core::decode::{Decoder, Message};
 use monitor_core::ids::{BootTime, ProcessId};
 use monitor_core::rows::Range;
-use monitor_wire::handshake::{self, OLDEST_PROTOCOL, PROTOCOL, Welcome};
+use monitor_wire::handshake::{self, Grant, OLDEST_PROTOCOL, PROTOCOL, Welcome};
 use monitor_wire::loss::{Loss, Reason};
-use monitor_wire::ring::{Reader, RingError};
+use monitor_wire::ring::{self, Reader, RingError};
 
 use crate::listener::Arrival;
 use crate::stored_counts::StoredCounts;
@@ -42,13 +42,17 @@ pub(crate) struct Hook {
 impl Hook {
     pub(crate) fn accept(
         arrival: Arrival,
+        ring_bytes: u32,
         process: ProcessId,
         stored_counts: StoredCounts,
     ) -> Result<Self, HookError> {
         if !(OLDEST_PROTOCOL..=PROTOCOL).contains(&arrival.hello.protocol) {
             return Err(HookError::Protocol(arrival.hello.protocol));
         }
-        let ring = Reader::open(arrival.ring.ok_or(HookError::NoRing)?.as_fd())?;
+        let ring = match &arrival.ring {
+            Some(file) => Reader::open(file.as_fd())?,
+            None => grant_ring(&arrival, ring_bytes)?,
+        };
         stored_counts.open(process, ring.receipt());
         Ok(Self {
             socket: arrival.socket,
@@ -143,6 +147,29 @@ impl Hook {
         }
         lost
     }
+}
+
+/// Makes the ring that a hook asks for, and passes it on. It has `default_bytes`, unless the job has
+/// chosen a size or a limit is in the way.
+fn grant_ring(arrival: &Arrival, default_bytes: u32) -> Result<Reader, HookError> {
+    let request = arrival.hello;
+    if request.max_ring_bytes == 0 {
+        return Err(HookError::NoRing);
+    }
+    let wanted_bytes = match request.ring_bytes {
+        0 => default_bytes,
+        chosen => chosen,
+    };
+    let allowed = ring::file_limit().min(request.max_ring_bytes.into());
+    let file = ring::create_file(ring::size_within(allowed.min(wanted_bytes.into())))?;
+    let reader = Reader::open(file.as_fd())?;
+    // A hook that has stopped waiting connects again.
+    let _ = handshake::send(
+        arrival.socket.as_fd(),
+        &Grant { wanted_bytes },
+        Some(file.as_fd()),
+    );
+    Ok(reader)
 }
 
 impl Drop for Hook {

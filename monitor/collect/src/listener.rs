@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use monitor_core::ids::BootTime;
-use monitor_wire::handshake::{self, Hello};
+use monitor_wire::handshake::{self, Request};
 use rustix::net::{SocketAddrUnix, SocketFlags};
 
 /// How long a connection may stay silent.
@@ -36,7 +36,7 @@ pub(crate) struct Peer {
 pub(crate) struct Arrival {
     pub(crate) socket: OwnedFd,
     pub(crate) peer: Peer,
-    pub(crate) hello: Hello,
+    pub(crate) hello: Request,
     pub(crate) ring: Option<OwnedFd>,
 }
 
@@ -98,7 +98,7 @@ impl Listener {
 
     /// Adds the connection to `arrivals`, keeps it for the next poll, or hangs up.
     fn read_hello(&mut self, connection: Connection, now: BootTime, arrivals: &mut Vec<Arrival>) {
-        match handshake::receive(connection.socket.as_fd()) {
+        match handshake::receive_request(connection.socket.as_fd()) {
             Ok((hello, ring)) => arrivals.push(Arrival {
                 socket: connection.socket,
                 peer: connection.peer,

@@ -22,6 +22,8 @@ pub(crate) struct Shared {
     pub(crate) probes: Result<Probes, String>,
     /// The reason to give for a process whose hook has sent no status.
     pub(crate) no_hook: String,
+    /// The size of a hook's ring, unless its job chooses another.
+    pub(crate) ring_bytes: u32,
     /// How many records one hook may deliver between two steps. It bounds what a join holds.
     pub(crate) records_per_step: u32,
     /// What the probes may cost each process, if there is a limit.

@@ -1,6 +1,6 @@
 //! What the hook inside a job and the monitor agree on.
 //!
-//! The hook connects to the monitor's socket and passes it a shared-memory [`ring`] in a
+//! The hook connects to the monitor's socket and gets a shared-memory [`ring`] from it in a
 //! [`handshake`]. It then writes [`record`]s to that ring, and counts each [`loss`]. Records name a
 //! function by its id in the [`api`] table, which also tells the probes what to follow.
 //!
@@ -54,7 +54,7 @@ pub mod env {
     pub const SIGNAL_POOL: &str = "MONITOR_SIGNAL_POOL";
     /// The folder through which the lab library is steered.
     pub const LAB: &str = "MONITOR_LAB";
-    /// The size of the hook's ring in bytes.
+    /// The size of the hook's ring in bytes, in place of the monitor's `--ring-size`.
     pub const RING_BYTES: &str = "MONITOR_RING_BYTES";
 }
 

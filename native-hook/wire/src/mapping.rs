@@ -14,6 +14,8 @@ const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 pub struct Mapping {
     start: NonNull<AtomicU64>,
     bytes: usize,
+    /// False if the addresses are those of another mapping, which is never dropped.
+    owns_addresses: bool,
 }
 
 // SAFETY: the memory is reached only through atomics, and belongs to no thread.
@@ -32,6 +34,26 @@ impl Mapping {
         Ok(Self {
             start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
             bytes,
+            owns_addresses: true,
+        })
+    }
+
+    /// Maps as much of another such file at the same addresses, and populates it. Whoever still
+    /// uses `self` then sees that file too.
+    pub fn reuse(&'static self, file: BorrowedFd<'_>) -> io::Result<Self> {
+        let flags = MapFlags::SHARED | MapFlags::FIXED | MapFlags::POPULATE;
+        let start = self.start.as_ptr().cast();
+        // SAFETY: this replaces only our own range, which is never unmapped. To its users the words
+        // change, which the other process could have done as well.
+        if let Err(error) = unsafe { mmap(start, self.bytes, READ_WRITE, flags, file, 0) } {
+            // A failure may leave a hole.
+            self.detach();
+            return Err(error.into());
+        }
+        Ok(Self {
+            start: self.start,
+            bytes: self.bytes,
+            owns_addresses: false,
         })
     }
 
@@ -46,7 +68,8 @@ impl Mapping {
     /// Gives the memory back but keeps the addresses valid, for threads that may still be using
     /// them.
     pub fn detach(&self) {
-        let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+        // Private memory would count against the limit on the process's data.
+        let flags = MapFlags::SHARED | MapFlags::FIXED | MapFlags::NORESERVE;
         // SAFETY: this replaces only our own range, in one step. To its users the words become
         // zero, which the other process could have done as well.
         let _ =
@@ -56,7 +79,9 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: the range is ours, and no borrow of it outlives `self`.
-        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.bytes) };
+        if self.owns_addresses {
+            // SAFETY: the range is ours, and no borrow of it outlives `self`.
+            let _ = unsafe { munmap(self.start.as_ptr().cast(), self.bytes) };
+        }
     }
 }

@@ -13,12 +13,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::process::Resource;
 use zerocopy::IntoBytes;
 
 use crate::loss::Loss;
 use crate::mapping::Mapping;
 
-/// The size of a ring unless the job asks for another.
+/// The size of a ring unless the monitor or the job asks for another.
 pub const DEFAULT_BYTES: usize = 16 << 20;
 /// The smallest ring.
 pub const MIN_BYTES: usize = 64 << 10;
@@ -60,9 +61,7 @@ struct Shared(Mapping);
 
 impl Shared {
     fn map(file: BorrowedFd<'_>, bytes: usize, populate: bool) -> Result<Self, RingError> {
-        if !bytes.is_power_of_two() || !(MIN_BYTES..=MAX_BYTES).contains(&bytes) {
-            return Err(RingError::Size(bytes));
-        }
+        check_size(bytes)?;
         Ok(Self(Mapping::new(
             file,
             CONTROL_WORDS * 8 + bytes,
@@ -80,19 +79,64 @@ impl Shared {
         (self.0.words().len() - CONTROL_WORDS) as u64
     }
 
+    fn bytes(&self) -> usize {
+        self.capacity() as usize * 8
+    }
+
     #[inline]
     fn word(&self, position: u64) -> &AtomicU64 {
         &self.0.words()[CONTROL_WORDS + (position & (self.capacity() - 1)) as usize]
     }
 }
 
-/// Makes a file in memory whose size can never change.
+/// Fails unless a ring can have this size.
+pub fn check_size(bytes: usize) -> Result<(), RingError> {
+    if bytes.is_power_of_two() && (MIN_BYTES..=MAX_BYTES).contains(&bytes) {
+        Ok(())
+    } else {
+        Err(RingError::Size(bytes))
+    }
+}
+
+/// The largest size of a ring that is at most `bytes`, or the smallest size if there is none.
+pub fn size_within(bytes: u64) -> usize {
+    1 << bytes.clamp(MIN_BYTES as u64, MAX_BYTES as u64).ilog2()
+}
+
+/// The most bytes of ring that fit this process's limit on the size of a file.
+pub fn file_limit() -> u64 {
+    let limit = rustix::process::getrlimit(Resource::Fsize).current;
+    limit
+        .unwrap_or(u64::MAX)
+        .saturating_sub(CONTROL_WORDS as u64 * 8)
+}
+
+/// Makes the file of a ring of `bytes`. Its size can never change, and its memory is charged to
+/// whoever touches it first.
+pub fn create_file(bytes: usize) -> Result<OwnedFd, RingError> {
+    check_size(bytes)?;
+    Ok(create_sealed_file(bytes)?)
+}
+
 fn create_sealed_file(bytes: usize) -> io::Result<OwnedFd> {
+    // The kernel would answer with SIGXFSZ, which kills.
+    if bytes as u64 > file_limit() {
+        return Err(rustix::io::Errno::FBIG.into());
+    }
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     let file = rustix::fs::memfd_create("monitor-ring", flags)?;
-    rustix::fs::ftruncate(&file, bytes as u64)?;
+    rustix::fs::ftruncate(&file, (CONTROL_WORDS * 8 + bytes) as u64)?;
     rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     Ok(file)
+}
+
+/// The size of the ring in a file that the other side has passed.
+pub fn size_in(file: BorrowedFd<'_>) -> Result<usize, RingError> {
+    if !rustix::fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
+        return Err(RingError::Unsealed);
+    }
+    let size = rustix::fs::fstat(file).map_err(io::Error::from)?.st_size as usize;
+    Ok(size.saturating_sub(CONTROL_WORDS * 8))
 }
 
 /// The hook's end of the ring.
@@ -102,8 +146,39 @@ pub struct Writer(Shared);
 impl Writer {
     /// Makes a ring of `bytes`, and the sealed file to pass to the monitor.
     pub fn create(bytes: usize) -> Result<(Self, OwnedFd), RingError> {
-        let file = create_sealed_file((CONTROL_WORDS * 8).saturating_add(bytes))?;
-        Ok((Self(Shared::map(file.as_fd(), bytes, true)?), file))
+        let file = create_file(bytes)?;
+        Ok((Self::open(file.as_fd())?, file))
+    }
+
+    /// Maps a ring from [`create_file`].
+    pub fn open(file: BorrowedFd<'_>) -> Result<Self, RingError> {
+        Ok(Self(Shared::map(file, size_in(file)?, true)?))
+    }
+
+    /// Like [`Self::open`], at the addresses of this abandoned ring, which must be as large. A
+    /// thread that is still pushing to the old ring would damage the new one.
+    pub fn reuse(&'static self, file: BorrowedFd<'_>) -> Result<Self, RingError> {
+        let bytes = size_in(file)?;
+        if bytes != self.bytes() {
+            return Err(RingError::Size(bytes));
+        }
+        Ok(Self(Shared(self.0.0.reuse(file)?)))
+    }
+
+    /// The ring's size.
+    pub fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
+    /// A number that changes whenever the reader hands room back.
+    pub fn read_position(&self) -> u64 {
+        self.0.control(TAIL).load(Relaxed)
+    }
+
+    /// Whether the reader is more than half a ring behind.
+    pub fn is_half_full(&self) -> bool {
+        let head = self.0.control(HEAD).load(Relaxed);
+        head.saturating_sub(self.read_position()) > self.0.capacity() / 2
     }
 
     /// Appends a record made of `fixed`, which is whole words, and `rest`. Returns false if there
@@ -185,17 +260,18 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Maps the ring that a hook has passed.
+    /// Maps a ring, which a hook may have made.
     pub fn open(file: BorrowedFd<'_>) -> Result<Self, RingError> {
-        if !rustix::fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
-            return Err(RingError::Unsealed);
-        }
-        let size = rustix::fs::fstat(file).map_err(io::Error::from)?.st_size as usize;
         Ok(Self {
-            ring: Shared::map(file, size.saturating_sub(CONTROL_WORDS * 8), false)?.into(),
+            ring: Shared::map(file, size_in(file)?, false)?.into(),
             tail: 0,
             payload: Vec::new(),
         })
+    }
+
+    /// The ring's size.
+    pub fn bytes(&self) -> usize {
+        self.ring.bytes()
     }
 
     /// Hands over the tag and payload of each finished record, at most one ring's worth.

@@ -54,7 +54,7 @@ pub struct Options {
     pub probes: Result<ProbeOptions, String>,
     /// The reason to give for a process whose hook does not load.
     pub no_hook: String,
-    /// The size that a hook's ring is expected to have.
+    /// The size of a hook's ring, unless its job chooses another.
     pub ring_bytes: u32,
     /// The root of sysfs.
     pub sysfs: PathBuf,
@@ -103,6 +103,7 @@ impl Collector {
             shared: Shared {
                 probes,
                 no_hook: options.no_hook,
+                ring_bytes: options.ring_bytes,
                 records_per_step: (options.ring_bytes / 32).max(MIN_RECORDS_PER_STEP),
                 budget: None,
                 watching_since: now,

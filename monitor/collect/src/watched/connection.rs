@@ -28,7 +28,12 @@ impl Watched {
         if self.hook.is_some() {
             self.start_over(now, shared);
         }
-        let hook = match Hook::accept(arrival, self.row.id, shared.stored_counts.clone()) {
+        let hook = match Hook::accept(
+            arrival,
+            shared.ring_bytes,
+            self.row.id,
+            shared.stored_counts.clone(),
+        ) {
             Ok(hook) => hook,
             Err(error) => {
                 self.set_status(Err(error.to_string()), shared);
