@@ -3,32 +3,38 @@
 //! writes the records to a ring that it shares with the monitor.
 //!
 //! This file has the entry points that the drivers and NVTX call. `nvidia` and `amd` hold the
-//! tracing, `ranges` the program's annotations, and `worker` the hook's one thread.
+//! tracing, `ranges` the program's annotations, and `worker` the hook's threads.
 //!
-//! The program comes first. After start-up the hook never waits for the monitor, and it never
+//! The program comes first. After start-up a launch never waits for the monitor, and the hook never
 //! prints or lets a panic out.
 
+mod allocator;
 mod amd;
 mod arch;
 mod armed;
+mod backlog;
 mod call_ids;
 mod connector;
+mod descriptor;
 mod guard;
 mod identity;
+mod limits;
 mod link;
 mod mailbox;
 mod names;
 mod notices;
 mod nvidia;
 mod ranges;
+mod retry;
 mod symbols;
+mod thread;
 mod thread_exit;
 mod thread_id;
 mod unfinished;
 mod worker;
 
 use std::ffi::{c_int, c_void};
-use std::sync::Once;
+use std::sync::{LazyLock, Once};
 
 use monitor_wire::env;
 
@@ -38,7 +44,7 @@ use crate::guard::guarded;
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
     static ONCE: Once = Once::new();
-    start(|| ONCE.call_once(|| worker::add(nvidia::start())));
+    start_tracing(|| ONCE.call_once(|| worker::add(nvidia::start())));
     1
 }
 
@@ -89,7 +95,7 @@ pub unsafe extern "C" fn OnLoad(
     _failed: u64,
     _names: *const c_void,
 ) -> bool {
-    start(|| {
+    start_tracing(|| {
         // SAFETY: the caller's promise; the runtime has not handed the table to anyone yet.
         unsafe {
             if let Some(root) = table.as_ref() {
@@ -124,6 +130,23 @@ fn start(set_up: impl FnOnce()) {
             thread_id::forget_at_fork();
         });
         set_up();
+    });
+}
+
+/// Like [`start`], for a driver, and only if the job's resource limits leave room for tracing.
+fn start_tracing(set_up: impl FnOnce()) {
+    static HAS_ROOM: LazyLock<bool> = LazyLock::new(|| {
+        if let Some(reason) = limits::too_tight() {
+            connector::say_and_leave(&reason);
+            return false;
+        }
+        allocator::set_reserve_aside();
+        true
+    });
+    start(|| {
+        if *HAS_ROOM {
+            set_up();
+        }
     });
 }
 

@@ -1,38 +1,43 @@
-//! The connection to the monitor, and the counting of records that cannot be sent. The monitor may
-//! be absent, stop, die or come back at any time.
+//! The memory that is shared with the monitor, and the counting of records that cannot be sent. The
+//! monitor may be absent, stop, die or come back at any time.
 
-use std::ffi::OsStr;
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, RawFd};
+use std::os::fd::BorrowedFd;
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use monitor_wire::handshake::{self, Hello, PROTOCOL, Welcome};
 use monitor_wire::loss::Loss;
 use monitor_wire::record::Record;
-use monitor_wire::ring::Writer;
-use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::net::SocketAddrUnix;
+use monitor_wire::ring::{self, RingError, Writer};
 
 use crate::mailbox::Mailbox;
+
+/// After this long, no thread is taken to be still sending to a link that has ended.
+const REUSE_AFTER: Duration = Duration::from_millis(900);
 
 static CURRENT: AtomicPtr<Link> = AtomicPtr::new(ptr::null_mut());
 /// The records lost while no monitor was connected: device work at index 1, and all others at 0.
 static LOST_WHILE_DISCONNECTED: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
-/// One connection. It is never freed, because a thread may still be using it when it ends. Only its
-/// shared memory is given up.
+/// One accepted connection. It is never freed, because a thread may still be using it when it ends.
+/// Only its shared memory is given up.
 pub(crate) struct Link {
     pub(crate) ring: Writer,
     pub(crate) mailbox: OnceLock<Mailbox>,
     /// The records of device work that were sent or counted as lost. When the link ends, those that
     /// the monitor has stored are subtracted.
     unacknowledged: AtomicU64,
-    answered: AtomicBool,
-    socket: RawFd,
-    socket_inode: u64,
+}
+
+/// Puts links to use and takes them out of use, one at a time.
+#[derive(Default)]
+pub(crate) struct Links {
+    /// The link that has ended, until the next monitor is told what was lost with it.
+    previous: Option<&'static Link>,
+    /// The rings that have ended, and when. Their addresses can never be unmapped, so later rings
+    /// take them over.
+    spare: Vec<(&'static Writer, Instant)>,
 }
 
 /// The connection that records go to.
@@ -60,7 +65,7 @@ pub(crate) fn count(loss: Loss, records: u64) {
     }
 }
 
-/// Lets go of the parent's connection in a forked child. Async-signal-safe.
+/// Lets go of the parent's link in a forked child. Async-signal-safe.
 pub(crate) fn leave_to_parent() {
     if let Some(link) = current() {
         CURRENT.store(ptr::null_mut(), Ordering::Release);
@@ -69,43 +74,19 @@ pub(crate) fn leave_to_parent() {
 }
 
 impl Link {
-    /// Connects to the monitor's socket and offers it a new ring. It does not wait for the answer.
-    pub(crate) fn connect(path: &OsStr, ring_bytes: usize) -> io::Result<&'static Self> {
-        let socket = handshake::socket()?;
-        rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
-        let (ring, file) = Writer::create(ring_bytes).map_err(io::Error::other)?;
-        handshake::send(
-            socket.as_fd(),
-            &Hello { protocol: PROTOCOL },
-            Some(file.as_fd()),
-        )?;
-        Ok(Box::leak(Box::new(Self {
+    pub(crate) fn new(ring: Writer, mailbox: Option<Mailbox>) -> Self {
+        let link = Self {
             ring,
             mailbox: OnceLock::new(),
             unacknowledged: AtomicU64::new(0),
-            answered: AtomicBool::new(false),
-            socket_inode: rustix::fs::fstat(&socket)?.st_ino,
-            socket: socket.into_raw_fd(),
-        })))
+        };
+        link.set_mailbox(mailbox);
+        link
     }
 
-    pub(crate) fn is_answered(&self) -> bool {
-        self.answered.load(Ordering::Relaxed)
-    }
-
-    /// Waits until the monitor answers or hangs up, but no longer than `limit`.
-    pub(crate) fn wait_readable(&self, limit: Duration) {
-        let deadline = Instant::now() + limit;
-        while let Some(socket) = self.socket() {
-            let Ok(left) = Timespec::try_from(deadline.saturating_duration_since(Instant::now()))
-            else {
-                return;
-            };
-            let polled =
-                rustix::event::poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&left));
-            if polled != Err(rustix::io::Errno::INTR) {
-                return;
-            }
+    pub(crate) fn set_mailbox(&self, mailbox: Option<Mailbox>) {
+        if let Some(mailbox) = mailbox {
+            let _ = self.mailbox.set(mailbox);
         }
     }
 
@@ -121,74 +102,55 @@ impl Link {
         }
     }
 
-    /// The socket, unless the program has closed it and perhaps reused the number.
-    fn socket(&self) -> Option<BorrowedFd<'_>> {
-        // SAFETY: the number was valid once. If it no longer is ours, `fstat` is all that is done
-        // with it.
-        let socket = unsafe { BorrowedFd::borrow_raw(self.socket) };
-        rustix::fs::fstat(socket)
-            .is_ok_and(|stat| stat.st_ino == self.socket_inode)
-            .then_some(socket)
-    }
-
-    /// Takes the monitor's answer if it has come. Returns false once the connection is over.
-    pub(crate) fn poll(&self) -> bool {
-        let Some(socket) = self.socket() else {
-            return false;
-        };
-        match handshake::receive::<Welcome>(socket) {
-            Ok((welcome, file)) => {
-                if let Some(file) = file
-                    && let Ok(mailbox) = Mailbox::map(file.as_fd(), welcome.generation)
-                {
-                    drop(file);
-                    let _ = self.mailbox.set(mailbox);
-                }
-                self.answered.store(true, Ordering::Relaxed);
-                true
-            }
-            Err(error) => matches!(
-                error.kind(),
-                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-            ),
-        }
-    }
-
-    /// Takes a link that has ended out of use. Returns false if it was never put to use.
-    pub(crate) fn withdraw(&self) -> bool {
-        let was_in_use = !CURRENT.swap(ptr::null_mut(), Ordering::Release).is_null();
-        if was_in_use {
-            self.unacknowledged
-                .fetch_sub(self.ring.acknowledged(), Ordering::Relaxed);
-        }
-        was_in_use
-    }
-
-    /// Closes the socket and gives up the shared memory.
-    pub(crate) fn release(&self) {
-        if self.socket().is_some() {
-            // SAFETY: the descriptor is still our socket, and a released link is never polled
-            // again.
-            unsafe { libc::close(self.socket) };
-        }
+    /// Gives up the shared memory.
+    fn release(&self) {
         self.ring.abandon();
         if let Some(mailbox) = self.mailbox.get() {
             mailbox.abandon();
         }
     }
+}
 
-    /// Puts the link to use, and reports the records that were lost since `previous` ended.
-    pub(crate) fn publish(&'static self, previous: Option<&Self>) {
-        CURRENT.store(ptr::from_ref(self).cast_mut(), Ordering::Release);
+impl Links {
+    /// Maps a ring, where possible at the addresses of an earlier one.
+    pub(crate) fn map(&mut self, file: BorrowedFd<'_>) -> Result<Writer, RingError> {
+        let bytes = ring::size_in(file)?;
+        let fits = |(ring, ended): &(&Writer, Instant)| {
+            ring.bytes() == bytes && ended.elapsed() >= REUSE_AFTER
+        };
+        let Some(index) = self.spare.iter().position(fits) else {
+            return Writer::open(file);
+        };
+        let ring = self.spare[index].0.reuse(file)?;
+        self.spare.remove(index);
+        Ok(ring)
+    }
+
+    /// Puts a link to use, and reports the records that were lost since the previous one ended.
+    pub(crate) fn publish(&mut self, link: Link) {
+        let link: &'static Link = Box::leak(Box::new(link));
+        CURRENT.store(ptr::from_ref(link).cast_mut(), Ordering::Release);
         for (loss, lost) in [Loss::Disconnected, Loss::DisconnectedActivity]
             .into_iter()
             .zip(&LOST_WHILE_DISCONNECTED)
         {
-            self.count(loss, lost.swap(0, Ordering::Relaxed));
+            link.count(loss, lost.swap(0, Ordering::Relaxed));
         }
         // Read this late because a thread may still have been sending when that link ended.
-        let unstored =
-            previous.map_or(0, |link| link.unacknowledged.load(Ordering::Relaxed) as i64);
-        self.count(Loss::Unsettled, unstored.max(0) as u64);
+        if let Some(previous) = self.previous.take() {
+            let unstored = previous.unacknowledged.load(Ordering::Relaxed) as i64;
+            link.count(Loss::Unsettled, unstored.max(0) as u64);
+        }
+    }
+
+    /// Takes the current link out of use, if there is one.
+    pub(crate) fn retire(&mut self) {
+        let Some(link) = current() else { return };
+        CURRENT.store(ptr::null_mut(), Ordering::Release);
+        link.unacknowledged
+            .fetch_sub(link.ring.acknowledged(), Ordering::Relaxed);
+        link.release();
+        self.previous = Some(link);
+        self.spare.push((&link.ring, Instant::now()));
     }
 }

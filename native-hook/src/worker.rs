@@ -1,23 +1,35 @@
-//! The hook's one thread, and what happens to it at `fork` and `exit`.
+//! The hook's two threads, and what happens to them at `fork` and `exit`.
+//!
+//! One fetches finished work from the vendors' libraries. The other keeps the connection to the
+//! monitor, with [descriptors of its own](crate::descriptor).
 
-use std::ffi::c_void;
 use std::io;
-use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Condvar, Mutex, Once};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use monitor_vendor::lock;
 
 use crate::armed::{self, is_armed};
-use crate::connector::Connector;
+use crate::connector::{self, ANSWER_WAIT, Connector};
 use crate::guard::guarded;
 use crate::identity::Reporter;
-use crate::{link, notices};
+use crate::{backlog, descriptor, link, notices, thread};
 
-/// How long `exit` waits for the last records. The thread is never joined: it may be stuck in a
+const PERIOD: Duration = Duration::from_millis(100);
+/// How long start-up waits besides [`ANSWER_WAIT`], for the thread to run and the ring to be mapped.
+const START_WAIT: Duration = Duration::from_secs(2);
+/// How long `exit` waits for the last records. The threads are never joined: one may be stuck in a
 /// driver.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
+/// How much longer it waits while the monitor takes a [`backlog`].
+const MAX_BACKLOG_WAIT: Duration = Duration::from_secs(8);
+/// How long it waits for a monitor that has just been found, to tell it what was lost.
+const LAST_ANSWER_WAIT: Duration = Duration::from_millis(500);
+
+/// The vendors' code runs on this stack.
+const FETCHING_STACK_BYTES: usize = 2 << 20;
+const CONNECTING_STACK_BYTES: usize = 256 << 10;
 
 /// A vendor's periodic work.
 pub(crate) trait Source: Send + 'static {
@@ -27,22 +39,19 @@ pub(crate) trait Source: Send + 'static {
     fn finish(&mut self);
 }
 
-/// What the thread owns.
-struct Worker {
-    connector: Connector,
-    identity: Reporter,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
+    Connecting,
     Running,
     Exiting,
+    /// The last work is in the ring.
+    Fetched,
     Finished,
 }
 
-static PHASE: Mutex<Phase> = Mutex::new(Phase::Running);
+static PHASE: Mutex<Phase> = Mutex::new(Phase::Connecting);
 static PHASE_CHANGED: Condvar = Condvar::new();
-/// The process that has the thread. A child of a raw `clone` runs no fork handler.
+/// The process that has the threads. A child of a raw `clone` runs no fork handler.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
 static SOURCES: Mutex<Vec<Box<dyn Source>>> = Mutex::new(Vec::new());
@@ -53,8 +62,7 @@ pub(crate) fn has_started() -> bool {
     STARTED.is_completed()
 }
 
-/// Adds a source for the thread to poll. The first call connects to the monitor and starts the
-/// thread.
+/// Adds a source to poll. The first call connects to the monitor and starts the threads.
 pub(crate) fn add(source: impl Source) {
     lock(&SOURCES).push(Box::new(source));
     STARTED.call_once(start);
@@ -63,71 +71,49 @@ pub(crate) fn add(source: impl Source) {
 fn start() {
     // SAFETY: the handler is async-signal-safe, and this library is never unloaded.
     unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
-    let connector = Connector::start();
-    let mut identity = Reporter::new();
-    identity.report(false);
-    let worker = Worker {
-        connector,
-        identity,
-    };
-    match with_signals_blocked(|| spawn(worker)) {
+    let ring_bytes = connector::chosen_ring_bytes();
+    let connector = Connector::new(ring_bytes);
+    let identity = Reporter::new();
+    let keep = move || keep_connected(connector, identity);
+    if let Err(error) = thread::spawn(c"monitor-link", CONNECTING_STACK_BYTES, keep) {
+        warn_of_no_thread(&error);
+        Connector::new(ring_bytes).start();
+        return;
+    }
+    wait_for(Phase::Running, ANSWER_WAIT + START_WAIT);
+    match thread::spawn(c"monitor-hook", FETCHING_STACK_BYTES, fetch_work) {
         Ok(()) => {
             OWNER.store(std::process::id(), Ordering::Relaxed);
             // SAFETY: this library is never unloaded.
             unsafe { libc::atexit(at_exit) };
         }
-        Err(error) => {
-            notices::warn(&format!(
-                "the hook cannot start its thread, so device work comes late or never: {error}"
-            ));
-            notices::deliver();
-        }
+        Err(error) => warn_of_no_thread(&error),
     }
 }
 
-/// Not `std::thread`: such a thread takes the dynamic loader's lock as it starts, and so never runs
-/// if the program exits from a library's constructor.
-fn spawn(worker: Worker) -> io::Result<()> {
-    extern "C" fn main(worker: *mut c_void) -> *mut c_void {
-        let _ = rustix::thread::set_name(c"monitor-hook");
-        // SAFETY: the box was given up for this thread alone.
-        let worker = unsafe { Box::from_raw(worker.cast()) };
-        guarded(|| run(*worker));
-        std::ptr::null_mut()
-    }
-    let mut thread = 0;
-    let worker = Box::into_raw(Box::new(worker));
-    // SAFETY: `thread` is writable, and this library is never unloaded.
-    match unsafe { libc::pthread_create(&raw mut thread, std::ptr::null(), main, worker.cast()) } {
-        0 => Ok(()),
-        error => Err(io::Error::from_raw_os_error(error)),
-    }
+fn warn_of_no_thread(error: &io::Error) {
+    notices::warn(&format!(
+        "the hook cannot start its thread, so device work comes late or never: {error}"
+    ));
+    notices::deliver();
 }
 
-fn run(worker: Worker) {
-    let Worker {
-        mut connector,
-        mut identity,
-    } = worker;
-    loop {
-        let mut pause = Duration::from_millis(100);
+fn keep_connected(mut connector: Connector, mut identity: Reporter) {
+    descriptor::use_own_table();
+    guarded(|| {
+        connector.start();
+        identity.report(false);
+    });
+    enter(Phase::Running);
+    while !wait_for(Phase::Fetched, PERIOD) {
         guarded(|| {
             connector.maintain();
             notices::deliver();
             identity.report(false);
-            pause = lock(&SOURCES)
-                .iter_mut()
-                .map(|source| source.poll())
-                .fold(pause, Duration::min);
         });
-        if wait_while(Phase::Running, pause) != Phase::Running {
-            break;
-        }
     }
     guarded(|| {
-        for source in lock(&SOURCES).iter_mut() {
-            source.finish();
-        }
+        connector.settle(LAST_ANSWER_WAIT);
         notices::deliver();
         identity.report(true);
         if let Some(link) = link::current() {
@@ -137,40 +123,59 @@ fn run(worker: Worker) {
     enter(Phase::Finished);
 }
 
+fn fetch_work() {
+    loop {
+        let mut pause = PERIOD;
+        guarded(|| {
+            pause = lock(&SOURCES)
+                .iter_mut()
+                .map(|source| source.poll())
+                .fold(pause, Duration::min);
+        });
+        if wait_for(Phase::Exiting, pause) {
+            break;
+        }
+    }
+    guarded(|| {
+        for source in lock(&SOURCES).iter_mut() {
+            source.finish();
+        }
+    });
+    enter(Phase::Fetched);
+}
+
 extern "C" fn at_exit() {
-    if is_armed() && OWNER.load(Ordering::Relaxed) == std::process::id() {
-        enter(Phase::Exiting);
-        wait_while(Phase::Exiting, EXIT_WAIT);
+    if !is_armed() || OWNER.load(Ordering::Relaxed) != std::process::id() {
+        return;
+    }
+    let began = Instant::now();
+    let waited_before = backlog::time_waited();
+    enter(Phase::Exiting);
+    while !wait_for(Phase::Finished, PERIOD) {
+        let extra = backlog::time_waited().saturating_sub(waited_before);
+        if extra >= MAX_BACKLOG_WAIT {
+            backlog::stop_waiting();
+        }
+        if began.elapsed() >= EXIT_WAIT + extra {
+            break;
+        }
     }
 }
 
 extern "C" fn in_forked_child() {
     armed::disarm();
-    link::leave_to_parent();
+    connector::leave_to_parent();
 }
 
 fn enter(phase: Phase) {
-    *lock(&PHASE) = phase;
+    let mut current = lock(&PHASE);
+    *current = phase.max(*current);
     PHASE_CHANGED.notify_all();
 }
 
-fn wait_while(phase: Phase, limit: Duration) -> Phase {
-    let waited = PHASE_CHANGED.wait_timeout_while(lock(&PHASE), limit, |now| *now == phase);
+/// Returns whether `phase` has been reached within `limit`.
+fn wait_for(phase: Phase, limit: Duration) -> bool {
+    let waited = PHASE_CHANGED.wait_timeout_while(lock(&PHASE), limit, |now| *now < phase);
     let (current, _) = waited.unwrap_or_else(std::sync::PoisonError::into_inner);
-    *current
-}
-
-/// A thread started in `body` inherits the mask, and so never takes a signal meant for the program.
-fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {
-    let mut all = MaybeUninit::uninit();
-    let mut before = MaybeUninit::uninit();
-    // SAFETY: `sigfillset` initialises `all`, and the first `pthread_sigmask` initialises `before`.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let result = body();
-    // SAFETY: as above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    result
+    *current >= phase
 }

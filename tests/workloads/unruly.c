@@ -99,11 +99,12 @@ static int ties_to_monitor(void)
     return ties;
 }
 
-/* Forks N children between launches. Fails if one has the connection that the parent must have. */
+/* Forks N children between launches. Fails if one has the ring that the parent must have, or if
+ * either has the hook's socket among its own descriptors. */
 static void forks(const char *count)
 {
     start();
-    CHECK(ties_to_monitor() != 2);
+    CHECK(ties_to_monitor() != 1);
     for (uint64_t left = number(count); left; left--) {
         launch(kernel, ++launches, 1, stream);
         pid_t child = fork();
@@ -114,26 +115,6 @@ static void forks(const char *count)
         check(status, "a forked child");
     }
     launch_ten();
-}
-
-/* Replaces every descriptor with a socket that holds one message, and launches for 3 s. Fails if a
- * socket has been closed, read or written. */
-static void reuse_descriptors(__attribute__((unused)) const char *unused)
-{
-    start();
-    launch_ten();
-    closefrom(3);
-    int ends[32];
-    for (size_t i = 0; i < LENGTH(ends); i += 2)
-        CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends + i));
-    for (size_t i = 0; i < LENGTH(ends); i++)
-        CHECK(write(ends[i], "mine!", 5) != 5);
-    launch_for(30);
-    char message[16];
-    for (size_t i = 0; i < LENGTH(ends); i++) {
-        CHECK(read(ends[i], message, sizeof message) != 5);
-        CHECK(read(ends[i], message, sizeof message) != -1 || errno != EAGAIN);
-    }
 }
 
 /* Asks for CUPTI's subscription between launches, and prints the answer. */
@@ -288,7 +269,6 @@ int main(int argc, char **argv)
         {"load", load},
         {"main-leaves", main_leaves},
         {"fork", forks},
-        {"reuse-descriptors", reuse_descriptors},
         {"subscribe-second", subscribe_second},
         {"take-buffers", take_buffers},
         {"slow-exit", slow_exit},

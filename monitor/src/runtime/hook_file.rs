@@ -54,9 +54,11 @@ impl RunFolder {
                 .permissions(PermissionsExt::from_mode(0o700))
                 .tempdir_in(parent)?,
         );
-        fs::write(folder.hook(), LIBRARY)?;
-        // Readable by all, whatever the umask: the job may change its user.
-        fs::set_permissions(folder.hook(), PermissionsExt::from_mode(0o555))?;
+        if fits_file_size_limit() {
+            fs::write(folder.hook(), LIBRARY)?;
+            // Readable by all, whatever the umask: the job may change its user.
+            fs::set_permissions(folder.hook(), PermissionsExt::from_mode(0o555))?;
+        }
         fs::set_permissions(folder.0.path(), PermissionsExt::from_mode(0o711))?;
         Ok(folder)
     }
@@ -72,6 +74,14 @@ impl RunFolder {
     pub fn socket(&self) -> PathBuf {
         self.0.path().join("socket")
     }
+}
+
+/// Whether this process may write a file as large as the hook.
+pub fn fits_file_size_limit() -> bool {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize);
+    limit
+        .current
+        .is_none_or(|bytes| bytes >= LIBRARY.len() as u64)
 }
 
 /// Keeps the hook for jobs that outlive this command, and returns its path.

@@ -16,9 +16,9 @@ use super::cupti::{Cupti, kind_of};
 use super::layout::{self, KindLayout};
 use super::sender::Sender;
 use super::subscription::CUPTI;
-use super::{batch, buffers, watchdog};
+use super::{batch, buffers, calls, watchdog};
 use crate::guard::guarded;
-use crate::{link, names, notices};
+use crate::{backlog, link, names, notices};
 
 /// What is collected. It is fixed at the start.
 struct Plan {
@@ -162,6 +162,9 @@ unsafe fn forward(
         return;
     }
     watchdog::buffer_delivered();
+    if !calls::is_in_call() {
+        backlog::wait_for_room(buffers::held_bytes);
+    }
     let mut sender = lock(&SENDER);
     let link = link::current();
     sender.set_link(link);

@@ -140,6 +140,11 @@ pub(super) unsafe fn release(buffer: *mut u8) {
     }
 }
 
+/// The memory of the buffers that CUPTI holds.
+pub(super) fn held_bytes() -> usize {
+    lock(&BUFFERS).held.len() * BUFFER_BYTES
+}
+
 /// The oldest buffer that CUPTI holds. Right after a flush, it has a record of unfinished work.
 pub(super) fn oldest() -> Unfinished {
     let held = &mut lock(&BUFFERS).held;

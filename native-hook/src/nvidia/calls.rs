@@ -64,6 +64,13 @@ pub(super) fn with_calls(body: impl FnOnce(&mut Calls)) {
     });
 }
 
+/// Whether this thread is in a call that the hook follows, such as a launch.
+pub(super) fn is_in_call() -> bool {
+    let mut is_in_call = true;
+    with_calls(|calls| is_in_call = calls.outer.is_some());
+    is_in_call
+}
+
 impl Calls {
     /// Notes that the open calls have made a graph node.
     pub(super) fn note_graph_node(&mut self) -> NodeOrigin {

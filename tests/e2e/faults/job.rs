@@ -63,27 +63,6 @@ fn none_of_a_thousand_forked_children_holds_the_connection() {
 }
 
 #[test]
-fn descriptors_that_the_job_closes_and_reuses_are_left_alone() {
-    let recording = Run::new().workload(&sim(Cupti::V13_5), "unruly", &["reuse-descriptors"]);
-    assert_eq!(recording.stdout, "310\n");
-    assert_eq!(
-        recording.count("select max(grid_x) from activity"),
-        310,
-        "the hook did not connect again"
-    );
-    let stored = recording.count("select count(*) from activity");
-    let lost = recording.count("select coalesce(sum(count), 0) from losses");
-    // Without probes, the calls that were made while disconnected are in the same count.
-    if privileged() {
-        assert!(stored + lost >= 310, "{}", recording.rows("from losses"));
-        assert_eq!(
-            recording.count("select count(*) from calls where category = 'launch'"),
-            310
-        );
-    }
-}
-
-#[test]
 fn return_probes_do_not_kill_a_job_under_seccomp() {
     if !privileged() {
         return;

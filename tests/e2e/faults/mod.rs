@@ -1,8 +1,10 @@
 //! Jobs, vendor libraries and peers that misbehave, and a daemon that comes and goes.
 
+mod connection;
 mod cupti;
 mod daemon;
 mod job;
+mod limits;
 
 use monitor_rig::sim::Sim;
 use serde_json::json;

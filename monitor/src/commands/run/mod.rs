@@ -18,7 +18,7 @@ use self::serializer::Serializer;
 use crate::format::summary::{End, Run, SummaryFlags};
 use crate::runtime::child::{self, Child, Launcher};
 use crate::runtime::event_loop;
-use crate::runtime::hook_file::RunFolder;
+use crate::runtime::hook_file::{self, RunFolder};
 use crate::runtime::injection::{self, Amd};
 use crate::runtime::limits::Inherited;
 use crate::runtime::options::{HookFlags, ProbeFlags, StoreFlags};
@@ -150,6 +150,8 @@ fn why_no_hook(asked: bool) -> Option<String> {
         Some("--no-hook was given".to_owned())
     } else if std::env::var(env::HOOK).is_ok_and(|value| value.eq_ignore_ascii_case("off")) {
         Some(format!("{}=off is set", env::HOOK))
+    } else if !hook_file::fits_file_size_limit() {
+        Some("the monitor's limit on file size (ulimit -f) is too small for the hook".to_owned())
     } else {
         None
     }
