@@ -27,7 +27,7 @@ static void lock_all(void)
     CHECK(mlockall(MCL_FUTURE));
 }
 
-/* Writes no file. */
+/* Only launches. */
 static void use_nothing(__attribute__((unused)) uint64_t limit)
 {
     printf("nothing\n");
@@ -98,6 +98,7 @@ static const struct limit {
     {"nofile", RLIMIT_NOFILE, NULL, use_files},
     {"nproc", RLIMIT_NPROC, become_a_user, use_threads},
     {"as", RLIMIT_AS, NULL, use_memory},
+    {"as-unused", RLIMIT_AS, NULL, use_nothing},
     {"data", RLIMIT_DATA, NULL, use_memory},
     {"memlock", RLIMIT_MEMLOCK, lock_all, use_memory},
     {"exhaust", RLIMIT_DATA, NULL, exhaust_memory},

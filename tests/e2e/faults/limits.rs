@@ -5,7 +5,7 @@ use std::process::Command;
 use monitor_rig::vendor::Cupti;
 use serde_json::json;
 
-use crate::harness::{Recording, Run, at_each_coverage, privileged, sim};
+use crate::harness::{Recording, Run, at_each_coverage, privileged, sim, skip};
 
 const MIB: u64 = 1 << 20;
 /// What the workload `limited` launches.
@@ -112,6 +112,38 @@ fn the_job_keeps_every_thread_that_a_tight_limit_allows() {
 }
 
 #[test]
+fn the_job_keeps_every_thread_that_its_cgroup_allows() {
+    if !privileged() {
+        return;
+    }
+    let Some(group) = ["/sys/fs/cgroup/pids", "/sys/fs/cgroup"]
+        .into_iter()
+        .find_map(|parent| {
+            let group = tempfile::tempdir_in(parent).ok()?.keep();
+            let is_limited = group.join("pids.max").exists();
+            if !is_limited {
+                std::fs::remove_dir(&group).unwrap();
+            }
+            is_limited.then_some(group)
+        })
+    else {
+        return skip("it needs to make a cgroup with pids.max");
+    };
+    std::fs::write(group.join("pids.max"), "5").unwrap();
+    let join = r#"echo $$ > "$0/cgroup.procs" && exec "$@""#;
+    let wrapper = ["sh", "-c", join, group.to_str().unwrap()];
+    let recording = as_without_us(
+        Run::new(),
+        &wrapper,
+        "limited",
+        &["nproc", "1000", "before"],
+    );
+    std::fs::remove_dir(group).unwrap();
+    assert_eq!(recording.stdout, "4 threads\n");
+    stayed_out(&recording, "pids.max");
+}
+
+#[test]
 fn the_hook_stays_out_under_a_tight_limit_on_memory() {
     if !privileged() {
         return;
@@ -136,6 +168,11 @@ fn a_roomy_limit_on_memory_costs_at_most_a_smaller_ring() {
     let recording = limited(Run::new(), "data", 160 * MIB, "before");
     recording.says("2048 KiB instead of 16384 KiB");
     has_every_kernel(&under_prlimit(Run::new(), &["--memlock=0"]));
+}
+
+#[test]
+fn a_job_that_lowers_its_address_space_below_what_the_hook_has_taken_launches_on() {
+    has_every_kernel(&limited(Run::new(), "as-unused", 32 * MIB, "after"));
 }
 
 #[test]
