@@ -39,6 +39,16 @@ impl<T: Copy + PartialEq + Default> Cells<T> {
         }
     }
 
+    /// A cell for each of `values`.
+    pub(crate) fn without_nulls(values: Vec<T>) -> Self {
+        Self {
+            len: values.len(),
+            present: vec![true; values.len()],
+            values,
+            ..Self::default()
+        }
+    }
+
     #[inline]
     pub(crate) fn extend(&mut self, mut cells: impl ExactSizeIterator<Item = Option<T>>) {
         let end = self.len + cells.len();

@@ -2,8 +2,9 @@
 //!
 //! Polars's file writer has no setting for delta encoding, which saves a fifth of the bytes, and it
 //! spends as long on a column of one value as on any other. So integers and strings are encoded
-//! here, and Polars encodes the other types and writes the footer.
+//! here, and Polars encodes the other types and the footer.
 
+mod file;
 mod pages;
 mod values;
 
@@ -11,16 +12,15 @@ use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use polars_core::prelude::*;
-use polars_io::prelude::{ParquetCompression, StatisticsOptions, get_encodings};
-use polars_parquet::parquet::fallible_streaming_iterator::convert;
-use polars_parquet::parquet::page::CompressedPage;
+use polars_io::prelude::{StatisticsOptions, get_encodings};
 use polars_parquet::parquet::write::compress;
 use polars_parquet::read::FileMetadata;
 use polars_parquet::write::{
-    DynIter, DynStreamingIterator, Encoding, FileWriter, KeyValue, ParquetType, Version,
-    WriteOptions, array_to_columns,
+    CompressionOptions, Encoding, KeyValue, ParquetType, Version, WriteOptions, ZstdLevel,
+    array_to_columns,
 };
 
+use self::file::{EncodedColumn, File};
 use self::pages::Encoder;
 pub(crate) use self::values::RowIndex;
 use self::values::Values;
@@ -28,6 +28,14 @@ use crate::{FORMAT_VERSION, FORMAT_VERSION_KEY};
 
 /// The footer's key for the delta-encoded columns, so that a merge can encode them again.
 pub(crate) const DELTA_KEY: &str = "monitor.delta_columns";
+
+/// The zstd level of whole frames, such as merged files.
+const USUAL_LEVEL: i32 = 3;
+/// That of a recorded file that starts with [`MANY_ROWS`]. Its job keeps the monitor busy.
+const BUSY_LEVEL: i32 = 1;
+/// That of one that starts with fewer, for which there is time.
+const QUIET_LEVEL: i32 = 6;
+const MANY_ROWS: usize = 10_000;
 
 /// Writes each frame as a row group, with the `delta` columns stored as differences.
 ///
@@ -52,7 +60,7 @@ pub fn write(
 
 /// A file that is written one row group at a time.
 pub struct Writer<W: Write> {
-    file: FileWriter<W>,
+    file: File<W>,
     encoder: Encoder,
     /// For the columns that Polars encodes.
     encodings: Vec<Vec<Encoding>>,
@@ -64,12 +72,9 @@ impl<W: Write> Writer<W> {
     pub fn new(out: W, schema: &Schema, delta: &[PlSmallStr]) -> PolarsResult<Self> {
         let arrow = schema.to_arrow(CompatLevel::newest());
         let encodings = get_encodings(&arrow).to_vec();
-        // This leaves out the index of pages, since a column has about one page. The columns keep
-        // their statistics.
-        let file = FileWriter::try_new(out, arrow, options(StatisticsOptions::empty()))?;
         Ok(Self {
-            file,
-            encoder: Encoder::new()?,
+            file: File::new(out, &arrow)?,
+            encoder: Encoder::new(USUAL_LEVEL)?,
             encodings,
             delta: delta.to_vec(),
         })
@@ -88,6 +93,14 @@ impl<W: Write> Writer<W> {
         schema: &Schema,
         rows: &[RowIndex],
     ) -> PolarsResult<()> {
+        if self.file.is_empty() {
+            let level = if rows.len() >= MANY_ROWS {
+                BUSY_LEVEL
+            } else {
+                QUIET_LEVEL
+            };
+            self.encoder = Encoder::new(level)?;
+        }
         let columns = schema
             .iter()
             .map(|(name, kind)| Values::gather(frames, name, kind, rows));
@@ -102,7 +115,7 @@ impl<W: Write> Writer<W> {
         if rows == 0 {
             return Ok(());
         }
-        let schema = self.file.parquet_schema();
+        let schema = self.file.schema();
         let mut encoded = Vec::new();
         for (index, values) in columns.enumerate() {
             let field = &schema.fields()[index];
@@ -115,18 +128,15 @@ impl<W: Write> Writer<W> {
                 }
                 Values::Texts(texts) => self.encoder.texts(&texts, leaf)?,
                 Values::Other(series) => {
-                    encode_with_polars(&series, field, &self.encodings[index])?
+                    encode_with_polars(&series, field, &self.encodings[index], self.encoder.level)?
                 }
             });
         }
-        let columns = encoded
-            .iter()
-            .map(|pages| Ok(DynStreamingIterator::new(convert(pages.iter().map(Ok)))));
-        self.file.write(rows as u64, DynIter::new(columns))
+        self.file.add_group(rows, encoded)
     }
 
     /// Writes the footer, with the store's format version.
-    pub fn finish(mut self) -> PolarsResult<()> {
+    pub fn finish(self) -> PolarsResult<()> {
         let footer = [
             (FORMAT_VERSION_KEY, FORMAT_VERSION.to_string()),
             (DELTA_KEY, self.delta.join(",")),
@@ -135,8 +145,7 @@ impl<W: Write> Writer<W> {
             key: key.to_owned(),
             value: Some(value),
         });
-        self.file.end(Some(footer.into()))?;
-        Ok(self.file.into_inner().flush()?)
+        self.file.finish(footer.into())
     }
 }
 
@@ -144,9 +153,15 @@ fn encode_with_polars(
     series: &Series,
     field: &ParquetType,
     encoding: &[Encoding],
-) -> PolarsResult<Vec<CompressedPage>> {
+    level: i32,
+) -> PolarsResult<EncodedColumn> {
     let array = series.rechunk().to_arrow(0, CompatLevel::newest());
-    let options = options(StatisticsOptions::default());
+    let options = WriteOptions {
+        statistics: StatisticsOptions::default(),
+        version: Version::V1,
+        compression: CompressionOptions::Zstd(Some(ZstdLevel::try_new(level)?)),
+        data_page_size: None,
+    };
     let has_empty_dictionary =
         array.null_count() == array.len() && encoding == [Encoding::RleDictionary];
     let encoding = if has_empty_dictionary {
@@ -161,7 +176,10 @@ fn encode_with_polars(
     {
         pages.push(compress(page?, Vec::new(), options.compression)?);
     }
-    Ok(pages)
+    Ok(EncodedColumn {
+        pages,
+        statistics: None,
+    })
 }
 
 pub(crate) fn footer_value<'a>(footer: &'a FileMetadata, key: &str) -> Option<&'a str> {
@@ -204,15 +222,6 @@ fn first_of(frame: &DataFrame, names: &[&str]) -> Vec<Option<i64>> {
     {
         Some(column) => column.iter().collect(),
         None => vec![None; frame.height()],
-    }
-}
-
-fn options(statistics: StatisticsOptions) -> WriteOptions {
-    WriteOptions {
-        statistics,
-        version: Version::V1,
-        compression: ParquetCompression::Zstd(None).into(),
-        data_page_size: None,
     }
 }
 

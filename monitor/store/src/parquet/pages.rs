@@ -10,34 +10,36 @@ use polars_parquet::parquet::metadata::Descriptor;
 use polars_parquet::parquet::page::{
     CompressedDataPage, CompressedDictPage, CompressedPage, DataPageHeader, DataPageHeaderV1,
 };
-use polars_parquet::parquet::statistics::{
-    BinaryStatistics, ParquetStatistics, PrimitiveStatistics,
-};
+use polars_parquet::parquet::statistics::{BinaryStatistics, PrimitiveStatistics};
 use rustc_hash::FxHashMap;
 
+use super::file::EncodedColumn;
 use crate::columns::{Cells, Texts};
 
-const ZSTD_LEVEL: i32 = 3;
 /// Differences are stored in blocks, each with its least value, and in parts of a block, each with
 /// its own width. One long pause then widens only one part.
 const BLOCK: usize = 128;
 const PARTS: usize = 4;
 /// Integers get a dictionary if each distinct one comes this often on average.
 const LEAST_REPEATS: usize = 4;
+/// Keys are stored as runs if a run is this long on average.
+const LEAST_RUN: usize = 32;
 
 /// Keeps zstd's state and the buffers from one page to the next.
 pub(super) struct Encoder {
     zstd: zstd::bulk::Compressor<'static>,
+    pub(super) level: i32,
     page: Vec<u8>,
     keys: Vec<u32>,
     key_of: FxHashMap<i64, u32>,
 }
 
 impl Encoder {
-    pub(super) fn new() -> io::Result<Self> {
-        let zstd = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+    pub(super) fn new(level: i32) -> io::Result<Self> {
+        let zstd = zstd::bulk::Compressor::new(level)?;
         Ok(Self {
             zstd,
+            level,
             page: Vec::new(),
             keys: Vec::new(),
             key_of: FxHashMap::default(),
@@ -50,7 +52,7 @@ impl Encoder {
         cells: &Cells<i64>,
         rises: bool,
         column: &Descriptor,
-    ) -> io::Result<Vec<CompressedPage>> {
+    ) -> io::Result<EncodedColumn> {
         let kept = cells.kept();
         let range = kept.first().map(|first| {
             kept.iter()
@@ -72,8 +74,7 @@ impl Encoder {
         };
         let encoding = if let Some(dictionary) = dictionary {
             self.page.clear();
-            self.page
-                .extend(dictionary.iter().flat_map(|value| value.to_le_bytes()));
+            write_plain(&mut self.page, &dictionary);
             pages.push(self.dictionary_page(dictionary.len())?);
             self.begin(cells)?;
             write_keys(&mut self.page, &self.keys, dictionary.len(), cells.count())?
@@ -85,20 +86,22 @@ impl Encoder {
                 write_differences(&mut self.page, values);
                 Encoding::DeltaBinaryPacked
             } else {
-                self.page
-                    .extend(values.iter().flat_map(|value| value.to_le_bytes()));
+                write_plain(&mut self.page, values);
                 Encoding::Plain
             }
         };
-        pages.push(self.data_page(cells.len, encoding, Some(statistics.serialize()), column)?);
-        Ok(pages)
+        pages.push(self.data_page(cells.len, encoding, column)?);
+        Ok(EncodedColumn {
+            pages,
+            statistics: Some(statistics.serialize()),
+        })
     }
 
     pub(super) fn texts(
         &mut self,
         texts: &Texts,
         column: &Descriptor,
-    ) -> io::Result<Vec<CompressedPage>> {
+    ) -> io::Result<EncodedColumn> {
         let cells = &texts.keys;
         let dictionary = texts.dictionary();
         let mut pages = Vec::new();
@@ -129,13 +132,11 @@ impl Encoder {
                 cells.count(),
             )?
         };
-        pages.push(self.data_page(
-            cells.len,
-            encoding,
-            statistics.map(|it| it.serialize()),
-            column,
-        )?);
-        Ok(pages)
+        pages.push(self.data_page(cells.len, encoding, column)?);
+        Ok(EncodedColumn {
+            pages,
+            statistics: statistics.map(|it| it.serialize()),
+        })
     }
 
     /// The distinct values, unless there are too many for `count` cells. It leaves the key of each
@@ -194,7 +195,6 @@ impl Encoder {
         &mut self,
         rows: usize,
         encoding: Encoding,
-        statistics: Option<ParquetStatistics>,
         column: &Descriptor,
     ) -> io::Result<CompressedPage> {
         let header = DataPageHeader::V1(DataPageHeaderV1 {
@@ -202,7 +202,7 @@ impl Encoder {
             encoding: encoding.into(),
             definition_level_encoding: Encoding::Rle.into(),
             repetition_level_encoding: Encoding::Rle.into(),
-            statistics,
+            statistics: None,
         });
         let packed = CowBuffer::Owned(self.zstd.compress(&self.page)?);
         let page = CompressedDataPage::new(
@@ -225,13 +225,41 @@ fn write_keys(
     count: usize,
 ) -> io::Result<Encoding> {
     let bits = entries.next_power_of_two().ilog2().max(1);
-    page.push(bits as u8);
+    let changes = keys.windows(2).filter(|pair| pair[0] != pair[1]);
     if entries == 1 {
+        page.push(bits as u8);
         write_run(page, count, 0);
-    } else {
+    } else if changes.count() * LEAST_RUN < count {
+        page.push(bits as u8);
         hybrid_rle::encode::<u32, _, _>(page, keys.iter().copied(), bits)?;
+    } else {
+        write_whole_bytes(page, keys, bits.div_ceil(8) as usize);
     }
     Ok(Encoding::RleDictionary)
+}
+
+/// Keys of `width` bytes each. A job launches the same kernels in every step, and zstd finds such
+/// repeats only if they start on a byte.
+fn write_whole_bytes(page: &mut Vec<u8>, keys: &[u32], width: usize) {
+    // Packed keys come in groups of eight, and the last is padded.
+    let groups = keys.len().div_ceil(8);
+    page.push(8 * width as u8);
+    write_number(page, (groups as u64) << 1 | 1);
+    let start = page.len();
+    page.resize(start + 8 * groups * width, 0);
+    for byte in 0..width {
+        for (place, key) in page[start..].chunks_exact_mut(width).zip(keys) {
+            place[byte] = (key >> (8 * byte)) as u8;
+        }
+    }
+}
+
+fn write_plain(page: &mut Vec<u8>, values: &[i64]) {
+    let start = page.len();
+    page.resize(start + size_of_val(values), 0);
+    for (place, value) in page[start..].as_chunks_mut().0.iter_mut().zip(values) {
+        *place = value.to_le_bytes();
+    }
 }
 
 fn write_run(page: &mut Vec<u8>, length: usize, value: u8) {
@@ -268,13 +296,19 @@ fn write_differences(page: &mut Vec<u8>, values: &[i64]) {
         });
         page.extend(bytes.clone().map(|bytes| 8 * bytes as u8));
         for (part, bytes) in parts.iter().zip(bytes) {
-            for step in part {
-                let end = page.len() + bytes;
-                page.extend(step.to_le_bytes());
-                page.truncate(end);
-            }
+            write_part(page, part, bytes);
         }
     }
+}
+
+/// The low `bytes` bytes of each step.
+fn write_part(page: &mut Vec<u8>, part: &[i64; BLOCK / PARTS], bytes: usize) {
+    let mut packed = [0; BLOCK / PARTS * 8];
+    // Each step overwrites the high bytes of the one before.
+    for (index, step) in part.iter().enumerate() {
+        packed[index * bytes..][..8].copy_from_slice(&step.to_le_bytes());
+    }
+    page.extend(&packed[..part.len() * bytes]);
 }
 
 fn zigzag(value: i64) -> u64 {

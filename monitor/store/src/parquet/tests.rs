@@ -1,6 +1,9 @@
 use std::io::Cursor;
 
+use monitor_core::ids::UnixOffset;
 use polars_io::prelude::{ParquetReader, SerReader};
+use polars_parquet::parquet::statistics::Statistics;
+use polars_parquet::read::{RowGroupMetadata, read_metadata};
 use proptest::prelude::*;
 
 use super::*;
@@ -41,11 +44,7 @@ fn write_in_pieces(columns: &Columns<Cell>, rows: &[&Cell]) -> Vec<u8> {
     let mut frames = Vec::new();
     let mut order = Vec::new();
     for (piece, frame) in rows.chunks(300).zip(0..) {
-        frames.push(
-            columns
-                .frame(piece, monitor_core::ids::UnixOffset(0))
-                .unwrap(),
-        );
+        frames.push(columns.frame(piece, UnixOffset(0)).unwrap());
         order.extend((0..piece.len() as u32).map(|row| RowIndex { frame, row }));
     }
     let schema = columns.stored_schema();
@@ -54,6 +53,71 @@ fn write_in_pieces(columns: &Columns<Cell>, rows: &[&Cell]) -> Vec<u8> {
     writer.add_rows(&frames, &schema, &order).unwrap();
     writer.finish().unwrap();
     bytes
+}
+
+/// Kernels in an order that zstd cannot guess, but the same in each step.
+fn steps(kernels: i64, count: usize) -> Vec<Cell> {
+    let step = (0..1001).map(|launch: i64| {
+        let kernel = launch * launch * 7919 % 10_007 % kernels;
+        (Some(kernel), Some(format!("kernel {kernel}")))
+    });
+    step.cycle().take(1001 * count).collect()
+}
+
+#[test]
+fn repeated_steps_take_almost_no_room_and_read_back() {
+    let columns = Columns::<Cell>::new()
+        .int("int", |cell| cell.0)
+        .text("text", |cell| cell.1.as_deref());
+    // Keys of one byte, and of two.
+    for kernels in [100, 300] {
+        let [few, many] = [2, 16].map(|count| {
+            let cells = steps(kernels, count);
+            let rows: Vec<_> = cells.iter().collect();
+            let bytes = write_in_pieces(&columns, &rows);
+            let expected = columns.frame(&rows, UnixOffset(0)).unwrap();
+            let read = ParquetReader::new(Cursor::new(&bytes)).finish().unwrap();
+            assert!(read.equals_missing(&expected));
+            bytes.len()
+        });
+        assert!(many < few + few / 4, "{few} and {many} bytes");
+    }
+}
+
+#[test]
+fn a_file_is_its_pages_and_a_footer_with_the_statistics_of_each_group() {
+    let frames = [[3_i64, 1, 2], [9, 7, 8]].map(|values| {
+        polars_core::df!("int" => values, "float" => values.map(|value| value as f64)).unwrap()
+    });
+    let mut bytes = Vec::new();
+    write(&mut bytes, frames.clone().map(Ok), &[]).unwrap();
+
+    let footer = read_metadata(&mut Cursor::new(&bytes)).unwrap();
+    let mut end = 4;
+    let mut ranges = Vec::new();
+    for column in footer
+        .row_groups
+        .iter()
+        .flat_map(RowGroupMetadata::parquet_columns)
+    {
+        assert_eq!(column.byte_range().start, end);
+        end = column.byte_range().end;
+        ranges.push(match column.statistics(&footer.footer_buf) {
+            Some(Ok(Statistics::Int64(it))) => {
+                format!("{:?}", it.min_value.zip(it.max_value).unwrap())
+            }
+            Some(Ok(Statistics::Double(it))) => {
+                format!("{:?}", it.min_value.zip(it.max_value).unwrap())
+            }
+            other => panic!("{other:?}"),
+        });
+    }
+    assert_eq!(ranges, ["(1, 3)", "(1.0, 3.0)", "(7, 9)", "(7.0, 9.0)"]);
+    let footer_bytes = u32::from_le_bytes(bytes[bytes.len() - 8..][..4].try_into().unwrap());
+    assert_eq!(end + u64::from(footer_bytes) + 8, bytes.len() as u64);
+
+    let read = ParquetReader::new(Cursor::new(bytes)).finish().unwrap();
+    assert!(read.equals(&frames[0].vstack(&frames[1]).unwrap()));
 }
 
 proptest! {
@@ -76,7 +140,7 @@ proptest! {
         let expected = polars_core::df!("int" => &ints, "rising" => &ints, "text" => texts, "flag" => flags).unwrap();
 
         let rows: Vec<_> = cells.iter().collect();
-        let offset = monitor_core::ids::UnixOffset(0);
+        let offset = UnixOffset(0);
         let from_rows = write_in_pieces(&columns, &rows);
         let mut from_frame = Vec::new();
         write(&mut from_frame, [Ok(expected.clone())], &columns.delta).unwrap();

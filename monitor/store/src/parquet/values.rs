@@ -67,12 +67,30 @@ fn gather_ints(frames: &[DataFrame], name: &str, rows: &[RowIndex]) -> Cells<i64
     {
         return Cells::repeated(*first, rows.len());
     }
+    if let Some(slices) = without_nulls(&columns) {
+        let values = rows
+            .iter()
+            .map(|at| slices[at.frame as usize][at.row as usize]);
+        return Cells::without_nulls(values.collect());
+    }
     let mut cells = Cells::with_room(rows.len());
     cells.extend(
         rows.iter()
             .map(|at| columns[at.frame as usize].get(at.row as usize)),
     );
     cells
+}
+
+/// The values of each column, if each has one in memory for every row.
+fn without_nulls<'a>(columns: &[IntColumn<'a>]) -> Option<Vec<&'a [i64]>> {
+    let mut slices = Vec::with_capacity(columns.len());
+    for column in columns {
+        let IntColumn::Dense(values) = column else {
+            return None;
+        };
+        slices.push(*values);
+    }
+    Some(slices)
 }
 
 fn gather_texts(frames: &[DataFrame], name: &str, rows: &[RowIndex]) -> Texts {
