@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::panic::resume_unwind;
 
 use aya::Ebpf;
 use aya::maps::Map;
@@ -37,10 +38,20 @@ pub(super) fn load(ebpf: &Ebpf, names: &[&str]) -> io::Result<Vec<OwnedFd>> {
         .map_err(io::Error::other)?;
     object.relocate_calls(&text).map_err(io::Error::other)?;
 
-    names
-        .iter()
-        .map(|name| load_program(&object, name))
-        .collect()
+    // The verifier takes up to 20 ms for a program, and a job waits for all of them.
+    let object = &object;
+    std::thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for name in names {
+            let load = move || load_program(object, name);
+            threads.push(std::thread::Builder::new().spawn_scoped(scope, load)?);
+        }
+        let mut programs = Vec::new();
+        for thread in threads {
+            programs.push(thread.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+        }
+        Ok(programs)
+    })
 }
 
 fn load_program(object: &aya_obj::Object, name: &str) -> io::Result<OwnedFd> {
