@@ -16,9 +16,9 @@ use crate::ids::{BootTime, CallId};
 use crate::name::{Category, Name};
 use crate::rows::{Call, Stall, Stuck};
 
-/// How long a record may take to get here. Until then, its kernel may have ended for all that is
-/// known.
-pub(super) const DELIVERY_DELAY: Duration = Duration::from_millis(300);
+/// How long a record may take to get here: the hook sends records every 100 ms, and the monitor
+/// reads them every 50. Until then, its kernel may have ended for all that is known.
+pub(super) const DELIVERY_DELAY: Duration = Duration::from_millis(150);
 /// A record's launch is outstanding until the join has released the record.
 const RELEASE_DELAY: Duration = STEP.saturating_mul(3);
 
