@@ -1,25 +1,6 @@
-//! The values of the text columns that the analysis branches on, as enums.
+//! The categories of calls that the analysis branches on, as an enum.
 
 use monitor_wire::api::Class;
-
-/// The `kind` column of `activity`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum WorkKind {
-    Kernel,
-    Copy,
-    Memset,
-}
-
-impl WorkKind {
-    pub(crate) fn of(column: &str) -> Option<Self> {
-        match column {
-            "kernel" => Some(Self::Kernel),
-            "memcpy" => Some(Self::Copy),
-            "memset" => Some(Self::Memset),
-            _ => None,
-        }
-    }
-}
 
 /// The `category` column of `calls`.
 #[derive(Clone, Copy, PartialEq, Eq)]

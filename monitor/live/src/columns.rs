@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use monitor_core::ids::{BootTime, UnixOffset};
 use monitor_core::name::Category;
+use monitor_core::rows::WorkKind;
 use monitor_store::Frames;
 use monitor_store::columns::{IntColumn, ProcessColumn, TextColumn, TimeColumn, runs};
 use monitor_store::tables::{activity, calls};
@@ -74,12 +75,12 @@ impl<'a> WorkColumns<'a> {
 
     #[inline]
     pub(crate) fn is_kernel(&self, row: usize) -> bool {
-        self.kind.get(row) == Some("kernel")
+        self.kind.get(row) == Some(WorkKind::Kernel.as_str())
     }
 
     #[inline]
     pub(crate) fn is_copy(&self, row: usize) -> bool {
-        self.kind.get(row) == Some("memcpy")
+        self.kind.get(row) == Some(WorkKind::Copy.as_str())
     }
 
     #[inline]

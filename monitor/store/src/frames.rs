@@ -1,4 +1,4 @@
-//! Where rows become Polars frames. The store and the live summaries take nothing else.
+//! Turns the collector's rows into Polars frames, which are what the store's writer takes.
 
 use std::collections::BTreeMap;
 

@@ -1,15 +1,16 @@
 //! The events of a timeline, and the trait of the formats that draw one.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::Arc;
+use std::rc::Rc;
 
+use monitor_core::rows::WorkKind;
 use monitor_core::telemetry::Measure;
 use monitor_store::read::{Process, ReadError, Reader};
 
 use crate::groups::UNNAMED;
-use crate::kinds::{CallKind, WorkKind};
+use crate::kinds::CallKind;
 
-type Text = Option<Arc<str>>;
+type Text = Option<Rc<str>>;
 
 /// A vendor, and the device's index on its host.
 pub(super) type Device = (Text, Option<i64>);
@@ -78,7 +79,7 @@ pub(super) struct TileSpan<'a> {
 pub(super) struct Series {
     pub(super) device: Device,
     pub(super) process: Option<i64>,
-    pub(super) metric: Arc<str>,
+    pub(super) metric: Rc<str>,
     pub(super) link: Option<i64>,
     pub(super) unit: Text,
 }
@@ -103,7 +104,7 @@ pub(super) trait Sink {
     }
 }
 
-pub(super) fn or_unnamed(text: Option<&Arc<str>>) -> &str {
+pub(super) fn or_unnamed(text: Option<&Rc<str>>) -> &str {
     text.map_or(UNNAMED, |text| text)
 }
 

@@ -1,12 +1,13 @@
 //! Reads the selected rows, and hands them to a format as events.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
+use monitor_core::rows::WorkKind;
 use monitor_store::read::{Chunk, InOrder, ReadError, Reader};
 
 use super::events::{Call, Place, Range, Series, Sink, TileSpan, Work};
 use crate::groups::UNNAMED;
-use crate::kinds::{CallKind, WorkKind};
+use crate::kinds::CallKind;
 
 const CALL_INTS: [&str; 9] = [
     "process",
@@ -79,7 +80,7 @@ pub(super) fn walk(reader: &Reader<'_>, sink: &mut impl Sink) -> Result<Exported
     for host in reader.hosts() {
         let mut devices = Vec::new();
         for ((vendor, index), name) in reader.device_names(host)? {
-            devices.push(((vendor.map(Arc::from), index), name));
+            devices.push(((vendor.map(Rc::from), index), name));
         }
         sink.host(host, devices)?;
         calls(reader, host, sink, &mut counts)?;
@@ -92,8 +93,8 @@ pub(super) fn walk(reader: &Reader<'_>, sink: &mut impl Sink) -> Result<Exported
 }
 
 /// A text that many events can hold without a copy each.
-fn shared(text: &str) -> Arc<str> {
-    Arc::from(text)
+fn shared(text: &str) -> Rc<str> {
+    Rc::from(text)
 }
 
 fn calls(
@@ -154,13 +155,19 @@ fn work(
     let source = ("activity", host, &reader.selection);
     reader.scan(source, WORK_INTS, WORK_TEXTS, |chunk| {
         push_work(chunk, &mut pending, counts);
-        for (_, work) in pending.take_until(chunk.horizon) {
-            sink.work(&work)?;
-        }
-        Ok(())
+        hand_on(&mut pending, chunk.horizon, |work| sink.work(work))
     })?;
-    for (_, work) in pending.take_until(i64::MAX) {
-        sink.work(&work)?;
+    hand_on(&mut pending, i64::MAX, |work| sink.work(work))
+}
+
+/// Calls `each` with the pending events up to `horizon`, in order of time.
+fn hand_on<T>(
+    pending: &mut InOrder<T>,
+    horizon: i64,
+    mut each: impl FnMut(&T) -> Result<(), ReadError>,
+) -> Result<(), ReadError> {
+    for (_, event) in pending.take_until(horizon) {
+        each(&event)?;
     }
     Ok(())
 }
@@ -168,7 +175,7 @@ fn work(
 /// The work is boxed, since what is pending gets sorted and moved.
 fn push_work(chunk: &Chunk<15, 7>, pending: &mut InOrder<Box<Work>>, counts: &mut Exported) {
     let [kind, texts @ ..] = &chunk.texts;
-    let kind = kind.map(WorkKind::of);
+    let kind = kind.map(WorkKind::parse);
     let [vendor, category, name, label, range, direction] =
         texts.each_ref().map(|column| column.map(shared));
     for row in 0..chunk.rows {
@@ -236,15 +243,9 @@ fn ranges(
             pending.push(start, Range { place, end, name });
             counts.ranges += 1;
         }
-        for (_, range) in pending.take_until(chunk.horizon) {
-            sink.range(&range)?;
-        }
-        Ok(())
+        hand_on(&mut pending, chunk.horizon, |range| sink.range(range))
     })?;
-    for (_, range) in pending.take_until(i64::MAX) {
-        sink.range(&range)?;
-    }
-    Ok(())
+    hand_on(&mut pending, i64::MAX, |range| sink.range(range))
 }
 
 fn samples(

@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 
 use monitor_core::name::{Category, KernelClass};
+use monitor_core::rows::WorkKind;
 use monitor_core::stats::histogram::Histogram;
 use monitor_core::stats::timeline::Lane;
 use monitor_store::read::{Chunk, ReadError, Reader};
@@ -13,7 +14,6 @@ use super::devices::{Devices, LastWork, Steps};
 use super::gaps::GapCauseSearch;
 use super::{Durations, Kernel, PerProcess, Range, Report, Stall};
 use crate::groups::{Groups, UNNAMED};
-use crate::kinds::WorkKind;
 use crate::sweep::Origin;
 
 const INTS: [&str; 11] = [
@@ -157,7 +157,7 @@ impl Work {
         ] = &chunk.texts;
         let unnamed = self.names.of(UNNAMED);
         let name = label.map(|label| self.names.of_label(label));
-        let kind = kind.map(WorkKind::of);
+        let kind = kind.map(WorkKind::parse);
         let lane = category.map(Lane::of);
         // Older stores give communication outside NCCL the category of compute.
         let communicates = class.map(|class| class == KernelClass::Communication.as_str());

@@ -159,6 +159,10 @@ impl Name {
 
 /// The label, less the kinds of memory if it is that of a copy or a memset.
 pub fn without_memory(label: &str) -> &str {
+    // Most labels are of kernels, and need not be searched.
+    if !label.starts_with("Mem") {
+        return label;
+    }
     match label.split_once(" (") {
         Some((transfer, _)) if transfer.starts_with("Memcpy") || transfer == "Memset" => transfer,
         _ => label,

@@ -70,6 +70,15 @@ pub enum Work {
     },
 }
 
+/// The `kind` column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "each is the `Work` of its name")]
+pub enum WorkKind {
+    Kernel,
+    Copy,
+    Memset,
+}
+
 /// The `copy_kind` column: H is the host, D a device, A an array and P a peer device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(missing_docs, reason = "spelt out above")]
@@ -154,18 +163,36 @@ impl Activity {
     }
 }
 
-impl Work {
-    /// The values of the `kind` column.
-    pub const KINDS: [&'static str; 3] = ["kernel", "memcpy", "memset"];
+impl WorkKind {
+    /// The kind that a value of the `kind` column stands for.
+    #[inline]
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Kernel, Self::Copy, Self::Memset]
+            .into_iter()
+            .find(|kind| kind.as_str() == text)
+    }
 
     /// The `kind` column.
     #[inline]
-    pub fn kind(&self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
-            Self::Kernel { .. } => "kernel",
-            Self::Copy { .. } => "memcpy",
-            Self::Memset { .. } => "memset",
+            Self::Kernel => "kernel",
+            Self::Copy => "memcpy",
+            Self::Memset => "memset",
         }
+    }
+}
+
+impl Work {
+    /// The `kind` column.
+    #[inline]
+    pub fn kind(&self) -> &'static str {
+        let kind = match self {
+            Self::Kernel { .. } => WorkKind::Kernel,
+            Self::Copy { .. } => WorkKind::Copy,
+            Self::Memset { .. } => WorkKind::Memset,
+        };
+        kind.as_str()
     }
 
     /// The bytes copied or set.

@@ -12,7 +12,7 @@ use monitor_wire::api::Vendor;
 use monitor_wire::cupti::{Field, Kind};
 use monitor_wire::loss::Reason;
 
-pub use self::activity::{Activity, Direction, Memory, Predecessor, Work};
+pub use self::activity::{Activity, Direction, Memory, Predecessor, Work, WorkKind};
 pub use self::calls::{Call, Caller, Source, Wait};
 pub use self::context::{Frame, Range, Stack};
 pub use self::process::{Coverage, Outstanding, Process, ProcessStatus};

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use monitor_wire::api::Vendor;
 use rustc_hash::FxHashMap;
 
-use crate::ids::{ProcessId, UnixOffset};
+use crate::ids::ProcessId;
 use crate::name::{Category, Name};
-use crate::rows::Activity;
 
 const MINUTE_NS: i64 = 60_000_000_000;
 /// How long a minute stays open for late records. One that is later still starts a second row.
@@ -99,20 +98,6 @@ pub type KernelStats = (Key, Sums);
 pub struct Stats(FxHashMap<Key, Sums>);
 
 impl Stats {
-    /// Counts a piece of work in the minute in which it started.
-    pub fn add(&mut self, row: &Activity, offset: UnixOffset) {
-        let key = Key {
-            time_ns: minute_of(row.time().unix(offset)),
-            process: row.process,
-            vendor: row.vendor,
-            device: row.device,
-            kind: row.work.kind(),
-            category: row.category(),
-            name: row.name.clone(),
-        };
-        self.sums_of(key).add(row.work.bytes(), row.duration_ns());
-    }
-
     /// The open row of this key, which is made if need be.
     pub fn sums_of(&mut self, key: Key) -> &mut Sums {
         self.0.entry(key).or_insert_with(Sums::empty)

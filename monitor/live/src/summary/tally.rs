@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use monitor_core::ids::ProcessId;
-use monitor_core::rows::{Device, Loss, Outcome, Process, Stall};
+use monitor_core::rows::{Device, Loss, Outcome, Process, Stall, WorkKind};
 use monitor_core::stats::busy::Busy;
 use monitor_wire::api::Vendor;
 use polars_core::prelude::*;
@@ -138,7 +138,10 @@ impl Tally {
 
 /// Adds rows of `kernel_stats` to the earlier sums.
 fn sum_by_label(earlier: Option<&DataFrame>, minutes: &DataFrame) -> PolarsResult<DataFrame> {
-    let is_kernel = minutes.column("kind")?.str()?.equal("kernel");
+    let is_kernel = minutes
+        .column("kind")?
+        .str()?
+        .equal(WorkKind::Kernel.as_str());
     let mut rows = minutes.select(["label", "class", "count", "bytes", "total_ns", "max_ns"])?;
     rows.insert_column(0, is_kernel.with_name("is_kernel".into()).into_column())?;
     if let Some(earlier) = earlier {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use monitor_core::ids::{ProcessId, UnixOffset};
 use monitor_core::name::{Category, KernelClass, Name};
-use monitor_core::rows::Work;
+use monitor_core::rows::WorkKind;
 use monitor_core::stats::{Key, Stats, minute_of};
 use monitor_wire::api::Vendor;
 use polars_core::prelude::DataFrame;
@@ -65,20 +65,22 @@ impl Minutes {
     /// The rows of the minutes that are over at Unix time `now_ns`.
     pub(super) fn take_closed(&mut self, now_ns: i64) -> DataFrame {
         self.names.clear();
-        let closed = self.stats.take_closed(now_ns);
+        let mut closed = self.stats.take_closed(now_ns);
+        // Similar names compress better side by side.
+        closed.sort_by(|(a, _), (b, _)| full_name(a).cmp(&full_name(b)));
         frame_of(&kernel_stats::columns(), &closed, UnixOffset(0))
     }
 
     /// None if the row names a vendor, kind or category that the table does not have.
     fn key_of(&mut self, group: &Group, columns: &Descriptions<'_>, row: usize) -> Option<Key> {
-        let kind = columns.kind.get(row)?;
+        let kind = WorkKind::parse(columns.kind.get(row)?)?;
         let category = Category::parse(columns.category.get(row)?)?;
         Some(Key {
             time_ns: group.minute_ns,
             process: group.process,
             vendor: Vendor::parse(columns.vendor.get(row)?)?,
             device: group.device,
-            kind: Work::KINDS.into_iter().find(|known| *known == kind)?,
+            kind: kind.as_str(),
             category,
             name: self.name_of(columns, category, row),
         })
@@ -125,6 +127,10 @@ impl<'a> Descriptions<'a> {
             class: TextColumn::of(frame, "class"),
         }
     }
+}
+
+fn full_name(key: &Key) -> Option<&str> {
+    Some(&key.name.as_ref()?.full)
 }
 
 /// The rows of each group. Grouping by tags first means that a long name is read once for a frame.

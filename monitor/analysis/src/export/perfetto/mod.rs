@@ -62,8 +62,8 @@ impl<W: Write> Sink for Trace<'_, W> {
     fn work(&mut self, work: &Work) -> Result<(), ReadError> {
         let row = Row::Stream(work.device.clone(), work.stream);
         let track = self.lane(work.place.process, &row, (work.place.start, work.end))?;
-        let [grid, block] =
-            [work.grid, work.block].map(|size| size.map(|[x, y, z]| format!("{x}, {y}, {z}")));
+        let grid = work.grid.map(|size| self.size_text(size));
+        let block = work.block.map(|size| self.size_text(size));
         let label = without_memory(or_unnamed(work.label.as_ref()));
         let texts = [
             ("name", work.name.as_deref().filter(|name| *name != label)),

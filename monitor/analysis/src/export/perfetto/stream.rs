@@ -25,6 +25,8 @@ pub(super) struct Stream<W> {
     /// The texts that go with the next packet.
     new: Option<Interned>,
     last_id: u64,
+    /// The last event's list of annotations, whose memory the next one uses.
+    spare_annotations: Vec<Annotation>,
 }
 
 impl<W: Write> Stream<W> {
@@ -35,6 +37,7 @@ impl<W: Write> Stream<W> {
             texts: Default::default(),
             new: None,
             last_id: 0,
+            spare_annotations: Vec::new(),
         };
         stream.write(Packet {
             flags: proto::STATE_CLEARED,
@@ -52,6 +55,11 @@ impl<W: Write> Stream<W> {
         };
         // A trace is a message whose field 1 is repeated for each packet.
         prost::encoding::message::encode(1, &packet, &mut self.buffer);
+        if let Some(event) = packet.event
+            && event.annotations.capacity() > 0
+        {
+            self.spare_annotations = event.annotations;
+        }
         self.out.write_all(&self.buffer)
     }
 
@@ -126,7 +134,8 @@ impl<W: Write> Stream<W> {
         numbers: &[(&str, Option<i64>)],
         pointers: &[(&str, Option<i64>)],
     ) -> Vec<Annotation> {
-        let mut all = Vec::with_capacity(texts.len() + numbers.len() + pointers.len());
+        let mut all = std::mem::take(&mut self.spare_annotations);
+        all.clear();
         for (name, text) in texts {
             let Some(text) = text else { continue };
             all.push(Annotation {

@@ -1,6 +1,7 @@
 //! Declares a trace's tracks when they are first needed, and remembers them.
 
 use std::io::{self, Write};
+use std::rc::Rc;
 
 use monitor_store::read::Reader;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,6 +12,9 @@ use crate::export::events::{Device, Place, Series, TileSpan, or_unnamed, process
 
 /// This is above Linux's highest pid.
 const FIRST_SPARE_ID: i64 = 1 << 23;
+
+/// Past this many sizes of grids and blocks, their texts are forgotten.
+const MAX_SIZES: usize = 50_000;
 
 /// The pids and tids that are in the trace. Perfetto takes equal ones for the same process or
 /// thread, even if their hosts or times differ.
@@ -83,6 +87,7 @@ pub(super) struct Trace<'a, W> {
     pub(super) stream: Stream<W>,
     ids: Ids,
     host: Host,
+    sizes: FxHashMap<[i64; 3], Rc<str>>,
 }
 
 fn or_unknown(number: Option<i64>) -> String {
@@ -96,6 +101,7 @@ impl<'a, W: Write> Trace<'a, W> {
             stream: Stream::new(out)?,
             ids: Ids::default(),
             host: Host::default(),
+            sizes: FxHashMap::default(),
         })
     }
 
@@ -105,6 +111,19 @@ impl<'a, W: Write> Trace<'a, W> {
             device_names: devices.into_iter().collect(),
             ..Host::default()
         };
+    }
+
+    /// The size of a grid or a block, as text. Kernels share a few, and formatting is slow.
+    pub(super) fn size_text(&mut self, size: [i64; 3]) -> Rc<str> {
+        if self.sizes.len() >= MAX_SIZES {
+            self.sizes.clear();
+        }
+        let [x, y, z] = size;
+        let text = self
+            .sizes
+            .entry(size)
+            .or_insert_with(|| format!("{x}, {y}, {z}").into());
+        Rc::clone(text)
     }
 
     fn process(&mut self, key: i64) -> io::Result<ProcessTrack> {

@@ -2,20 +2,32 @@
 
 use std::path::Path;
 
-use rusqlite::{Connection, Result, ToSql};
+use rusqlite::types::Value;
+use rusqlite::{Connection, Result, ToSql, params_from_iter};
 use rustc_hash::FxHashMap;
 
 use super::schema;
 
 /// Past this many strings the cache is cleared, and they are looked up in the file again.
 const MAX_STRINGS: usize = 50_000;
+/// The rows that one statement appends. SQLite takes as long to start a statement as to add a row.
+const BATCH_ROWS: usize = 64;
+
+/// A table, and some of its columns separated by spaces.
+type Target = (&'static str, &'static str);
+
+/// Rows that have not been handed to SQLite yet.
+struct Batch {
+    /// The statement for [`BATCH_ROWS`] rows.
+    sql: String,
+    values: Vec<Value>,
+}
 
 pub(super) struct Database {
     connection: Connection,
     /// What follows each table's name, so that ROCm's tools can attach several files at once.
     suffix: String,
-    /// The statement for each table and list of columns.
-    inserts: FxHashMap<(&'static str, &'static str), String>,
+    batches: FxHashMap<Target, Batch>,
     strings: FxHashMap<Box<str>, i64>,
 }
 
@@ -47,7 +59,7 @@ impl Database {
         Ok(Self {
             connection,
             suffix,
-            inserts: FxHashMap::default(),
+            batches: FxHashMap::default(),
             strings: FxHashMap::default(),
         })
     }
@@ -59,19 +71,30 @@ impl Database {
         columns: &'static str,
         values: &[&dyn ToSql],
     ) -> Result<i64> {
-        let sql = self.inserts.entry((table, columns)).or_insert_with(|| {
-            let names = columns
-                .split_whitespace()
-                .map(|name| format!(r#""{name}""#))
-                .collect::<Vec<_>>();
-            format!(
-                "INSERT INTO rocpd_{table}{} ({}) VALUES ({})",
-                self.suffix,
-                names.join(","),
-                vec!["?"; names.len()].join(",")
-            )
+        let sql = insert_sql((table, columns), &self.suffix, 1);
+        self.connection.prepare_cached(&sql)?.insert(values)
+    }
+
+    /// As [`Self::insert`] but faster, for a table whose rows are all added in this way and with
+    /// the same `columns`. They get the ids 1, 2 and so on.
+    pub(super) fn append<const COLUMNS: usize>(
+        &mut self,
+        table: &'static str,
+        columns: &'static str,
+        values: [Value; COLUMNS],
+    ) -> Result<()> {
+        let target = (table, columns);
+        let batch = self.batches.entry(target).or_insert_with(|| Batch {
+            sql: insert_sql(target, &self.suffix, BATCH_ROWS),
+            values: Vec::new(),
         });
-        self.connection.prepare_cached(sql)?.insert(values)
+        batch.values.extend(values);
+        if batch.values.len() == BATCH_ROWS * COLUMNS {
+            let mut statement = self.connection.prepare_cached(&batch.sql)?;
+            statement.execute(params_from_iter(&batch.values))?;
+            batch.values.clear();
+        }
+        Ok(())
     }
 
     /// The id of a text in the table of strings.
@@ -96,7 +119,30 @@ impl Database {
     }
 
     pub(super) fn finish(self) -> Result<()> {
+        for (target @ (_, columns), batch) in self.batches {
+            let rows = batch.values.len() / columns.split_whitespace().count();
+            if rows > 0 {
+                let sql = insert_sql(target, &self.suffix, rows);
+                self.connection
+                    .execute(&sql, params_from_iter(batch.values))?;
+            }
+        }
         self.connection.execute_batch("COMMIT")?;
         self.connection.close().map_err(|(_, error)| error)
     }
+}
+
+/// The statement that adds this many rows.
+fn insert_sql((table, columns): Target, suffix: &str, rows: usize) -> String {
+    let names: Vec<_> = columns
+        .split_whitespace()
+        .map(|name| format!(r#""{name}""#))
+        .collect();
+    let row = format!("({})", vec!["?"; names.len()].join(","));
+    // With `OR FAIL`, SQLite does not prepare to undo the statement's earlier rows.
+    format!(
+        "INSERT OR FAIL INTO rocpd_{table}{suffix} ({}) VALUES {}",
+        names.join(","),
+        vec![row; rows].join(",")
+    )
 }

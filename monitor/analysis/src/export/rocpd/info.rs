@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
+use std::rc::Rc;
 
 use monitor_core::telemetry::Measure;
 use monitor_store::read::Reader;
@@ -29,7 +29,7 @@ pub(super) struct Info<'a> {
     agents: FxHashMap<Option<Device>, i64>,
     /// A queue and a stream.
     streams: FxHashMap<(i64, Device, Option<i64>), (i64, i64)>,
-    symbols: FxHashMap<(i64, Arc<str>), i64>,
+    symbols: FxHashMap<(i64, Rc<str>), i64>,
     tracks: FxHashMap<(i64, i64), i64>,
     /// A counter and its track.
     counters: FxHashMap<Series, (i64, i64)>,
@@ -156,7 +156,7 @@ impl<'a> Info<'a> {
         })
     }
 
-    pub(super) fn symbol(&mut self, db: &mut Database, key: i64, name: &Arc<str>) -> Result<i64> {
+    pub(super) fn symbol(&mut self, db: &mut Database, key: i64, name: &Rc<str>) -> Result<i64> {
         let (process, code) = self.process(db, key)?;
         if self.symbols.len() >= MAX_SYMBOLS {
             self.symbols.clear();

@@ -6,9 +6,10 @@ mod schema;
 
 use std::path::Path;
 
+use monitor_core::rows::WorkKind;
 use monitor_store::read::{ReadError, Reader};
 use monitor_wire::api::{self, Class, Library};
-use rusqlite::params;
+use rusqlite::types::Value;
 use rustc_hash::FxHashMap;
 
 use self::database::Database;
@@ -16,7 +17,13 @@ use self::info::Info;
 use super::events::{Call, Device, Place, Range, Series, Sink, Work, link_id, or_unnamed};
 use super::walk::{Exported, walk};
 use crate::groups::UNNAMED;
-use crate::kinds::WorkKind;
+
+/// The values of a row, for [`Database::append`].
+macro_rules! values {
+    ($($value:expr),*) => {
+        [$(Value::from($value)),*]
+    };
+}
 
 /// Writes the selected rows to an empty file.
 pub fn to_rocpd(reader: &Reader<'_>, path: &Path) -> Result<Exported, ReadError> {
@@ -51,8 +58,8 @@ impl<'a> Export<'a> {
         )
     }
 
-    /// Adds an event. ROCm's tools tie a call to its work by `stack_id`, so an event without a call
-    /// gets an id that no other has.
+    /// Adds an event, and returns its id. ROCm's tools tie a call to its work by `stack_id`, so an
+    /// event without a call gets one that no other has.
     fn event(&mut self, category: &str, process: i64, id: Option<i64>) -> rusqlite::Result<i64> {
         self.events += 1;
         let category = self.db.string(category)?;
@@ -60,11 +67,12 @@ impl<'a> Export<'a> {
             Some(id) => link_id(process, id),
             None => link_id(0, self.events),
         };
-        self.db.insert(
+        self.db.append(
             "event",
             "category_id stack_id parent_stack_id correlation_id",
-            params![category, link as i64, 0, id.unwrap_or(0)],
-        )
+            values![category, link as i64, 0, id.unwrap_or(0)],
+        )?;
+        Ok(self.events)
     }
 
     /// Adds a region. Without an end it adds a sample, since a region's end would be made up.
@@ -79,17 +87,17 @@ impl<'a> Export<'a> {
         let (process, thread) = info.thread(db, place.process, place.tid)?;
         if let Some(end) = end {
             let name = db.string(name)?;
-            db.insert(
+            db.append(
                 "region",
                 "nid pid tid start end name_id event_id",
-                params![info.node, process, thread, place.start, end, name, event],
+                values![info.node, process, thread, place.start, end, name, event],
             )?;
         } else {
             let track = info.track(db, (process, thread), name)?;
-            db.insert(
+            db.append(
                 "sample",
                 "track_id timestamp event_id",
-                params![track, place.start, event],
+                values![track, place.start, event],
             )?;
         }
         Ok(())
@@ -114,9 +122,9 @@ impl<'a> Export<'a> {
         ];
         let known = arguments.into_iter().filter(|(.., value)| value.is_some());
         for ((kind, name, value), position) in known.zip(0..) {
-            let row = params![event, position, kind, name, value];
+            let row = values![event, position, kind.to_owned(), name.to_owned(), value];
             self.db
-                .insert("arg", "event_id position type name value", row)?;
+                .append("arg", "event_id position type name value", row)?;
         }
         Ok(())
     }
@@ -138,20 +146,20 @@ impl<'a> Export<'a> {
         let agent = info.agent(db, None)?;
         let columns = "nid pid tid agent_id type level start end address size event_id";
         let bytes = call.bytes.unwrap_or(0);
-        let row = params![
+        let row = values![
             info.node,
             process,
             thread,
             agent,
-            kind,
-            "REAL",
+            kind.to_owned(),
+            "REAL".to_owned(),
             call.place.start,
             call.end,
             call.address,
             bytes,
             event
         ];
-        db.insert("memory_allocate", columns, row)?;
+        db.append("memory_allocate", columns, row)?;
         Ok(())
     }
 
@@ -190,7 +198,7 @@ impl<'a> Export<'a> {
         let columns = "nid pid tid agent_id kernel_id dispatch_id queue_id stream_id start end
                        workgroup_size_x workgroup_size_y workgroup_size_z
                        grid_size_x grid_size_y grid_size_z region_name_id event_id";
-        let row = params![
+        let row = values![
             info.node,
             ids.process,
             ids.thread,
@@ -210,7 +218,7 @@ impl<'a> Export<'a> {
             ids.region,
             ids.event
         ];
-        db.insert("kernel_dispatch", columns, row)?;
+        db.append("kernel_dispatch", columns, row)?;
         Ok(())
     }
 
@@ -226,7 +234,7 @@ impl<'a> Export<'a> {
         let name = db.string(name)?;
         let columns = "nid pid tid start end name_id src_agent_id dst_agent_id size
                        queue_id stream_id region_name_id event_id";
-        let row = params![
+        let row = values![
             info.node,
             ids.process,
             ids.thread,
@@ -241,7 +249,7 @@ impl<'a> Export<'a> {
             ids.region,
             ids.event
         ];
-        db.insert("memory_copy", columns, row)?;
+        db.append("memory_copy", columns, row)?;
         Ok(())
     }
 }
@@ -327,15 +335,15 @@ impl Sink for Export<'_> {
         let event = self.event("device_telemetry", 0, None)?;
         let (db, info) = self.parts();
         let (counter, track) = info.counter(db, series)?;
-        db.insert(
+        db.append(
             "sample",
             "track_id timestamp event_id",
-            params![track, time, event],
+            values![track, time, event],
         )?;
-        db.insert(
+        db.append(
             "pmc_event",
             "event_id pmc_id value",
-            params![event, counter, value],
+            values![event, counter, value],
         )?;
         Ok(())
     }
