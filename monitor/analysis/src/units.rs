@@ -1,9 +1,12 @@
 //! Writes and reads quantities in the forms that people use.
 
-use std::time::Duration;
+mod durations;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+
+use self::durations::split_number;
+pub use self::durations::{parse_age, parse_duration, parse_retention};
 
 /// Three significant digits and a unit: `1.76 µs`, `66.1 ms`, `2m 05s`.
 pub fn duration(ns: i64) -> String {
@@ -77,24 +80,6 @@ pub fn percent(part: f64, whole: f64) -> String {
     }
 }
 
-/// Reads `500ms`, `10s`, `1.5m`, `2h` or `7d`. A bare number is seconds.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let units = [
-        ("", 1.0),
-        ("ms", 1e-3),
-        ("s", 1.0),
-        ("m", 60.0),
-        ("min", 60.0),
-        ("h", 3600.0),
-        ("d", 86_400.0),
-    ];
-    let duration =
-        quantity(text, &units).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration
-        .filter(|duration| !duration.is_zero() && duration.as_secs() < 1 << 32)
-        .ok_or_else(|| "expected a time such as 500ms, 10s or 2m".to_owned())
-}
-
 /// Reads `5` or `0.5%`.
 pub fn parse_percent(text: &str) -> Result<f64, String> {
     quantity(text, &[("", 1.0), ("%", 1.0)])
@@ -118,17 +103,17 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
 }
 
 fn quantity(text: &str, units: &[(impl AsRef<str>, f64)]) -> Option<f64> {
-    let text = text.trim();
-    let unit_start = text.find(|c: char| !c.is_ascii_digit() && c != '.');
-    let (number, unit) = text.split_at(unit_start.unwrap_or(text.len()));
+    let (number, unit) = split_number(text);
     let (_, factor) = units
         .iter()
-        .find(|(name, _)| name.as_ref().eq_ignore_ascii_case(unit.trim()))?;
+        .find(|(name, _)| name.as_ref().eq_ignore_ascii_case(unit))?;
     Some(number.parse::<f64>().ok()? * factor)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

@@ -1,8 +1,10 @@
 //! Points in time as people type and read them. A time without a zone is local.
 
+use std::time::Duration;
+
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp, ZonedDateTime};
+use jiff::{Timestamp, ZonedDateTime};
 
 use crate::format::units;
 
@@ -97,20 +99,12 @@ fn most_recent(time: Time, now: &ZonedDateTime) -> Option<Timestamp> {
 }
 
 /// Reads `10m`, `-10m`, `now-10m` or `10 minutes ago`.
-fn parse_age(text: &str) -> Option<SignedDuration> {
+fn parse_age(text: &str) -> Option<Duration> {
     let text = text
         .trim_start_matches("now")
-        .trim_start_matches('-')
-        .trim_end_matches("ago")
-        .trim();
-    if let Ok(age) = units::parse_duration(text)
-        && let Ok(age) = SignedDuration::try_from(age)
-    {
-        return Some(age);
-    }
-    let span = text.parse::<jiff::Span>().ok()?;
-    span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())
-        .ok()
+        .trim_start_matches([' ', '-'])
+        .trim_end_matches("ago");
+    units::parse_age(text)
 }
 
 fn format(ns: i64, pattern: &str) -> String {

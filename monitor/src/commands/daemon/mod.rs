@@ -37,12 +37,12 @@ pub struct Arguments {
     /// The most that this host's files may take; raw rows go first
     #[arg(long, value_name = "SIZE", default_value = "10GiB", value_parser = parse_disk)]
     max_disk: u64,
-    /// How long raw rows are kept
-    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = units::parse_duration)]
+    /// How long raw rows are kept, such as 36h, 7d or "2 weeks"
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = units::parse_retention)]
     retain: Duration,
     /// How long kernel_stats and the other small tables are kept [default: 90d, or --retain if that
     /// is longer]
-    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_retention)]
     retain_stats: Option<Duration>,
     /// Also send the store's files to S3-compatible storage. The AWS_* variables give server and
     /// credentials
