@@ -1,4 +1,4 @@
-//! Makes text from a watched process safe to store and to print.
+//! Turns bytes into text, and makes text from a watched process safe to store and to print.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -13,6 +13,13 @@ pub fn from_bytes(bytes: &[u8]) -> String {
             let _ = write!(text, "\\x{byte:02x}");
         }
     }
+    text
+}
+
+/// The text of a file that a person saved: UTF-8, or UTF-16 with its byte-order mark. Bytes that
+/// are neither become U+FFFD.
+pub fn from_file(bytes: &[u8]) -> Cow<'_, str> {
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
     text
 }
 
@@ -32,7 +39,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(safe)
 }
 
-fn needs_escape(c: char) -> bool {
+/// Whether [`printable`] writes this character as an escape.
+pub fn needs_escape(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }

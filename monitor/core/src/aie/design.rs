@@ -1,6 +1,7 @@
 //! Reads from a design which event it traces in each slot, and so names the slots of a trace.
 
 mod mlir;
+mod operations;
 
 use std::collections::BTreeMap;
 
@@ -17,7 +18,7 @@ const MAX_SHIFT: u8 = 8;
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum DesignError {
     /// It is neither MLIR nor instructions.
-    #[error("it is neither MLIR nor instructions of version 0.1 for npu1 or npu2")]
+    #[error("it is neither MLIR in UTF-8 nor instructions of version 0.1 for npu1 or npu2")]
     Format,
     /// The instructions cannot be followed from there.
     #[error("the instruction at word {0} is unknown or cut short")]
@@ -76,11 +77,11 @@ impl Design {
         if let Some(words) = (0..starts).find_map(|start| instructions(&words[start..])) {
             design.follow(words)?;
         } else {
-            let text = str::from_utf8(file)
-                .ok()
-                .filter(|text| !text.contains('\0'))
-                .ok_or(DesignError::Format)?;
-            mlir::read(text, &mut design)?;
+            let text = crate::text::from_file(file);
+            if text.contains('\0') {
+                return Err(DesignError::Format);
+            }
+            mlir::read(&text, &mut design)?;
         }
         design.read_registers();
         if design.modules.is_empty() {

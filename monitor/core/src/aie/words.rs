@@ -26,7 +26,7 @@ pub fn from_binary(bytes: &[u8]) -> Vec<u32> {
 
 /// Reads either form. Every packet's header has a byte that text never has.
 pub fn parse(file: &[u8]) -> Result<Vec<u32>, WordsError> {
-    if file.starts_with(&[0xff, 0xfe]) {
+    if matches!(file, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
         return Err(WordsError::Wide);
     }
     if file.iter().take(4).any(|byte| *byte < 9) {

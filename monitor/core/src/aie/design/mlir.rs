@@ -1,9 +1,8 @@
-//! The few operations of mlir-aie's MLIR that set up a trace. Each is on a line of its own, as its
-//! tools print them.
+//! The few operations of mlir-aie's MLIR that set up a trace.
 
 use std::collections::BTreeMap;
 
-use super::{Choices, Design, DesignError};
+use super::{Choices, Design, DesignError, operations};
 use crate::aie::{Module, Source};
 
 /// An i32 may be written as a negative number.
@@ -25,29 +24,26 @@ pub(super) fn read(text: &str, design: &mut Design) -> Result<(), DesignError> {
     let mut constants = BTreeMap::new();
     let mut tiles = BTreeMap::new();
     let mut traces = Vec::<(Source, Choices)>::new();
-    for (line, at) in text.lines().zip(1..) {
-        let code = line.split("//").next().unwrap_or_default();
-        let words: Vec<_> = code
-            .split(|c: char| c.is_whitespace() || "(){}<>,=:\"\u{feff}".contains(c))
-            .filter(|word| !word.is_empty())
-            .collect();
-        let after = |key: &str| word_after(&words, key);
-        match (&words[..], traces.last_mut()) {
-            (["aie.device", device, ..], _) => design.is_npu2 = device.starts_with("npu2"),
-            ([name, "arith.constant", value, ..], _) => {
-                constants.insert(*name, number(value));
+    for operation in operations::split(text) {
+        let words = &operation.words[..];
+        let at = operation.line;
+        let after = |key: &str| word_after(words, key);
+        match (operation.name, words, traces.last_mut()) {
+            ("aie.device", [device, ..], _) => design.is_npu2 = device.starts_with("npu2"),
+            ("arith.constant", [value, ..], _) => {
+                constants.insert(operation.result, number(value));
             }
-            ([name, "aie.tile", column, row, ..], _) => {
-                tiles.insert(*name, number(column).zip(number(row)));
+            ("aie.tile", [column, row, ..], _) => {
+                tiles.insert(operation.result, number(column).zip(number(row)));
             }
-            (["aiex.npu.write32" | "aiex.npu.maskwrite32", operands @ ..], _) => {
+            ("aiex.npu.write32" | "aiex.npu.maskwrite32", operands, _) => {
                 let operand = |index: usize, key| {
                     after(key)
                         .and_then(number)
-                        .or_else(|| *constants.get(operands.get(index)?)?)
+                        .or_else(|| *constants.get(&Some(*operands.get(index)?))?)
                 };
                 let place = |key, shift: u32| after(key).and_then(number).unwrap_or(0) << shift;
-                let mask = if words[0].contains("mask") {
+                let mask = if operation.name.contains("mask") {
                     operand(2, "mask")
                 } else {
                     Some(u32::MAX)
@@ -63,9 +59,9 @@ pub(super) fn read(text: &str, design: &mut Design) -> Result<(), DesignError> {
                     );
                 }
             }
-            (["aie.trace", _, tile, ..], _) => {
+            ("aie.trace", [_, tile, ..], _) => {
                 let (column, row) = tiles
-                    .get(tile)
+                    .get(&Some(*tile))
                     .copied()
                     .flatten()
                     .ok_or(DesignError::Line(at))?;
@@ -83,18 +79,18 @@ pub(super) fn read(text: &str, design: &mut Design) -> Result<(), DesignError> {
                     Choices::default(),
                 ));
             }
-            (["aie.trace.packet", ..], Some((source, _))) if after("type") == Some("mem") => {
+            ("aie.trace.packet", _, Some((source, _))) if after("type") == Some("mem") => {
                 source.module = Module::Memory;
             }
-            (["aie.trace.event", name, ..], Some((_, choices))) => {
+            ("aie.trace.event", [name, ..], Some((_, choices))) => {
                 // The name may have its enum in front.
                 let name = words
-                    .get(2)
+                    .get(1)
                     .filter(|_| name.contains("Event"))
                     .unwrap_or(name);
                 choices.events.push((*name).to_owned());
             }
-            (["aie.trace.port", index, ..], Some((_, choices))) => {
+            ("aie.trace.port", [index, ..], Some((_, choices))) => {
                 let port = choices
                     .ports
                     .get_mut(number(index).unwrap_or(u32::MAX) as usize)
