@@ -23,6 +23,7 @@
 mod bucket;
 pub mod columns;
 mod frames;
+mod host;
 mod housekeeper;
 pub mod parquet;
 mod partition;

@@ -9,6 +9,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use polars_core::prelude::{DataFrame, PlSmallStr, PolarsError, PolarsResult};
 
+use crate::host;
+
 /// The nanoseconds in a day, which is the span of one partition.
 pub const DAY_NS: i64 = monitor_core::ids::DAY_NS;
 /// Files are written here, and then moved. Readers skip a folder whose name starts with a dot.
@@ -83,10 +85,11 @@ pub struct Store {
 impl Store {
     /// Makes the folder if need be, and proves that it can be written to.
     pub fn open(root: &Path, host: Option<&str>) -> Result<Self, StoreError> {
-        let uname = rustix::system::uname();
+        let own_name =
+            monitor_core::text::from_bytes(rustix::system::uname().nodename().to_bytes());
         let store = Self {
             root: root.to_owned(),
-            host: host_label(host.unwrap_or(&uname.nodename().to_string_lossy())),
+            host: host::label(host.unwrap_or(&own_name)),
             listener: None,
         };
         store.probe().map_err(|cause| store.io_error(cause))?;
@@ -221,45 +224,9 @@ fn try_move_into(file: &Path, folder: &Path, name: &str) -> io::Result<()> {
     fs::rename(file, folder.join(name))
 }
 
-/// A host's name as a partition value that needs no escaping, and that no reader takes for a number
-/// or a date.
-pub(crate) fn host_label(name: &str) -> String {
-    let mut label = String::new();
-    for c in name.chars().take(100) {
-        let is_plain = c.is_ascii_alphanumeric() || matches!(c, '-' | '.');
-        label.push(if is_plain { c } else { '_' });
-    }
-    let is_text =
-        label.contains(|c: char| c.is_ascii_alphabetic()) && label.parse::<f64>().is_err();
-    let is_keyword = ["null", "true", "false"]
-        .iter()
-        .any(|word| label.eq_ignore_ascii_case(word));
-    if is_text && !is_keyword {
-        label
-    } else {
-        format!("host-{label}")
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_host_name_is_never_a_number_or_a_path() {
-        let labels = ["gpu-7.lan", "123", "1e5", "2026-01-01", "../a=b", ""].map(host_label);
-        assert_eq!(
-            labels,
-            [
-                "gpu-7.lan",
-                "host-123",
-                "host-1e5",
-                "host-2026-01-01",
-                ".._a_b",
-                "host-"
-            ]
-        );
-    }
 
     #[test]
     fn a_date_turns_at_midnight_utc() {

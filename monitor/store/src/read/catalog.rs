@@ -13,8 +13,8 @@ use super::filter::{Filter, Selection};
 use super::{ReadError, Reader, remote};
 use crate::bucket::Bucket;
 use crate::partition::Partition;
-use crate::store::{Date, host_label};
-use crate::{housekeeper, tables};
+use crate::store::Date;
+use crate::{host, housekeeper, tables};
 
 /// How often a folder is listed again because a merge changed it.
 const ATTEMPTS: u32 = 20;
@@ -113,7 +113,6 @@ impl Catalog {
     pub(super) fn list(roots: &[PathBuf], filter: &Filter) -> Result<Self, ReadError> {
         let first_date = Date::of(filter.since.unwrap_or(i64::MIN));
         let last_date = Date::of(filter.until.unwrap_or(i64::MAX).saturating_sub(1));
-        let wanted_hosts: Vec<_> = filter.hosts.iter().map(|name| host_label(name)).collect();
         let mut catalog = Self(BTreeMap::new());
         let mut seen = BTreeSet::new();
         for path in roots {
@@ -130,13 +129,33 @@ impl Catalog {
                     continue;
                 }
                 for host in root.hosts(&partition)? {
-                    if wanted_hosts.is_empty() || wanted_hosts.contains(&host) {
-                        catalog.add(host, &root, &partition);
-                    }
+                    catalog.add(host, &root, &partition);
                 }
             }
         }
+        if !filter.hosts.is_empty() {
+            let wanted: BTreeSet<_> = filter
+                .hosts
+                .iter()
+                .map(|name| catalog.label_of(name))
+                .collect();
+            catalog.0.retain(|label, _| wanted.contains(label));
+        }
         Ok(catalog)
+    }
+
+    /// The label under which a host's rows are. An earlier release gave some names another.
+    fn label_of(&self, name: &str) -> String {
+        let label = host::label(name);
+        let former = host::former_label(name);
+        if self.0.contains_key(&label) || !self.0.contains_key(&former) {
+            return label;
+        }
+        tracing::warn!(
+            "there is no host {label}, so {former} is read: an earlier release stored this name \
+             there, and other hosts may share it"
+        );
+        former
     }
 
     fn add(&mut self, host: String, root: &Root, partition: &Partition) {
