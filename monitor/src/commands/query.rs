@@ -1,12 +1,12 @@
 //! `monitor query`: runs SQL over a store's tables, and prints the rows as a table, CSV or JSON.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use monitor_analysis::query::{Query, Value, schemas};
-use monitor_core::text::printable;
+use monitor_core::text::{from_file, printable};
 use monitor_store::read::{ReadError, Reader};
 
 use crate::format::json::to_json;
@@ -57,7 +57,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let sql = match arguments.sql.as_deref().unwrap_or_default() {
-        "-" => io::read_to_string(io::stdin()).context("cannot read the query from stdin")?,
+        "-" => read_stdin().context("cannot read the query from stdin")?,
         sql => sql.to_owned(),
     };
     let query = Query::new(&reader, sql.trim_start_matches('\u{feff}')).map_err(explain)?;
@@ -76,6 +76,18 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn read_stdin() -> Result<String> {
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes)?;
+    let sql = from_file(&bytes);
+    for (line, number) in sql.lines().zip(1..) {
+        if line.contains([char::REPLACEMENT_CHARACTER, '\0']) {
+            bail!("line {number} is not UTF-8 text; save the file as UTF-8");
+        }
+    }
+    Ok(sql.into_owned())
+}
+
 /// Cuts the query plan off an error of Polars, and adds a hint.
 fn explain(error: ReadError) -> anyhow::Error {
     let ReadError::Polars(error) = error else {
@@ -89,8 +101,13 @@ fn explain(error: ReadError) -> anyhow::Error {
         .split_whitespace()
         .collect::<Vec<_>>()
         .join(" ");
+    let hint = if message.contains(['‘', '’', '“', '”']) {
+        "It has curly quotes, where SQL needs straight ones"
+    } else {
+        "`monitor query DIR --schema` lists the tables and columns"
+    };
     anyhow!(
-        "the query failed: {}. `monitor query DIR --schema` lists the tables and columns",
+        "the query failed: {}. {hint}",
         printable(message.trim_end_matches('.'))
     )
 }

@@ -1,27 +1,37 @@
 //! Rewrites number literals. Polars takes a number without a point for an integer, and so refuses
 //! `1e9`, the usual way to get seconds.
 
-/// The query with `1e9` written as `1.0e9`, outside quotes.
+/// How each kind of quotation and comment starts and ends.
+const ENCLOSURES: [(&str, &str); 5] = [
+    ("'", "'"),
+    ("\"", "\""),
+    ("`", "`"),
+    ("--", "\n"),
+    ("/*", "*/"),
+];
+
+/// The query with `1e9` written as `1.0e9`, outside quotes and comments.
 pub(super) fn with_points(sql: &str) -> String {
     let mut text = String::with_capacity(sql.len());
-    let mut open_quote = None;
+    let mut awaited_end: Option<&str> = None;
     // Each piece is a word and the character that ends it.
     for piece in sql.split_inclusive(is_separator) {
         match piece.split_once(['e', 'E']) {
             Some((digits, rest))
-                if open_quote.is_none() && is_number(digits) && is_exponent(rest) =>
+                if awaited_end.is_none() && is_number(digits) && is_exponent(rest) =>
             {
                 text.extend([digits, ".0e", rest]);
             }
             _ => text.push_str(piece),
         }
-        if let Some(quote @ ('\'' | '"' | '`')) = piece.chars().next_back() {
-            if open_quote.is_none() {
-                open_quote = Some(quote);
-            } else if open_quote == Some(quote) {
-                open_quote = None;
-            }
-        }
+        awaited_end = match awaited_end {
+            Some(end) if text.ends_with(end) => None,
+            Some(end) => Some(end),
+            None => ENCLOSURES
+                .into_iter()
+                .find(|(start, _)| text.ends_with(start))
+                .map(|(_, end)| end),
+        };
     }
     text
 }
