@@ -7,10 +7,11 @@ mod commands;
 mod format;
 mod runtime;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
     aie, compare, completions, daemon, diff, doctor, dump, env, export, fields, man, pause, query,
@@ -19,7 +20,7 @@ use crate::commands::{
 use crate::runtime::child::witness;
 use crate::runtime::control::Request;
 use crate::runtime::options::SocketFlag;
-use crate::runtime::{limits, log};
+use crate::runtime::{limits, log, paths};
 
 /// An always-on, low-overhead monitor for GPUs and NPUs.
 #[derive(Parser)]
@@ -84,7 +85,8 @@ fn main() -> ExitCode {
     {
         return ExitCode::from(u8::from(witness::serve().is_err()));
     }
-    let cli = Cli::parse();
+    let cli = parse(std::env::args_os().collect());
+    paths::expand_tmpdir();
     log::init(cli.verbose);
     // SAFETY: no thread has been started.
     let inherited = unsafe { limits::apply(matches!(cli.command, Command::Query(_))) };
@@ -97,6 +99,12 @@ fn main() -> ExitCode {
         tracing::error!("{error:#}");
         ExitCode::from(failure)
     })
+}
+
+/// Parses a command line, or exits with what is wrong with it.
+fn parse(words: Vec<OsString>) -> Cli {
+    let matches = paths::expanding_all(Cli::command()).get_matches_from(words);
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 fn dispatch(command: &Command, inherited: limits::Inherited) -> Result<ExitCode> {
@@ -128,7 +136,7 @@ fn dispatch(command: &Command, inherited: limits::Inherited) -> Result<ExitCode>
 fn run_daemon(arguments: &daemon::Arguments) -> Result<ExitCode> {
     if let Some(file) = &arguments.config {
         let words = daemon::with_file(std::env::args_os().collect(), file)?;
-        if let Command::Daemon(with_file) = Cli::parse_from(words).command {
+        if let Command::Daemon(with_file) = parse(words).command {
             return daemon::run(&with_file);
         }
     }

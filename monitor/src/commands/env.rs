@@ -3,21 +3,21 @@
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use monitor_wire::api::LaunchLayer;
 use monitor_wire::env;
 
-use crate::runtime::hook_file;
 use crate::runtime::injection::{self, Amd};
-use crate::runtime::options::{HookFlags, SocketFlag};
+use crate::runtime::options::{HookFlags, HookSocketFlag};
+use crate::runtime::{hook_file, paths};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    socket: SocketFlag,
+    socket: HookSocketFlag,
     /// Put the hook into ROCm programs too. It has not been run on AMD hardware
     #[arg(long)]
     amd: bool,
@@ -34,8 +34,16 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     arguments.hook.selection()?;
-    let socket = std::path::absolute(&arguments.socket.socket)?;
+    let socket = socket_for_jobs(&arguments.socket.socket)?;
     let hook = hook_file::install(&socket, arguments.hook_dir.as_deref())?;
+    if arguments.amd {
+        hook_file::check_listable(&hook).with_context(|| {
+            format!(
+                "--amd needs another --hook-dir than {}",
+                hook.with_file_name("").display()
+            )
+        })?;
+    }
     let mut variables = injection::variables(&hook, arguments.amd.then_some(Amd::Preload));
     if let Some(other) = injection::other_cuda_tool() {
         tracing::warn!("{other}");
@@ -57,6 +65,16 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The socket's absolute path, because a job may change its directory.
+fn socket_for_jobs(given: &Path) -> Result<PathBuf> {
+    let socket = paths::hook_socket(std::path::absolute(given)?)
+        .map_err(|cause| anyhow!("jobs need the whole path of {}: {cause}", given.display()))?;
+    if let Err(cause) = paths::daemon_socket(given.to_owned()) {
+        tracing::warn!("`monitor record` can use this socket, but the daemon cannot: {cause}");
+    }
+    Ok(socket)
 }
 
 /// The value as one word of a POSIX shell.

@@ -12,7 +12,7 @@ use rustix::process::{Pid, PidfdFlags};
 
 use crate::format::summary::{End, Run, SummaryFlags};
 use crate::format::units;
-use crate::runtime::options::{ProbeFlags, SocketFlag, StoreFlags};
+use crate::runtime::options::{HookSocketFlag, ProbeFlags, StoreFlags};
 use crate::runtime::pipeline::Pipeline;
 use crate::runtime::socket::SocketLock;
 use crate::runtime::writer::Writer;
@@ -29,7 +29,7 @@ pub struct Arguments {
     #[command(flatten)]
     summary: SummaryFlags,
     #[command(flatten)]
-    socket: SocketFlag,
+    socket: HookSocketFlag,
     #[command(flatten)]
     store: StoreFlags,
     #[command(flatten)]

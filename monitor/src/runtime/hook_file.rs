@@ -6,7 +6,7 @@ use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use monitor_wire::HOOK_FILE_STEM;
 use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
@@ -23,7 +23,7 @@ impl RunFolder {
     pub fn create() -> Result<Self> {
         let mut refusals = Vec::new();
         let parents = [
-            std::env::var_os("TMPDIR"),
+            Some(tempfile::env::temp_dir().into()),
             Some("/tmp".into()),
             Some("/dev/shm".into()),
             std::env::var_os("XDG_RUNTIME_DIR"),
@@ -47,6 +47,7 @@ impl RunFolder {
         if parent.as_os_str().len() > MAX_PARENT_BYTES {
             bail!("the path is too long for a socket");
         }
+        check_listable(&parent)?;
         check_loadable(&parent)?;
         let folder = Self(
             tempfile::Builder::new()
@@ -91,13 +92,19 @@ pub fn install(socket: &Path, chosen: Option<&Path>) -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     LIBRARY.hash(&mut hasher);
     let name = format!("{HOOK_FILE_STEM}-{:016x}.so", hasher.finish());
-    let folders = match chosen {
-        Some(folder) => vec![folder.to_owned()],
-        None => usual_folders(socket),
-    };
+    if let Some(folder) = chosen {
+        return make_folder(folder)
+            .and_then(|folder| install_in(&folder, &name))
+            .with_context(|| format!("--hook-dir {} cannot hold the hook", folder.display()));
+    }
     let mut refusals = Vec::new();
-    for folder in folders {
-        match install_in(&folder, &name) {
+    for folder in usual_folders(socket) {
+        // The daemon's copy is for every job, also for those that preload it.
+        let installed = make_folder(&folder).and_then(|folder| {
+            check_listable(&folder)?;
+            install_in(&folder, &name)
+        });
+        match installed {
             Ok(path) => return Ok(path),
             Err(error) => refusals.push(format!("{}: {error}", folder.display())),
         }
@@ -121,10 +128,15 @@ fn is_trusted(file: &fs::Metadata) -> bool {
     file.uid() == 0 || file.uid() == rustix::process::geteuid().as_raw()
 }
 
+/// Makes the folder if need be, and returns its canonical path. An empty path is the current one.
+fn make_folder(folder: &Path) -> Result<PathBuf> {
+    let folder = Path::new(".").join(folder);
+    fs::create_dir_all(&folder)?;
+    Ok(folder.canonicalize()?)
+}
+
 fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
-    fs::create_dir_all(Path::new(".").join(folder))?;
-    let folder = Path::new(".").join(folder).canonicalize()?;
-    check_loadable(&folder)?;
+    check_loadable(folder)?;
     let path = folder.join(name);
 
     if !is_trusted(&folder.metadata()?) {
@@ -133,7 +145,7 @@ fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
     if !fs::symlink_metadata(&path).is_ok_and(|file| file.is_file() && is_trusted(&file))
         || fs::read(&path)? != LIBRARY
     {
-        let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(LIBRARY)?;
         draft
             .as_file()
@@ -141,7 +153,7 @@ fn install_in(folder: &Path, name: &str) -> Result<PathBuf> {
         draft.persist(&path)?;
     }
     // The link is only a convenience, and this user may not be allowed to write it.
-    let _ = link_as_newest(&folder, name);
+    let _ = link_as_newest(folder, name);
     Ok(path)
 }
 
@@ -157,10 +169,19 @@ fn link_as_newest(folder: &Path, name: &str) -> std::io::Result<()> {
     Ok(draft.persist(link)?)
 }
 
-fn check_loadable(folder: &Path) -> Result<()> {
-    if folder.to_string_lossy().contains([' ', ':', '"']) {
-        bail!("the path cannot stand in a list of libraries");
+/// Refuses a path that ROCm's variables would split.
+pub fn check_listable(path: &Path) -> Result<()> {
+    for (separator, name) in [(' ', "space"), (':', "colon"), ('"', "double quote")] {
+        if path.to_string_lossy().contains(separator) {
+            bail!(
+                "the path has a {name}, which a list such as LD_PRELOAD or HSA_TOOLS_LIB cannot hold"
+            );
+        }
     }
+    Ok(())
+}
+
+fn check_loadable(folder: &Path) -> Result<()> {
     if rustix::fs::statvfs(folder)?
         .f_flag
         .contains(StatVfsMountFlags::NOEXEC)

@@ -12,6 +12,7 @@ pub mod lab;
 pub mod limits;
 pub mod log;
 pub mod options;
+pub mod paths;
 pub mod pipeline;
 pub mod reading;
 pub mod socket;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use clap::ValueHint;
 use monitor_collect::probes::{LinkKind, ProbeOptions};
 use monitor_collect::{Collector, Options, Sampling, Scope};
 use monitor_core::telemetry::Groups;
@@ -14,11 +15,22 @@ use monitor_wire::cupti::Selection;
 use monitor_wire::{env, ring};
 
 use crate::format::units;
+use crate::runtime::{paths, socket};
 
 #[derive(clap::Args)]
 pub struct SocketFlag {
     /// The daemon's socket
-    #[arg(long, value_name = "PATH", env = env::SOCKET, default_value = crate::runtime::socket::DEFAULT)]
+    #[arg(long, value_name = "PATH", env = env::SOCKET, default_value = socket::DEFAULT)]
+    #[arg(value_hint = ValueHint::FilePath, value_parser = paths::parser(paths::daemon_socket))]
+    pub socket: PathBuf,
+}
+
+// The same flag, for the commands that use no control socket.
+#[derive(clap::Args)]
+pub struct HookSocketFlag {
+    /// The daemon's socket
+    #[arg(long, value_name = "PATH", env = env::SOCKET, default_value = socket::DEFAULT)]
+    #[arg(value_hint = ValueHint::FilePath, value_parser = paths::parser(paths::hook_socket))]
     pub socket: PathBuf,
 }
 
@@ -74,7 +86,13 @@ pub struct ProbeFlags {
     #[arg(long, value_name = "RATE", default_value = "1", value_parser = parse_rate, help_heading = "Telemetry")]
     sample_hz: f64,
     /// Where sysfs is mounted
-    #[arg(long, value_name = "DIR", default_value = "/sys", value_parser = parse_folder, help_heading = "Telemetry")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "/sys",
+        help_heading = "Telemetry"
+    )]
+    #[arg(value_hint = ValueHint::DirPath, value_parser = paths::parser(parse_sysfs))]
     sysfs: PathBuf,
 }
 
@@ -141,12 +159,13 @@ fn parse_rate(text: &str) -> Result<f64, String> {
     }
 }
 
-fn parse_folder(text: &str) -> Result<PathBuf, String> {
+fn parse_sysfs(typed: PathBuf) -> Result<PathBuf, String> {
+    let folder = paths::expand(typed)?;
     // A sandbox may have no sysfs at all.
-    if text != "/sys" && !Path::new(text).is_dir() {
+    if folder != Path::new("/sys") && !folder.is_dir() {
         return Err("there is no such folder".to_owned());
     }
-    Ok(text.into())
+    Ok(folder)
 }
 
 fn parse_ring_size(text: &str) -> Result<u32, String> {

@@ -36,6 +36,8 @@ pub mod ring;
 
 /// The environment variables through which a job's hook is configured.
 pub mod env {
+    use std::path::{Path, PathBuf};
+
     /// The monitor's socket.
     pub const SOCKET: &str = "MONITOR_SOCKET";
     /// `off` keeps the hook out.
@@ -56,6 +58,20 @@ pub mod env {
     pub const LAB: &str = "MONITOR_LAB";
     /// The size of the hook's ring in bytes, in place of the monitor's `--ring-size`.
     pub const RING_BYTES: &str = "MONITOR_RING_BYTES";
+
+    /// The path in a variable of this process, in which `~` stands for `HOME`.
+    pub fn path(name: &str) -> Option<PathBuf> {
+        let home = std::env::var_os("HOME").map(PathBuf::from);
+        Some(with_home(std::env::var_os(name)?.into(), home.as_deref()))
+    }
+
+    /// Puts `home` in place of a leading `~`. Without a home, the path stays as it is.
+    pub fn with_home(path: PathBuf, home: Option<&Path>) -> PathBuf {
+        match (path.strip_prefix("~"), home) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => path,
+        }
+    }
 }
 
 /// The start of the hook's file name, by which the monitor finds it in a process.

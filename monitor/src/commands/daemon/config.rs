@@ -3,15 +3,19 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, Args, Command};
+use monitor_core::text::from_file;
 use toml::Value;
+
+use crate::runtime::paths;
+
+const NOT_UTF_8: &str = "bytes that are not UTF-8 text; save the file as UTF-8";
 
 /// The command line with the file's settings put in front of the flags, which therefore win.
 pub fn with_file(mut words: Vec<OsString>, file: &Path) -> Result<Vec<OsString>> {
-    let text = std::fs::read_to_string(file)
-        .with_context(|| format!("cannot read {} as UTF-8 text", file.display()))?;
-    let flags = flags(&text).with_context(|| format!("in {}", file.display()))?;
+    let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let flags = flags(&from_file(&bytes)).with_context(|| format!("in {}", file.display()))?;
     let after_command = words
         .iter()
         .skip(1)
@@ -25,10 +29,13 @@ pub fn with_file(mut words: Vec<OsString>, file: &Path) -> Result<Vec<OsString>>
 }
 
 fn flags(text: &str) -> Result<Vec<String>> {
-    let command = super::Arguments::augment_args(Command::new("daemon"));
+    let command = paths::expanding_all(super::Arguments::augment_args(Command::new("daemon")))
+        // A fault in the variable is not the file's.
+        .mut_arg("socket", |flag| flag.env(None));
+    let settings: toml::Table = text.parse().map_err(|error| explain(text, error))?;
     let mut flags = Vec::new();
     let mut seen = Vec::new();
-    for (key, value) in text.trim_start_matches('\u{feff}').parse::<toml::Table>()? {
+    for (key, value) in settings {
         let name = key.replace('_', "-");
         let Some((_, flag)) = known_keys(&command).find(|(known, _)| *known == name) else {
             bail!(
@@ -48,6 +55,36 @@ fn flags(text: &str) -> Result<Vec<String>> {
         seen.push(name);
     }
     Ok(flags)
+}
+
+/// Adds to an error of syntax what its line does not show: a character that looks like another.
+fn explain(text: &str, error: toml::de::Error) -> anyhow::Error {
+    let at = error.span().map_or(0, |span| span.start);
+    let line_number = text.bytes().take(at).filter(|byte| *byte == b'\n').count();
+    let line = text.lines().nth(line_number).unwrap_or_default();
+    let code = line.split('#').next().unwrap_or_default();
+    match code.chars().find_map(odd_character) {
+        Some(cause) => anyhow!("line {} has {cause}", line_number + 1),
+        None => error.into(),
+    }
+}
+
+/// What a character is and how to mend it, if it is one that editors and web pages leave behind.
+fn odd_character(c: char) -> Option<String> {
+    let code = format!("U+{:04X}", u32::from(c));
+    match c {
+        '\u{2018}'..='\u{201f}' => Some(format!("a curly quote ({c}); write a straight one (\")")),
+        '\u{2010}'..='\u{2015}' => Some(format!("a dash ({code}); write a hyphen (-)")),
+        '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {
+            Some(format!("an invisible character ({code}); remove it"))
+        }
+        '\0' | char::REPLACEMENT_CHARACTER => Some(NOT_UTF_8.to_owned()),
+        '\r' => Some("a carriage return as its end; save the file with LF or CRLF".to_owned()),
+        _ if c.is_whitespace() && !c.is_ascii() => Some(format!(
+            "a no-break or other special space ({code}); write a plain one"
+        )),
+        _ => None,
+    }
 }
 
 /// The flags that a file may set, each with its name.
@@ -70,6 +107,9 @@ fn as_flag(command: &Command, flag: &Arg, name: &str, value: &Value) -> Result<O
     let word = match (value, flag.get_action().takes_values()) {
         (Value::Boolean(is_set), false) => return Ok(is_set.then(|| format!("--{name}"))),
         (_, false) => bail!("expected true or false, without quotes"),
+        (Value::String(text), true) if text.contains(char::REPLACEMENT_CHARACTER) => {
+            bail!("it has {NOT_UTF_8}")
+        }
         (Value::String(text), true) => format!("--{name}={text}"),
         (Value::Integer(number), true) => format!("--{name}={number}"),
         (Value::Float(number), true) => format!("--{name}={number}"),

@@ -151,6 +151,8 @@ fn reports_to(process: &ProcessInspection, socket: &Path, findings: &mut Finding
         );
         return true;
     };
+    let home = process.variable("HOME").map(PathBuf::from);
+    let named = env::with_home(named, home.as_deref());
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     match (identity(&process.path_to(&named)), identity(socket)) {
         (None, None) => {}

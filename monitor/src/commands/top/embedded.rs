@@ -12,7 +12,10 @@ use tokio::sync::oneshot;
 use crate::runtime::daemon::{DaemonState, Server};
 use crate::runtime::event_loop;
 use crate::runtime::options::{BudgetFlag, ProbeFlags, StoreFlags};
+use crate::runtime::paths;
 use crate::runtime::socket::SocketLock;
+
+const SOCKET_NAME: &str = "socket";
 
 #[derive(Parser)]
 struct Defaults {
@@ -36,9 +39,9 @@ impl Embedded {
         let (lock, folder) = if let Ok(lock) = SocketLock::take(socket) {
             (lock, None)
         } else {
-            let folder = tempfile::tempdir()?;
+            let folder = folder_for_socket()?;
             (
-                SocketLock::take(&folder.path().join("socket"))?,
+                SocketLock::take(&folder.path().join(SOCKET_NAME))?,
                 Some(folder),
             )
         };
@@ -67,6 +70,15 @@ impl Embedded {
     pub fn socket(&self) -> &Path {
         &self.socket
     }
+}
+
+/// A temporary folder, which is in `/tmp` if `TMPDIR` is too long for a socket.
+fn folder_for_socket() -> std::io::Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    if paths::daemon_socket(folder.path().join(SOCKET_NAME)).is_ok() {
+        return Ok(folder);
+    }
+    tempfile::tempdir_in("/tmp")
 }
 
 fn set_up(lock: SocketLock, needs_probes: bool) -> Result<(Server, Runtime)> {
