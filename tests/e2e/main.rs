@@ -33,4 +33,5 @@ mod survival;
 mod telemetry;
 mod top;
 mod torch;
+mod typed;
 mod vendor_libraries;
