@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use monitor_analysis::query::{Query, Value, schemas};
 use monitor_core::text::{from_file, printable};
 use monitor_store::read::{ReadError, Reader};
@@ -60,6 +60,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         "-" => read_stdin().context("cannot read the query from stdin")?,
         sql => sql.to_owned(),
     };
+    ensure!(!sql.trim().is_empty(), "the query is empty");
     let query = Query::new(&reader, sql.trim_start_matches('\u{feff}')).map_err(explain)?;
     if query.has_no_input() {
         tracing::warn!(
@@ -79,13 +80,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 fn read_stdin() -> Result<String> {
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes)?;
-    let sql = from_file(&bytes);
+    // A `--` comment would run on past a lone carriage return.
+    let sql = from_file(&bytes).replace("\r\n", "\n").replace('\r', "\n");
     for (line, number) in sql.lines().zip(1..) {
         if line.contains([char::REPLACEMENT_CHARACTER, '\0']) {
             bail!("line {number} is not UTF-8 text; save the file as UTF-8");
         }
     }
-    Ok(sql.into_owned())
+    Ok(sql)
 }
 
 /// Cuts the query plan off an error of Polars, and adds a hint.

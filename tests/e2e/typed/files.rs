@@ -64,6 +64,8 @@ fn sql_is_read_however_it_was_saved() {
     for content in as_saved(sql) {
         assert_eq!(query_from_file(content).text(), expected);
     }
+    assert_eq!(query_from_file(sql.replace('\n', "\r")).text(), expected);
+    query_from_file("\n").fails_with("the query is empty");
     query_from_file(latin_1(sql)).fails_with("line 2 is not UTF-8");
     query_from_file("select * from activity where host = ‘node1’").fails_with("curly quotes");
 }

@@ -71,7 +71,7 @@ fn a_tilde_works_in_a_config_file_and_in_the_variables_of_a_job() {
         .env("HOME", &home)
         .env("LD_LIBRARY_PATH", sim.driver_dir())
         .env("CUDA_INJECTION64_PATH", home.join("libmonitor_hook.so"))
-        .env("MONITOR_SOCKET", "~/socket")
+        .env("MONITOR_SOCKET", daemon.socket())
         .env("MONITOR_CUPTI", "~/cupti.so");
     let job = Job::spawn(&mut command);
     daemon.process("device work", |process| is_launching(process, "hook"));

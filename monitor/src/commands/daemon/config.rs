@@ -62,9 +62,15 @@ fn explain(text: &str, error: toml::de::Error) -> anyhow::Error {
     let at = error.span().map_or(0, |span| span.start);
     let line_number = text.bytes().take(at).filter(|byte| *byte == b'\n').count();
     let line = text.lines().nth(line_number).unwrap_or_default();
-    let code = line.split('#').next().unwrap_or_default();
-    match code.chars().find_map(odd_character) {
-        Some(cause) => anyhow!("line {} has {cause}", line_number + 1),
+    // A comment may hold anything but a carriage return.
+    let (code, comment) = line.split_once('#').unwrap_or((line, ""));
+    let mut suspects = code.chars().chain(comment.chars().filter(|c| *c == '\r'));
+    match suspects.find_map(odd_character) {
+        Some(cause) => anyhow!(
+            "line {} has {cause}. TOML says: {}",
+            line_number + 1,
+            error.message()
+        ),
         None => error.into(),
     }
 }
