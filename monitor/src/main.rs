@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use monitor_collect::demangler;
 
 use crate::commands::{
     aie, compare, completions, daemon, diff, doctor, dump, env, export, fields, man, pause, query,
@@ -79,11 +80,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os()
-        .next()
-        .is_some_and(|name| name == witness::NAME)
-    {
+    let started_as = std::env::args_os().next().unwrap_or_default();
+    if started_as == witness::NAME {
         return ExitCode::from(u8::from(witness::serve().is_err()));
+    }
+    if started_as == demangler::NAME {
+        return ExitCode::from(u8::from(demangler::serve().is_err()));
     }
     let cli = parse(std::env::args_os().collect());
     paths::expand_tmpdir();

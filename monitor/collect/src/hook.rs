@@ -2,16 +2,31 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Instant;
 
 use monitor_core::decode::{Decoder, Message};
 use monitor_core::ids::{BootTime, ProcessId};
+use monitor_core::quota::Quota;
 use monitor_core::rows::Range;
 use monitor_wire::handshake::{self, Grant, OLDEST_PROTOCOL, PROTOCOL, Welcome};
 use monitor_wire::loss::{Loss, Reason};
+use monitor_wire::record::{self, Record};
 use monitor_wire::ring::{self, Reader, RingError};
 
 use crate::listener::Arrival;
 use crate::stored_counts::StoredCounts;
+
+/// The clock is read once for so many records, and after each name.
+const RECORDS_PER_CLOCK: u32 = 32;
+
+/// How a ring is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pass {
+    /// What there is no time for stays in the ring.
+    Usual,
+    /// There will be no other, so what there is no time for is lost.
+    Last { writers_dead: bool },
+}
 
 /// Why a hook is not served.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +37,12 @@ pub(crate) enum HookError {
     Protocol(u32),
     #[error("the hook passed no ring")]
     NoRing,
+    #[error(
+        "the rings of its user's other processes take all the room that the monitor has for them"
+    )]
+    NoRoom,
+    #[error("the hook has left its ring's memory to the monitor, which has no room for it")]
+    Sparse,
     #[error("the hook's records cannot be read: {0}")]
     Ring(#[from] RingError),
 }
@@ -30,6 +51,10 @@ pub(crate) enum HookError {
 pub(crate) struct Hook {
     socket: OwnedFd,
     ring: Reader,
+    file: OwnedFd,
+    /// Whether the ring has had pages that the job has not touched. Reading those makes them the
+    /// monitor's memory.
+    is_sparse: bool,
     decoder: Decoder,
     process: ProcessId,
     stored_counts: StoredCounts,
@@ -43,20 +68,31 @@ impl Hook {
     pub(crate) fn accept(
         arrival: Arrival,
         ring_bytes: u32,
+        has_room: impl FnOnce(usize) -> bool,
         process: ProcessId,
         stored_counts: StoredCounts,
     ) -> Result<Self, HookError> {
         if !(OLDEST_PROTOCOL..=PROTOCOL).contains(&arrival.hello.protocol) {
             return Err(HookError::Protocol(arrival.hello.protocol));
         }
-        let ring = match &arrival.ring {
-            Some(file) => Reader::open(file.as_fd())?,
-            None => grant_ring(&arrival, ring_bytes)?,
+        let file = match arrival.ring {
+            Some(file) => {
+                let bytes = ring::size_in(file.as_fd())?;
+                ring::check_size(bytes)?;
+                if !has_room(bytes) {
+                    return Err(HookError::NoRoom);
+                }
+                file
+            }
+            None => grant_ring(&arrival, ring_bytes, has_room)?,
         };
+        let ring = Reader::open(file.as_fd())?;
         stored_counts.open(process, ring.receipt());
         Ok(Self {
             socket: arrival.socket,
             ring,
+            file,
+            is_sparse: false,
             decoder: Decoder::new(process),
             process,
             stored_counts,
@@ -89,33 +125,82 @@ impl Hook {
         self.ring.is_closed()
     }
 
-    /// Hands over what is in the ring. `each` returns false for a message that makes no sense.
+    /// Hands over what is in the ring, as far as the quota and the deadline allow. `each` returns
+    /// false for a message that makes no sense.
+    ///
+    /// Returns whether the deadline came first.
     pub(crate) fn drain(
         &mut self,
+        quota: &mut Quota,
         now: BootTime,
-        writers_dead: bool,
+        pass: Pass,
+        deadline: Instant,
         mut each: impl FnMut(Message) -> bool,
-    ) -> Result<(), HookError> {
+    ) -> Result<bool, HookError> {
+        let ring_bytes = self.ring.bytes();
+        let is_whole = pass != Pass::Usual && allocated_bytes(&self.file) >= ring_bytes;
+        let mut has_room = true;
         let mut work = 0;
-        let decode = |tag, payload: &[u8]| match self.decoder.decode(tag, payload, now) {
-            Ok(message) => {
-                work += u64::from(matches!(message, Message::Activity(_)));
-                if !each(message) {
+        let mut records = 0_u32;
+        let mut is_late = false;
+        let mut take = |tag, payload: &[u8]| {
+            if records == 0 && !self.is_sparse && allocated_bytes(&self.file) < ring_bytes {
+                self.is_sparse = true;
+                has_room = quota.take_room(ring_bytes);
+            }
+            if !has_room {
+                return false;
+            }
+            if is_late {
+                quota.refuse_record(&mut self.decoder, tag, payload, Reason::TooManyRecords);
+                return true;
+            }
+            match quota.decode(&mut self.decoder, tag, payload, now) {
+                Ok(Some(message)) => {
+                    work += u64::from(matches!(message, Message::Activity(_)));
+                    self.undecodable += u64::from(!each(message));
+                }
+                Ok(None) => {}
+                Err(error) => {
+                    tracing::debug!("refused a hook's record: {error}");
                     self.undecodable += 1;
                 }
             }
-            Err(error) => {
-                tracing::debug!("refused a hook's record: {error}");
-                self.undecodable += 1;
+            records += 1;
+            if tag == record::Name::TAG || records.is_multiple_of(RECORDS_PER_CLOCK) {
+                is_late = Instant::now() >= deadline;
             }
+            !is_late || pass != Pass::Usual
         };
-        if writers_dead {
-            self.torn += self.ring.drain_last(decode)?;
+        // This way of reading cannot stop early, so it is not for a ring with holes.
+        if pass == (Pass::Last { writers_dead: true }) && is_whole {
+            self.torn += self.ring.drain_last(|tag, payload| {
+                take(tag, payload);
+            })?;
         } else {
-            self.ring.drain(decode)?;
+            self.ring.drain_while(take)?;
         }
         self.stored_counts.add_taken(self.process, work);
-        Ok(())
+        if has_room {
+            Ok(is_late)
+        } else {
+            Err(HookError::Sparse)
+        }
+    }
+
+    /// The bytes of its ring that may be the monitor's memory.
+    pub(crate) fn own_ring_bytes(&self) -> usize {
+        if self.is_sparse { self.ring.bytes() } else { 0 }
+    }
+
+    /// About how many bytes its decoder holds.
+    pub(crate) fn bytes(&self) -> usize {
+        self.decoder.bytes()
+    }
+
+    /// Forgets the names and the open ranges.
+    pub(crate) fn shrink(&mut self) {
+        self.decoder.shrink();
     }
 
     pub(crate) fn take_open_ranges(&mut self) -> impl Iterator<Item = Range> + use<> {
@@ -123,7 +208,11 @@ impl Hook {
     }
 
     /// What has been lost since the last call, with the counts that are known.
-    pub(crate) fn take_losses(&mut self) -> Vec<(Reason, Option<u64>)> {
+    pub(crate) fn take_losses(
+        &mut self,
+        quota: &mut Quota,
+        now: BootTime,
+    ) -> Vec<(Reason, Option<u64>)> {
         let mut lost = Vec::new();
         for (reason, count) in [
             (Reason::NotUnderstood, std::mem::take(&mut self.undecodable)),
@@ -138,12 +227,14 @@ impl Hook {
             if count == 0 {
                 continue;
             }
+            let count = quota.reported_loss(count, now);
             if loss.is_of_work() {
-                self.stored_counts.add_taken(self.process, count);
+                self.stored_counts
+                    .add_taken(self.process, count.unwrap_or(0));
             }
             // That counter counts occasions, not records.
             let is_known = loss != Loss::VendorUnknown;
-            lost.push((loss.reason(), is_known.then_some(count)));
+            lost.push((loss.reason(), count.filter(|_| is_known)));
         }
         lost
     }
@@ -151,7 +242,11 @@ impl Hook {
 
 /// Makes the ring that a hook asks for, and passes it on. It has `default_bytes`, unless the job has
 /// chosen a size or a limit is in the way.
-fn grant_ring(arrival: &Arrival, default_bytes: u32) -> Result<Reader, HookError> {
+fn grant_ring(
+    arrival: &Arrival,
+    default_bytes: u32,
+    has_room: impl FnOnce(usize) -> bool,
+) -> Result<OwnedFd, HookError> {
     let request = arrival.hello;
     if request.max_ring_bytes == 0 {
         return Err(HookError::NoRing);
@@ -161,15 +256,22 @@ fn grant_ring(arrival: &Arrival, default_bytes: u32) -> Result<Reader, HookError
         chosen => chosen,
     };
     let allowed = ring::file_limit().min(request.max_ring_bytes.into());
-    let file = ring::create_file(ring::size_within(allowed.min(wanted_bytes.into())))?;
-    let reader = Reader::open(file.as_fd())?;
+    let bytes = ring::size_within(allowed.min(wanted_bytes.into()));
+    if !has_room(bytes) {
+        return Err(HookError::NoRoom);
+    }
+    let file = ring::create_file(bytes)?;
     // A hook that has stopped waiting connects again.
     let _ = handshake::send(
         arrival.socket.as_fd(),
         &Grant { wanted_bytes },
         Some(file.as_fd()),
     );
-    Ok(reader)
+    Ok(file)
+}
+
+fn allocated_bytes(file: &OwnedFd) -> usize {
+    rustix::fs::fstat(file).map_or(0, |status| status.st_blocks as usize * 512)
 }
 
 impl Drop for Hook {

@@ -31,6 +31,7 @@
 mod arch;
 mod clock;
 mod collector;
+pub mod demangler;
 mod devices;
 mod discovery;
 mod elf;

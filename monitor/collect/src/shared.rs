@@ -1,20 +1,21 @@
 //! State shared by all watched processes.
 
+mod warnings;
+
 use std::time::Duration;
 
 use monitor_core::governor::Budget;
 use monitor_core::ids::{BootTime, ProcessId};
+use monitor_core::quota::{Allowance, Ledger};
 use monitor_core::rows::{Loss, Rows};
 use monitor_core::text::printable;
 use monitor_wire::loss::Reason;
-use rustc_hash::FxHashSet;
 
+pub(crate) use self::warnings::{Verdict, Warnings};
 use crate::devices::Devices;
 use crate::probes::Probes;
 use crate::stacks::Symboliser;
 use crate::stored_counts::StoredCounts;
-
-const MAX_WARNINGS: usize = 1024;
 
 /// What all watched processes have in common.
 pub(crate) struct Shared {
@@ -24,8 +25,14 @@ pub(crate) struct Shared {
     pub(crate) no_hook: String,
     /// The size of a hook's ring, unless its job chooses another.
     pub(crate) ring_bytes: u32,
-    /// How many records one hook may deliver between two steps. It bounds what a join holds.
+    /// How many records one hook may deliver between two steps.
     pub(crate) records_per_step: u32,
+    /// What the processes hold of the host's memory, rings and time.
+    pub(crate) ledger: Ledger,
+    /// The milliseconds that the last reading of rings may take beyond their slices.
+    pub(crate) overtime: Allowance,
+    /// Whether the jobs may be strangers to each other. If not, what they say of devices is believed.
+    pub(crate) is_whole_host: bool,
     /// What the probes may cost each process, if there is a limit.
     pub(crate) budget: Option<Budget>,
     /// When the collector was started or last resumed.
@@ -38,7 +45,7 @@ pub(crate) struct Shared {
     pub(crate) symboliser: Option<Symboliser>,
     /// The rows that are ready to be taken.
     pub(crate) rows: Rows,
-    pub(crate) warned: FxHashSet<String>,
+    pub(crate) warnings: Warnings,
 }
 
 impl Shared {
@@ -55,9 +62,9 @@ impl Shared {
             .push(Loss::new(now, process, reason, count));
     }
 
-    /// Logs a warning once, though every rank of a job may give cause for it.
+    /// Logs a warning once. A text that a job has had a hand in goes through `Watched::warn`.
     pub(crate) fn warn(&mut self, text: &str) {
-        if self.warned.len() < MAX_WARNINGS && self.warned.insert(text.to_owned()) {
+        if self.warnings.is_new(text) {
             tracing::warn!("{}", printable(text));
         }
     }

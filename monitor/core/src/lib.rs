@@ -1,9 +1,9 @@
 //! Turns what the probes and the hook report into the rows of the monitor's tables.
 //!
-//! A record from a job's ring goes through [`decode`], which checks it and hides its vendor's
-//! format. The [`join`] then matches each piece of device work to the call that made it, and gives
-//! out [`rows`]. [`name`] labels kernels, and [`stats`] sums work up. [`telemetry`] and [`aie`]
-//! decode what devices report of themselves.
+//! A record from a job's ring passes the job's [`quota`], and then [`decode`], which checks it and
+//! hides its vendor's format. The [`join`] then matches each piece of device work to the call that
+//! made it, and gives out [`rows`]. [`name`] labels kernels, and [`stats`] sums work up.
+//! [`telemetry`] and [`aie`] decode what devices report of themselves.
 //!
 //! All of it is pure: the time is passed in, and nothing here does any I/O.
 //!
@@ -23,6 +23,7 @@ pub mod identity;
 pub mod ids;
 pub mod join;
 pub mod name;
+pub mod quota;
 mod released;
 pub mod rows;
 pub mod stats;

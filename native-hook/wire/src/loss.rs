@@ -124,7 +124,14 @@ reasons! {
     UnreportedAtStop: Vendor, Other, "recording ended with work unreported";
 
     NotUnderstood: Decoder, Other, "record not understood";
+    ImpossibleTime: Decoder, Other, "impossible time";
+    TooManyNames: Decoder, Other, "too many names";
+    TooManyDevices: Decoder, Other, "too many devices";
+    TooManyWarnings: Decoder, Other, "too many warnings";
     TooManyRecords: Join, Other, "too many records at once";
+    TooManyActivity: Join, Work, "too many records at once: activity";
+    OverMemory: Join, Other, "over its share of memory";
+    OverMemoryActivity: Join, Work, "over its share of memory: activity";
     SamplesNotTaken: Telemetry, Samples, "monitor behind: samples";
 
     Paused: Monitor, Other, "paused";

@@ -57,7 +57,10 @@ pub trait Record: IntoBytes + FromBytes + Immutable + Sized {
 }
 
 macro_rules! records {
-    ($($(#[$doc:meta])* $tag:literal => struct $name:ident $body:tt)*) => {$(
+    ($($(#[$doc:meta])* $tag:literal => struct $name:ident $body:tt)*) => {
+        /// The tag of every kind of record.
+        pub const TAGS: &[u16] = &[$($tag),*];
+        $(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
         #[repr(C)]

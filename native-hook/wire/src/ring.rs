@@ -275,20 +275,31 @@ impl Reader {
     }
 
     /// Hands over the tag and payload of each finished record, at most one ring's worth.
-    pub fn drain(&mut self, each: impl FnMut(u16, &[u8])) -> Result<(), RingError> {
+    pub fn drain(&mut self, mut each: impl FnMut(u16, &[u8])) -> Result<(), RingError> {
+        self.drain_while(|tag, payload| {
+            each(tag, payload);
+            true
+        })
+    }
+
+    /// Like [`Self::drain`], but leaves the later records in the ring once `each` returns false.
+    pub fn drain_while(&mut self, each: impl FnMut(u16, &[u8]) -> bool) -> Result<(), RingError> {
         self.read(false, each).map(drop)
     }
 
     /// Like [`Self::drain`], once the writers are dead. Returns how many records they left half
     /// written.
-    pub fn drain_last(&mut self, each: impl FnMut(u16, &[u8])) -> Result<u64, RingError> {
-        self.read(true, each)
+    pub fn drain_last(&mut self, mut each: impl FnMut(u16, &[u8])) -> Result<u64, RingError> {
+        self.read(true, |tag, payload| {
+            each(tag, payload);
+            true
+        })
     }
 
     fn read(
         &mut self,
         writers_dead: bool,
-        mut each: impl FnMut(u16, &[u8]),
+        mut each: impl FnMut(u16, &[u8]) -> bool,
     ) -> Result<u64, RingError> {
         let ring = &self.ring;
         let head = ring.control(HEAD).load(Relaxed);
@@ -329,11 +340,11 @@ impl Reader {
             }
             if header & READY == 0 {
                 torn += 1;
-            } else {
-                each(
-                    (header >> 32) as u16,
-                    &self.payload[1..].as_bytes()[..length],
-                );
+                continue;
+            }
+            let payload = &self.payload[1..].as_bytes()[..length];
+            if !each((header >> 32) as u16, payload) {
+                break;
             }
         }
         if published != self.tail {

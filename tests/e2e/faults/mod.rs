@@ -3,6 +3,8 @@
 mod connection;
 mod cupti;
 mod daemon;
+mod flood;
+mod forger;
 mod job;
 mod limits;
 

@@ -91,8 +91,8 @@ struct Samples {
 }
 
 impl Samples {
-    fn push(&mut self, chunk: &Chunk<4, 2>) {
-        let [time, device, link, value] = &chunk.ints;
+    fn push(&mut self, chunk: &Chunk<5, 2>) {
+        let [time, device, process, link, value] = &chunk.ints;
         let [vendor, metric] = &chunk.texts;
         let vendor = vendor.map(|name| self.vendors.of(name));
         let measure = metric.map(Measure::named);
@@ -108,6 +108,8 @@ impl Samples {
                 && let Some(device) = device.get(row)
                 && let Some(measure) = measure.get(row).flatten()
                 && measure != Measure::ProcessMemory
+                // A sample with a process is only that process's word.
+                && process.get(row).is_none()
             {
                 let link = link.get(row);
                 let key = SeriesKey {
@@ -144,7 +146,7 @@ pub(super) fn read(reader: &Reader<'_>, host: &str, report: &mut Report) -> Resu
         ..Samples::default()
     };
     let source = ("metrics", host, &reader.selection);
-    let ints = ["time_ns", "device", "link", "value"];
+    let ints = ["time_ns", "device", "process", "link", "value"];
     reader.scan(source, ints, ["vendor", "metric"], |chunk| {
         samples.push(chunk);
         samples.advance(host, chunk.horizon);

@@ -11,19 +11,22 @@ use std::time::Duration;
 use monitor_core::governor::Budget;
 use monitor_core::ids::BootTime;
 use monitor_core::join::STEP;
+use monitor_core::quota::{Allowance, Ledger};
 use monitor_core::rows::Rows;
 use monitor_core::telemetry::SERIALIZED;
+use monitor_wire::api::Vendor;
 use monitor_wire::loss::Reason;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use self::processes::Processes;
 use crate::clock::now;
 use crate::devices::Devices;
 use crate::discovery::Discovery;
+use crate::hook::Pass;
 use crate::listener::{ListenError, Listener};
 use crate::probes::{Event, ProbeError, ProbeOptions, Probes};
 use crate::scope::Scope;
-use crate::shared::Shared;
+use crate::shared::{Shared, Warnings};
 use crate::stacks::Symboliser;
 use crate::stored_counts::StoredCounts;
 use crate::telemetry::{Sampling, Telemetry};
@@ -42,6 +45,12 @@ const BUSY_FOR: Duration = Duration::from_secs(1);
 const DEFAULT_STALL_AFTER: Duration = Duration::from_secs(2);
 /// Well over a million launches a second.
 const MIN_RECORDS_PER_STEP: u32 = 1 << 19;
+const DEFAULT_MAX_MEMORY: usize = 2 << 30;
+/// All rings together may be as large as this many of the usual size.
+const MAX_RINGS: usize = 1024;
+/// A daemon may spend this long on the last records of ended processes, and then a tenth of its time.
+const OVERTIME_MS: u64 = 20_000;
+const OVERTIME_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What to collect, and how.
 #[derive(Debug)]
@@ -91,6 +100,8 @@ impl Collector {
             Ok(probes) if probes.options.stacks => start_symboliser(),
             _ => None,
         };
+        let is_whole_host = matches!(options.scope, Scope::Host);
+        let ring_bytes = (options.ring_bytes as usize).max(monitor_wire::ring::DEFAULT_BYTES);
         let mut collector = Self {
             scope: options.scope,
             socket: options.socket,
@@ -105,14 +116,17 @@ impl Collector {
                 no_hook: options.no_hook,
                 ring_bytes: options.ring_bytes,
                 records_per_step: (options.ring_bytes / 32).max(MIN_RECORDS_PER_STEP),
+                ledger: Ledger::new(DEFAULT_MAX_MEMORY, MAX_RINGS * ring_bytes),
+                overtime: Allowance::new(OVERTIME_MS, OVERTIME_INTERVAL),
+                is_whole_host,
                 budget: None,
                 watching_since: now,
                 stall_after: DEFAULT_STALL_AFTER,
-                devices: Devices::new(options.sysfs),
+                devices: Devices::new(&options.sysfs),
                 stored_counts: StoredCounts::default(),
                 symboliser,
                 rows: Rows::default(),
-                warned: FxHashSet::default(),
+                warnings: Warnings::default(),
             },
             processes: Processes::default(),
             forks: FxHashMap::default(),
@@ -139,6 +153,17 @@ impl Collector {
     /// Sets how long a device with work may finish nothing before its process counts as stalled.
     pub fn set_stall_after(&mut self, limit: Duration) {
         self.shared.stall_after = limit;
+    }
+
+    /// Sets how much memory may be held for all processes together.
+    pub fn set_max_memory(&mut self, bytes: usize) {
+        self.shared.ledger.set_max_memory(bytes);
+    }
+
+    /// Whether a device that has had a row still counts as one of the host's. One that only jobs
+    /// have described goes a minute after the last of them.
+    pub fn lists_device(&self, vendor: Vendor, index: u32) -> bool {
+        self.shared.devices.lists(vendor, index, now())
     }
 
     /// Takes all probes off, hangs up on all hooks, and lets go of the devices.
@@ -285,7 +310,7 @@ impl Collector {
     fn drain(&mut self, now: BootTime) {
         let mut any = self.drain_probes(now);
         for process in self.processes.all_mut() {
-            any |= process.drain(now, false, &mut self.shared);
+            any |= process.drain(now, Pass::Usual, &mut self.shared);
         }
         if any {
             self.busy_until = now + BUSY_FOR;

@@ -72,6 +72,7 @@ fn address(folder: &Path) -> Option<String> {
 
 fn source(address: String, folder: PathBuf) -> Source {
     let device = Device {
+        uuid: text(&folder, "unique_id").map(|digits| format!("GPU-{digits}")),
         name: text(&folder, "product_name"),
         memory_bytes: number(&folder, "mem_info_vram_total"),
         ..device_at(Vendor::Amd, address)

@@ -199,6 +199,10 @@ fn describe(nvml: &Nvml, index: u32) -> Result<Device, NvmlError> {
         name: gpu.name().ok(),
         uuid: gpu.uuid().ok(),
         memory_bytes: gpu.memory_info().ok().map(|memory| memory.total),
+        driver_version: nvml
+            .sys_cuda_driver_version()
+            .ok()
+            .map(|version| format!("CUDA {}.{}", version / 1000, version % 1000 / 10)),
         ..place
     })
 }

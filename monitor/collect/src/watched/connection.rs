@@ -7,7 +7,7 @@ use monitor_wire::loss::Reason;
 
 use super::Watched;
 use super::identity::Identity;
-use crate::hook::Hook;
+use crate::hook::{Hook, Pass};
 use crate::identity;
 use crate::listener::Arrival;
 use crate::shared::Shared;
@@ -31,12 +31,14 @@ impl Watched {
         let hook = match Hook::accept(
             arrival,
             shared.ring_bytes,
+            |bytes| shared.ledger.add_ring(&mut self.limits.account, bytes),
             self.row.id,
             shared.stored_counts.clone(),
         ) {
             Ok(hook) => hook,
             Err(error) => {
-                self.set_status(Err(error.to_string()), shared);
+                shared.ledger.remove_ring(&mut self.limits.account);
+                self.set_status(Err(error.to_string()), now, shared);
                 return;
             }
         };
@@ -87,15 +89,20 @@ impl Watched {
 
     /// Reads what is left in the ring, and hangs up.
     pub(super) fn release_hook(&mut self, now: BootTime, writers_dead: bool, shared: &mut Shared) {
-        self.drain(now, writers_dead, shared);
+        self.drain(now, Pass::Last { writers_dead }, shared);
+        if let Some(hook) = &mut self.hook {
+            for row in hook.take_open_ranges() {
+                if self.limits.quota.admits_range(&row, now) {
+                    let tid = self.threads.on_host(&self.row, row.tid, now);
+                    shared.rows.ranges.push(Range { tid, ..row });
+                }
+            }
+        }
         self.count_losses(now, shared);
-        let Some(mut hook) = self.hook.take() else {
+        let Some(hook) = self.hook.take() else {
             return;
         };
-        for row in hook.take_open_ranges() {
-            let tid = self.threads.on_host(&self.row, row.tid, now);
-            shared.rows.ranges.push(Range { tid, ..row });
-        }
+        shared.ledger.remove_ring(&mut self.limits.account);
         self.join.finish(&mut shared.rows);
         if !hook.has_finished()
             && matches!(self.status, Some(Ok(_)))

@@ -10,12 +10,16 @@ impl Watched {
     /// Records what has been lost since the last call.
     pub(super) fn count_losses(&mut self, now: BootTime, shared: &mut Shared) {
         let mut lost = match &mut self.hook {
-            Some(hook) => hook.take_losses(),
+            Some(hook) => hook.take_losses(&mut self.limits.quota, now),
             None => Vec::new(),
         };
-        let records = std::mem::take(&mut self.records_this_step);
-        let excess = records.saturating_sub(shared.records_per_step.into());
-        lost.push((Reason::TooManyRecords, Some(excess)));
+        let notices = std::mem::take(&mut self.limits.refused);
+        for (reason, count) in self.limits.quota.take_losses().into_iter().chain(notices) {
+            if reason.is_of_work() {
+                shared.stored_counts.add_taken(self.row.id, count);
+            }
+            lost.push((reason, Some(count)));
+        }
         let stacks = std::mem::take(&mut self.stacks.lost);
         lost.push((Reason::TooManyStacks, Some(stacks)));
         if let Ok(probes) = &shared.probes

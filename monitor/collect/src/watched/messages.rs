@@ -1,40 +1,62 @@
 //! Reads a process's ring, and hands each message to the part that it is for.
 
+use std::time::{Duration, Instant};
+
 use monitor_core::decode::Message;
 use monitor_core::ids::{BootTime, CallId};
-use monitor_core::rows::Range;
+use monitor_core::rows::{Device, Range};
 use monitor_wire::loss::Reason;
 use monitor_wire::{api, record};
 
 use super::Watched;
+use crate::hook::Pass;
 use crate::shared::Shared;
 
+/// The last reading of a ring has no limit to speak of unless other jobs are waiting.
+const UNHURRIED: Duration = Duration::from_hours(1);
+
 impl Watched {
-    /// Reads the hook's ring. Returns whether there was anything in it.
-    pub(crate) fn drain(&mut self, now: BootTime, writers_dead: bool, shared: &mut Shared) -> bool {
+    /// Reads the hook's ring for as long as its share of time allows. Returns whether there was
+    /// anything in it.
+    pub(crate) fn drain(&mut self, now: BootTime, pass: Pass, shared: &mut Shared) -> bool {
         let Some(mut hook) = self.hook.take() else {
             return false;
         };
+        crate::demangler::set_owner(self.limits.account.owner());
+        let slice = shared.ledger.time_slice(&self.limits.account);
+        let overtime = match pass {
+            Pass::Usual => Duration::ZERO,
+            Pass::Last { .. } if !shared.is_whole_host => UNHURRIED,
+            Pass::Last { .. } => Duration::from_millis(shared.overtime.left(now)),
+        };
+        // A copy, because the messages go to the rest of `self`.
+        let mut quota = self.limits.quota.clone();
+        quota.set_room(shared.ledger.room(&mut self.limits.account));
         let mut any = false;
-        let drained = hook.drain(now, writers_dead, |message| {
+        let began = Instant::now();
+        let drained = hook.drain(&mut quota, now, pass, began + slice + overtime, |message| {
             any = true;
-            if message.is_bulk() {
-                self.records_this_step += 1;
-                // The excess is dropped here, and counted as lost at the next step.
-                if self.records_this_step > shared.records_per_step.into() {
-                    return true;
-                }
-            }
             self.take(message, now, shared)
         });
+        let taken = began.elapsed();
+        let account = &mut self.limits.account;
+        shared.ledger.add_memory(account, quota.growth());
+        shared.ledger.note_time(account, taken);
+        if pass != Pass::Usual {
+            let over = taken.saturating_sub(slice);
+            shared.overtime.spend(over.as_millis() as u64, now);
+        }
+        self.limits.quota = quota;
+        self.limits.is_behind = matches!(drained, Ok(true)) && pass == Pass::Usual;
         match drained {
-            Ok(()) => self.hook = Some(hook),
+            Ok(_) => self.hook = Some(hook),
             Err(error) => {
+                shared.ledger.remove_ring(&mut self.limits.account);
                 self.record_loss(Reason::RingDamaged, None, now, shared);
-                self.set_status(Err(error.to_string()), shared);
+                self.set_status(Err(error.to_string()), now, shared);
             }
         }
-        any
+        any || self.limits.is_behind
     }
 
     /// Returns false for a message that makes no sense.
@@ -63,24 +85,45 @@ impl Watched {
                 shared.rows.ranges.push(Range { tid, ..row });
             }
             Message::Cupti(row) => self.join.add_cupti(row),
-            Message::Metrics(metrics) => self.join.add_metrics(metrics),
+            Message::Metrics(mut metrics) => {
+                if !shared.is_whole_host {
+                    for sample in &mut metrics {
+                        sample.process = None;
+                    }
+                }
+                self.join.add_metrics(metrics);
+            }
             Message::Hint(hint) => self.join.add_hint(hint),
             Message::Identity(variables, has_worked) => {
                 self.identity.set_variables(variables, has_worked);
             }
-            Message::Device(device) => {
-                let vendor = device.vendor;
-                let ordinal = device.device;
-                if let Some(index) = shared.devices.index(device, &mut shared.rows.devices) {
-                    self.join.set_device(vendor, ordinal, index);
-                }
-            }
-            Message::Status(status) => self.set_status(status, shared),
+            Message::Device(device) => self.take_device(device, shared),
+            Message::Status(status) => self.set_status(status, now, shared),
             Message::Gap(text) => self.gap = Some(text),
-            Message::Warning(text) => shared.warn(&text),
+            Message::Warning(text) => self.warn(&text, now, shared),
             Message::Definition => {}
         }
         true
+    }
+
+    fn take_device(&mut self, device: Device, shared: &mut Shared) {
+        // Without either, it cannot be told from the host's other devices.
+        if device.pci_bus_id.is_none() && device.uuid.is_none() {
+            return;
+        }
+        let vendor = device.vendor;
+        let ordinal = device.device;
+        let rows = &mut shared.rows.devices;
+        let index = if shared.is_whole_host {
+            let owner = self.limits.account.owner();
+            shared.devices.claim(self.row.id, owner, device, rows)
+        } else {
+            shared.devices.index(device, rows)
+        };
+        match index {
+            Some(index) => self.join.set_device(vendor, ordinal, index),
+            None => self.limits.refuse(Reason::TooManyDevices),
+        }
     }
 
     #[inline]
@@ -98,11 +141,16 @@ impl Watched {
         self.join.add_hook_call(&call, now)
     }
 
-    pub(super) fn set_status(&mut self, status: Result<String, String>, shared: &mut Shared) {
+    pub(super) fn set_status(
+        &mut self,
+        status: Result<String, String>,
+        now: BootTime,
+        shared: &mut Shared,
+    ) {
         self.join.set_traced(status.is_ok());
         match &status {
             Ok(library) => self.row.library_version = Some(library.clone()),
-            Err(reason) => shared.warn(&format!("no device times: {reason}")),
+            Err(reason) => self.warn(&format!("no device times: {reason}"), now, shared),
         }
         self.status = Some(status);
     }

@@ -4,6 +4,7 @@
 mod connection;
 mod coverage;
 mod identity;
+mod limits;
 mod losses;
 mod messages;
 mod probing;
@@ -21,6 +22,7 @@ use monitor_core::telemetry::NPU_BUSY_TIME;
 use rustix::process::{Pid, PidfdFlags};
 
 use self::identity::Identity;
+use self::limits::Limits;
 use crate::hook::Hook;
 use crate::npu;
 use crate::probes::Attachment;
@@ -61,7 +63,7 @@ pub(crate) struct Watched {
     first_seen: BootTime,
     /// How often its hook has connected.
     connections: u64,
-    records_this_step: u64,
+    limits: Limits,
     /// Whether a probe has reported a call of the program that it runs.
     pub(crate) has_called: bool,
     /// When its NPU time was last read, if it uses XRT.
@@ -74,13 +76,15 @@ impl Watched {
         let pidfd = rustix::process::pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
         let (row, labels) = crate::identity::describe(pid, now)?;
         let join = Join::new(row.id, now);
+        let uid = crate::identity::user(pid)?;
+        let limits = Limits::new(&row, uid, shared);
         Some(Self {
             identity: Identity::new(labels, row.start < shared.watching_since, now),
             row,
             written: None,
             ancestors: Vec::new(),
             is_dormant: false,
-            uid: crate::identity::user(pid)?,
+            uid,
             pidfd,
             attachment: None,
             probe_failure: None,
@@ -93,7 +97,7 @@ impl Watched {
             governor: Governor::new(now),
             first_seen: now,
             connections: 0,
-            records_this_step: 0,
+            limits,
             has_called: false,
             npu_read: None,
         })
@@ -115,7 +119,7 @@ impl Watched {
     /// Hands on the rows that are ready.
     pub(crate) fn step(&mut self, now: BootTime, shared: &mut Shared) {
         self.govern(now, shared);
-        self.join.step(now, &mut shared.rows);
+        self.step_join(now, shared);
         self.count_losses(now, shared);
         self.sample_npu(now, shared);
         if self.status.is_some() || self.has_called || now.since(self.row.time) >= HOOK_WAIT {
@@ -157,6 +161,7 @@ impl Watched {
         self.release_hook(now, has_ended, shared);
         self.join.end_stall(now, &mut shared.rows);
         self.join.finish(&mut shared.rows);
+        self.release_limits(now, shared);
         if has_ended {
             let status = crate::identity::exit_status(self.row.id, self.pidfd.as_fd());
             self.row.end = Some(now);

@@ -6,7 +6,7 @@ use monitor_ebpf::CallEvent;
 
 use super::Watched;
 use crate::shared::Shared;
-use crate::{clock, identity};
+use crate::{clock, demangler, identity};
 
 impl Watched {
     /// The calls that it is in. `events` are the open return-probed calls of all processes.
@@ -26,6 +26,11 @@ impl Watched {
 
     /// Adds a row if a stall has begun or ended.
     pub(crate) fn log_stall(&mut self, open_calls: &[Call], now: BootTime, shared: &mut Shared) {
+        // The records that would show progress may be among those that are unread.
+        if self.limits.is_behind {
+            return;
+        }
+        demangler::set_owner(self.limits.account.owner());
         self.join
             .log_stall(open_calls, now, shared.stall_after, &mut shared.rows);
     }
@@ -42,6 +47,8 @@ impl Watched {
         let now = clock::now();
         self.identity.describe(&mut self.row, self.has_called, now);
         let open_calls = self.open_calls(events);
+        demangler::set_owner(self.limits.account.owner());
+        let stall = self.join.stall(&open_calls, now, shared.stall_after);
         ProcessStatus {
             row: Process {
                 coverage,
@@ -50,7 +57,7 @@ impl Watched {
             },
             uid: self.uid,
             was_found_running: self.row.start < shared.watching_since,
-            stall: self.join.stall(&open_calls, now, shared.stall_after),
+            stall: stall.filter(|_| !self.limits.is_behind),
             open_calls,
             outstanding: self.join.outstanding(),
             allocated_bytes: self.join.allocated_bytes(),

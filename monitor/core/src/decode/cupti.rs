@@ -17,6 +17,7 @@ use crate::rows::{Activity, CuptiRow, Direction, Memory, Metric, Predecessor, Va
 use crate::text;
 
 const MAX_CALLBACK_NAMES: usize = 4096;
+const MAX_CALLBACK_NAME_BYTES: usize = 256;
 
 /// `CUpti_ActivityMemcpyKind` and `CUpti_ActivityMemoryKind`, from 1.
 const DIRECTIONS: [Direction; 10] = {
@@ -135,11 +136,21 @@ impl Decoder {
         Ok(())
     }
 
+    pub(super) fn remove_layout(&mut self, number: u64) {
+        if let Some(kind) = u32::try_from(number).ok().and_then(Kind::from_number) {
+            self.layouts[kind.index()] = None;
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.callbacks.len() * MAX_CALLBACK_NAME_BYTES
+    }
+
     pub(super) fn name_callback(&mut self, record: CallbackName, name: &[u8]) {
         if self.callbacks.len() < MAX_CALLBACK_NAMES {
             self.callbacks.insert(
                 (record.kind, record.cbid),
-                text::from_bytes(&name[..name.len().min(256)]).into(),
+                text::from_bytes(&name[..name.len().min(MAX_CALLBACK_NAME_BYTES)]).into(),
             );
         }
     }
@@ -173,6 +184,7 @@ impl Decoder {
             return Ok(Message::Metrics(fields.samples(
                 layout,
                 start.unwrap_or(now),
+                process,
                 device,
             )));
         }
@@ -359,7 +371,13 @@ impl Fields<'_> {
         }
     }
 
-    fn samples(&self, layout: &Layout, time: BootTime, device: Option<u32>) -> Vec<Metric> {
+    fn samples(
+        &self,
+        layout: &Layout,
+        time: BootTime,
+        process: ProcessId,
+        device: Option<u32>,
+    ) -> Vec<Metric> {
         let [which, data] = layout.environment;
         let (Some(members), Some(data)) = (self.member(which, &ENVIRONMENT), data) else {
             return Vec::new();
@@ -373,7 +391,7 @@ impl Fields<'_> {
                 time,
                 vendor: Some(Vendor::Nvidia),
                 device,
-                process: None,
+                process: Some(process),
                 metric,
                 link: None,
                 value: f64::from(u32::from_ne_bytes(*word)) / per_unit,

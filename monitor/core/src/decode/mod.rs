@@ -6,17 +6,20 @@
 mod cupti;
 mod device;
 mod hsa;
+mod names;
 mod ranges;
 mod transfers;
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::time::Duration;
 
 use monitor_wire::api::Vendor;
-use monitor_wire::record::{
-    self, Binding, MAX_NAME_BYTES, MAX_NAMES, MAX_TOTAL_NAME_BYTES, Record,
-};
+use monitor_wire::record::{self, Binding, MAX_NAME_BYTES, Record};
 
+use self::names::Names;
+pub(crate) use self::names::kernel_name;
+pub use self::names::{Demangler, set_demangler};
 use self::transfers::TransferNames;
 use crate::identity::Variables;
 use crate::ids::{BootTime, CallId, ProcessId};
@@ -24,8 +27,10 @@ use crate::name::Name;
 use crate::rows::{Activity, CuptiRow, Device, Metric, Range};
 use crate::text;
 
-/// Demangled names take several times the room that the hook allows for their symbols.
-const MAX_DECODED_NAME_BYTES: usize = 8 * MAX_TOTAL_NAME_BYTES;
+/// How far a job's or a device's clock may be from the monitor's.
+pub(crate) const MAX_SKEW: Duration = Duration::from_mins(2);
+/// The rest of a longer status or warning is cut off. The hook sends no more.
+const MAX_NOTICE_BYTES: usize = 4096;
 
 /// What a record says.
 #[derive(Debug)]
@@ -51,7 +56,7 @@ pub enum Message {
     Range(Range),
     /// The innermost range of a call.
     InRange(CallId, Arc<Name>),
-    /// Samples of a device, by its ordinal.
+    /// What the process says it sampled of a device, by its ordinal.
     Metrics(Vec<Metric>),
     /// A device, with its ordinal for an index.
     Device(Device),
@@ -148,13 +153,6 @@ pub enum DecodeError {
     },
 }
 
-/// The names that a ring has defined, by id.
-#[derive(Debug, Default)]
-struct Names {
-    by_id: Vec<Arc<Name>>,
-    bytes: usize,
-}
-
 /// The state that one ring's records build up.
 #[derive(Debug)]
 pub struct Decoder {
@@ -180,6 +178,39 @@ impl Decoder {
     /// The ranges that are open, once no more records will come.
     pub fn take_open_ranges(&mut self) -> impl Iterator<Item = Range> + use<> {
         self.ranges.take_open()
+    }
+
+    /// About how many bytes it holds.
+    pub fn bytes(&self) -> usize {
+        self.names.bytes() + self.ranges.bytes() + self.cupti.bytes()
+    }
+
+    /// Forgets the names and the open ranges. Work that refers to them has none from here on.
+    pub fn shrink(&mut self) {
+        self.names.forget();
+        self.ranges = ranges::Ranges::default();
+    }
+
+    /// Passes over a record. Later ones are then not read by what it would have replaced.
+    pub fn skip(&mut self, tag: u16, payload: &[u8]) {
+        match tag {
+            record::Name::TAG => {
+                if let Ok((record::Name { id }, _)) = split(payload) {
+                    self.names.reserve(id);
+                }
+            }
+            record::Layout::TAG => {
+                if let Ok((record::Layout { kind }, _)) = split(payload) {
+                    self.cupti.remove_layout(kind);
+                }
+            }
+            record::Range::TAG => {
+                if let Ok((record::Range { id, .. }, _)) = split(payload) {
+                    self.ranges.remove(id);
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Decodes one record, read at `now`.
@@ -249,11 +280,11 @@ impl Decoder {
                 let (record, name) = split(payload)?;
                 Message::Device(device::decode(&record, name, now))
             }
-            record::Gap::TAG => Message::Gap(text::from_bytes(payload)),
-            record::Warning::TAG => Message::Warning(text::from_bytes(payload)),
+            record::Gap::TAG => Message::Gap(notice(payload)),
+            record::Warning::TAG => Message::Warning(notice(payload)),
             record::Status::TAG => {
                 let (record::Status { tracing }, text) = split(payload)?;
-                let text = text::from_bytes(text);
+                let text = notice(text);
                 Message::Status(if tracing == 0 { Err(text) } else { Ok(text) })
             }
             record::Identity::TAG => {
@@ -316,29 +347,8 @@ impl Decoder {
     }
 }
 
-impl Names {
-    fn define(&mut self, id: u64, symbol: &[u8]) -> Result<Arc<Name>, DecodeError> {
-        if id == 1 {
-            *self = Self::default();
-        }
-        if id != self.by_id.len() as u64 + 1
-            || id > MAX_NAMES.into()
-            || symbol.len() > MAX_NAME_BYTES
-            || self.bytes > MAX_DECODED_NAME_BYTES
-        {
-            return Err(DecodeError::Name(id));
-        }
-        let name = Arc::new(Name::of_kernel(symbol));
-        self.bytes += name.full.len() + name.short.len() + name.label.len();
-        self.by_id.push(name.clone());
-        Ok(name)
-    }
-
-    fn get(&self, id: u64) -> Option<Arc<Name>> {
-        self.by_id
-            .get(usize::try_from(id).ok()?.checked_sub(1)?)
-            .cloned()
-    }
+fn notice(bytes: &[u8]) -> String {
+    text::from_bytes(&bytes[..bytes.len().min(MAX_NOTICE_BYTES)])
 }
 
 fn hint(tag: u16, payload: &[u8]) -> Result<Hint, DecodeError> {
@@ -368,7 +378,7 @@ fn hint(tag: u16, payload: &[u8]) -> Result<Hint, DecodeError> {
 /// or is garbage.
 #[inline]
 fn plausible(stamp: u64, now: BootTime) -> Option<BootTime> {
-    BootTime::new(stamp).filter(|time| time.since(now) <= std::time::Duration::from_hours(24))
+    BootTime::new(stamp).filter(|time| time.since(now) <= MAX_SKEW)
 }
 
 /// The fixed part of a record, and the bytes that follow it.

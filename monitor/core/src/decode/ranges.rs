@@ -20,6 +20,8 @@ const MAX_SHARED_NAMES: usize = 4096;
 pub(super) struct Ranges {
     open: BTreeMap<u64, Range>,
     names: FxHashMap<Box<[u8]>, Arc<Name>>,
+    /// The bytes of the keys and the texts in `names`.
+    shared_bytes: usize,
 }
 
 impl Ranges {
@@ -55,6 +57,18 @@ impl Ranges {
         Some(self.open.get(&id)?.name.clone())
     }
 
+    pub(super) fn remove(&mut self, id: u64) {
+        self.open.remove(&id);
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let open = self
+            .open
+            .values()
+            .map(|row| size_of::<Range>() + row.name.text_bytes());
+        open.sum::<usize>() + self.shared_bytes
+    }
+
     pub(super) fn take_open(&mut self) -> impl Iterator<Item = Range> + use<> {
         std::mem::take(&mut self.open).into_values()
     }
@@ -65,10 +79,11 @@ impl Ranges {
         }
         if self.names.len() >= MAX_SHARED_NAMES {
             self.names.clear();
+            self.shared_bytes = 0;
         }
-        self.names
-            .entry(text.into())
-            .or_insert_with(|| Arc::new(Name::of_range(text)))
-            .clone()
+        let name = Arc::new(Name::of_range(text));
+        self.shared_bytes += text.len() + name.text_bytes();
+        self.names.insert(text.into(), name.clone());
+        name
     }
 }

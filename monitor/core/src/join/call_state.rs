@@ -4,6 +4,7 @@
 use monitor_wire::api::{Class, PER_THREAD_STREAM};
 use rustc_hash::FxHashMap;
 
+use super::memory::map_bytes;
 use super::streams::MAX_STREAMS;
 use crate::ids::{BootTime, CallId};
 use crate::rows::Call;
@@ -27,6 +28,10 @@ pub(super) struct CallState {
 }
 
 impl CallState {
+    pub(super) fn bytes(&self) -> usize {
+        map_bytes(&self.allocations) + map_bytes(&self.last_calls) + map_bytes(&self.finished_until)
+    }
+
     #[inline]
     pub(super) fn add(&mut self, call: &Call) {
         self.last_calls.insert(call.caller.tid, call.id);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use monitor_wire::record::MAX_GRAPH_NODES;
 
 use super::recent::Recent;
-use crate::decode::Symbol;
+use crate::decode::{Symbol, kernel_name};
 use crate::name::{Category, Name};
 
 /// What an entry of a map takes besides its text.
@@ -32,6 +32,10 @@ impl Kernels {
         };
         self.symbols.remove(key);
         self.symbols.insert(key, symbol, bytes + ENTRY_BYTES);
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.symbols.bytes() + self.graphs.bytes() + self.durations.bytes()
     }
 
     /// Takes the nodes of a graph from `first` on. They must follow those that it has.
@@ -60,7 +64,7 @@ impl Kernels {
     pub(super) fn name(&mut self, key: u64) -> Option<Arc<Name>> {
         let symbol = self.symbols.get(key)?;
         let name = match symbol {
-            Symbol::Mangled(bytes) => Arc::new(Name::of_kernel(bytes)),
+            Symbol::Mangled(bytes) => Arc::new(kernel_name(bytes)),
             Symbol::Decoded(name) => name.clone(),
         };
         *symbol = Symbol::Decoded(name.clone());

@@ -9,6 +9,7 @@
 
 mod call_state;
 mod kernels;
+mod memory;
 mod outstanding;
 mod pending;
 mod progress;
@@ -73,6 +74,8 @@ pub struct Join {
     unjoined: Vec<Activity>,
     /// Rows that wait only for the devices to be described: those of this step and of the last.
     others: [Rows; 2],
+    /// The most added fields that any row has had.
+    most_fields: usize,
     last_step: BootTime,
 }
 
@@ -105,6 +108,7 @@ impl Join {
             unordered: ReorderBuffer::default(),
             unjoined: Vec::new(),
             others: Default::default(),
+            most_fields: 0,
             last_step: now,
         }
     }
@@ -223,7 +227,7 @@ impl Join {
     /// Takes the innermost range of a call.
     #[inline]
     pub fn add_range(&mut self, id: CallId, range: Arc<Name>, now: BootTime) {
-        self.pending_calls.entry(id, now).range = Some(range);
+        self.pending_calls.set_range(id, range, now);
     }
 
     /// Takes a piece of device work.
@@ -236,11 +240,13 @@ impl Join {
         if let Some(stall) = &mut self.open_stall {
             stall.add_work(&activity);
         }
+        self.most_fields = self.most_fields.max(activity.extra.len());
         self.unordered.push(activity);
     }
 
     /// Takes another CUPTI record.
     pub fn add_cupti(&mut self, row: CuptiRow) {
+        self.most_fields = self.most_fields.max(row.values.len());
         self.others[0].cupti.push(row);
     }
 

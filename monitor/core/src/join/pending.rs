@@ -2,7 +2,7 @@
 //! match.
 
 use std::collections::hash_map::Entry;
-use std::hash::{BuildHasherDefault, Hasher};
+use std::hash::{BuildHasher, Hasher, RandomState};
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use monitor_wire::api::Class;
 use slab::Slab;
 
 use super::JOIN_TIMEOUT;
+use super::memory::map_bytes;
 use crate::ids::{BootTime, CallId};
 use crate::name::Name;
 use crate::rows::{Activity, Caller};
@@ -28,34 +29,55 @@ const OTHER_LIFE: Duration = Duration::from_secs(2);
 /// A vendor's id that comes again after this long has wrapped around.
 const WRAP_AGE: Duration = Duration::from_mins(1);
 
-type IdMap<K, V> = std::collections::HashMap<K, V, BuildHasherDefault<SequentialIdHasher>>;
+type IdMap<K, V> = std::collections::HashMap<K, V, SequentialIdHasher>;
 
 /// Keeps runs of 16 ids together in a table. Ids come in order, and scattering each would miss the
 /// cache each time.
-#[derive(Default)]
-struct SequentialIdHasher(u64);
+#[derive(Clone, Copy, Debug)]
+struct SequentialIdHasher {
+    /// The job chooses the ids, and must not know which of them collide.
+    seed: u64,
+    id: u64,
+}
+
+impl Default for SequentialIdHasher {
+    fn default() -> Self {
+        Self {
+            seed: RandomState::new().hash_one(0),
+            id: 0,
+        }
+    }
+}
+
+impl BuildHasher for SequentialIdHasher {
+    type Hasher = Self;
+
+    fn build_hasher(&self) -> Self {
+        *self
+    }
+}
 
 impl Hasher for SequentialIdHasher {
     fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes
+        self.id = bytes
             .iter()
-            .fold(self.0, |id, byte| id << 8 | u64::from(*byte));
+            .fold(self.id, |id, byte| id << 8 | u64::from(*byte));
     }
 
     fn write_u32(&mut self, id: u32) {
-        self.0 = id.into();
+        self.id = id.into();
     }
 
     fn write_u64(&mut self, id: u64) {
-        self.0 = id;
+        self.id = id;
     }
 
     fn finish(&self) -> u64 {
         // The low bits choose the place, and the top seven tell the entries of a group apart.
-        let run = (self.0 >> 4)
+        let run = ((self.id >> 4) ^ self.seed)
             .wrapping_mul(0x9e37_79b9_7f4a_7c15)
             .rotate_left(26);
-        let member = self.0 & 15;
+        let member = self.id & 15;
         (run & !15 | member) ^ member << 60
     }
 }
@@ -105,6 +127,8 @@ pub(super) struct PendingCalls {
     all: Slab<(CallId, PendingCall)>,
     by_id: IdMap<CallId, usize>,
     aliases: IdMap<NonZeroU32, Alias>,
+    /// Whether any call has been given a range.
+    has_ranges: bool,
 }
 
 impl PendingCall {
@@ -194,6 +218,27 @@ impl PendingCalls {
     }
 
     #[inline]
+    pub(super) fn set_range(&mut self, id: CallId, range: Arc<Name>, now: BootTime) {
+        self.has_ranges = true;
+        self.entry(id, now).range = Some(range);
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let mut bytes = self.all.capacity() * size_of::<(CallId, PendingCall)>()
+            + map_bytes(&self.by_id)
+            + map_bytes(&self.aliases);
+        if self.has_ranges {
+            for range in self
+                .iter()
+                .filter_map(|(_, pending)| pending.range.as_ref())
+            {
+                bytes += (size_of::<Name>() + range.text_bytes()) / Arc::strong_count(range);
+            }
+        }
+        bytes
+    }
+
+    #[inline]
     pub(super) fn get(&mut self, id: CallId) -> Option<&mut PendingCall> {
         Some(&mut self.all[*self.by_id.get(&id)?].1)
     }
@@ -268,6 +313,10 @@ impl PendingCalls {
                 None => now.since(alias.made) < JOIN_TIMEOUT,
             });
         }
+        // No vendor gives its calls that many ids.
+        if self.aliases.len() > self.by_id.len() + MAX_PENDING {
+            self.aliases = IdMap::default();
+        }
         if self.by_id.is_empty() {
             *self = Self::default();
         } else if self.all.capacity() > 8 * self.all.len() + 4096 {
@@ -275,6 +324,7 @@ impl PendingCalls {
             self.all
                 .compact(|(id, _), _, place| self.by_id.insert(*id, place).is_some());
             self.by_id.shrink_to_fit();
+            self.aliases.shrink_to_fit();
         }
     }
 

@@ -4,6 +4,8 @@ use std::mem;
 
 use rustc_hash::FxHashMap;
 
+use super::memory::map_bytes;
+
 /// The entries are in two generations. Once the weights of the newer add up to `LIMIT`, the older
 /// is dropped.
 #[derive(Debug)]
@@ -12,6 +14,8 @@ pub(super) struct Recent<V, const LIMIT: usize> {
     newer: FxHashMap<u64, (V, usize)>,
     older: FxHashMap<u64, (V, usize)>,
     weight: usize,
+    /// The weight of `older` when it was `newer`.
+    older_weight: usize,
 }
 
 impl<V, const LIMIT: usize> Default for Recent<V, LIMIT> {
@@ -20,6 +24,7 @@ impl<V, const LIMIT: usize> Default for Recent<V, LIMIT> {
             newer: FxHashMap::default(),
             older: FxHashMap::default(),
             weight: 0,
+            older_weight: 0,
         }
     }
 }
@@ -28,7 +33,7 @@ impl<V, const LIMIT: usize> Recent<V, LIMIT> {
     pub(super) fn insert(&mut self, key: u64, value: V, weight: usize) {
         if self.weight >= LIMIT {
             self.older = mem::take(&mut self.newer);
-            self.weight = 0;
+            self.older_weight = mem::take(&mut self.weight);
         }
         self.weight += weight;
         self.newer.insert(key, (value, weight));
@@ -41,6 +46,11 @@ impl<V, const LIMIT: usize> Recent<V, LIMIT> {
             self.weight -= weight;
         }
         newer.or(older).map(|(value, _)| value)
+    }
+
+    /// The bytes of its tables, and at most of its values if those are weighed in bytes.
+    pub(super) fn bytes(&self) -> usize {
+        map_bytes(&self.newer) + map_bytes(&self.older) + self.weight + self.older_weight
     }
 
     /// The value, without counting as a use.

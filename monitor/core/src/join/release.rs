@@ -173,6 +173,8 @@ impl Join {
                 .and_then(|vendor| self.devices.index(vendor, row.device));
             rows.metrics.push(row);
         }
+        // A burst must not count against the process's share of memory for ever.
+        *old = Rows::default();
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use super::memory::vec_bytes;
 use crate::ids::BootTime;
 use crate::rows::Activity;
 
@@ -46,6 +47,14 @@ impl ReorderBuffer {
         emptied.clear();
         emptied.shrink_to(2 * needed);
         self.keys.shrink_to(4 * needed);
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        vec_bytes(&self.rows[0]) + vec_bytes(&self.rows[1]) + vec_bytes(&self.keys)
     }
 
     /// About how many rows the next release has.

@@ -6,6 +6,7 @@
 use monitor_wire::api::{Class, LEGACY_STREAM};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::memory::map_bytes;
 use super::streams::{MAX_STREAMS, names_one_stream};
 use crate::rows::{Call, Source};
 
@@ -18,6 +19,10 @@ pub(super) struct StreamNumbers {
 }
 
 impl StreamNumbers {
+    pub(super) fn bytes(&self) -> usize {
+        map_bytes(&self.numbers) + self.capturing.capacity() * size_of::<u32>()
+    }
+
     /// Fills in the call's stream, and whether it is captured. Returns whether it may be.
     pub(super) fn describe(&mut self, call: &mut Call) -> bool {
         let api = call.caller.api.api();

@@ -3,6 +3,7 @@
 use monitor_wire::api::PER_THREAD_STREAM;
 use rustc_hash::FxHashMap;
 
+use super::memory::map_bytes;
 use crate::ids::BootTime;
 use crate::rows::{Activity, Call, Predecessor};
 
@@ -20,6 +21,10 @@ pub(super) struct Streams {
 }
 
 impl Streams {
+    pub(super) fn bytes(&self) -> usize {
+        map_bytes(&self.last) + map_bytes(&self.handles)
+    }
+
     /// Appends work to its stream, in order of start, and returns what came before it.
     #[inline]
     pub(super) fn append(&mut self, row: &Activity) -> Predecessor {

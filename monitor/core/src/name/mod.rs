@@ -119,6 +119,12 @@ impl Name {
         self.hash
     }
 
+    /// The bytes of its three texts.
+    #[inline]
+    pub(crate) fn text_bytes(&self) -> usize {
+        self.full.len() + self.short.len() + self.label.len()
+    }
+
     /// The same name under another label.
     pub(crate) fn with_label(&self, label: Box<str>) -> Self {
         Self {

@@ -18,13 +18,16 @@ struct Second {
 /// The last `SECONDS` seconds, and the total of all.
 ///
 /// It is exact unless work is reported seconds late into a very crowded second, which is then
-/// undercounted, or reaches back beyond the history, where it is taken to have run alone.
+/// undercounted, or reaches back beyond the history, where it is taken to have run beside
+/// nothing but other such work.
 #[derive(Debug, Default)]
 pub struct BusyPerSecond<const SECONDS: usize> {
     seconds: BTreeMap<i64, Second>,
     /// The first second that is not complete.
     end: i64,
     total_ns: i64,
+    /// The end of the last work that was counted although it reached back beyond the history.
+    counted_until: i64,
 }
 
 impl<const SECONDS: usize> BusyPerSecond<SECONDS> {
@@ -41,9 +44,11 @@ impl<const SECONDS: usize> BusyPerSecond<SECONDS> {
     #[inline]
     pub fn add(&mut self, start: i64, end: i64) {
         let oldest = (self.end - SECONDS as i64) * SECOND;
-        self.total_ns = self
-            .total_ns
-            .saturating_add((end.min(oldest) - start).max(0));
+        if start < oldest {
+            let until = end.min(oldest).max(self.counted_until);
+            self.total_ns += (until - start.max(self.counted_until)).max(0);
+            self.counted_until = until;
+        }
         let mut at = start.max(oldest);
         let end = end.min((self.end + 10) * SECOND);
         while at < end {
@@ -52,10 +57,13 @@ impl<const SECONDS: usize> BusyPerSecond<SECONDS> {
             let to = (end - base).min(SECOND) as u32;
             let second = self.seconds.entry(base / SECOND).or_default();
             second.changed = true;
+            let is_full = base / SECOND > self.end + 3 && second.intervals.len() >= MAX_KEPT;
             match second.intervals.last_mut() {
                 Some((last_from, last_to)) if (*last_from..=*last_to).contains(&from) => {
                     *last_to = to.max(*last_to);
                 }
+                // Only a false clock fills such a second, which would be kept whole for long.
+                _ if is_full => {}
                 _ => second.intervals.push((from, to)),
             }
             at = base + SECOND;
@@ -160,6 +168,17 @@ mod tests {
                 (0..100).filter(covered).count() as i64 * TICK
             );
         }
+    }
+
+    #[test]
+    fn old_work_that_overlaps_counts_once_and_work_dated_ahead_takes_little_memory() {
+        let mut history = BusyPerSecond::<5>::new(100);
+        for n in 0..10_000 {
+            history.add(10 * SECOND, 20 * SECOND);
+            history.add(108 * SECOND + 2 * n, 108 * SECOND + 2 * n + 1);
+        }
+        assert_eq!(history.total_ns(), 10 * SECOND);
+        assert_eq!(history.seconds[&108].intervals.len(), MAX_KEPT);
     }
 
     #[test]

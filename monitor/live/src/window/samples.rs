@@ -36,6 +36,10 @@ impl Samples {
         else {
             return;
         };
+        // Any other sample that has a process is that process's word, and not the device's.
+        if row.process.is_some() && measure != Measure::ProcessMemory {
+            return;
+        }
         let new = (row.time, row.value);
         let series = self
             .0

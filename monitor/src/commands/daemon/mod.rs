@@ -131,6 +131,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         tracing::warn!("{error:#}");
     }
 
+    monitor_collect::demangler::use_helper();
     let mut state = DaemonState::start(
         lock,
         store,

@@ -1,0 +1,96 @@
+//! How much memory a join holds, and how it gives that back.
+
+use super::{CallState, Join, Kernels, PendingCalls, ReorderBuffer, StreamNumbers, Streams};
+use crate::rows::{Rows, Value};
+
+impl Join {
+    /// About how many bytes it holds, apart from the names of kernels.
+    pub fn bytes(&self) -> usize {
+        let mut bytes = self.pending_calls.bytes()
+            + self.streams.bytes()
+            + self.stream_numbers.bytes()
+            + self.call_state.bytes()
+            + self.kernels.bytes()
+            + self.unordered.bytes()
+            + vec_bytes(&self.calls)
+            + vec_bytes(&self.unjoined);
+        let mut rows = self.unordered.rows() + self.unjoined.len();
+        for others in &self.others {
+            bytes += vec_bytes(&others.cupti) + vec_bytes(&others.metrics);
+            rows += others.cupti.len();
+        }
+        bytes + rows * self.most_fields * size_of::<(&(), Value)>()
+    }
+
+    /// Moves all rows to `rows`, and forgets all that later rows could have been joined to.
+    pub fn shrink(&mut self, rows: &mut Rows) {
+        self.finish(rows);
+        self.pending_calls = PendingCalls::default();
+        self.streams = Streams::default();
+        self.stream_numbers = StreamNumbers::default();
+        self.call_state = CallState::default();
+        self.kernels = Kernels::default();
+        self.unordered = ReorderBuffer::default();
+        self.calls = Vec::new();
+        self.others = Default::default();
+    }
+}
+
+pub(super) fn vec_bytes<T>(vec: &Vec<T>) -> usize {
+    vec.capacity() * size_of::<T>()
+}
+
+pub(super) fn map_bytes<K, V, S>(map: &std::collections::HashMap<K, V, S>) -> usize {
+    map.capacity() * (size_of::<(K, V)>() + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use monitor_wire::api;
+    use monitor_wire::record::Binding;
+
+    use super::*;
+    use crate::ids::{BootTime, CallId, ProcessId};
+    use crate::name::Name;
+
+    fn join() -> (Join, BootTime) {
+        let now = BootTime::clamped(1);
+        (Join::new(ProcessId { key: 1, pid: 2 }, now), now)
+    }
+
+    #[test]
+    fn the_names_of_ranges_count_once_each_and_shrinking_frees_them() {
+        let (mut join, now) = join();
+        let name = || Arc::new(Name::of_range(&[b'x'; 1000]));
+        let shared = name();
+        for id in 0..1000 {
+            join.add_range(CallId(id), shared.clone(), now);
+        }
+        assert!((100_000..300_000).contains(&join.bytes()));
+        for id in 0..1000 {
+            join.add_range(CallId(id), name(), now);
+        }
+        assert!((1_100_000..1_500_000).contains(&join.bytes()));
+        join.shrink(&mut Rows::default());
+        assert_eq!(join.bytes(), 0);
+    }
+
+    #[test]
+    fn one_call_cannot_keep_vendor_ids_without_end() {
+        let (mut join, now) = join();
+        let api = api::by_name("cuLaunchKernel").unwrap().id.number().into();
+        for vendor_id in 1..500_000 {
+            let binding = Binding {
+                vendor_id,
+                api,
+                ..Binding::default()
+            };
+            join.add_binding(&binding, now);
+        }
+        assert!(join.bytes() > 8 << 20);
+        join.step(now, &mut Rows::default());
+        assert!(join.bytes() < 1 << 20);
+    }
+}
