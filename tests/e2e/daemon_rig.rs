@@ -23,6 +23,8 @@ pub struct Daemon {
     pub environment: Vec<(&'static str, std::ffi::OsString)>,
     /// What the daemon is started through, such as `setpriv`.
     pub wrapper: Vec<String>,
+    /// The socket's path within [`Self::folder`].
+    pub socket_name: &'static str,
 }
 
 /// A program in the namespace.
@@ -83,6 +85,7 @@ impl Daemon {
             store: Store::new(),
             environment: Vec::new(),
             wrapper: Vec::new(),
+            socket_name: "socket",
         }
     }
 
@@ -124,6 +127,26 @@ impl Daemon {
         daemon.entry.0.wait().unwrap().success()
     }
 
+    pub fn signal(&self, which: Signal) {
+        let daemon = self.running.as_ref().unwrap();
+        daemon.signal(which);
+        if which == Signal::STOP {
+            // `nsenter` stops once its child has. If it were continued before that, it would stay.
+            let status = format!("/proc/{}/status", daemon.entry.0.id());
+            wait_until("the daemon to stop", || {
+                std::fs::read_to_string(&status)
+                    .unwrap()
+                    .contains("State:\tT")
+            });
+        }
+    }
+
+    /// Waits for the daemon to end by itself, and returns its status.
+    pub fn await_end(&mut self) -> Option<i32> {
+        let mut daemon = self.running.take().unwrap();
+        eventually("the daemon to end", || daemon.entry.0.try_wait().unwrap()).code()
+    }
+
     /// The daemon's pid outside the namespace.
     pub fn pid(&self) -> u32 {
         self.running.as_ref().unwrap().pid()
@@ -134,7 +157,7 @@ impl Daemon {
     }
 
     pub fn socket(&self) -> PathBuf {
-        self.folder().join("socket")
+        self.folder().join(self.socket_name)
     }
 
     pub fn log(&self) -> String {

@@ -45,6 +45,7 @@ pub mod probes;
 mod released;
 mod scope;
 mod shared;
+mod socket_file;
 mod stacks;
 mod stored_counts;
 mod target;
@@ -60,5 +61,6 @@ pub use listener::ListenError;
 #[expect(deprecated, reason = "the released names must still resolve")]
 pub use released::{Receipts, Sighting};
 pub use scope::Scope;
+pub use socket_file::SocketFile;
 pub use stored_counts::StoredCounts;
 pub use telemetry::Sampling;

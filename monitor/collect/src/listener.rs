@@ -2,13 +2,14 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use monitor_core::ids::BootTime;
 use monitor_wire::handshake::{self, Request};
 use rustix::net::{SocketAddrUnix, SocketFlags};
+
+use crate::socket_file::SocketFile;
 
 /// How long a connection may stay silent.
 const HELLO_WAIT: Duration = Duration::from_secs(10);
@@ -41,8 +42,8 @@ pub(crate) struct Arrival {
 }
 
 pub(crate) struct Listener {
+    file: SocketFile,
     socket: OwnedFd,
-    path: PathBuf,
     silent: Vec<Connection>,
 }
 
@@ -56,15 +57,21 @@ struct Connection {
 impl Listener {
     /// Listens for any user: a job may have changed its own since it was started.
     pub(crate) fn bind(path: &Path) -> Result<Self, ListenError> {
-        let path = path.to_owned();
-        match listen(&path) {
-            Ok(socket) => Ok(Self {
-                socket,
-                path,
-                silent: Vec::new(),
-            }),
-            Err(cause) => Err(ListenError { path, cause }),
+        let (file, socket) = listen(path)?;
+        Ok(Self {
+            file,
+            socket,
+            silent: Vec::new(),
+        })
+    }
+
+    /// Listens again if the socket's file is gone, and returns whether it was.
+    pub(crate) fn restore(&mut self) -> Result<bool, ListenError> {
+        if self.file.is_in_place() {
+            return Ok(false);
         }
+        (self.file, self.socket) = listen(self.file.path())?;
+        Ok(true)
     }
 
     /// The hooks that have said hello since the last call. It hangs up on any unwelcome peer.
@@ -120,18 +127,17 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.path);
-    }
-}
-
-fn listen(path: &Path) -> io::Result<OwnedFd> {
-    let socket = handshake::socket()?;
-    rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
-    std::fs::set_permissions(path, PermissionsExt::from_mode(0o666))?;
-    rustix::net::listen(&socket, 1024)?;
-    Ok(socket)
+fn listen(path: &Path) -> Result<(SocketFile, OwnedFd), ListenError> {
+    let bound = SocketFile::bind(path, || {
+        let socket = handshake::socket()?;
+        rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+        rustix::net::listen(&socket, 1024)?;
+        Ok(socket)
+    });
+    bound.map_err(|cause| ListenError {
+        path: path.to_owned(),
+        cause,
+    })
 }
 
 /// Through libc, because rustix cannot represent the pid 0 that stands for an invisible process.

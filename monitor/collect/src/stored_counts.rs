@@ -31,6 +31,11 @@ impl StoredCounts {
         }
     }
 
+    /// Says that nothing more will be stored, so that each hook counts the rest as lost.
+    pub fn abandon(&self) {
+        self.lock().clear();
+    }
+
     pub(crate) fn open(&self, process: ProcessId, receipt: Receipt) {
         self.lock().insert(
             process,

@@ -14,7 +14,7 @@ use crate::format::summary::{End, Run, SummaryFlags};
 use crate::format::units;
 use crate::runtime::options::{HookSocketFlag, ProbeFlags, StoreFlags};
 use crate::runtime::pipeline::Pipeline;
-use crate::runtime::socket::SocketLock;
+use crate::runtime::socket::{CHECK_INTERVAL, SocketLock};
 use crate::runtime::writer::Writer;
 use crate::runtime::{event_loop, injection};
 
@@ -47,7 +47,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
     // A job that was started with `monitor env` calls this socket every second while no daemon has
     // it.
-    let lock = SocketLock::take(&arguments.socket.socket);
+    let mut lock = SocketLock::take(&arguments.socket.socket);
     let no_hook = match &lock {
         Ok(_) => injection::NO_HOOK.to_owned(),
         Err(error) => format!("a hook could not report here: {error}"),
@@ -76,7 +76,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut pipeline = Pipeline::new(collector, writer, None, &arguments.store);
 
     let started = Instant::now();
-    event_loop::new()?.block_on(watch(&process, &mut pipeline, arguments.duration))?;
+    let watching = watch(
+        &process,
+        &mut pipeline,
+        lock.as_mut().ok(),
+        arguments.duration,
+    );
+    event_loop::new()?.block_on(watching)?;
     let run = Run {
         end: End::Recorded(pid),
         elapsed: started.elapsed(),
@@ -88,11 +94,29 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Records until the process ends, the time is up or a signal asks to stop.
-async fn watch(pidfd: &OwnedFd, pipeline: &mut Pipeline, limit: Option<Duration>) -> Result<()> {
+/// Records until the process ends, the time is up, a signal asks to stop or the writer fails.
+async fn watch(
+    pidfd: &OwnedFd,
+    pipeline: &mut Pipeline,
+    mut lock: Option<&mut SocketLock>,
+    limit: Option<Duration>,
+) -> Result<()> {
     let started = Instant::now();
     let mut stop = std::pin::pin!(event_loop::stop_signal()?);
-    while !has_ended(pidfd) && limit.is_none_or(|limit| started.elapsed() < limit) {
+    let mut last_check = started;
+    while !has_ended(pidfd)
+        && limit.is_none_or(|limit| started.elapsed() < limit)
+        && pipeline.writer_is_alive()
+    {
+        if last_check.elapsed() >= CHECK_INTERVAL
+            && let Some(lock) = &mut lock
+        {
+            last_check = Instant::now();
+            // A hook that is connected needs no socket, so a failure only means trying again.
+            if lock.restore().is_ok() {
+                let _ = pipeline.collector.restore_socket();
+            }
+        }
         let pause = pipeline.tick();
         if tokio::time::timeout(pause, &mut stop).await.is_ok() {
             break;

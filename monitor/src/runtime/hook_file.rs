@@ -3,7 +3,7 @@
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -55,13 +55,37 @@ impl RunFolder {
                 .permissions(PermissionsExt::from_mode(0o700))
                 .tempdir_in(parent)?,
         );
-        if fits_file_size_limit() {
-            fs::write(folder.hook(), LIBRARY)?;
-            // Readable by all, whatever the umask: the job may change its user.
-            fs::set_permissions(folder.hook(), PermissionsExt::from_mode(0o555))?;
-        }
-        fs::set_permissions(folder.0.path(), PermissionsExt::from_mode(0o711))?;
+        folder.write_hook()?;
         Ok(folder)
+    }
+
+    /// Makes the folder and the hook again if they are gone, as after a clean-up of `/tmp`.
+    pub fn restore(&self) -> Result<()> {
+        if !self.path().exists() {
+            fs::DirBuilder::new().mode(0o700).create(self.path())?;
+        }
+        let folder = fs::symlink_metadata(self.path())?;
+        if !folder.is_dir() || !is_trusted(&folder) {
+            bail!("another user has taken the name {}", self.path().display());
+        }
+        if !self.hook().exists() {
+            self.write_hook()?;
+        }
+        Ok(())
+    }
+
+    fn write_hook(&self) -> Result<()> {
+        fs::set_permissions(self.path(), PermissionsExt::from_mode(0o711))?;
+        if !fits_file_size_limit() {
+            return Ok(());
+        }
+        // Under another name at first, since a job that loaded half of it would crash.
+        let mut draft = tempfile::NamedTempFile::new_in(self.path())?;
+        draft.write_all(LIBRARY)?;
+        // Readable by all, whatever the umask: the job may change its user.
+        fs::set_permissions(&draft, PermissionsExt::from_mode(0o555))?;
+        draft.persist(self.hook())?;
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {

@@ -131,6 +131,9 @@ impl Pipeline {
 
     /// Stops watching and writes the last rows.
     pub fn finish(self) -> Result<Summary> {
+        if !self.writer.is_alive() {
+            self.collector.stored_counts().abandon();
+        }
         self.writer.finish(&self.collector.finish())
     }
 

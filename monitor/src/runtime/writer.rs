@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use monitor_collect::{StoredCounts, now, unix_offset};
@@ -18,6 +19,8 @@ use monitor_wire::cupti::Selection;
 const MAX_BACKLOG: usize = 1 << 19;
 /// A batch takes as much memory as this many rows, before it has any.
 const BATCH_OVERHEAD_ROWS: usize = 100;
+/// How long the disk's reports wait at most while no rows come.
+const REPORT_WAIT: Duration = Duration::from_secs(1);
 
 enum Job {
     Add(Box<Batch>),
@@ -55,7 +58,7 @@ impl Writer {
         let its_backlog = Arc::clone(&backlog);
         let thread = std::thread::Builder::new()
             .name("writer".to_owned())
-            .spawn(move || serve(recorder, queue, &its_backlog, &report))?;
+            .spawn(move || serve(recorder, &queue, &its_backlog, &report))?;
         Ok(Self {
             framer: Framer::new(selection, offset),
             jobs,
@@ -113,10 +116,9 @@ impl Writer {
         let batch = self.frame(last);
         self.send(batch);
         drop(self.jobs);
-        let summary = self
-            .thread
-            .join()
-            .map_err(|_| anyhow!("the writer thread failed, so the recording is incomplete"))?;
+        let summary = self.thread.join().map_err(|_| {
+            anyhow!("the thread that writes the store has failed, so the recording is incomplete")
+        })?;
         Ok(summary?)
     }
 }
@@ -127,18 +129,20 @@ fn size_in_rows(batch: &Batch) -> usize {
 
 fn serve(
     mut recorder: Recorder,
-    queue: Receiver<Job>,
+    queue: &Receiver<Job>,
     backlog: &AtomicUsize,
     report: &Sender<Loss>,
 ) -> Result<Summary, StoreError> {
-    for job in queue {
-        match job {
-            Job::Add(batch) => {
+    loop {
+        match queue.recv_timeout(REPORT_WAIT) {
+            Ok(Job::Add(batch)) => {
                 backlog.fetch_sub(size_in_rows(&batch), Ordering::Relaxed);
                 recorder.add_batch(*batch);
             }
-            Job::Flush(offset) => recorder.flush(now(), offset),
-            Job::FlushWaits => recorder.flush_waits(),
+            Ok(Job::Flush(offset)) => recorder.flush(now(), offset),
+            Ok(Job::FlushWaits) => recorder.flush_waits(),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => break,
         }
         for loss in recorder.take_losses(now()) {
             let _ = report.send(loss);

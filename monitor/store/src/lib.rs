@@ -28,13 +28,15 @@ mod housekeeper;
 pub mod parquet;
 mod partition;
 pub mod read;
+mod remembered_folder;
 mod store;
 pub mod tables;
 mod writer;
 
 pub use bucket::{Bucket, BucketError};
 pub use frames::{Framer, Frames};
-pub use housekeeper::{Housekeeper, Limits, Outbox, Shipping};
+pub use housekeeper::{Housekeeper, HousekeeperFault, Limits, Outbox, Shipping};
+pub use remembered_folder::RememberedFolder;
 pub use store::{DAY_NS, Date, STAGING, Store, StoreError};
 pub use tables::aie_events as aie;
 pub use tables::cupti::{cupti_column_name, cupti_table_name};

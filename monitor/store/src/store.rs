@@ -10,6 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use polars_core::prelude::{DataFrame, PlSmallStr, PolarsError, PolarsResult};
 
 use crate::host;
+use crate::remembered_folder::RememberedFolder;
 
 /// The nanoseconds in a day, which is the span of one partition.
 pub const DAY_NS: i64 = monitor_core::ids::DAY_NS;
@@ -69,15 +70,21 @@ impl std::fmt::Display for Date {
     }
 }
 
-/// Receives the table, the date and the size of each new file.
+/// The housekeeper, as the writer sees it.
 pub(crate) trait Listener: std::fmt::Debug + Send + Sync {
+    /// Receives the table, the date and the size of each new file.
     fn written(&self, table: &str, date: Date, bytes: u64);
+    /// Whether the housekeeper has emptied this partition since it was last asked.
+    fn take_expired(&self, table: &str, date: Date) -> bool;
+    /// Receives whether there are losses of which the store has no record.
+    fn set_losses_unstored(&self, are_unstored: bool);
 }
 
 /// A store that is open for writing. Several monitors may write to one.
 #[derive(Debug)]
 pub struct Store {
     pub(crate) root: PathBuf,
+    pub(crate) folder: RememberedFolder,
     pub(crate) host: String,
     pub(crate) listener: Option<Arc<dyn Listener>>,
 }
@@ -87,7 +94,14 @@ impl Store {
     pub fn open(root: &Path, host: Option<&str>) -> Result<Self, StoreError> {
         let own_name =
             monitor_core::text::from_bytes(rustix::system::uname().nodename().to_bytes());
+        let folder = fs::create_dir_all(root)
+            .and_then(|()| RememberedFolder::of(root))
+            .map_err(|cause| StoreError::Io {
+                path: root.to_owned(),
+                cause,
+            })?;
         let store = Self {
+            folder,
             root: root.to_owned(),
             host: host::label(host.unwrap_or(&own_name)),
             listener: None,
@@ -161,9 +175,7 @@ impl Store {
     ) -> Result<(), StoreError> {
         let name = self.unique_name();
         let staged = self.root.join(STAGING).join(&name);
-        let folder = self
-            .root
-            .join(format!("{table}/date={date}/host={}", self.host));
+        let folder = self.folder_of(table, date);
         let published = self
             .stage(&staged, bytes, has_rows)
             .and_then(|()| move_into(&staged, &folder, &format!("{name}.parquet")));
@@ -177,7 +189,14 @@ impl Store {
         Ok(())
     }
 
+    /// This host's folder in a table and date.
+    pub(crate) fn folder_of(&self, table: &str, date: Date) -> PathBuf {
+        self.root
+            .join(format!("{table}/date={date}/host={}", self.host))
+    }
+
     fn stage(&self, staged: &Path, bytes: &[u8], has_rows: bool) -> io::Result<()> {
+        self.folder.restore()?;
         fs::create_dir_all(self.root.join(STAGING))?;
         let mut file = File::create_new(staged)?;
         file.write_all(bytes)?;

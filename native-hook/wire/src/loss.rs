@@ -146,6 +146,7 @@ reasons! {
     WriteFailedActivity: Store, Work, "write failed: activity";
     WriteFailedCalls: Store, Calls, "write failed: calls";
     WriteFailedOther: Store, Other, "write failed: other tables";
+    FilesDeleted: Store, Other, "files deleted";
 
     UnshippedActivity: Ship, Work, "deleted before it was shipped: activity";
     UnshippedOther: Ship, Other, "deleted before it was shipped: other tables";

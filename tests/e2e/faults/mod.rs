@@ -7,6 +7,11 @@ mod flood;
 mod forger;
 mod job;
 mod limits;
+mod lost_socket;
+mod lost_store;
+mod threads;
+
+use std::path::Path;
 
 use monitor_rig::sim::Sim;
 use serde_json::json;
@@ -21,6 +26,13 @@ pub fn library(sim: &Sim, name: &str) -> String {
         &format!("{name}.so"),
     );
     built.unwrap().to_str().unwrap().to_owned()
+}
+
+/// Deletes a folder in one step, so that a monitor cannot refill it half way.
+fn remove_folder(folder: &Path) {
+    let aside = folder.with_extension("removed");
+    std::fs::rename(folder, &aside).unwrap();
+    std::fs::remove_dir_all(aside).unwrap();
 }
 
 /// How many kernels of the processes that meet `condition` are joined to their own launch, where

@@ -200,6 +200,11 @@ impl Collector {
         Ok(())
     }
 
+    /// Listens again if the socket's file has been removed, and returns whether it had been.
+    pub fn restore_socket(&mut self) -> Result<bool, ListenError> {
+        self.listener.as_mut().map_or(Ok(false), Listener::restore)
+    }
+
     /// Whether [`Self::pause`] is in force.
     pub fn is_paused(&self) -> bool {
         self.is_paused

@@ -14,9 +14,9 @@ pub use self::config::with_file;
 
 use crate::format::units;
 use crate::runtime::daemon::{DaemonState, Server};
+use crate::runtime::event_loop;
 use crate::runtime::options::{BudgetFlag, ProbeFlags, SocketFlag, StoreFlags};
 use crate::runtime::socket::SocketLock;
-use crate::runtime::{event_loop, hook_file};
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -125,11 +125,6 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         None => None,
     };
     let http = arguments.listen.0.map(bind_http).transpose()?;
-    // The hook goes beside the socket, where `monitor env` finds it for users who may not write
-    // there.
-    if let Err(error) = hook_file::install(&lock.path, None) {
-        tracing::warn!("{error:#}");
-    }
 
     monitor_collect::demangler::use_helper();
     let mut state = DaemonState::start(
@@ -139,13 +134,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         &arguments.probes,
         &arguments.budget,
     )?;
-    if housekeeper
-        .as_ref()
-        .is_some_and(Housekeeper::follows_a_crash)
-    {
-        state.record_crash();
+    state.install_hook();
+    if let Some(housekeeper) = housekeeper {
+        state.set_housekeeper(housekeeper);
     }
-    state.outbox = housekeeper.as_ref().and_then(Housekeeper::outbox);
     state.kernel_metrics = arguments.kernel_metrics.into();
     if let Some(reason) = state.probe_failure() {
         tracing::warn!("only processes with the hook are seen: {reason}");

@@ -23,6 +23,7 @@ use crate::runtime::injection::{self, Amd};
 use crate::runtime::limits::Inherited;
 use crate::runtime::options::{HookFlags, ProbeFlags, StoreFlags};
 use crate::runtime::pipeline::Pipeline;
+use crate::runtime::socket::CHECK_INTERVAL;
 use crate::runtime::writer::Writer;
 
 /// The status for a failure before the command starts, as `env` and `timeout` have it.
@@ -111,7 +112,7 @@ pub fn run(arguments: &Arguments, inherited: Inherited) -> Result<ExitCode> {
         }
     };
     let (status, is_complete) = runtime
-        .block_on(watch(&child, &mut pipeline, &mut serializer))
+        .block_on(watch(&child, &folder, &mut pipeline, &mut serializer))
         .context("cannot wait for the command")?;
     child::allow_interrupts_after(FLUSH_GRACE);
     let run = Run {
@@ -160,11 +161,26 @@ fn why_no_hook(asked: bool) -> Option<String> {
 /// Records until the command ends. Returns its status, and whether the recording lasted that long.
 async fn watch(
     child: &Child,
+    folder: &RunFolder,
     pipeline: &mut Pipeline,
     serializer: &mut Option<Serializer>,
 ) -> std::io::Result<(ExitStatus, bool)> {
     let mut exited = std::pin::pin!(child.wait());
+    let mut is_writing = true;
+    let mut last_check = Instant::now();
     while let Ok(pause) = catch_unwind(AssertUnwindSafe(|| pipeline.tick())) {
+        // The ticks go on, since a new process waits for its probes.
+        if is_writing && !pipeline.writer_is_alive() {
+            is_writing = false;
+            tracing::error!("the thread that writes the store has failed; the command runs on");
+        }
+        if last_check.elapsed() >= CHECK_INTERVAL {
+            last_check = Instant::now();
+            // Only processes that start later need these, so a failure only means trying again.
+            if folder.restore().is_ok() {
+                let _ = pipeline.collector.restore_socket();
+            }
+        }
         if let Some(serializer) = serializer {
             serializer.tick(&mut pipeline.collector);
         }

@@ -65,7 +65,7 @@ async fn route(method: &Method, path: &str, state: &SharedState) -> (StatusCode,
             Ok(page) => (StatusCode::OK, page),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error),
         },
-        "/health" | "/healthz" => match state.borrow().health() {
+        "/health" | "/healthz" => match state.borrow_mut().health() {
             Ok(health) => (StatusCode::OK, format!("{health}\n")),
             Err(fault) => (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}\n")),
         },

@@ -6,6 +6,7 @@ mod heap;
 mod http;
 mod metrics;
 mod server;
+mod sockets;
 mod state;
 
 pub use server::Server;

@@ -2,21 +2,18 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::runtime::Runtime;
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::{JoinHandle, LocalSet, spawn_local};
 
 use super::http;
 use super::state::{DaemonState, SharedState};
 use crate::runtime::control::Response;
-use crate::runtime::socket::control_path;
 
 /// The time limit for a request and its answer, so that a silent client is soon dropped.
 const EXCHANGE_LIMIT: Duration = Duration::from_secs(15);
@@ -29,59 +26,48 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Server {
     state: DaemonState,
-    control: std::os::unix::net::UnixListener,
     http: Option<std::net::TcpListener>,
 }
 
 impl Server {
     pub fn bind(state: DaemonState, http: Option<std::net::TcpListener>) -> Result<Self> {
-        let path = control_path(&state.lock.path);
-        let control =
-            bind_control(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
         if let Some(http) = &http {
             http.set_nonblocking(true)?;
         }
-        Ok(Self {
-            state,
-            control,
-            http,
-        })
+        Ok(Self { state, http })
     }
 
-    /// Runs until `stop` resolves, then writes the last rows.
+    /// Runs until `stop` resolves or the daemon cannot go on, then writes the last rows.
     pub fn serve(self, runtime: &Runtime, stop: impl Future<Output = ()>) -> Result<()> {
         let state = Rc::new(RefCell::new(self.state));
         let tasks = LocalSet::new();
-        tasks.block_on(runtime, async {
-            spawn_local(serve_control(
-                UnixListener::from_std(self.control)?,
-                state.clone(),
-            ));
+        let served: Result<()> = tasks.block_on(runtime, async {
             if let Some(http) = self.http {
                 spawn_local(serve_http(TcpListener::from_std(http)?, state.clone()));
             }
+            let mut control: Option<JoinHandle<()>> = None;
             let mut stop = std::pin::pin!(stop);
             loop {
-                let pause = state.borrow_mut().tick();
+                let pause = state.borrow_mut().tick()?;
+                let new_control = state.borrow_mut().sockets.take_new_control();
+                if let Some(listener) = new_control {
+                    let task = serve_control(UnixListener::from_std(listener)?, state.clone());
+                    if let Some(old) = control.replace(spawn_local(task)) {
+                        old.abort();
+                    }
+                }
                 if tokio::time::timeout(pause, &mut stop).await.is_ok() {
-                    return anyhow::Ok(());
+                    return Ok(());
                 }
             }
-        })?;
+        });
         drop(tasks);
-        Rc::into_inner(state)
+        let finished = Rc::into_inner(state)
             .ok_or_else(|| anyhow!("a request outlived the event loop"))?
             .into_inner()
-            .finish()
+            .finish();
+        served.and(finished)
     }
-}
-
-/// Any user may connect. What each may see and do is decided for each request.
-fn bind_control(path: &Path) -> std::io::Result<std::os::unix::net::UnixListener> {
-    let control = std::os::unix::net::UnixListener::bind(path)?;
-    std::fs::set_permissions(path, PermissionsExt::from_mode(0o666))?;
-    control.set_nonblocking(true)?;
-    Ok(control)
 }
 
 async fn serve_control(listener: UnixListener, state: SharedState) {

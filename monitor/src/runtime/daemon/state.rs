@@ -1,25 +1,27 @@
 //! The daemon's state, and its answers to requests.
 
 use std::cell::RefCell;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use monitor_collect::{Collector, Scope, now, unix_offset, usage};
 use monitor_core::ids::ProcessId;
 use monitor_live::snapshot::Snapshot;
 use monitor_live::{Live, Recent};
-use monitor_store::{Outbox, Store};
+use monitor_store::{Housekeeper, HousekeeperFault, Outbox, Store};
 use monitor_wire::cupti::Selection;
 use monitor_wire::loss::Reason;
 
 use super::heap::Heap;
+use super::sockets::Sockets;
 use crate::runtime::control::{Detail, Request};
 use crate::runtime::injection;
 use crate::runtime::options::{BudgetFlag, ProbeFlags, StoreFlags};
 use crate::runtime::pipeline::Pipeline;
-use crate::runtime::socket::SocketLock;
+use crate::runtime::socket::{CHECK_INTERVAL, SocketLock};
 use crate::runtime::writer::Writer;
 
 /// The monitor's own use of CPU is averaged over at least this long.
@@ -30,15 +32,26 @@ pub(super) type SharedState = Rc<RefCell<DaemonState>>;
 
 pub struct DaemonState {
     pipeline: Pipeline,
-    pub(super) lock: SocketLock,
+    pub(super) sockets: Sockets,
+    last_check: Instant,
+    store_path: Option<PathBuf>,
     /// How many of each process's busiest kernels get a metric.
     pub kernel_metrics: usize,
     /// The state of shipping, if there is a bucket.
-    pub outbox: Option<Arc<Outbox>>,
+    outbox: Option<Arc<Outbox>>,
     heap: Heap,
     host: String,
     /// The last two samples of the monitor's CPU time.
     cpu: [(Instant, Duration); 2],
+    /// The last to be dropped, because it then ships the last files.
+    housekeeper: Option<Housekeeper>,
+}
+
+/// Something that keeps the daemon from its work.
+struct Fault {
+    text: String,
+    /// Whether only a restart can mend it.
+    is_fatal: bool,
 }
 
 /// A snapshot whose details are still to be summed. That is done on another thread, so that the
@@ -71,7 +84,10 @@ impl DaemonState {
         let live = Live::new(flags.stall_after, now());
         Ok(Self {
             pipeline: Pipeline::new(collector, writer, Some(live), flags),
-            lock,
+            sockets: Sockets::bind(lock)?,
+            last_check: Instant::now(),
+            store_path: flags.output.clone(),
+            housekeeper: None,
             kernel_metrics: 0,
             outbox: None,
             heap: Heap::new(),
@@ -89,20 +105,41 @@ impl DaemonState {
         self.pipeline.collector.probe_failure()
     }
 
-    /// Records that the last daemon on this store may have lost rows.
-    pub fn record_crash(&mut self) {
-        self.pipeline
-            .collector
-            .record_loss(Reason::EndedWithoutFlush, None);
+    /// Takes the store's housekeeper, and records it if the last daemon may have lost rows.
+    pub fn set_housekeeper(&mut self, housekeeper: Housekeeper) {
+        if housekeeper.follows_a_crash() {
+            self.pipeline
+                .collector
+                .record_loss(Reason::EndedWithoutFlush, None);
+        }
+        self.outbox = housekeeper.outbox();
+        self.housekeeper = Some(housekeeper);
     }
 
-    pub(super) fn tick(&mut self) -> Duration {
+    /// Keeps a copy of the hook for jobs, beside the socket if it can.
+    pub fn install_hook(&mut self) {
+        self.sockets.install_hook();
+    }
+
+    /// Does what is due, and returns how long to pause. Fails if the daemon must end.
+    pub(super) fn tick(&mut self) -> Result<Duration> {
+        if self.last_check.elapsed() >= CHECK_INTERVAL {
+            self.last_check = Instant::now();
+            if let Some(fault) = self.restore()
+                && fault.is_fatal
+            {
+                bail!(
+                    "{}; the daemon ends, so that it can be started again",
+                    fault.text
+                );
+            }
+        }
         if self.cpu[1].0.elapsed() >= CPU_WINDOW {
             self.cpu = [self.cpu[1], (Instant::now(), usage::cpu_time())];
         }
         self.record_unshipped();
         self.heap.tick(self.pipeline.last_rows);
-        self.pipeline.tick()
+        Ok(self.pipeline.tick())
     }
 
     /// Records the rows that were deleted before they could be shipped.
@@ -114,10 +151,38 @@ impl DaemonState {
         }
     }
 
-    /// What to tell a health check, or what is wrong.
-    pub(super) fn health(&self) -> Result<&'static str, &'static str> {
+    /// Restores the socket's folder, and returns the worst of what is still wrong.
+    fn restore(&mut self) -> Option<Fault> {
+        let mut faults = Vec::new();
+        if let Some(text) = self.sockets.restore(&mut self.pipeline.collector) {
+            faults.push(Fault {
+                text: text.to_owned(),
+                is_fatal: comes_back_on_restart(&self.sockets.path().with_file_name("")),
+            });
+        }
+        if let Some(fault) = self.housekeeper.as_ref().and_then(Housekeeper::fault) {
+            faults.push(Fault {
+                text: fault.to_string(),
+                is_fatal: !matches!(fault, HousekeeperFault::StoreMissing(_))
+                    || self
+                        .store_path
+                        .as_deref()
+                        .is_some_and(comes_back_on_restart),
+            });
+        }
         if !self.pipeline.writer_is_alive() {
-            return Err("the thread that writes the store has failed");
+            faults.push(Fault {
+                text: "the thread that writes the store has failed".to_owned(),
+                is_fatal: true,
+            });
+        }
+        faults.into_iter().max_by_key(|fault| fault.is_fatal)
+    }
+
+    /// What to tell a health check, or what is wrong.
+    pub(super) fn health(&mut self) -> Result<&'static str, String> {
+        if let Some(fault) = self.restore() {
+            return Err(fault.text);
         }
         Ok(if self.pipeline.collector.is_paused() {
             "paused"
@@ -205,8 +270,25 @@ impl DaemonState {
     /// Writes the last rows, and only then gives up the socket.
     pub(super) fn finish(mut self) -> Result<()> {
         self.record_unshipped();
-        self.pipeline.finish().map(drop)
+        let finished = self.pipeline.finish();
+        if finished.is_err()
+            && let Some(housekeeper) = &self.housekeeper
+        {
+            housekeeper.note_unclean_end();
+        }
+        finished.map(drop)
     }
+}
+
+/// Whether a folder is missing that systemd makes for the service at each start. The daemon's own
+/// user may not write above it.
+fn comes_back_on_restart(folder: &Path) -> bool {
+    ["RUNTIME_DIRECTORY", "STATE_DIRECTORY"]
+        .into_iter()
+        .filter_map(std::env::var_os)
+        .any(|list| {
+            std::env::split_paths(&list).any(|made| folder.starts_with(&made) && !made.exists())
+        })
 }
 
 impl PendingSnapshot {

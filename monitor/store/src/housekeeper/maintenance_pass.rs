@@ -18,7 +18,7 @@ use super::names::Name;
 use super::outbox::Outbox;
 use super::policy::{self, Batch};
 use super::signal::Signal;
-use super::upload_log::UploadLog;
+use super::upload_log::{self, UploadLog};
 use crate::partition::Partition;
 use crate::store::{STAGING, STALE, Store};
 
@@ -76,6 +76,9 @@ impl MaintenancePass {
             return;
         };
         for (partition, names) in policy::deletions(&self.listing, &self.limits, now_ns) {
+            if self.listing.get(&partition).map(Files::len) == Some(names.len()) {
+                self.signal.note_expired(&partition);
+            }
             let deleted = self.delete(&root, &partition, &names);
             self.check("delete old files", deleted);
             self.refresh(&root, &partition);
@@ -106,6 +109,11 @@ impl MaintenancePass {
     fn update_listing(&mut self, now_ns: i64) -> Option<Folder> {
         let written = self.signal.take();
         let root = Folder::open(&self.root).ok()?;
+        if self.signal.take_logs_deleted() {
+            let restored = upload_log::restore(&root, &self.host, &self.listing);
+            self.check("note which files are shipped", restored);
+            self.last_full_listing = None;
+        }
         self.recover();
         for partition in &written {
             self.refresh(&root, partition);
@@ -419,7 +427,7 @@ impl MaintenancePass {
     }
 }
 
-fn is_full(error: &io::Error) -> bool {
+pub(super) fn is_full(error: &io::Error) -> bool {
     matches!(
         error.kind(),
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded

@@ -3,11 +3,13 @@
 //!
 //! A thread runs a maintenance pass whenever enough has been written, or enough time has gone by.
 //! The pass lists the files, asks `policy` what to delete and what to merge, and replaces files
-//! through a journal. A second thread sends the files that wait in the [`Outbox`].
+//! through a journal. A second thread sends the files that wait in the [`Outbox`], and a
+//! third keeps the lock in place.
 
 mod folder;
 mod journal;
 mod listing;
+mod lock;
 mod maintenance_pass;
 mod merge;
 mod names;
@@ -16,23 +18,20 @@ mod policy;
 mod signal;
 mod upload_log;
 
-use std::fs::{File, TryLockError};
-use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::io;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::fs::OFlags;
-
-use self::folder::Folder;
 pub(crate) use self::journal::merged_away;
-use self::maintenance_pass::MaintenancePass;
+use self::lock::StoreLock;
+use self::maintenance_pass::{MaintenancePass, is_full};
 pub(crate) use self::names::is_merged;
 pub use self::outbox::{Outbox, Shipping};
 use self::signal::Signal;
 use crate::bucket::Bucket;
-use crate::store::{Store, StoreError, unix_now_ns};
+use crate::store::{Listener, Store, StoreError, unix_now_ns};
 
 /// The folder for each host's lock, journal, upload logs and unfinished merge. Readers skip a
 /// folder whose name starts with a dot.
@@ -54,14 +53,30 @@ pub struct Limits {
     pub retain_stats: Duration,
 }
 
+/// What keeps a [`Housekeeper`] from its work.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum HousekeeperFault {
+    /// A thread has panicked, and is not started again. The text says what it did.
+    #[error("the thread that {0} has failed")]
+    ThreadFailed(&'static str),
+    /// The store was deleted, and another housekeeper locked it first. This one has stopped.
+    #[error("the store was deleted or moved, and now {0}")]
+    Displaced(Arc<StoreError>),
+    /// The store is gone and cannot be made. That is tried again. A full disk is not reported here.
+    #[error("the store cannot be restored: {0}")]
+    StoreMissing(Arc<StoreError>),
+}
+
 /// Keeps a store compact and within its limits, until it is dropped.
 #[derive(Debug)]
 pub struct Housekeeper {
     signal: Arc<Signal>,
     thread: Option<JoinHandle<()>>,
+    shipper: Option<JoinHandle<()>>,
     outbox: Option<Arc<Outbox>>,
-    /// The lock file. It holds the pid until the housekeeper is dropped.
-    lock: File,
+    /// The thread that holds the lock. It gives it back when the sender is dropped.
+    lock: Option<(Sender<()>, JoinHandle<StoreLock>)>,
+    lock_fault: Arc<Mutex<Option<HousekeeperFault>>>,
     follows_a_crash: bool,
 }
 
@@ -75,13 +90,7 @@ impl Housekeeper {
         limits: Limits,
         destination: Option<(Bucket, Duration)>,
     ) -> Result<Self, StoreError> {
-        let lock = take_lock(store)?;
-        let follows_a_crash = lock.metadata().is_ok_and(|file| file.len() > 0);
-        // A full disk is no reason to refuse, since the housekeeper is what makes room.
-        if lock.set_len(0).is_ok() {
-            let _ = lock.write_all_at(std::process::id().to_string().as_bytes(), 0);
-        }
-
+        let (lock, follows_a_crash) = StoreLock::take(store)?;
         let signal = Arc::new(Signal::new(limits.max_disk / 20));
         let (bucket, interval) = destination.unzip();
         let outbox = bucket.as_ref().map(|_| Arc::<Outbox>::default());
@@ -95,21 +104,33 @@ impl Housekeeper {
             run_passes(&mut pass, &wake, period, interval);
         })
         .map_err(|cause| store.io_error(cause))?;
+        let mut shipper = None;
         if let Some(bucket) = bucket
             && let Some(outbox) = outbox.clone()
         {
             let root = store.root.clone();
             let host = store.host.clone();
             // Never joined, since a request may hang. An interrupted request leaves no object.
-            spawn("shipper", move || outbox.serve(&root, &host, &bucket))
-                .map_err(|cause| store.io_error(cause))?;
+            let thread = spawn("shipper", move || outbox.serve(&root, &host, &bucket));
+            shipper = Some(thread.map_err(|cause| store.io_error(cause))?);
         }
+        let lock_fault = Arc::<Mutex<_>>::default();
+        let (stop, stopped) = channel();
+        let its_signal = Arc::clone(&signal);
+        let its_fault = Arc::clone(&lock_fault);
+        // At the usual priority, since a second daemon may be waiting for it.
+        let holder = thread::Builder::new()
+            .name("lock".to_owned())
+            .spawn(move || hold_lock(lock, &stopped, &its_signal, &its_fault))
+            .map_err(|cause| store.io_error(cause))?;
         store.listener = Some(signal.clone());
         Ok(Self {
             signal,
             thread: Some(thread),
+            shipper,
             outbox,
-            lock,
+            lock: Some((stop, holder)),
+            lock_fault,
             follows_a_crash,
         })
     }
@@ -124,6 +145,34 @@ impl Housekeeper {
     pub fn follows_a_crash(&self) -> bool {
         self.follows_a_crash
     }
+
+    /// Says that rows were lost uncounted, so that the next housekeeper follows a crash.
+    pub fn note_unclean_end(&self) {
+        self.signal.set_losses_unstored(true);
+    }
+
+    /// What is wrong at present, if anything is.
+    pub fn fault(&self) -> Option<HousekeeperFault> {
+        let lock_fault = self.lock_fault.lock();
+        let lock_fault = lock_fault.unwrap_or_else(PoisonError::into_inner).clone();
+        if let Some(HousekeeperFault::Displaced(_)) = lock_fault {
+            return lock_fault;
+        }
+        let work = if self.thread.as_ref().is_some_and(JoinHandle::is_finished) {
+            "merges and deletes files"
+        } else if self.shipper.as_ref().is_some_and(JoinHandle::is_finished) {
+            "ships files"
+        } else if self
+            .lock
+            .as_ref()
+            .is_some_and(|(_, holder)| holder.is_finished())
+        {
+            "holds the store's lock"
+        } else {
+            return lock_fault;
+        };
+        Some(HousekeeperFault::ThreadFailed(work))
+    }
 }
 
 impl Drop for Housekeeper {
@@ -136,10 +185,20 @@ impl Drop for Housekeeper {
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
+        let Some((stop, holder)) = self.lock.take() else {
+            return;
+        };
+        drop(stop);
+        let Ok(lock) = holder.join() else {
+            return;
+        };
         // Losses can no longer be stored. The pid then stays in the lock file, so that the next
         // daemon records an unclean end.
-        if !self.outbox.as_deref().is_some_and(Outbox::has_losses) {
-            let _ = self.lock.set_len(0);
+        let has_losses = self.outbox.as_deref().is_some_and(Outbox::has_losses)
+            || self.signal.are_losses_unstored()
+            || thread::panicking();
+        if !has_losses {
+            lock.note_clean_end();
         }
     }
 }
@@ -184,32 +243,32 @@ fn time_left(interval: Duration, start: Option<Instant>) -> Duration {
     }
 }
 
-fn take_lock(store: &Store) -> Result<File, StoreError> {
-    let lock = open_lock(store).map_err(|cause| store.io_error(cause))?;
-    match lock.try_lock() {
-        Ok(()) => Ok(lock),
-        Err(TryLockError::Error(cause)) => Err(store.io_error(cause)),
-        Err(TryLockError::WouldBlock) => Err(StoreError::Locked {
-            path: store.root.clone(),
-            host: store.host.clone(),
-            pid: holder(&lock),
-        }),
+/// Keeps the lock in place until `stopped` is hung up, or another housekeeper has the store.
+fn hold_lock(
+    mut lock: StoreLock,
+    stopped: &Receiver<()>,
+    signal: &Signal,
+    fault: &Mutex<Option<HousekeeperFault>>,
+) -> StoreLock {
+    let report = |new| *fault.lock().unwrap_or_else(PoisonError::into_inner) = new;
+    while stopped.recv_timeout(lock::CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+        match lock.restore() {
+            Ok(was_gone) => {
+                if was_gone {
+                    signal.note_logs_deleted();
+                }
+                report(None);
+            }
+            Err(error @ StoreError::Locked { .. }) => {
+                report(Some(HousekeeperFault::Displaced(error.into())));
+                signal.stop();
+                break;
+            }
+            Err(StoreError::Io { cause, .. }) if is_full(&cause) => report(None),
+            Err(error) => report(Some(HousekeeperFault::StoreMissing(error.into()))),
+        }
     }
-}
-
-/// The file is never removed, since two housekeepers could then lock different files of one name.
-fn open_lock(store: &Store) -> io::Result<File> {
-    let state = Folder::open(&store.root)?.make(STATE)?;
-    state.file(
-        &format!("{}.lock", store.host),
-        OFlags::RDWR | OFlags::CREATE,
-    )
-}
-
-fn holder(lock: &File) -> Option<u32> {
-    // The holder writes its pid a moment after it takes the lock.
-    thread::sleep(Duration::from_millis(50));
-    io::read_to_string(lock.take(16)).ok()?.parse().ok()
+    lock
 }
 
 #[cfg(test)]

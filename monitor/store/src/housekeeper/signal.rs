@@ -1,11 +1,12 @@
-//! Wakes the housekeeper's thread when the writer has added enough files, or when it must end.
+//! Wakes the housekeeper's thread when the writer has added enough files, or when it must end. It
+//! also holds what else the writer and the housekeeper tell each other.
 
 use std::collections::BTreeSet;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::partition::Partition;
-use crate::store::{Date, Listener};
+use crate::store::{DAY_NS, Date, Listener, unix_now_ns};
 
 /// So many new files make a pass due.
 const WAKE_FILES: u32 = 48;
@@ -13,6 +14,7 @@ const WAKE_FILES: u32 = 48;
 const BLOCK: u64 = 4096;
 
 #[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 struct State {
     partitions: BTreeSet<Partition>,
     files: u32,
@@ -23,6 +25,11 @@ struct State {
     finishing: bool,
     /// The thread must end at once.
     stopped: bool,
+    /// The recent partitions of which the housekeeper has deleted the last file.
+    expired: BTreeSet<Partition>,
+    /// The lock has been made again, so the upload logs beside it are gone too.
+    logs_deleted: bool,
+    losses_unstored: bool,
 }
 
 /// What has been written since the housekeeper began its last pass.
@@ -78,6 +85,30 @@ impl Signal {
         state.stopped || state.finishing
     }
 
+    /// Says that the housekeeper is about to empty a partition, which is then no loss.
+    pub(super) fn note_expired(&self, partition: &Partition) {
+        let mut state = self.state();
+        // The writer asks only about today and yesterday.
+        let oldest = Date::of(unix_now_ns() - DAY_NS);
+        state.expired.insert(partition.clone());
+        state.expired.retain(|expired| expired.date >= oldest);
+    }
+
+    pub(super) fn note_logs_deleted(&self) {
+        let mut state = self.state();
+        state.logs_deleted = true;
+        state.due = true;
+        self.changed.notify_one();
+    }
+
+    pub(super) fn take_logs_deleted(&self) -> bool {
+        std::mem::take(&mut self.state().logs_deleted)
+    }
+
+    pub(super) fn are_losses_unstored(&self) -> bool {
+        self.state().losses_unstored
+    }
+
     pub(super) fn finish(&self) {
         self.state().finishing = true;
         self.changed.notify_one();
@@ -90,6 +121,14 @@ impl Signal {
 }
 
 impl Listener for Signal {
+    fn take_expired(&self, table: &str, date: Date) -> bool {
+        Partition::new(table, date).is_some_and(|partition| self.state().expired.remove(&partition))
+    }
+
+    fn set_losses_unstored(&self, are_unstored: bool) {
+        self.state().losses_unstored = are_unstored;
+    }
+
     fn written(&self, table: &str, date: Date, bytes: u64) {
         let mut state = self.state();
         if state.stopped {

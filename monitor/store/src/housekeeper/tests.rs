@@ -1,6 +1,6 @@
 //! Tests the housekeeper on real folders.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +8,7 @@ use polars_core::prelude::*;
 use polars_io::prelude::*;
 use tempfile::TempDir;
 
+use super::folder::Folder;
 use super::journal::{Replacement, Step};
 use super::listing::Stage;
 use super::names::Name;
@@ -296,6 +297,37 @@ fn a_second_housekeeper_is_refused_unless_it_is_another_hosts() {
     drop(first);
     assert!(stopping.elapsed() < Duration::from_secs(10));
     start(root.path(), "box").unwrap();
+}
+
+#[test]
+fn a_claim_that_no_lock_follows_only_delays_a_housekeeper() {
+    let (root, store) = open();
+    // This lock is never restored, as if its holder were stopped.
+    let (mut first, _) = StoreLock::take(&store).unwrap();
+    fs::remove_dir_all(root.path()).unwrap();
+    let _second = start(root.path(), "box").unwrap();
+    assert!(matches!(first.restore(), Err(StoreError::Locked { .. })));
+}
+
+#[test]
+fn deleted_upload_logs_are_written_again() {
+    let (root, store) = open();
+    fill(&store, 0..1);
+    let folder = Folder::open(root.path()).unwrap();
+    let partition = Partition::new("calls", Date(0)).unwrap();
+    UploadLog::of(&folder, "box", &partition)
+        .record(&[name(0)], Stage::Shipped)
+        .unwrap();
+    let log = root.path().join(STATE).join("box.calls.1970-01-01.ship");
+    let before = fs::read(&log).unwrap();
+    let signal = Arc::new(Signal::new(u64::MAX));
+    let mut pass = MaintenancePass::new(&store, LIMITS, signal.clone(), None);
+    pass.run(DAY_NS, false);
+
+    fs::remove_dir_all(root.path().join(STATE)).unwrap();
+    signal.note_logs_deleted();
+    pass.run(DAY_NS, false);
+    assert_eq!(fs::read(&log).unwrap(), before);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use rustix::fs::OFlags;
 
 use super::STATE;
 use super::folder::{Folder, found};
-use super::listing::{Files, Stage};
+use super::listing::{Files, Listing, Stage};
 use super::names::Name;
 use crate::partition::Partition;
 
@@ -90,6 +90,23 @@ impl<'a> UploadLog<'a> {
         }
         Ok(())
     }
+}
+
+/// Writes the logs again after they were deleted, so that no row reaches the bucket twice.
+pub(super) fn restore(root: &Folder, host: &str, listing: &Listing) -> io::Result<()> {
+    for (partition, files) in listing {
+        if found(root.enter_partition(partition, host))?.is_none() {
+            continue;
+        }
+        for (stage, _) in WORDS {
+            let at_stage = files.iter().filter(|(_, entry)| entry.stage == stage);
+            let names: Vec<_> = at_stage.map(|(name, _)| *name).collect();
+            if !names.is_empty() {
+                UploadLog::of(root, host, partition).record(&names, stage)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Each entry starts a line and ends in a word, so an entry that was cut short does not parse, and

@@ -4,11 +4,15 @@ use std::sync::LazyLock;
 
 use monitor_core::rows::Device;
 
-use super::table::{Retention, Table, convert};
+use super::table::{Retention, Rewrite, Table, convert};
 use crate::columns::Columns;
 
 /// The table `devices`.
 pub static TABLE: LazyLock<Table> = LazyLock::new(|| Table {
+    rewrite: Rewrite::LatestRows {
+        key: &["vendor", "device"],
+        end_column: None,
+    },
     convert: Some(convert(columns(), |rows| rows.devices.iter().collect())),
     ..Table::new("devices", "time_ns", Retention::Context, &columns())
 });

@@ -6,7 +6,7 @@
 pub mod cupti;
 mod table;
 
-pub use self::table::{Retention, Table};
+pub use self::table::{Retention, Rewrite, Table};
 pub(crate) use self::table::{RowTimes, WORK_COUNT};
 
 macro_rules! registry {

@@ -4,12 +4,16 @@ use std::sync::LazyLock;
 
 use monitor_core::rows::Process;
 
-use super::table::{Retention, Table, convert};
+use super::table::{Retention, Rewrite, Table, convert};
 use crate::columns::Columns;
 
 /// The table `processes`.
 pub static TABLE: LazyLock<Table> = LazyLock::new(|| Table {
     is_urgent: true,
+    rewrite: Rewrite::LatestRows {
+        key: &["process"],
+        end_column: Some("end_ns"),
+    },
     convert: Some(convert(columns(), |rows| rows.processes.iter().collect())),
     ..Table::new("processes", "time_ns", Retention::Context, &columns())
 });

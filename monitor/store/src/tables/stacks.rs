@@ -7,11 +7,12 @@ use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
 use monitor_core::rows::{Frame, Rows};
 use polars_core::prelude::{DataFrame, PolarsResult};
 
-use super::table::{Retention, Table};
+use super::table::{Retention, Rewrite, Table};
 use crate::columns::Columns;
 
 /// The table `stacks`.
 pub static TABLE: LazyLock<Table> = LazyLock::new(|| Table {
+    rewrite: Rewrite::WholeFiles,
     convert: Some(Box::new(frame)),
     ..Table::new("stacks", "time_ns", Retention::Context, &columns())
 });

@@ -22,6 +22,25 @@ pub enum Retention {
     Context,
 }
 
+/// What the writer keeps of a table, to write it again after a full disk or a deletion. Each table
+/// of [`Retention::Context`] needs one of the last two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rewrite {
+    /// Nothing. Rows that cannot be written are counted as lost.
+    Never,
+    /// The latest row of each key, which is also repeated under every date that has rows of its
+    /// process. The columns must be texts, integers and times.
+    LatestRows {
+        /// The columns that say what a row describes.
+        key: &'static [&'static str],
+        /// The time at which that has ended. The row is forgotten soon after.
+        end_column: Option<&'static str>,
+    },
+    /// The files that have rows of a running process. It suits many rows that never change. Their
+    /// producer repeats them under each date.
+    WholeFiles,
+}
+
 /// Makes a table's frame from the collector's rows, unless they have none for it.
 pub(crate) type Convert =
     Box<dyn Fn(&Rows, UnixOffset) -> Option<PolarsResult<DataFrame>> + Send + Sync>;
@@ -36,6 +55,8 @@ pub struct Table {
     pub stand_in_times: &'static [&'static str],
     /// How long the table is kept.
     pub retention: Retention,
+    /// What is written again, because later rows depend on it.
+    pub rewrite: Rewrite,
     /// The reason under which rows are dropped while the writer is behind. None if they never are.
     pub shedding: Option<Reason>,
     /// The reason under which rows are counted if their file cannot be written.
@@ -70,6 +91,7 @@ impl Table {
             time_column,
             stand_in_times: &[],
             retention,
+            rewrite: Rewrite::Never,
             shedding: None,
             unwritten: Reason::WriteFailedOther,
             unshipped: Reason::UnshippedOther,

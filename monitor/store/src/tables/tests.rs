@@ -63,7 +63,13 @@ fn each_table_s_file_is_in_the_registry() {
 fn a_declaration_names_only_columns_that_its_table_has() {
     let cupti_tables = cupti::all().iter().map(|(_, table)| table);
     for table in all().chain(cupti_tables) {
+        let (key, end_column) = match table.rewrite {
+            Rewrite::LatestRows { key, end_column } => (key, end_column),
+            Rewrite::Never | Rewrite::WholeFiles => (&[][..], None),
+        };
         let named = [
+            key,
+            end_column.as_slice(),
             &[table.time_column],
             table.stand_in_times,
             table.later_columns,
@@ -77,6 +83,18 @@ fn a_declaration_names_only_columns_that_its_table_has() {
                 table.name
             );
         }
+    }
+}
+
+#[test]
+fn exactly_the_tables_that_others_refer_to_are_written_again() {
+    for table in all() {
+        assert_eq!(
+            table.rewrite != Rewrite::Never,
+            table.retention == Retention::Context,
+            "{}",
+            table.name
+        );
     }
 }
 

@@ -3,50 +3,69 @@
 //! A sync can take seconds while a job writes its checkpoint. Rows wait that out as Parquet, in a
 //! tenth of the memory.
 
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use monitor_core::ids::ProcessId;
 use monitor_core::rows::Loss;
 use monitor_wire::loss::Reason;
 use polars_core::prelude::{DataFrame, PlSmallStr};
+use rustc_hash::FxHashSet;
 
+use super::partitions::DeletedPartition;
+use super::publisher::Publisher;
 use crate::store::{Date, Store, StoreError};
+use crate::tables::Table;
 
 /// While more than this is queued, the writer waits.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
 /// What a file counts as at least, so that their number is bounded too.
 const LEAST_BYTES: usize = 16 << 10;
+const THREAD_FAILED: &str = "the thread that writes files has failed";
 
 /// Is told of a process's device work that is accounted for on disk.
 pub(super) type Acknowledge = Arc<dyn Fn(ProcessId, u64) + Send + Sync>;
 
-/// What is left of a file that could not be written.
+/// What is missing from the store.
 pub(super) enum Unwritten {
     /// The reason, and the number of rows of each process.
     Counts(Reason, Vec<(Option<ProcessId>, u64)>),
     /// Losses, which are tried again.
     Losses(Vec<Loss>),
+    /// The latest rows of these processes in a table and date, which are tried again too.
+    Context(&'static Table, Date, Vec<Option<ProcessId>>),
+    /// Files that had been written.
+    Deleted(Vec<DeletedPartition>),
 }
 
-pub(super) enum Content {
-    Rows {
-        bytes: Result<Vec<u8>, StoreError>,
-        /// The device work to acknowledge once the file is written.
-        work: Vec<(ProcessId, u64)>,
-        acknowledge: Acknowledge,
-        unwritten: Unwritten,
+/// A file with rows.
+pub(super) struct EncodedFile {
+    pub(super) table: &'static Table,
+    pub(super) date: Date,
+    pub(super) bytes: Result<Vec<u8>, StoreError>,
+    /// The device work to acknowledge once the file is written.
+    pub(super) work: Vec<(ProcessId, u64)>,
+    pub(super) acknowledge: Acknowledge,
+    /// What to report if it cannot be.
+    pub(super) unwritten: Unwritten,
+}
+
+pub(super) enum Task {
+    Write(EncodedFile),
+    /// Writes a file without rows, if the table would otherwise be missing.
+    Placeholder {
+        table: &'static Table,
+        date: Date,
+        empty: DataFrame,
+        /// The delta-encoded columns.
+        delta: Vec<PlSmallStr>,
     },
-    /// A frame without rows, for a table that would otherwise be missing, and its delta-encoded
-    /// columns.
-    Placeholder(DataFrame, Vec<PlSmallStr>),
-}
-
-struct QueuedFile {
-    table: &'static str,
-    date: Date,
-    content: Content,
-    permit: QueuePermit,
+    /// Looks for deleted files, and writes the copies that the store lacks.
+    Check {
+        now_ns: i64,
+        /// The processes that may have further rows.
+        processes: FxHashSet<ProcessId>,
+    },
 }
 
 /// How much is queued.
@@ -81,48 +100,53 @@ impl QueueSize {
     }
 }
 
+/// The writer's handle on the thread. If that thread fails, the writer's panics too, so that its
+/// owner has only one to watch.
 pub(super) struct Disk {
-    files: Sender<QueuedFile>,
+    tasks: Sender<(Task, QueuePermit)>,
     size: Arc<QueueSize>,
-    pub(super) failures: Receiver<Unwritten>,
+    failures: Receiver<Unwritten>,
 }
 
 impl Disk {
     pub(super) fn start(store: Store) -> Result<Self, StoreError> {
-        let (files, queue) = channel();
+        let (tasks, queue) = channel();
         let (report, failures) = channel();
         let path = store.root.clone();
         std::thread::Builder::new()
             .name("disk".to_owned())
-            .spawn(move || serve(&store, queue, &report))
+            .spawn(move || serve(Publisher::new(store, report), queue))
             .map_err(|cause| StoreError::Io { path, cause })?;
         Ok(Self {
-            files,
+            tasks,
             size: Arc::default(),
             failures,
         })
     }
 
-    /// Queues a file. It blocks while too much is queued.
-    pub(super) fn send(&self, table: &'static str, date: Date, content: Content) {
-        let bytes = match &content {
-            Content::Rows {
-                bytes: Ok(bytes), ..
-            } => bytes.capacity().max(LEAST_BYTES),
-            _ => LEAST_BYTES,
+    /// Queues a task. It blocks while too much is queued.
+    pub(super) fn send(&self, task: Task) {
+        let bytes = match &task {
+            Task::Write(file) => file.bytes.as_ref().map_or(0, Vec::capacity),
+            Task::Check { processes, .. } => processes.capacity() * size_of::<ProcessId>(),
+            Task::Placeholder { .. } => 0,
         };
+        let bytes = bytes.max(LEAST_BYTES);
         *self.size.wait_until_at_most(MAX_QUEUED_BYTES) += bytes;
         let permit = QueuePermit {
             queue: Arc::clone(&self.size),
             bytes,
         };
-        let sent = self.files.send(QueuedFile {
-            table,
-            date,
-            content,
-            permit,
-        });
-        assert!(sent.is_ok(), "the thread that writes files has failed");
+        let sent = self.tasks.send((task, permit));
+        assert!(sent.is_ok(), "{THREAD_FAILED}");
+    }
+
+    pub(super) fn next_failure(&self) -> Option<Unwritten> {
+        match self.failures.try_recv() {
+            Ok(failure) => Some(failure),
+            Err(TryRecvError::Empty) => None,
+            Err(TryRecvError::Disconnected) => panic!("{THREAD_FAILED}"),
+        }
     }
 
     /// Waits until each file has been written, or has failed.
@@ -131,40 +155,10 @@ impl Disk {
     }
 }
 
-fn serve(store: &Store, queue: Receiver<QueuedFile>, report: &Sender<Unwritten>) {
-    let mut is_failing = false;
-    for file in queue {
-        let written = match file.content {
-            Content::Rows {
-                bytes,
-                work,
-                acknowledge,
-                unwritten,
-            } => {
-                let written =
-                    bytes.and_then(|bytes| store.publish(file.table, file.date, &bytes, true));
-                if written.is_ok() {
-                    for (process, count) in work {
-                        acknowledge(process, count);
-                    }
-                } else {
-                    let _ = report.send(unwritten);
-                }
-                written
-            }
-            // Looked at each time, since retention can empty a table.
-            Content::Placeholder(..) if store.has_table(file.table) => continue,
-            Content::Placeholder(frame, delta) => {
-                store.write(file.table, file.date, [Ok(frame)], &delta)
-            }
-        };
-        if let Err(error) = &written
-            && !is_failing
-        {
-            tracing::warn!("{error}; rows are counted as lost until that is mended");
-        }
-        is_failing = written.is_err();
+fn serve(mut publisher: Publisher, queue: Receiver<(Task, QueuePermit)>) {
+    for (task, permit) in queue {
+        publisher.run(task);
         // Only after the report, so that whoever waits for the disk then finds the failure.
-        drop(file.permit);
+        drop(permit);
     }
 }

@@ -1,28 +1,34 @@
 //! Gathers frames into the files of a store.
+//!
+//! Rows whose file cannot be written are counted as lost. The exception is the tables to which
+//! other rows refer: `context` and `copies` keep those, to write them again after a full disk or a
+//! deletion.
 
 mod context;
+mod copies;
 mod disk;
 mod minutes;
+mod partitions;
 mod pending;
+mod publisher;
+mod unstored_losses;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use monitor_core::ids::{BootTime, ProcessId, UnixOffset};
 use monitor_core::rows::Loss;
+use monitor_wire::loss::Reason;
 use polars_core::prelude::DataFrame;
-use rustc_hash::FxHashMap;
 
 use self::context::Context;
-use self::disk::{Disk, Unwritten};
+use self::disk::{Disk, Task, Unwritten};
 use self::minutes::Minutes;
 use self::pending::{Output, Pending};
+use self::unstored_losses::UnstoredLosses;
 use crate::frames::{Frames, frame_of};
 use crate::store::{Date, Store, StoreError};
 use crate::tables::{Table, activity, kernel_stats, losses};
-
-/// The process, stage and reason.
-type LossKey = (Option<ProcessId>, &'static str, &'static str);
 
 /// Writes [`Frames`] to a store, and derives `kernel_stats` from them.
 ///
@@ -34,8 +40,7 @@ pub struct FrameWriter {
     context: Context,
     /// The losses of the store itself that the caller has not been told of.
     unreported: Vec<Loss>,
-    /// Losses that are yet to be written, summed, each with the time of the first.
-    unacknowledged: FxHashMap<LossKey, Loss>,
+    unstored_losses: UnstoredLosses,
 }
 
 impl FrameWriter {
@@ -48,7 +53,7 @@ impl FrameWriter {
             minutes: Minutes::default(),
             context: Context::default(),
             unreported: Vec::new(),
-            unacknowledged: FxHashMap::default(),
+            unstored_losses: UnstoredLosses::default(),
         };
         writer.add(first);
         Ok(writer)
@@ -65,8 +70,8 @@ impl FrameWriter {
         for frame in frames.of(&activity::TABLE) {
             self.minutes.add(frame);
         }
-        self.context.remember(&frames, self.output.offset);
         for (table, frame) in frames.into_tables() {
+            self.context.remember(table, &frame, self.output.offset);
             self.push(table, frame);
         }
     }
@@ -89,6 +94,9 @@ impl FrameWriter {
     }
 
     /// The rows that could not be written since the last call.
+    ///
+    /// If files have been deleted, it also writes the rows that later ones depend on, ahead of the
+    /// next flush.
     pub fn take_losses(&mut self, now: BootTime) -> Vec<Loss> {
         self.note_failures(now);
         std::mem::take(&mut self.unreported)
@@ -114,6 +122,8 @@ impl FrameWriter {
     pub fn finish(&mut self, now: BootTime) -> DataFrame {
         let closed = self.flush_rows(now, i64::MAX);
         self.wait_for_disk();
+        self.note_failures(now);
+        self.write_context();
         self.flush_losses(now);
         self.wait_for_disk();
         closed
@@ -129,6 +139,11 @@ impl FrameWriter {
     /// Writes every table but `losses`, which must come last to count what the others lose.
     fn flush_rows(&mut self, now: BootTime, minutes_until_ns: i64) -> DataFrame {
         let now_ns = now.unix(self.output.offset);
+        self.note_failures(now);
+        if let Some(disk) = &self.output.disk {
+            let processes = self.context.processes();
+            disk.send(Task::Check { now_ns, processes });
+        }
         let closed = self.minutes.take_closed(minutes_until_ns);
         self.push(&kernel_stats::TABLE, closed.clone());
 
@@ -139,10 +154,19 @@ impl FrameWriter {
                 pending.flush(Date::of(now_ns), &mut self.output);
             }
         }
-        let dates = std::mem::take(&mut self.output.dates);
-        for (table, row) in self.context.repeat_under(dates, now_ns, self.output.offset) {
-            self.push(table, row);
+        for (date, process) in std::mem::take(&mut self.output.dates) {
+            self.context.require(date, process);
         }
+        let dropped = self.context.forget_old(now_ns, self.output.offset);
+        if dropped > 0 {
+            self.count(Loss::new(
+                now,
+                None,
+                Reason::WriteFailedOther,
+                Some(dropped),
+            ));
+        }
+        self.write_context();
         for pending in self.tables.values_mut() {
             if Context::covers(pending.table) {
                 pending.flush(Date::of(now_ns), &mut self.output);
@@ -151,12 +175,29 @@ impl FrameWriter {
         closed
     }
 
+    /// Writes the tables that [`Context`] covers, with the rows that any date lacks.
+    fn write_context(&mut self) {
+        let Self { tables, output, .. } = self;
+        self.context.repeat_missing(output.offset, |table, row| {
+            if let Some(pending) = tables.get_mut(table.name) {
+                pending.push(row, output);
+            }
+        });
+        for pending in tables.values_mut() {
+            if Context::covers(pending.table) {
+                pending.write(output);
+            }
+        }
+    }
+
     fn flush_losses(&mut self, now: BootTime) {
         self.note_failures(now);
+        self.write_losses(now);
+    }
+
+    fn write_losses(&mut self, now: BootTime) {
         let offset = self.output.offset;
-        let retried: Vec<_> = std::mem::take(&mut self.unacknowledged)
-            .into_values()
-            .collect();
+        let retried = self.unstored_losses.take();
         self.push(
             &losses::TABLE,
             frame_of(&losses::columns(), &retried, offset),
@@ -166,35 +207,49 @@ impl FrameWriter {
         }
     }
 
-    /// Counts the rows of the files that could not be written. Losses among them are kept until
-    /// they can be.
+    /// Takes the disk's reports. What could not be written is tried again at the next flush, and
+    /// what was deleted at once.
     fn note_failures(&mut self, now: BootTime) {
-        let Some(disk) = &self.output.disk else {
-            return;
-        };
-        for failure in disk.failures.try_iter() {
-            let losses = match failure {
-                Unwritten::Losses(losses) => losses,
-                Unwritten::Counts(reason, counts) => {
-                    let counts = counts.into_iter();
-                    let new: Vec<_> = counts
-                        .map(|(process, count)| Loss::new(now, process, reason, Some(count)))
-                        .collect();
-                    self.unreported.extend_from_slice(&new);
-                    new
+        let mut were_files_deleted = false;
+        while let Some(failure) = self.output.disk.as_ref().and_then(Disk::next_failure) {
+            match failure {
+                Unwritten::Losses(losses) => {
+                    for loss in losses {
+                        self.unstored_losses.add(loss);
+                    }
                 }
-            };
-            for loss in losses {
-                let key = (loss.process, loss.stage, loss.reason);
-                if let Some(sum) = self.unacknowledged.get_mut(&key) {
-                    sum.count = sum.count.zip(loss.count).map(|(a, b)| a.saturating_add(b));
-                } else {
-                    self.unacknowledged.insert(key, loss);
+                Unwritten::Counts(reason, counts) => {
+                    for (process, count) in counts {
+                        self.count(Loss::new(now, process, reason, Some(count)));
+                    }
+                }
+                Unwritten::Context(table, date, processes) => {
+                    self.context.note_unwritten(table, date, &processes);
+                }
+                Unwritten::Deleted(partitions) => {
+                    for partition in partitions {
+                        self.context.note_deleted(&partition);
+                        were_files_deleted |= !partition.has_expired;
+                    }
                 }
             }
         }
+        if were_files_deleted {
+            // The folders may have had other writers' rows too, so the number is unknown.
+            self.count(Loss::new(now, None, Reason::FilesDeleted, None));
+            self.write_context();
+            self.write_losses(now);
+        }
+    }
+
+    /// Records a loss of the store itself.
+    fn count(&mut self, loss: Loss) {
+        self.unreported.push(loss.clone());
+        self.unstored_losses.add(loss);
     }
 }
 
+#[cfg(test)]
+mod recovery_tests;
 #[cfg(test)]
 mod tests;

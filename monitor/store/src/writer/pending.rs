@@ -8,7 +8,8 @@ use monitor_wire::loss::Reason;
 use polars_core::prelude::{DataFrame, PlSmallStr, PolarsResult, Schema};
 use rustc_hash::FxHashSet;
 
-use super::disk::{Acknowledge, Content, Disk, Unwritten};
+use super::context::Context;
+use super::disk::{Acknowledge, Disk, EncodedFile, Task, Unwritten};
 use crate::columns::{IntColumn, ProcessColumn, TextColumn, TimeColumn, runs};
 use crate::parquet::{RowIndex, Writer};
 use crate::store::Date;
@@ -99,12 +100,12 @@ impl Pending {
     pub(super) fn flush(&mut self, today: Date, output: &mut Output) {
         self.write(output);
         if let Some(disk) = &output.disk {
-            let empty = DataFrame::empty_with_schema(&self.schema);
-            disk.send(
-                self.table.name,
-                today,
-                Content::Placeholder(empty, self.delta_columns()),
-            );
+            disk.send(Task::Placeholder {
+                table: self.table,
+                date: today,
+                empty: DataFrame::empty_with_schema(&self.schema),
+                delta: self.delta_columns(),
+            });
         }
     }
 
@@ -118,16 +119,19 @@ impl Pending {
     pub(super) fn write(&mut self, output: &mut Output) {
         let Some(disk) = &output.disk else { return };
         for file in self.sorted_rows().chunk_by(|a, b| a.date == b.date) {
-            output
-                .dates
-                .extend(by_process(file).map(|rows| (rows[0].date, rows[0].process)));
-            let content = Content::Rows {
+            if !Context::covers(self.table) {
+                output
+                    .dates
+                    .extend(by_process(file).map(|rows| (rows[0].date, rows[0].process)));
+            }
+            disk.send(Task::Write(EncodedFile {
+                table: self.table,
+                date: file[0].date,
                 bytes: self.encode(file).map_err(Into::into),
                 work: self.work_by_process(file),
                 acknowledge: output.acknowledge.clone(),
                 unwritten: self.if_unwritten(file, output.offset),
-            };
-            disk.send(self.table.name, file[0].date, content);
+            }));
         }
         self.frames.clear();
         self.rows = 0;
@@ -209,6 +213,10 @@ impl Pending {
         if *self.table == *losses::TABLE {
             let losses = file.iter().filter_map(|row| self.loss_at(row, offset));
             return Unwritten::Losses(losses.collect());
+        }
+        if Context::covers(self.table) {
+            let processes = by_process(file).map(|rows| rows[0].process);
+            return Unwritten::Context(self.table, file[0].date, processes.collect());
         }
         let counts = by_process(file).map(|rows| (rows[0].process, rows.len() as u64));
         Unwritten::Counts(self.table.unwritten, counts.collect())
