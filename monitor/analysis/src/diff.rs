@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use monitor_core::name::{Name, shorten};
 use monitor_core::stats::histogram::Histogram;
 use monitor_store::read::{ReadError, Reader, hull};
-use monitor_wire::loss::{Reason, Stage};
 use serde::Serialize;
 
+use crate::completeness::{Completeness, Kind, Omission, may_hide_work};
 use crate::groups::{Groups, UNNAMED};
+use crate::report::Durations;
 use crate::report::losses::Losses;
-use crate::report::{Durations, Loss};
 
 /// A kernel with less than this share of the device time cannot fail a check alone.
 const LEAST_SHARE_TO_FAIL: f64 = 0.01;
@@ -21,13 +21,15 @@ const LEAST_SHARE_TO_FAIL: f64 = 0.01;
 /// The device work of one side of a comparison.
 #[derive(Debug, Default, Serialize)]
 pub struct Profile {
+    /// The ways in which device work may be missing.
+    pub incomplete: Vec<Omission>,
     pub start_ns: i64,
     pub end_ns: i64,
     /// Pieces of work that have a duration.
     pub count: u64,
     pub from_graphs: u64,
     pub total_ns: i64,
-    /// Pieces of work that were lost or have no duration.
+    /// Pieces of work that were lost, are gone or have no duration.
     pub missing: u64,
     pub losses_of_unknown_size: u64,
     /// By full name, since another instance of a template is another kernel.
@@ -79,6 +81,7 @@ impl Profile {
         let mut profile = Self::default();
         let mut names = Groups::<Histogram>::default();
         let mut losses = Losses::new();
+        let mut completeness = Completeness::default();
         let mut span = None;
         for host in reader.hosts() {
             let source = ("activity", host, &reader.selection);
@@ -99,13 +102,20 @@ impl Profile {
                 Ok(())
             })?;
             losses.read(reader, host)?;
+            completeness.check(reader, host, true)?;
         }
-        for loss in losses.finish()? {
-            if may_hide_work(&loss) {
-                profile.missing = profile.missing.saturating_add_signed(loss.count);
-                profile.losses_of_unknown_size += loss.of_unknown_size;
-            }
+        let mut losses = losses.finish()?;
+        losses.retain(|loss| may_hide_work(loss.stage.as_deref(), loss.reason.as_deref()));
+        profile.incomplete = completeness.omissions(reader, &losses, profile.missing);
+        let mut lost = 0_u64;
+        for loss in &losses {
+            lost = lost.saturating_add_signed(loss.count);
+            profile.losses_of_unknown_size += loss.of_unknown_size;
         }
+        // Rows that could not be written are both counted as lost and summed.
+        let gone = profile.count_of(Kind::MissingWork).max(lost);
+        let unseen = profile.count_of(Kind::LowerCoverage);
+        profile.missing = profile.missing.saturating_add(gone).saturating_add(unseen);
         (profile.start_ns, profile.end_ns) = span.unwrap_or_default();
         for (name, durations) in names.iter() {
             if durations.count() > 0 {
@@ -119,21 +129,29 @@ impl Profile {
 
     /// Whether at most 0.1% of the work is missing.
     pub fn is_nearly_whole(&self) -> bool {
-        self.missing <= self.count / 1000 && self.losses_of_unknown_size == 0
+        let lacks_unknown_amount = self.incomplete.iter().any(|omission| match omission.kind {
+            Kind::CutShort | Kind::Paused | Kind::Outage => true,
+            Kind::LowerCoverage => omission.count.is_none(),
+            _ => false,
+        });
+        self.missing <= self.count / 1000
+            && self.losses_of_unknown_size == 0
+            && !lacks_unknown_amount
+    }
+
+    /// Whether the recording ends without what a monitor writes when it finishes.
+    pub fn is_unfinished(&self) -> bool {
+        let mut omissions = self.incomplete.iter();
+        omissions.any(|omission| omission.kind == Kind::Unfinished)
+    }
+
+    fn count_of(&self, kind: Kind) -> u64 {
+        let omission = self.incomplete.iter().find(|each| each.kind == kind);
+        omission.and_then(|omission| omission.count).unwrap_or(0)
     }
 
     fn length_ns(&self) -> f64 {
         (self.end_ns - self.start_ns).max(1) as f64
-    }
-}
-
-/// Whether device times may be among the records that were lost.
-fn may_hide_work(loss: &Loss) -> bool {
-    let stage = loss.stage.as_deref().unwrap_or_default();
-    match Reason::parse(stage, loss.reason.as_deref().unwrap_or_default()) {
-        Some(reason) => reason.may_include_work(),
-        // Another release wrote it. Only the probes are sure to bring no device times.
-        None => stage != Stage::Probes.text(),
     }
 }
 

@@ -19,6 +19,7 @@
 //! }
 //! ```
 
+pub mod completeness;
 pub mod diff;
 pub mod export;
 pub mod findings;

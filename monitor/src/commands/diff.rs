@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
+use monitor_analysis::completeness::describe as describe_omissions;
 use monitor_analysis::diff::{Change, Changed, Diff, Profile};
 use monitor_analysis::report::Durations;
 use monitor_analysis::text::head;
@@ -56,6 +57,8 @@ pub struct Arguments {
 
 #[derive(Serialize)]
 struct Answer {
+    /// What each side lacks, in a sentence.
+    incomplete: Vec<String>,
     /// Why --fail-over is not met.
     failures: Vec<String>,
     #[serde(flatten)]
@@ -82,6 +85,15 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let second_store = arguments.after.as_ref().unwrap_or(&arguments.before);
     let before = read(&arguments.before, first_window, &bar, must_be_whole)?;
     let after = read(second_store, second_window, &bar, must_be_whole)?;
+    // Between windows only the means are checked, which a missing end does not lower.
+    for (store, profile) in [(&arguments.before, &before), (second_store, &after)] {
+        ensure!(
+            !must_be_whole || as_rates || !profile.is_unfinished(),
+            "--fail-over needs the whole of {}, but {}",
+            store.display(),
+            describe_omissions(&profile.incomplete)
+        );
+    }
     // A kernel that fails the check must be listed.
     let threshold = arguments
         .threshold
@@ -91,7 +103,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         Some(limit) => diff.failures(limit),
         None => Vec::new(),
     };
-    let answer = Answer { failures, diff };
+    let answer = Answer {
+        incomplete: caveats(&diff),
+        failures,
+        diff,
+    };
     let output = if arguments.json {
         to_json(&answer, true) + "\n"
     } else {
@@ -107,9 +123,13 @@ fn read(store: &Path, filter: Filter, bar: &Bar, must_be_whole: bool) -> Result<
     let reader = Reader::open(&[store.to_owned()], &filter, bar)?;
     let profile = Profile::of(&reader)?;
     let store = store.display();
+    let lacks = describe_omissions(&profile.incomplete);
     if profile.count == 0 {
         let why = nothing_in(&reader, &filter, "timed device work")?;
-        bail!("{store}: {why}");
+        if profile.incomplete.is_empty() {
+            bail!("{store}: {why}");
+        }
+        bail!("{store} is incomplete: {lacks}. In what is left, {why}");
     }
     if must_be_whole {
         ensure!(
@@ -118,15 +138,37 @@ fn read(store: &Path, filter: Filter, bar: &Bar, must_be_whole: bool) -> Result<
         );
         ensure!(
             profile.is_nearly_whole(),
-            "--fail-over needs the whole of {store}, which has lost device work; \
-             `monitor report` says how"
+            "--fail-over needs the whole of {store}, which has lost device work: {lacks}"
         );
     }
     Ok(profile)
 }
 
-fn text(Answer { failures, diff }: &Answer, top: usize) -> String {
+fn caveats(diff: &Diff) -> Vec<String> {
+    let mut caveats = Vec::new();
+    for (name, side) in [("before", &diff.before), ("after", &diff.after)] {
+        if !side.incomplete.is_empty() {
+            caveats.push(format!(
+                "Incomplete ({name}): {}. Its counts and totals may be too low.",
+                describe_omissions(&side.incomplete)
+            ));
+        }
+    }
+    caveats
+}
+
+fn text(
+    Answer {
+        incomplete,
+        failures,
+        diff,
+    }: &Answer,
+    top: usize,
+) -> String {
     let mut out = String::new();
+    for caveat in incomplete {
+        let _ = writeln!(out, "{}\n", printable(caveat));
+    }
     sides_table(diff).write(&mut out);
     kernels_table(diff, top).write(&mut out);
     let per_second = if diff.as_rates {

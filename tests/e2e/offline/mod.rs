@@ -1,12 +1,16 @@
 //! The commands that read a store.
 
+mod copies;
 mod diff;
 mod export;
 mod files;
+mod incomplete;
+mod interrupted;
 mod labels;
 mod names;
 mod query;
 mod report;
+mod steady_job;
 mod timelines;
 
 use std::path::{Path, PathBuf};

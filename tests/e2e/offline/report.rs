@@ -305,7 +305,7 @@ fn a_hang_is_shown_with_its_open_wait_and_outlasts_the_calls() {
     let whole = report(&recording);
     assert_eq!(
         pick(&whole["findings"], &["kind"]),
-        json!([["hang"], ["killed"], ["incomplete"]])
+        json!([["incomplete"], ["hang"], ["killed"]])
     );
     assert_eq!(
         pick(&whole["waits"], &["api", "returned", "last_work"]),
@@ -323,10 +323,10 @@ fn a_hang_is_shown_with_its_open_wait_and_outlasts_the_calls() {
     std::fs::remove_dir_all(store.join("calls")).unwrap();
     let aged = report(&recording);
     assert_eq!(
-        json!([aged["findings"][0]["kind"], aged["waits"][0]["returned"]]),
+        json!([aged["findings"][1]["kind"], aged["waits"][0]["returned"]]),
         json!(["hang", null])
     );
     // Without `calls` and `stalls`, nothing shows that the wait never returned.
     std::fs::remove_dir_all(store.join("stalls")).unwrap();
-    assert_eq!(report(&recording)["findings"][0]["kind"], "killed");
+    assert_eq!(report(&recording)["findings"][1]["kind"], "killed");
 }

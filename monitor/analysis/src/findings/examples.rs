@@ -61,6 +61,7 @@ pub(super) fn device(index: i64, busy_ns: i64, idle_ns: i64) -> Device {
         end_ns: busy_ns + idle_ns,
         busy_ns,
         idle_ns,
+        unknown_ns: 0,
         starved_ns: idle_ns,
         start_up_idle_ns: 0,
         compute_ns: busy_ns,
@@ -69,6 +70,7 @@ pub(super) fn device(index: i64, busy_ns: i64, idle_ns: i64) -> Device {
         collective_overlap_ns: 0,
         copy_overlap_ns: 0,
         timeline: Vec::new(),
+        unknown_steps: Vec::new(),
     }
 }
 

@@ -29,6 +29,9 @@ use crate::report::Report;
 /// listed.
 pub const ROWS_NEEDED: usize = 50;
 
+/// The kind of the finding which says that rows are missing.
+pub const INCOMPLETE: &str = "incomplete";
+
 const MILLISECOND: i64 = 1_000_000;
 const SECOND: i64 = 1000 * MILLISECOND;
 
@@ -44,8 +47,10 @@ pub struct Finding {
 /// Describes the worst case of one kind, if the report has any.
 type Rule = fn(&Report) -> Option<String>;
 
-/// The gravest comes first.
+/// What the recording lacks comes first, since all else rests on it. Then the gravest does.
 const RULES: [(&str, Rule); 13] = [
+    (INCOMPLETE, incomplete::find),
+    ("no_device_times", no_device_times::find),
     ("serialized", serialized::find),
     ("hang", hang::find),
     ("failed_call", failed_call::find),
@@ -57,8 +62,6 @@ const RULES: [(&str, Rule); 13] = [
     ("pageable_copies", pageable_copies::find),
     ("frequent_syncs", frequent_syncs::find),
     ("idle", idle::find),
-    ("no_device_times", no_device_times::find),
-    ("incomplete", incomplete::find),
 ];
 
 /// The findings of a report, the gravest first.

@@ -12,6 +12,8 @@ pub(super) fn find(report: &Report) -> Option<String> {
         .processes
         .iter()
         .filter(|each| lacks_times(each))
+        // If it had device times for a while, the finding `incomplete` says how much is missing.
+        .filter(|each| each.totals.activity == 0 || !report.may_lack_work(each.process.process))
         .collect();
     let ProcessTotals { process, totals } = untimed.first()?;
     Some(format!(

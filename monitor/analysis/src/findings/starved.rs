@@ -42,6 +42,7 @@ pub(super) fn syncing_process(report: &Report) -> Option<&ProcessTotals> {
     report
         .processes
         .iter()
+        .filter(|each| !report.may_lack_work(each.process.process))
         .find(|ProcessTotals { totals, .. }| {
             totals.syncs >= LEAST_SYNCS && (1..=2 * totals.syncs).contains(&totals.activity)
         })

@@ -1,6 +1,8 @@
 //! Follows the work on each of a host's devices in order of time, to find how busy it was, its
 //! longest gaps, and the start-up of each process.
 
+use std::collections::BTreeSet;
+
 use monitor_core::stats::timeline::Lane;
 use monitor_store::read::{ReadError, Reader, hull};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -8,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::gaps::{GapCauseSearch, LongestGaps};
 use super::start_up::StartUpSearch;
 use super::{Device, DeviceId, Report};
+use crate::completeness::{Holes, Span};
 use crate::groups::Group;
 use crate::sweep::Sweep;
 
@@ -50,11 +53,20 @@ impl Steps {
         self.start.saturating_add(TIMELINE_STEPS / 4 * self.length)
     }
 
+    fn index_of(self, time: i64) -> i64 {
+        (time.saturating_sub(self.start) / self.length).clamp(0, TIMELINE_STEPS - 1)
+    }
+
+    fn mark_unknown(self, sums: &mut DeviceSums, (from, to): Span) {
+        let steps = self.index_of(from) as usize..=self.index_of(to) as usize;
+        sums.unknown_steps.extend(steps);
+    }
+
     /// Spreads a stretch of busy time over the steps. The last step also takes what runs past it.
     fn add(self, sums: &mut DeviceSums, lane: Lane, mut from: i64, to: i64) {
         sums.steps.resize(TIMELINE_STEPS as usize, [0; 3]);
         while from < to {
-            let step = (from.saturating_sub(self.start) / self.length).clamp(0, TIMELINE_STEPS - 1);
+            let step = self.index_of(from);
             let until = if step + 1 == TIMELINE_STEPS {
                 to
             } else {
@@ -70,6 +82,8 @@ impl Steps {
 #[derive(Default)]
 pub(super) struct DeviceSums {
     steps: Vec<[i64; 3]>,
+    unknown_ns: i64,
+    unknown_steps: BTreeSet<usize>,
     starved_ns: i64,
     start_up_idle_ns: i64,
     /// The processes that have used it so far.
@@ -80,6 +94,7 @@ pub(super) struct DeviceSums {
 pub(super) struct Devices<'a> {
     host: &'a str,
     steps: Steps,
+    holes: &'a Holes,
     pub(super) sweep: Sweep<DeviceSums>,
     longest_gaps: LongestGaps,
     start_ups: StartUpSearch,
@@ -87,10 +102,11 @@ pub(super) struct Devices<'a> {
 
 impl<'a> Devices<'a> {
     /// `top` is the number of gaps to keep.
-    pub(super) fn new(host: &'a str, steps: Steps, top: usize) -> Self {
+    pub(super) fn new(host: &'a str, steps: Steps, holes: &'a Holes, top: usize) -> Self {
         Self {
             host,
             steps,
+            holes,
             sweep: Sweep::default(),
             longest_gaps: LongestGaps::new(top),
             start_ups: StartUpSearch::default(),
@@ -106,13 +122,23 @@ impl<'a> Devices<'a> {
             |track, piece, gap| {
                 last_work.insert(piece.origin.process, (piece.origin.name, piece.end));
                 let is_first_work = track.state.processes.insert(piece.origin.process);
+                let unknown =
+                    gap.and_then(|gap| self.holes.unknown_part(track.device, (gap.start, gap.end)));
+                let mut unknown_ns = 0;
+                if let Some(span) = unknown {
+                    unknown_ns = span.1 - span.0;
+                    track.state.unknown_ns += unknown_ns;
+                    steps.mark_unknown(&mut track.state, span);
+                }
                 let starved_ns = match &gap {
-                    Some(gap) if !is_first_work => gap.end - gap.start,
+                    Some(gap) if !is_first_work => gap.end - gap.start - unknown_ns,
                     _ => 0,
                 };
                 track.state.starved_ns += starved_ns;
                 self.start_ups.add(piece, starved_ns);
-                if let Some(gap) = &gap {
+                if let Some(gap) = &gap
+                    && unknown.is_none()
+                {
                     self.longest_gaps.offer(gap, || DeviceId {
                         host: self.host.to_owned(),
                         vendor: track.vendor.clone(),
@@ -130,9 +156,11 @@ impl<'a> Devices<'a> {
         report: &mut Report,
     ) -> Result<Vec<GapCauseSearch>, ReadError> {
         let mut tracks = self.sweep.tracks;
-        let start_ups = self.start_ups.finish(reader, |track, idle_ns| {
+        let mut start_ups = self.start_ups.finish(reader, |track, idle_ns| {
             tracks[track].state.start_up_idle_ns += idle_ns;
         });
+        // If earlier work is missing, the first that is there says nothing about start-up.
+        start_ups.retain(|each| !self.holes.any_in((each.start_ns, each.first_work_ns)));
         report.start_up.extend(start_ups);
 
         let names = reader.device_names(self.host)?;
@@ -144,6 +172,16 @@ impl<'a> Devices<'a> {
             let totals =
                 timeline.finish(|lane, from, to| self.steps.add(&mut sums, lane, from, to));
             report.cover((timeline.start, timeline.end()));
+            // The timeline is drawn beyond the device's first and last work.
+            let last_step_ns = self.steps.start + (TIMELINE_STEPS - 1) * self.steps.length;
+            for edge in [
+                (self.steps.start, timeline.start),
+                (timeline.end(), last_step_ns),
+            ] {
+                if let Some(span) = self.holes.unknown_part(track.device, edge) {
+                    self.steps.mark_unknown(&mut sums, span);
+                }
+            }
             report.devices.push(Device {
                 id: DeviceId {
                     host: self.host.to_owned(),
@@ -154,7 +192,8 @@ impl<'a> Devices<'a> {
                 start_ns: timeline.start,
                 end_ns: timeline.end(),
                 busy_ns: totals.busy,
-                idle_ns: timeline.end() - timeline.start - totals.busy,
+                idle_ns: timeline.end() - timeline.start - totals.busy - sums.unknown_ns,
+                unknown_ns: sums.unknown_ns,
                 starved_ns: sums.starved_ns,
                 start_up_idle_ns: sums.start_up_idle_ns,
                 compute_ns: totals.lanes[Lane::Compute as usize],
@@ -163,6 +202,7 @@ impl<'a> Devices<'a> {
                 collective_overlap_ns: totals.beside_compute[Lane::Collective as usize],
                 copy_overlap_ns: totals.beside_compute[Lane::Copy as usize],
                 timeline: sums.steps,
+                unknown_steps: sums.unknown_steps.into_iter().collect(),
             });
         }
         Ok(self.longest_gaps.finish())

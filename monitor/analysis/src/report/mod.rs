@@ -14,12 +14,15 @@ mod model;
 pub(crate) mod ranks;
 mod stalls;
 mod start_up;
+mod summed;
 mod telemetry;
 mod tiles;
 mod waits;
 mod work;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use monitor_store::read::{Process, ReadError, Reader};
 use rustc_hash::FxHashMap;
@@ -30,6 +33,7 @@ pub use self::model::*;
 pub use self::ranks::median_of_others;
 use self::waits::Waits;
 use self::work::Work;
+use crate::completeness::{Completeness, Kind, skipped_work_files};
 
 /// The sums of each process, by its key.
 type PerProcess = FxHashMap<i64, Totals>;
@@ -37,14 +41,32 @@ type PerProcess = FxHashMap<i64, Totals>;
 impl Report {
     /// The report, with at most `top` kernels, ranges, gaps and functions.
     pub fn of(reader: &Reader<'_>, top: usize) -> Result<Self, ReadError> {
+        let (report, has_met_damage) = Self::read(reader, top)?;
+        // Damage inside a file shows only when it is read, and by then its time has been taken for idle.
+        if has_met_damage {
+            return Ok(Self::read(reader, top)?.0);
+        }
+        Ok(report)
+    }
+
+    /// Also returns whether a file of `activity` turned out to be damaged.
+    fn read(reader: &Reader<'_>, top: usize) -> Result<(Self, bool), ReadError> {
         let mut report = Self::default();
+        let mut completeness = Completeness::default();
+        let mut has_met_damage = false;
         let mut processes = PerProcess::default();
         let mut work = Work::new(reader)?;
         let mut calls = Calls::default();
         let mut losses = Losses::new();
         for host in reader.hosts() {
-            let mut gaps = work.read(reader, host, top, &mut report, &mut processes)?;
-            let mut waits = Waits::read(reader, host)?;
+            let skipped = skipped_work_files(reader);
+            let holes = completeness.check(reader, host, false)?;
+            let mut call_search = Completeness::search_calls(reader, host)?;
+            let checks = (&holes, &mut call_search);
+            let mut gaps = work.read(reader, host, top, checks, &mut report, &mut processes)?;
+            has_met_damage |= skipped_work_files(reader) > skipped;
+            let missing_calls = completeness.note_calls(host, call_search);
+            let mut waits = Waits::read(reader, host, missing_calls)?;
             calls.read(
                 reader,
                 host,
@@ -80,11 +102,15 @@ impl Report {
         report.processes = list_processes(reader, processes, &report);
         report.ranks = ranks::side_by_side(&report.processes, &report.start_up);
         report.losses = losses.finish()?;
-        for (path, reason) in reader.skipped() {
-            let path = path.display().to_string();
-            report.skipped_files.push(SkippedFile { path, reason });
+        report.incomplete = completeness.omissions(reader, &report.losses, report.rows.untimed);
+        report.lacking_processes = completeness.processes;
+        let mut omissions = report.incomplete.iter();
+        if omissions.any(|omission| omission.kind == Kind::MissingWork) {
+            report.summed_kernels = summed::read(reader, top)?;
         }
-        Ok(report)
+        report.skipped_files = list_files(reader.skipped());
+        report.left_out = list_files(reader.left_out());
+        Ok((report, has_met_damage))
     }
 
     /// Sorts the lists that were gathered host by host.
@@ -110,6 +136,15 @@ impl Report {
         self.allocations
             .sort_by_key(|unfreed| (Reverse(unfreed.bytes), unfreed.process));
     }
+}
+
+fn list_files(reasons: BTreeMap<PathBuf, String>) -> Vec<SkippedFile> {
+    let mut files = Vec::new();
+    for (path, reason) in reasons {
+        let path = path.display().to_string();
+        files.push(SkippedFile { path, reason });
+    }
+    files
 }
 
 /// The processes that did anything in the window, or whose row changed in it. The busiest is first.

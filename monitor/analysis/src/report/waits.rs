@@ -4,6 +4,7 @@ use monitor_store::read::{ReadError, Reader, Selection};
 use rustc_hash::FxHashMap;
 
 use super::Wait;
+use crate::completeness::Span;
 
 /// The table lists every call that was open at a flush. Most were open only for a moment.
 const SHORTEST_NS: i64 = 1_000_000_000;
@@ -12,7 +13,12 @@ const SHORTEST_NS: i64 = 1_000_000_000;
 pub(super) struct Waits(FxHashMap<(i64, Option<i64>), Wait>);
 
 impl Waits {
-    pub(super) fn read(reader: &Reader<'_>, host: &str) -> Result<Self, ReadError> {
+    /// `missing_calls` is a time whose calls are not all in the store.
+    pub(super) fn read(
+        reader: &Reader<'_>,
+        host: &str,
+        missing_calls: Option<Span>,
+    ) -> Result<Self, ReadError> {
         let files = reader.files("calls", host, &Selection::default())?;
         let first_call = files.iter().filter_map(|file| Some(file.times?.0)).min();
         let mut waits = FxHashMap::default();
@@ -30,7 +36,10 @@ impl Waits {
                     continue;
                 }
                 // Whether it returned can only be known if `calls` reaches back to its start.
-                let is_in_calls = first_call.is_some_and(|first| first <= start_ns);
+                let is_in_calls = first_call.is_some_and(|first| first <= start_ns)
+                    && missing_calls.is_none_or(|(first, last)| {
+                        start_ns < first || last.saturating_add(SHORTEST_NS) < start_ns
+                    });
                 let wait = waits.entry((process, id)).or_insert_with(|| Wait {
                     process,
                     tid,

@@ -13,6 +13,7 @@ use super::copies::{CopySums, host_memory};
 use super::devices::{Devices, LastWork, Steps};
 use super::gaps::GapCauseSearch;
 use super::{Durations, Kernel, PerProcess, Range, Report, Stall};
+use crate::completeness::{CallSearch, Holes};
 use crate::groups::{Groups, UNNAMED};
 use crate::sweep::Origin;
 
@@ -88,6 +89,15 @@ impl KernelSums {
     }
 }
 
+fn look_for_calls(chunk: &Chunk<11, 9>, search: &mut CallSearch) {
+    let [_, _, start, _, _, _, _, call_start, ..] = &chunk.ints;
+    for row in 0..chunk.rows {
+        if let Some((start_ns, call_ns)) = start.get(row).zip(call_start.get(row)) {
+            search.add(start_ns, call_ns);
+        }
+    }
+}
+
 impl Work {
     pub(super) fn new(reader: &Reader<'_>) -> Result<Self, ReadError> {
         let steps = Steps::of(reader)?;
@@ -108,13 +118,15 @@ impl Work {
         reader: &Reader<'_>,
         host: &str,
         top: usize,
+        (holes, call_search): (&Holes, &mut CallSearch),
         report: &mut Report,
         processes: &mut PerProcess,
     ) -> Result<Vec<GapCauseSearch>, ReadError> {
-        let mut devices = Devices::new(host, self.steps, top);
+        let mut devices = Devices::new(host, self.steps, holes, top);
         let source = ("activity", host, &reader.selection);
         reader.scan(source, INTS, TEXTS, |chunk| {
             self.add(chunk, &mut devices, report, processes);
+            look_for_calls(chunk, call_search);
             devices.advance(chunk.horizon, &mut self.latest);
             Ok(())
         })?;

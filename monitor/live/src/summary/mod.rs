@@ -33,6 +33,8 @@ pub struct Summary {
     pub joined_rows: u64,
     /// Those of them that have no duration.
     pub untimed_rows: u64,
+    /// The pids of the processes that had device times for only part of their work.
+    pub partly_timed: Vec<i32>,
     /// Lost records by stage and reason; none if the number is unknown.
     pub losses: BTreeMap<(&'static str, &'static str), Option<u64>>,
 }

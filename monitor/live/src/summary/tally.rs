@@ -1,9 +1,9 @@
 //! Adds batches up to a [`Summary`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use monitor_core::ids::ProcessId;
-use monitor_core::rows::{Device, Loss, Outcome, Process, Stall, WorkKind};
+use monitor_core::rows::{Coverage, Device, Loss, Outcome, Process, Stall, WorkKind};
 use monitor_core::stats::busy::Busy;
 use monitor_wire::api::Vendor;
 use polars_core::prelude::*;
@@ -18,6 +18,10 @@ use crate::groups::{Aggregate, Row, group};
 pub(crate) struct Tally {
     summary: Summary,
     processes: BTreeMap<ProcessId, Process>,
+    /// The processes that have had device times.
+    timed: BTreeSet<ProcessId>,
+    /// Those that lost them, or submitted work before they had them.
+    untimed: BTreeSet<ProcessId>,
     devices: BTreeMap<(Vendor, u32), Device>,
     busy: BTreeMap<(Vendor, Option<u32>), Busy>,
     /// `kernel_stats`, summed by label.
@@ -27,6 +31,9 @@ pub(crate) struct Tally {
 
 impl Tally {
     pub(crate) fn add(&mut self, batch: &Batch) {
+        for row in &batch.processes {
+            self.add_process(row);
+        }
         for work in WorkColumns::all_of(&batch.frames) {
             self.add_work(&work);
         }
@@ -43,12 +50,18 @@ impl Tally {
             self.add_stall(stall);
         }
         self.add_losses(&batch.losses);
-        for row in &batch.processes {
-            self.processes.insert(row.id, row.clone());
-        }
         for row in &batch.devices {
             self.devices.insert((row.vendor, row.device), row.clone());
         }
+    }
+
+    fn add_process(&mut self, row: &Process) {
+        if has_device_times(row) {
+            self.timed.insert(row.id);
+        } else if self.timed.contains(&row.id) {
+            self.untimed.insert(row.id);
+        }
+        self.processes.insert(row.id, row.clone());
     }
 
     fn add_work(&mut self, work: &WorkColumns<'_>) {
@@ -75,6 +88,13 @@ impl Tally {
     fn add_calls(&mut self, calls: &CallColumns<'_>) {
         for row in 0..calls.rows {
             let Some(api) = calls.api(row) else { continue };
+            if api.class.is_launch()
+                && let Some(process) = calls.process.get(row)
+                && !self.timed.contains(&process)
+                && self.processes.contains_key(&process)
+            {
+                self.untimed.insert(process);
+            }
             let duration_ns = calls.duration_ns.get(row);
             let total = self.summary.calls.entry(api.id).or_default();
             total.count += 1;
@@ -128,12 +148,18 @@ impl Tally {
                 busy: busy.total(),
             });
         }
+        let partly_timed = self.timed.intersection(&self.untimed);
+        self.summary.partly_timed = partly_timed.map(|process| process.pid).collect();
         self.summary.processes = self.processes.into_values().collect();
         self.summary
             .processes
             .sort_by_key(|process| (process.start, process.id.pid));
         Ok(self.summary)
     }
+}
+
+fn has_device_times(row: &Process) -> bool {
+    matches!(row.coverage, Coverage::Full | Coverage::Hook)
 }
 
 /// Adds rows of `kernel_stats` to the earlier sums.

@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use monitor_analysis::findings::Finding;
+
 use super::sections::{self, Plot};
 use super::{Answer, headline, plots};
 use crate::format::table::markup;
@@ -21,21 +23,22 @@ const HEAD: &str = concat!(
 /// The page has room for longer names than a terminal.
 const NAME_WIDTH: usize = 200;
 
-pub fn render(Answer { findings, report }: &Answer, top: usize) -> String {
+pub fn render(answer: &Answer, top: usize) -> String {
+    let report = &answer.report;
+    let (caveat, findings) = answer.caveat_and_findings();
     let mut out = HEAD.to_owned();
+    if let Some(caveat) = caveat {
+        write_finding(&mut out, caveat);
+    }
     if let Some(line) = headline(report) {
         write_note(&mut out, &line);
     }
     out.push_str("<h2>Findings</h2>\n");
     if findings.is_empty() {
-        out.push_str("<p>No findings.</p>\n");
+        let _ = writeln!(out, "<p>{}</p>", answer.no_findings());
     }
     for finding in findings {
-        let text = match finding.text.split_once(": ") {
-            Some((lead, rest)) => format!("<b>{}:</b> {}", markup(lead), markup(rest)),
-            None => markup(&finding.text),
-        };
-        let _ = writeln!(out, "<p class=finding>{text}</p>");
+        write_finding(&mut out, finding);
     }
     for section in sections::of(report, top, NAME_WIDTH) {
         let _ = writeln!(out, "<h2>{}</h2>", markup(section.title));
@@ -51,6 +54,14 @@ pub fn render(Answer { findings, report }: &Answer, top: usize) -> String {
         }
     }
     out + "</html>\n"
+}
+
+fn write_finding(out: &mut String, finding: &Finding) {
+    let text = match finding.text.split_once(": ") {
+        Some((lead, rest)) => format!("<b>{}:</b> {}", markup(lead), markup(rest)),
+        None => markup(&finding.text),
+    };
+    let _ = writeln!(out, "<p class=finding>{text}</p>");
 }
 
 fn write_note(out: &mut String, note: &str) {

@@ -49,6 +49,25 @@ struct Answer {
     report: Report,
 }
 
+impl Answer {
+    /// The finding which says that rows are missing, and the others.
+    fn caveat_and_findings(&self) -> (Option<&Finding>, &[Finding]) {
+        match self.findings.split_first() {
+            Some((first, others)) if first.kind == findings::INCOMPLETE => (Some(first), others),
+            _ => (None, &self.findings),
+        }
+    }
+
+    /// What is said if there are no findings but the caveat.
+    fn no_findings(&self) -> &'static str {
+        if self.report.incomplete.is_empty() {
+            "No findings."
+        } else {
+            "Nothing else stands out in the rows that are there."
+        }
+    }
+}
+
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let filter = arguments.filter.filter()?;
     let bar = Bar::new().catching_signals();
@@ -67,7 +86,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         // That text is a clause which begins with "the".
         let text = format!("T{}.", &text[1..]);
         let kind = "empty_window";
-        findings.insert(0, Finding { kind, text });
+        let after_caveat = usize::from(!report.incomplete.is_empty());
+        findings.insert(after_caveat, Finding { kind, text });
     }
     let answer = Answer { findings, report };
     if let Some(page) = page {
@@ -85,6 +105,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 /// Cuts the lists that were made longer for the findings.
 fn shorten_lists(report: &mut Report, top: usize, is_json: bool) {
     report.kernels.truncate(top);
+    report.summed_kernels.truncate(top);
     report.ranges.truncate(top);
     report.calls.truncate(top);
     // The text does not list the gaps in start-up, so there they do not count towards `top`.
@@ -97,13 +118,18 @@ fn shorten_lists(report: &mut Report, top: usize, is_json: bool) {
     });
 }
 
-fn text(Answer { findings, report }: &Answer, top: usize) -> String {
+fn text(answer: &Answer, top: usize) -> String {
+    let report = &answer.report;
+    let (caveat, findings) = answer.caveat_and_findings();
     let mut out = String::new();
+    if let Some(caveat) = caveat {
+        let _ = writeln!(out, "{}\n", printable(&caveat.text));
+    }
     if let Some(line) = headline(report) {
         let _ = writeln!(out, "{line}\n");
     }
     if findings.is_empty() {
-        out.push_str("No findings.\n");
+        let _ = writeln!(out, "{}", answer.no_findings());
     } else {
         out.push_str("Findings\n");
     }

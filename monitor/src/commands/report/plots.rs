@@ -50,6 +50,10 @@ pub fn timelines(report: &Report, out: &mut String) {
     });
     let ends = [0, steps].map(|step| start_of_step(report, step));
     plot(out, rows, ends);
+    let mut devices = report.devices.iter();
+    if devices.any(|device| !device.unknown_steps.is_empty()) {
+        out.push_str("<p class=note>Where a plot is grey, rows may be missing.</p>\n");
+    }
 }
 
 fn start_of_step(report: &Report, step: usize) -> String {
@@ -62,6 +66,14 @@ fn timeline_svg(report: &Report, device: &Device, steps: usize) -> String {
         "<svg class=timeline viewBox=\"0 0 {steps} 100\" preserveAspectRatio=none role=img \
          aria-label=\"Busy share over time\">"
     );
+    for &step in &device.unknown_steps {
+        let _ = write!(
+            svg,
+            "<rect class=unknown x={step} width=1 height=100>\
+             <title>{}: rows may be missing</title></rect>",
+            start_of_step(report, step)
+        );
+    }
     for (step, lanes) in device.timeline.iter().enumerate() {
         if *lanes == [0; 3] {
             continue;

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use monitor_live::summary::{Summary, WorkTotal};
 use serde_json::{Value, json};
 
-use super::{End, Run};
+use super::{End, Run, omissions};
 
 pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
     let kernels = totals.work.iter().filter(|work| work.is_kernel);
@@ -54,6 +54,7 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> Value {
         None
     };
     json!({
+        "incomplete": omissions::of(totals),
         "exit_code": status.and_then(|status| status.code()),
         "signal": status.and_then(|status| status.signal()),
         "elapsed_ns": run.elapsed.as_nanos() as u64,

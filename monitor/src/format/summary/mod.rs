@@ -1,6 +1,7 @@
 //! The summary that `monitor run` and `monitor record` end with.
 
 mod json;
+mod omissions;
 mod text;
 
 use std::fs::File;

@@ -8,7 +8,7 @@ use monitor_core::rows::{Call, Coverage};
 use monitor_core::text::printable;
 use monitor_live::summary::{Summary, WorkTotal};
 
-use super::{End, Run};
+use super::{End, Run, omissions};
 use crate::format::table::{Table, elide, or_dash};
 use crate::format::units::{bytes, count, duration, percent};
 
@@ -28,7 +28,20 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> String {
             ),
         },
     };
-    let mut out = format!("monitor: {end} {}", duration(run.elapsed.as_nanos() as i64));
+    let omissions = omissions::of(totals);
+    let mut out = String::new();
+    if !omissions.is_empty() {
+        let _ = writeln!(
+            out,
+            "monitor: incomplete: {}. Totals and busy shares may be too low.",
+            omissions.join("; ")
+        );
+    }
+    let _ = write!(
+        out,
+        "monitor: {end} {}",
+        duration(run.elapsed.as_nanos() as i64)
+    );
     if totals.processes.is_empty() {
         out += "; no process was seen to use a GPU\n";
         if let Some(reason) = &run.probe_failure {
@@ -41,7 +54,7 @@ pub fn render(run: &Run<'_>, totals: &Summary) -> String {
     }
     out += "\n\n";
     processes(totals, &mut out);
-    devices(totals, &mut out);
+    devices(totals, omissions.is_empty(), &mut out);
     kernels(totals, &mut out);
     transfers(totals, &mut out);
     waits(totals, &mut out);
@@ -122,11 +135,16 @@ fn shown<T>(cells: [T; 5], has_ranks: bool) -> Vec<T> {
     cells
 }
 
-fn devices(totals: &Summary, out: &mut String) {
+fn devices(totals: &Summary, is_complete: bool, out: &mut String) {
     let mut table = Table::new(&["GPU>", "Name", "Busy>", "Share>", "First to last work>"]);
     for total in &totals.devices {
         let busy = total.busy;
         let device = total.device.as_ref();
+        let at_least = if busy.exact && is_complete {
+            ""
+        } else {
+            "≥ "
+        };
         table.row([
             device.map_or("?".to_owned(), |device| device.device.to_string()),
             elide(
@@ -135,12 +153,11 @@ fn devices(totals: &Summary, out: &mut String) {
                     .unwrap_or("unknown"),
                 32,
             ),
+            format!("{at_least}{}", duration(busy.busy_ns)),
             format!(
-                "{}{}",
-                if busy.exact { "" } else { "≥ " },
-                duration(busy.busy_ns)
+                "{at_least}{}",
+                percent(busy.busy_ns as f64, busy.span_ns as f64)
             ),
-            percent(busy.busy_ns as f64, busy.span_ns as f64),
             duration(busy.span_ns),
         ]);
     }

@@ -3,15 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
+use std::io;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+use super::copies::Found;
 use super::file::{DataFile, Opened};
 use super::filter::{Filter, Selection};
-use super::{ReadError, Reader, remote};
-use crate::bucket::Bucket;
+use super::layout::{Root, names};
+use super::{ReadError, Reader, Recording, remote};
 use crate::partition::Partition;
 use crate::store::Date;
 use crate::{host, housekeeper, tables};
@@ -19,93 +19,16 @@ use crate::{host, housekeeper, tables};
 /// How often a folder is listed again because a merge changed it.
 const ATTEMPTS: u32 = 20;
 
-/// The partitions, each with its store, by host and then by table.
-pub(super) struct Catalog(BTreeMap<String, BTreeMap<String, Vec<(Root, Partition)>>>);
-
-/// Where a store is.
-#[derive(Clone)]
-enum Root {
-    Folder(PathBuf),
-    Bucket(Arc<Bucket>),
-}
-
-/// The names in a folder, without those that Parquet readers pass over. A missing folder is empty.
-fn names(folder: &Path) -> Result<BTreeSet<OsString>, ReadError> {
-    let listed: io::Result<BTreeSet<OsString>> = std::fs::read_dir(folder)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-    let mut names = match listed {
-        Ok(names) => names,
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            BTreeSet::new()
-        }
-        Err(cause) => {
-            return Err(ReadError::Io {
-                path: folder.to_owned(),
-                cause,
-            });
-        }
-    };
-    names.retain(|name| !matches!(name.as_bytes().first(), Some(b'.' | b'_')));
-    Ok(names)
-}
-
-impl Root {
-    /// Returns the store and its canonical name, by which a store that is given twice is noticed.
-    fn open(path: &Path) -> Result<(Self, PathBuf), ReadError> {
-        if let Some(url) = path.to_str().filter(|text| Bucket::is_named_by(text)) {
-            let bucket = Bucket::open(url)?;
-            let name = bucket.url().into();
-            return Ok((Self::Bucket(Arc::new(bucket)), name));
-        }
-        let name = path.canonicalize().map_err(|cause| ReadError::Io {
-            path: path.to_owned(),
-            cause,
-        })?;
-        Ok((Self::Folder(path.to_owned()), name))
-    }
-
-    fn folders(&self, within: &str) -> Result<Vec<String>, ReadError> {
-        Ok(match self {
-            Self::Folder(root) => {
-                let folder = if within.is_empty() {
-                    root.clone()
-                } else {
-                    root.join(within)
-                };
-                names(&folder)?
-                    .into_iter()
-                    .filter_map(|name| name.into_string().ok())
-                    .collect()
-            }
-            Self::Bucket(bucket) => bucket.folders(within)?,
-        })
-    }
-
-    /// Every date of every table that the registry knows.
-    fn partitions(&self) -> Result<Vec<Partition>, ReadError> {
-        let mut partitions = Vec::new();
-        for table in self.folders("")? {
-            if tables::find(&table).is_none() {
-                continue;
-            }
-            for date_folder in self.folders(&table)? {
-                if let Some(partition) = Partition::parse(&table, &date_folder) {
-                    partitions.push(partition);
-                }
-            }
-        }
-        Ok(partitions)
-    }
-
-    /// The hosts that have a folder in a partition.
-    fn hosts(&self, partition: &Partition) -> Result<Vec<String>, ReadError> {
-        let folders = self.folders(&format!("{}/{}", partition.table, partition.date_folder()))?;
-        Ok(folders
-            .iter()
-            .filter_map(|folder| folder.strip_prefix("host="))
-            .map(str::to_owned)
-            .collect())
-    }
+/// What the stores have for a filter's dates and hosts.
+#[derive(Default)]
+pub(super) struct Catalog {
+    roots: Vec<Root>,
+    /// The partitions, each with the index of its store, by host and then by table.
+    hosts: BTreeMap<String, BTreeMap<String, Vec<(usize, Partition)>>>,
+    pub(super) recordings: Vec<Recording>,
+    pub(super) missing_tables: BTreeSet<&'static str>,
+    /// The files and folders that are out of place.
+    pub(super) strays: Vec<PathBuf>,
 }
 
 impl Catalog {
@@ -113,33 +36,17 @@ impl Catalog {
     pub(super) fn list(roots: &[PathBuf], filter: &Filter) -> Result<Self, ReadError> {
         let first_date = Date::of(filter.since.unwrap_or(i64::MIN));
         let last_date = Date::of(filter.until.unwrap_or(i64::MAX).saturating_sub(1));
-        let mut catalog = Self(BTreeMap::new());
+        let mut catalog = Self::default();
         let mut seen = BTreeSet::new();
         for path in roots {
             let (root, name) = Root::open(path)?;
-            if !seen.insert(name) {
-                continue;
-            }
-            let partitions = root.partitions()?;
-            if partitions.is_empty() {
-                return Err(ReadError::NoStore(path.clone()));
-            }
-            for partition in partitions {
-                if !(first_date..=last_date).contains(&partition.date) {
-                    continue;
-                }
-                for host in root.hosts(&partition)? {
-                    catalog.add(host, &root, &partition);
-                }
+            if seen.insert(name) {
+                catalog.add_store(path, root, &(first_date..=last_date))?;
             }
         }
         if !filter.hosts.is_empty() {
-            let wanted: BTreeSet<_> = filter
-                .hosts
-                .iter()
-                .map(|name| catalog.label_of(name))
-                .collect();
-            catalog.0.retain(|label, _| wanted.contains(label));
+            let wanted: BTreeSet<_> = filter.hosts.iter().map(|name| catalog.label_of(name)).collect();
+            catalog.hosts.retain(|label, _| wanted.contains(label));
         }
         Ok(catalog)
     }
@@ -148,7 +55,7 @@ impl Catalog {
     fn label_of(&self, name: &str) -> String {
         let label = host::label(name);
         let former = host::former_label(name);
-        if self.0.contains_key(&label) || !self.0.contains_key(&former) {
+        if self.hosts.contains_key(&label) || !self.hosts.contains_key(&former) {
             return label;
         }
         tracing::warn!(
@@ -158,14 +65,49 @@ impl Catalog {
         former
     }
 
-    fn add(&mut self, host: String, root: &Root, partition: &Partition) {
-        let by_table = self.0.entry(host).or_default();
-        let partitions = by_table.entry(partition.table.clone()).or_default();
-        partitions.push((root.clone(), partition.clone()));
+    fn add_store(
+        &mut self,
+        path: &Path,
+        root: Root,
+        dates: &RangeInclusive<Date>,
+    ) -> Result<(), ReadError> {
+        let mut recordings = root.recordings();
+        let partitions = root.partitions(&mut self.strays)?;
+        // A monitor that was killed before its first flush has left only its mark.
+        if partitions.is_empty() && recordings.iter().all(|recording| recording.is_live) {
+            return Err(ReadError::NoStore(path.to_owned()));
+        }
+        // One that is running makes each table at its next flush.
+        if !recordings.iter().any(|recording| recording.is_live) {
+            self.missing_tables.extend(root.missing_tables(&partitions));
+        }
+        recordings.retain(|each| each.is_live || dates.contains(&Date::of(each.flushed_ns)));
+        for recording in recordings {
+            if !recording.is_live {
+                self.hosts.entry(recording.host.clone()).or_default();
+            }
+            self.recordings.push(recording);
+        }
+        for partition in partitions {
+            if !dates.contains(&partition.date) {
+                continue;
+            }
+            for host in root.hosts(&partition, &mut self.strays)? {
+                let by_table = self.hosts.entry(host).or_default();
+                let partitions = by_table.entry(partition.table.clone()).or_default();
+                partitions.push((self.roots.len(), partition.clone()));
+            }
+        }
+        self.roots.push(root);
+        Ok(())
     }
 
-    fn partitions(&self, host: &str, table: &str) -> &[(Root, Partition)] {
-        match self.0.get(host).and_then(|by_table| by_table.get(table)) {
+    fn partitions(&self, host: &str, table: &str) -> &[(usize, Partition)] {
+        match self
+            .hosts
+            .get(host)
+            .and_then(|by_table| by_table.get(table))
+        {
             Some(partitions) => partitions,
             None => &[],
         }
@@ -174,7 +116,7 @@ impl Catalog {
     /// The first and the last date that any of the tables has.
     pub(super) fn first_and_last_date(&self, tables: &[&str]) -> BTreeSet<Date> {
         let mut dates = BTreeSet::new();
-        for host in self.0.keys() {
+        for host in self.hosts.keys() {
             for table in tables {
                 for (_, partition) in self.partitions(host, table) {
                     dates.insert(partition.date);
@@ -191,13 +133,13 @@ impl Catalog {
 impl Reader<'_> {
     /// The selected hosts that have data, in order of name.
     pub fn hosts(&self) -> impl Iterator<Item = &str> {
-        self.catalog.0.keys().map(String::as_str)
+        self.catalog.hosts.keys().map(String::as_str)
     }
 
     /// The tables that every store has, and those that `--kinds` has added to these stores.
     pub fn tables(&self) -> BTreeSet<&str> {
         let mut names = BTreeSet::new();
-        for by_table in self.catalog.0.values() {
+        for by_table in self.catalog.hosts.values() {
             names.extend(by_table.keys().map(String::as_str));
         }
         for table in tables::all() {
@@ -207,32 +149,49 @@ impl Reader<'_> {
     }
 
     /// The files that may have selected rows, in order of their first time. A damaged file is
-    /// skipped with a warning.
+    /// skipped with a warning, and so is a copy.
     pub fn files(
         &self,
         table: &str,
         host: &str,
         selection: &Selection,
     ) -> Result<Vec<DataFile>, ReadError> {
-        let mut files = Vec::new();
+        let mut found = self.find_files(table, host, selection)?;
+        // In a copy of a host's folder, the files' names still say where the originals are.
+        let homes: BTreeSet<_> = found.iter().filter_map(Found::home).collect();
+        for home in homes.iter().filter(|home| *home != host) {
+            let at_home = self.find_files(table, home, selection)?;
+            found.extend(at_home.into_iter().filter_map(Found::into_original));
+        }
+        let mut files = self.without_copies(found);
+        files.sort_by_key(|file| (file.times, file.date));
+        Ok(files)
+    }
+
+    fn find_files(
+        &self,
+        table: &str,
+        host: &str,
+        selection: &Selection,
+    ) -> Result<Vec<Found>, ReadError> {
+        let mut found = Vec::new();
         for (root, partition) in self.catalog.partitions(host, table) {
-            let all = match root {
-                Root::Folder(root) => open_partition(root, partition, host)?,
+            let all = match &self.catalog.roots[*root] {
+                Root::Folder(folder) => open_partition(folder, partition, host)?,
                 Root::Bucket(bucket) => remote::open_partition(bucket, partition, host)?,
             };
             for (path, opened) in all {
                 match opened {
-                    Ok(file) => files.push(file),
+                    Ok(file) => found.push(Found::new(file, *root, host)),
                     Err(error) => self.skip(&path, error)?,
                 }
             }
         }
-        files.retain(|file| {
+        found.retain(|Found { file, .. }| {
             file.rows > 0
                 && (file.has_untimed || file.times.is_none_or(|times| selection.overlaps(times)))
         });
-        files.sort_by_key(|file| (file.times, file.date));
-        Ok(files)
+        Ok(found)
     }
 }
 

@@ -46,7 +46,7 @@ fn convert_columns<T, const N: usize>(
         .map_err(|_| polars_err!(ShapeMismatch: "a column is missing"))
 }
 
-/// A column of integers, or of floats that are held as their bits.
+/// A column of integers. Flags are held as 0 and 1, and floats as their bits.
 pub struct Ints(PrimitiveArray<i64>);
 
 impl Ints {
@@ -56,6 +56,10 @@ impl Ints {
                 .iter()
                 .map(|value| value.map(|value| value.to_bits() as i64))
                 .collect(),
+            None if column.dtype().is_bool() => {
+                let flags = column.bool()?.iter();
+                flags.map(|flag| flag.map(i64::from)).collect()
+            }
             None => column.i64()?.rechunk().downcast_as_array().clone(),
         };
         Ok(Self(values))

@@ -39,6 +39,8 @@ pub(super) enum FileError {
     Foreign,
     #[error("it is not of this table: it lacks the column {0}, or has it with another type")]
     Column(PlSmallStr),
+    #[error("its name begins with . or _, which hides it from Parquet readers")]
+    Hidden,
     #[error("it is of format version {0}")]
     Newer(u64),
     #[error("{0}")]
@@ -47,6 +49,17 @@ pub(super) enum FileError {
 
 /// A path, and the outcome of opening it.
 pub(super) type Opened = (PathBuf, Result<DataFile, FileError>);
+
+/// Whether Parquet readers pass over a file or folder of this name.
+pub(super) fn is_hidden(name: &[u8]) -> bool {
+    matches!(name.first(), Some(b'.' | b'_'))
+}
+
+/// Whether a hidden name is one that tools give to their own files, such as `_SUCCESS`, or the
+/// `._NAME` in which macOS keeps attributes. Any other may be a file of rows that was renamed.
+pub(super) fn is_clutter(name: &[u8]) -> bool {
+    is_hidden(name) && (name.starts_with(b"._") || !name.ends_with(b".parquet"))
+}
 
 /// The place of a file in a bucket.
 pub(super) struct Remote {
@@ -67,7 +80,11 @@ pub struct DataFile {
     /// The least and greatest value of the table's time column.
     pub times: Option<(i64, i64)>,
     /// Whether some rows may lie outside `times`.
-    pub(super) has_untimed: bool,
+    pub has_untimed: bool,
+    /// Whether it is a file of `activity` in which some rows have no end.
+    pub has_unended_work: bool,
+    /// Like `times`, but also for a table that is never filtered by time.
+    pub(super) extent: Option<(i64, i64)>,
     /// The open file, which stays readable if a merge removes it. For a file in a bucket, its
     /// downloaded copy.
     pub(super) held: Option<File>,
@@ -76,6 +93,9 @@ pub struct DataFile {
 
 impl DataFile {
     pub(super) fn open(path: PathBuf, partition: &Partition) -> Result<Self, FileError> {
+        if is_hidden(path.file_name().unwrap_or_default().as_encoded_bytes()) {
+            return Err(FileError::Hidden);
+        }
         let metadata = path.metadata()?;
         // Opening a FIFO would hang.
         if !metadata.is_file() {
@@ -117,17 +137,22 @@ impl DataFile {
         }
         let schema = guarded(|| Ok(Schema::from_arrow_schema(&infer_schema(&footer)?)))?;
         let schema = check_and_share(schema, &partition.table)?;
-        let (times, has_untimed) = match tables::find(&partition.table).and_then(window_column) {
-            Some(column) => time_range(&footer, column),
+        let table = tables::find(&partition.table);
+        let (extent, has_untimed) = match table {
+            Some(table) => time_range(&footer, table.time_column),
             None => (None, true),
         };
+        let is_filtered_by_time = table.and_then(window_column).is_some();
         Ok(Self {
             path,
             date: partition.date,
             rows: footer.num_rows as u64,
             schema,
-            times,
-            has_untimed,
+            times: extent.filter(|_| is_filtered_by_time),
+            has_untimed: has_untimed || !is_filtered_by_time,
+            has_unended_work: partition.table == tables::activity::TABLE.name
+                && time_range(&footer, "end_ns").1,
+            extent,
             held: None,
             remote: None,
         })
@@ -142,17 +167,22 @@ impl DataFile {
         }
     }
 
+    /// The whole file.
+    pub(super) fn bytes(&self) -> Result<Vec<u8>, FileError> {
+        Ok(match &self.remote {
+            Some(remote) if self.held.is_none() => {
+                remote.bucket.read_end(&remote.object, u64::MAX)?
+            }
+            _ => std::fs::read(self.location())?,
+        })
+    }
+
     /// Reads some columns or all, and names those that are delta-encoded.
     pub(super) fn load(
         &self,
         columns: Option<Vec<String>>,
     ) -> Result<(DataFrame, Vec<PlSmallStr>), FileError> {
-        let bytes = match &self.remote {
-            Some(remote) if self.held.is_none() => {
-                remote.bucket.read_end(&remote.object, u64::MAX)?
-            }
-            _ => std::fs::read(self.location())?,
-        };
+        let bytes = self.bytes()?;
         Ok(guarded(|| {
             let mut reader = ParquetReader::new(Cursor::new(bytes))
                 .read_parallel(ParallelStrategy::None)

@@ -3,14 +3,17 @@
 mod catalog;
 mod chunk;
 mod context;
+mod copies;
 mod file;
 mod filter;
 mod in_order;
 pub mod labels;
+mod layout;
+mod recordings;
 mod remote;
 mod scan;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -25,10 +28,14 @@ pub use self::file::DataFile;
 use self::file::FileError;
 pub use self::filter::{Condition, Filter, Selection};
 pub use self::in_order::InOrder;
+pub use self::recordings::{Recording, WRITERS};
 pub use self::remote::download;
 use crate::bucket::BucketError;
 use crate::store::{DAY_NS, StoreError};
 use crate::{FORMAT_VERSION, tables};
+
+/// A store that is given beside its own copy has thousands of files to leave out.
+const MOST_LEFT_OUT_WARNINGS: usize = 10;
 
 /// Why a store cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -102,6 +109,9 @@ pub struct Reader<'a> {
     catalog: Catalog,
     progress: &'a dyn Progress,
     skipped: Mutex<BTreeMap<PathBuf, String>>,
+    left_out: Mutex<BTreeMap<PathBuf, String>>,
+    /// Whether the rows of the first file are all in the second.
+    compared: Mutex<BTreeMap<(PathBuf, PathBuf), bool>>,
     /// The filter, in terms of the columns that rows have.
     pub selection: Selection,
     /// Derives `label` and `class` for files that lack them.
@@ -123,6 +133,8 @@ impl<'a> Reader<'a> {
             catalog: Catalog::list(roots, filter)?,
             progress,
             skipped: Mutex::default(),
+            left_out: Mutex::default(),
+            compared: Mutex::default(),
             selection: Selection {
                 since: filter.since,
                 until: filter.until,
@@ -132,6 +144,10 @@ impl<'a> Reader<'a> {
             processes: BTreeMap::new(),
             labeller: labels::Labeller::default(),
         };
+        for path in &reader.catalog.strays {
+            let reason = "only files in TABLE/date=YYYY-MM-DD/host=NAME are read";
+            reader.leave_out(path, reason.to_owned());
+        }
         reader.processes = reader.read_processes()?;
         if filter.names_processes() {
             reader.processes.retain(|_, process| process.passes(filter));
@@ -145,9 +161,41 @@ impl<'a> Reader<'a> {
         self.selection.processes.as_ref().is_some_and(Vec::is_empty)
     }
 
-    /// The files that were left out, each with the reason. A warning has been logged for each.
+    /// The files that could not be read, each with the reason. A warning has been logged for each.
     pub fn skipped(&self) -> BTreeMap<PathBuf, String> {
         self.lock_skipped().clone()
+    }
+
+    /// The copies, and the files and folders that are hidden or out of place, each with the reason.
+    pub fn left_out(&self) -> BTreeMap<PathBuf, String> {
+        self.lock_left_out().clone()
+    }
+
+    /// The recordings that are under way, or were cut short.
+    pub fn recordings(&self) -> &[Recording] {
+        &self.catalog.recordings
+    }
+
+    /// The tables that every recording has, and that one of the stores lacks.
+    pub fn missing_tables(&self) -> &BTreeSet<&'static str> {
+        &self.catalog.missing_tables
+    }
+
+    fn leave_out(&self, path: &Path, reason: String) {
+        let message = format!("left out {}: {reason}", path.display());
+        let mut left_out = self.lock_left_out();
+        if left_out.insert(path.to_owned(), reason).is_some() {
+            return;
+        }
+        if left_out.len() <= MOST_LEFT_OUT_WARNINGS {
+            tracing::warn!("{}", printable(&message));
+        } else if left_out.len() == MOST_LEFT_OUT_WARNINGS + 1 {
+            tracing::warn!("more files are left out; `monitor report --json` lists them all");
+        }
+    }
+
+    fn lock_left_out(&self) -> MutexGuard<'_, BTreeMap<PathBuf, String>> {
+        self.left_out.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn lock_skipped(&self) -> MutexGuard<'_, BTreeMap<PathBuf, String>> {
@@ -165,6 +213,10 @@ impl<'a> Reader<'a> {
                 });
             }
             FileError::Bucket(error) => return Err(error.into()),
+            FileError::Hidden => {
+                self.leave_out(path, error.to_string());
+                return Ok(());
+            }
             error => error.to_string(),
         };
         let message = format!("skipped {}: {reason}", path.display());

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::ReadError;
-use super::file::{DataFile, FileError, Opened, Remote};
+use super::file::{DataFile, FileError, Opened, Remote, is_clutter, is_hidden};
 use crate::bucket::{Bucket, BucketError, Object};
 use crate::partition::Partition;
 
@@ -23,7 +23,7 @@ pub(super) fn open_partition(
     host: &str,
 ) -> Result<Vec<Opened>, ReadError> {
     let mut objects = bucket.objects(&partition.path(host))?;
-    objects.retain(|object| !is_hidden(object));
+    objects.retain(|object| !is_clutter(name_of(object)));
     let mut opened = Vec::new();
     let mut with_long_footers = Vec::new();
     bucket.read_ends(&objects, USUAL_END, |index, end| {
@@ -44,14 +44,16 @@ pub(super) fn open_partition(
     Ok(opened)
 }
 
-/// Whether the object has a name that Parquet readers pass over.
-fn is_hidden(object: &Object) -> bool {
+fn name_of(object: &Object) -> &[u8] {
     let name = object.key.rsplit('/').next();
-    name.is_some_and(|name| name.starts_with(['.', '_']))
+    name.unwrap_or_default().as_bytes()
 }
 
 fn open_object(bucket: &Arc<Bucket>, partition: &Partition, object: &Object, end: &[u8]) -> Opened {
     let path = PathBuf::from(format!("{}/{}", bucket.url(), object.key));
+    if is_hidden(name_of(object)) {
+        return (path, Err(FileError::Hidden));
+    }
     if footer_bytes(end).is_none() {
         return (path, Err(FileError::NotParquet));
     }

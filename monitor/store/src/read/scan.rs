@@ -22,12 +22,23 @@ impl Reader<'_> {
         (table, host, selection): (&str, &str, &Selection),
         ints: [&str; INTS],
         texts: [&str; TEXTS],
-        mut each: impl FnMut(&Chunk<INTS, TEXTS>) -> Result<(), ReadError>,
+        each: impl FnMut(&Chunk<INTS, TEXTS>) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
         let files = self.files(table, host, selection)?;
+        self.scan_files((table, &files, selection), ints, texts, each)
+    }
+
+    /// Like [`Self::scan`], for some of the table's [`files`](Self::files).
+    pub fn scan_files<const INTS: usize, const TEXTS: usize>(
+        &self,
+        (table, files, selection): (&str, &[DataFile], &Selection),
+        ints: [&str; INTS],
+        texts: [&str; TEXTS],
+        mut each: impl FnMut(&Chunk<INTS, TEXTS>) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
         let columns = [&ints[..], &texts[..]].concat();
         self.decode(
-            (table, &files, selection),
+            (table, files, selection),
             Some(&columns),
             |frame, _| Chunk::new(&frame, ints, texts),
             |index, chunk| {

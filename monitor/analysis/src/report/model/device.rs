@@ -24,6 +24,8 @@ pub struct Device {
     pub end_ns: i64,
     pub busy_ns: i64,
     pub idle_ns: i64,
+    /// The time without rows in which work may be missing. It is neither busy nor idle.
+    pub unknown_ns: i64,
     /// The idle time, without the gaps that ended with a process's first work.
     pub starved_ns: i64,
     /// The part of `starved_ns` that was in start-up.
@@ -35,6 +37,18 @@ pub struct Device {
     pub copy_overlap_ns: i64,
     /// For each step: compute, collectives without compute, and copies without either.
     pub timeline: Vec<[i64; 3]>,
+    /// The steps of `timeline` in which work may be missing.
+    pub unknown_steps: Vec<usize>,
+}
+
+/// The runs of the kernels that share a label, as `kernel_stats` has them.
+#[derive(Debug, Default, Serialize)]
+pub struct SummedKernel {
+    /// The label.
+    pub name: String,
+    pub count: u64,
+    pub total_ns: i64,
+    pub max_ns: Option<i64>,
 }
 
 /// The runs of the kernels that share a label.

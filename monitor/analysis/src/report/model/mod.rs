@@ -6,18 +6,22 @@ mod process;
 
 use monitor_core::stats::histogram::Histogram;
 use monitor_store::read::{Process, hull};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 pub use self::device::{
-    Cause, Copies, Device, DeviceId, Gap, Kernel, Range, Series, Stall, TileEvent,
+    Cause, Copies, Device, DeviceId, Gap, Kernel, Range, Series, Stall, SummedKernel, TileEvent,
 };
 pub use self::process::{
     Api, Failure, LongCall, ProcessTotals, Rank, StartUp, Totals, Unfreed, Wait,
 };
+use crate::completeness::Omission;
 
 /// What happened in a window.
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
+    /// What the recording lacks.
+    pub incomplete: Vec<Omission>,
     /// The first and last time of any call or work, or else of any sample.
     pub start_ns: Option<i64>,
     pub end_ns: Option<i64>,
@@ -31,6 +35,8 @@ pub struct Report {
     /// The time of all kernels, not only those that are listed.
     pub kernel_ns: i64,
     pub kernels: Vec<Kernel>,
+    /// Filled only if `activity` lacks rows that `kernel_stats` counts.
+    pub summed_kernels: Vec<SummedKernel>,
     pub ranges: Vec<Range>,
     pub gaps: Vec<Gap>,
     pub launch_delay: Durations,
@@ -53,6 +59,10 @@ pub struct Report {
     pub(crate) samples_span: Option<(i64, i64)>,
     pub losses: Vec<Loss>,
     pub skipped_files: Vec<SkippedFile>,
+    /// Copies, and what is hidden or out of place in the store.
+    pub left_out: Vec<SkippedFile>,
+    #[serde(skip)]
+    pub(crate) lacking_processes: FxHashSet<i64>,
 }
 
 /// How many rows of each kind were read.
@@ -101,7 +111,7 @@ pub struct Loss {
     pub of_unknown_size: u64,
 }
 
-/// A file that could not be read.
+/// A file that was not read.
 #[derive(Debug, Serialize)]
 pub struct SkippedFile {
     pub path: String,
@@ -124,6 +134,11 @@ impl Report {
         self.start_up
             .iter()
             .any(|start_up| start_up.process == process && time_ns < start_up.end_ns)
+    }
+
+    /// Whether some of a process's own work is known or likely to be missing.
+    pub fn may_lack_work(&self, process: i64) -> bool {
+        self.lacking_processes.contains(&process)
     }
 
     /// The process with this key.

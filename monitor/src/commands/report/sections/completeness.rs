@@ -51,11 +51,21 @@ pub fn losses(report: &Report, top: usize) -> Option<Section> {
         let reason = format!("{}: {}", file.path, file.reason);
         rows.push(["reader".to_owned(), reason, "unknown".to_owned()]);
     }
-    if rows.is_empty() && !report.is_empty() {
+    if rows.is_empty() && !report.is_empty() && report.incomplete.is_empty() {
         rows.push(["-", "nothing was lost", "0"].map(str::to_owned));
     }
     let headings = ["Stage", "Reason", "Records>"];
     section("Losses", headings, rows, top, |row| row)
+}
+
+pub fn left_out(report: &Report, top: usize) -> Option<Section> {
+    section(
+        "Left out",
+        ["Path", "Reason"],
+        &report.left_out,
+        top,
+        |file| [file.path.clone(), file.reason.clone()],
+    )
 }
 
 fn size(loss: &Loss) -> String {

@@ -1,10 +1,10 @@
 //! The tables of where the devices' time went.
 
 use monitor_analysis::labels::device_label;
-use monitor_analysis::report::Report;
+use monitor_analysis::report::{Device, Report};
 use monitor_analysis::text::elide;
 
-use super::{Plot, Section, duration_or_dash, or_dash, section, share};
+use super::{Plot, Section, at_least, duration_or_dash, or_dash, section, share};
 use crate::format::units::{bytes, count, duration, rate};
 
 pub fn devices(report: &Report, top: usize, width: usize) -> Option<Section> {
@@ -19,18 +19,32 @@ pub fn devices(report: &Report, top: usize, width: usize) -> Option<Section> {
         "Copies>",
     ];
     let devices = section("Devices", headings, &report.devices, top, |device| {
+        let lacks_rows = device.unknown_ns > 0;
         [
             device_label(report, &device.id),
             elide(&or_dash(device.name.clone()), width),
-            duration(device.busy_ns),
-            share(device.busy_ns, device.end_ns - device.start_ns),
-            duration(device.idle_ns),
+            at_least(duration(device.busy_ns), lacks_rows),
+            at_least(
+                share(device.busy_ns, device.end_ns - device.start_ns),
+                lacks_rows,
+            ),
+            idle_time(device),
             duration(device.compute_ns),
             with_overlap(device.collective_ns, device.collective_overlap_ns),
             with_overlap(device.copy_ns, device.copy_overlap_ns),
         ]
     })?;
     Some(devices.with_plot(Plot::Timelines))
+}
+
+fn idle_time(device: &Device) -> String {
+    match (device.idle_ns, device.unknown_ns) {
+        (idle_ns, 0) => duration(idle_ns),
+        (0, unknown_ns) => format!("{} unknown", duration(unknown_ns)),
+        (idle_ns, unknown_ns) => {
+            format!("{} + {} unknown", duration(idle_ns), duration(unknown_ns))
+        }
+    }
 }
 
 fn with_overlap(total_ns: i64, overlap_ns: i64) -> String {
@@ -59,6 +73,19 @@ pub fn kernels(report: &Report, top: usize, width: usize) -> Option<Section> {
         ]
     })?;
     Some(kernels.with_plot(Plot::Kernels))
+}
+
+pub fn summed_kernels(report: &Report, top: usize, width: usize) -> Option<Section> {
+    let title = "Top kernels by the minutes' sums, which include the rows that are gone";
+    let headings = ["Total>", "Count>", "Max>", "Kernel"];
+    section(title, headings, &report.summed_kernels, top, |kernel| {
+        [
+            duration(kernel.total_ns),
+            count(kernel.count),
+            duration_or_dash(kernel.max_ns),
+            elide(&kernel.name, width),
+        ]
+    })
 }
 
 pub fn ranges(report: &Report, top: usize, width: usize) -> Option<Section> {

@@ -4,7 +4,7 @@ use monitor_analysis::labels::{ending, process_label};
 use monitor_analysis::report::{ProcessTotals, Report};
 use monitor_analysis::text::elide;
 
-use super::{Section, duration_or_dash, or_dash, section};
+use super::{Section, at_least, duration_or_dash, or_dash, section};
 use crate::format::units::{bytes, count, duration, local_time};
 
 pub fn start_up(report: &Report, top: usize) -> Option<Section> {
@@ -112,12 +112,20 @@ pub fn processes(report: &Report, top: usize, width: usize) -> Option<Section> {
     ];
     section("Processes", headings, &report.processes, top, |row| {
         let ProcessTotals { process, totals } = row;
+        let lacks_rows = report.may_lack_work(process.process);
+        let figure = |text: String, is_zero: bool| {
+            if lacks_rows && is_zero {
+                "unknown".to_owned()
+            } else {
+                at_least(text, lacks_rows)
+            }
+        };
         [
             process_label(report, process.process),
             or_dash(process.coverage.clone()),
-            count(totals.launches),
-            duration(totals.compute_ns),
-            duration(totals.sync_ns),
+            figure(count(totals.launches), totals.launches == 0),
+            figure(duration(totals.compute_ns), totals.compute_ns == 0),
+            figure(duration(totals.sync_ns), totals.sync_ns == 0),
             ending(process),
             elide(&or_dash(process.command.clone()), width),
         ]

@@ -39,6 +39,7 @@ pub fn of(report: &Report, top: usize, width: usize) -> impl Iterator<Item = Sec
         bottlenecks::stalls(report, top, width),
         device::devices(report, fleet_top, width),
         device::kernels(report, top, width),
+        device::summed_kernels(report, top, width),
         device::ranges(report, top, width),
         bottlenecks::gaps(report, top, width),
         bottlenecks::launch_delay(report),
@@ -56,6 +57,7 @@ pub fn of(report: &Report, top: usize, width: usize) -> impl Iterator<Item = Sec
         completeness::coverage(report, top),
         completeness::nulls(report),
         completeness::losses(report, fleet_top),
+        completeness::left_out(report, top),
     ];
     sections.into_iter().flatten()
 }
@@ -99,6 +101,15 @@ fn or_dash(value: Option<impl Into<String>>) -> String {
 
 fn duration_or_dash(ns: Option<i64>) -> String {
     or_dash(ns.map(duration))
+}
+
+/// Marks a figure as the least that it can be, if rows may be missing from it.
+fn at_least(figure: String, may_lack_rows: bool) -> String {
+    if may_lack_rows {
+        format!("≥ {figure}")
+    } else {
+        figure
+    }
 }
 
 fn share(part: i64, whole: i64) -> String {
