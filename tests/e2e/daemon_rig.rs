@@ -147,6 +147,11 @@ impl Daemon {
         eventually("the daemon to end", || daemon.entry.0.try_wait().unwrap()).code()
     }
 
+    /// The daemon's own process.
+    pub fn running(&self) -> &Job {
+        self.running.as_ref().unwrap()
+    }
+
     /// The daemon's pid outside the namespace.
     pub fn pid(&self) -> u32 {
         self.running.as_ref().unwrap().pid()
@@ -287,6 +292,23 @@ impl Job {
         }
     }
 
+    /// Sends SIGSTOP, and waits until it has had its effect.
+    pub fn stop(&self) {
+        self.signal(Signal::STOP);
+        let status = format!("/proc/{}/status", self.entry.0.id());
+        wait_until("the job to stop", || {
+            std::fs::read_to_string(&status)
+                .unwrap()
+                .contains("(stopped)")
+        });
+    }
+
+    /// Writes a line to its stdin.
+    pub fn say(&mut self, line: &str) {
+        let stdin = self.entry.0.stdin.as_mut().unwrap();
+        stdin.write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
     pub fn line(&mut self) -> String {
         let mut line = String::new();
         self.stdout.read_line(&mut line).unwrap();
@@ -314,6 +336,7 @@ impl Drop for Job {
         {
             let _ = rustix::process::kill_process(pid, Signal::KILL);
             // `nsenter` must live to reap its child, or the namespace could never end.
+            signal(self.entry.0.id(), Signal::CONT);
             let _ = self.entry.0.wait();
         }
     }

@@ -1,7 +1,7 @@
 //! One hook's connection: its ring, and the state that decodes it.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Instant;
 
 use monitor_core::decode::{Decoder, Message};
@@ -112,6 +112,15 @@ impl Hook {
             },
             file.as_ref().map(AsFd::as_fd),
         );
+    }
+
+    /// Whether the hook has yet to read something that was sent to it.
+    pub(crate) fn has_unread_message(&self) -> bool {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the request writes one `int`.
+        let status =
+            unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        status != 0 || bytes > 0
     }
 
     /// Whether the hook's end of the socket is closed, as it is by `exec`.

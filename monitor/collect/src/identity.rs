@@ -1,8 +1,13 @@
 //! Reads who a process is from `/proc`: its command, user, container, job and rank.
+//!
+//! `cmdline` and `environ` are read from the process's memory, and `stat` waits for its `exec`. A
+//! function that reads one of them says that it may block, and the collector calls it on another
+//! thread. `status`, `cgroup` and `children` take no lock that a job can hold.
 
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
@@ -40,6 +45,7 @@ fn status_field(pid: i32, key: &str) -> Option<String> {
 }
 
 /// What a process's job, rank and pod are worked out from.
+#[derive(Default)]
 pub(crate) struct Labels {
     pub(crate) variables: Variables,
     cgroup: String,
@@ -48,7 +54,8 @@ pub(crate) struct Labels {
 }
 
 impl Labels {
-    fn read(pid: i32, command: &str) -> Self {
+    /// It may block.
+    pub(crate) fn read(pid: i32, command: &str) -> Self {
         let cgroup = cgroup_of(pid);
         let environment = read(pid, "environ", MAX_ENVIRONMENT_BYTES);
         let mut variables = Variables::parse(&environment);
@@ -68,7 +75,7 @@ impl Labels {
         }
     }
 
-    /// Fills in a row's job, rank, world size and pod.
+    /// Fills in a row's job, rank, world size, container and pod.
     pub(crate) fn describe(&self, row: &mut Process) {
         let place = self.variables.place(self.is_worker);
         let job = self
@@ -82,6 +89,7 @@ impl Labels {
             .pod()
             .map(str::to_owned)
             .or_else(|| pod_uid(&self.cgroup));
+        row.container = container(&self.cgroup);
         row.rank = place.rank;
         row.world_size = place.world_size;
     }
@@ -96,7 +104,7 @@ fn cgroup_of(pid: i32) -> String {
     text::from_bytes(&read(pid, "cgroup", 1 << 16))
 }
 
-/// The command line or title of a process. A dead one has none.
+/// The command line or title of a process. A dead one has none. It may block.
 pub(crate) fn command(pid: i32) -> Option<String> {
     let line = text::from_bytes(&read(pid, "cmdline", MAX_COMMAND_BYTES));
     Some(line.trim_end_matches(['\0', ' ']).replace('\0', " ")).filter(|line| !line.is_empty())
@@ -108,7 +116,7 @@ pub(crate) fn ancestors(pid: i32) -> impl Iterator<Item = i32> {
 }
 
 fn parent(pid: i32) -> Option<i32> {
-    Some(stat(pid)?.ppid)
+    status_field(pid, "PPid:")?.trim().parse().ok()
 }
 
 fn stat(pid: i32) -> Option<procfs::process::Stat> {
@@ -120,16 +128,20 @@ pub(crate) fn has_children(pid: i32) -> bool {
     !read(pid, &format!("task/{pid}/children"), 1).is_empty()
 }
 
-/// The row of a process, without coverage, and what its labels come from. None if it is gone.
-pub(crate) fn describe(pid: i32, now: BootTime) -> Option<(Process, Labels)> {
+/// The row of a process and its labels, as far as they are known without reading its memory. None
+/// if it is gone. It may block, but only while the process is in `exec`.
+pub(crate) fn outline(pid: i32, now: BootTime) -> Option<(Process, Labels)> {
     let stat = stat(pid)?;
-    let command = command(pid).unwrap_or(stat.comm);
-    let labels = Labels::read(pid, &command);
+    let labels = Labels {
+        variables: Variables::default(),
+        cgroup: cgroup_of(pid),
+        is_worker: false,
+    };
     let row = Process {
         time: now,
         id: ProcessId::new(&BOOT_ID, pid, stat.starttime),
         ns_pid: innermost_id(pid),
-        command,
+        command: stat.comm,
         container: container(&labels.cgroup),
         pod: None,
         job: None,
@@ -151,12 +163,32 @@ pub(crate) fn describe(pid: i32, now: BootTime) -> Option<(Process, Labels)> {
 
 /// The real user of a process.
 pub(crate) fn user(pid: i32) -> Option<u32> {
-    let ids = status_field(pid, "Uid:")?;
-    ids.split_whitespace().next()?.parse().ok()
+    users(pid).first().copied()
+}
+
+/// The real, effective, saved and file system user of a process.
+pub(crate) fn users(pid: i32) -> Vec<u32> {
+    let ids = status_field(pid, "Uid:").unwrap_or_default();
+    ids.split_whitespace().flat_map(str::parse).collect()
+}
+
+/// The effective user of a process. It is cheaper to read than [`user`].
+pub(crate) fn owner(pid: i32) -> Option<u32> {
+    Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid())
+}
+
+/// Whether a process has not been reaped, so that no other can have its pid.
+pub(crate) fn holds_its_pid(pidfd: BorrowedFd<'_>) -> bool {
+    // The kernel shows -1 once it has been.
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()));
+    info.is_ok_and(|info| {
+        let pid = info.lines().find_map(|line| line.strip_prefix("Pid:"));
+        pid.is_some_and(|pid| pid.trim() != "-1")
+    })
 }
 
 /// Whether this monitor started `pid`, directly or not. An orphan is recognised by the socket in
-/// its environment.
+/// its environment. It may block.
 pub(crate) fn is_ours(pid: i32, socket: &Path) -> bool {
     if ancestors(pid).any(|ancestor| ancestor == std::process::id() as i32) {
         return true;
@@ -176,7 +208,9 @@ fn read(pid: i32, name: &str, limit: u64) -> Vec<u8> {
 
 /// How a dead process ended.
 pub(crate) fn exit_status(id: ProcessId, pidfd: BorrowedFd<'_>) -> Option<ExitStatus> {
-    let status = zombie_status(id).or_else(|| reaped_status(pidfd))?;
+    // Another process with its pid could be in `exec`, and hold the reading up.
+    let unreaped = holds_its_pid(pidfd).then(|| zombie_status(id)).flatten();
+    let status = unreaped.or_else(|| reaped_status(pidfd))?;
     Some(ExitStatus::from_raw(status))
 }
 

@@ -25,11 +25,11 @@ impl ProcessInspection {
     pub fn of(pid: i32) -> io::Result<Self> {
         let code = maps::code_of(pid)?;
         let environment = std::fs::read(format!("/proc/{pid}/environ"))?;
-        let (row, _) = identity::describe(pid, clock::now()).ok_or(io::ErrorKind::NotFound)?;
+        let (row, _) = identity::outline(pid, clock::now()).ok_or(io::ErrorKind::NotFound)?;
         let mut inspection = Self {
             pid,
             environment,
-            command: row.command,
+            command: identity::command(pid).unwrap_or(row.command),
             libraries: Vec::new(),
             hook: None,
         };

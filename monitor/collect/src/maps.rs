@@ -1,12 +1,13 @@
-//! Lists the code that a process has mapped, and opens its files.
+//! Lists the code that a process has mapped, and finds its files. Both can block for ever.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+
+use crate::held_file::HeldFile;
 
 /// An executable mapping of a file.
 #[derive(Debug, PartialEq, Eq)]
@@ -45,43 +46,27 @@ impl Code {
         })
     }
 
-    /// Opens the very file that is mapped, even if it is in a container or has been replaced since.
-    pub(crate) fn open(&self, pid: i32) -> io::Result<File> {
+    /// The very file that is mapped, even if it is in a container or has been replaced since.
+    pub(crate) fn hold(&self, pid: i32) -> io::Result<HeldFile> {
         // Each way needs less privilege than the one before.
-        if let Ok(file) = self.open_mapping(pid) {
+        let Range { start, end } = self.addresses;
+        let mapping = format!("/proc/{pid}/map_files/{start:x}-{end:x}");
+        if let Ok(file) = HeldFile::at(mapping.as_ref()) {
             return Ok(file);
         }
         let relative = self.path.strip_prefix("/").unwrap_or(&self.path);
         let in_root = Path::new(&format!("/proc/{pid}/root")).join(relative);
-        self.open_path(&in_root)
-            .or_else(|_| self.open_path(&self.path))
+        self.hold_path(&in_root)
+            .or_else(|_| self.hold_path(&self.path))
     }
 
-    fn open_mapping(&self, pid: i32) -> io::Result<File> {
-        let Range { start, end } = self.addresses;
-        let path = PathBuf::from(format!("/proc/{pid}/map_files/{start:x}-{end:x}"));
-        // Opening a device may have side effects.
-        if !fs::metadata(&path)?.is_file() {
-            return Err(io::Error::other("it is no file"));
-        }
-        open_without_blocking(&path)
-    }
-
-    fn open_path(&self, path: &Path) -> io::Result<File> {
-        let metadata = fs::metadata(path)?;
-        if !metadata.is_file() || metadata.ino() != self.inode {
+    fn hold_path(&self, path: &Path) -> io::Result<HeldFile> {
+        let file = HeldFile::at(path)?;
+        if file.inode() != self.inode {
             return Err(io::Error::other("the file has been replaced"));
         }
-        open_without_blocking(path)
+        Ok(file)
     }
-}
-
-/// The path may have become a FIFO since it was checked.
-fn open_without_blocking(path: &Path) -> io::Result<File> {
-    File::options()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
-        .open(path)
 }
 
 #[cfg(test)]

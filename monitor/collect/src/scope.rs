@@ -6,7 +6,7 @@ use crate::identity;
 use crate::listener::Peer;
 
 /// The processes to watch.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Scope {
     /// Those that this process starts, and their descendants. Their environment names this socket.
     Descendants(PathBuf),
@@ -17,6 +17,12 @@ pub enum Scope {
 }
 
 impl Scope {
+    /// Like [`Self::covers`], as far as the pid alone tells. It never blocks.
+    pub(crate) fn may_cover(&self, pid: i32) -> bool {
+        matches!(self, Self::Descendants(_)) || self.covers(pid)
+    }
+
+    /// Whether a process is to be watched. It may block.
     pub(crate) fn covers(&self, pid: i32) -> bool {
         match self {
             Self::Descendants(socket) => identity::is_ours(pid, socket),
@@ -26,7 +32,7 @@ impl Scope {
         }
     }
 
-    /// Whether a hook that connects is served.
+    /// Whether a hook that connects is served. It may block.
     pub(crate) fn welcomes(&self, peer: Peer) -> bool {
         // Another service may have started a worker for the job, and passed on the job's variables.
         let is_same_user =

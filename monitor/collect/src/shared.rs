@@ -13,6 +13,7 @@ use monitor_wire::loss::Reason;
 
 pub(crate) use self::warnings::{Verdict, Warnings};
 use crate::devices::Devices;
+use crate::pool::Pool;
 use crate::probes::Probes;
 use crate::stacks::Symboliser;
 use crate::stored_counts::StoredCounts;
@@ -41,6 +42,8 @@ pub(crate) struct Shared {
     pub(crate) stall_after: Duration,
     pub(crate) devices: Devices,
     pub(crate) stored_counts: StoredCounts,
+    /// The threads that read and probe the watched processes.
+    pub(crate) pool: Pool,
     /// Present if stacks are wanted.
     pub(crate) symboliser: Option<Symboliser>,
     /// The rows that are ready to be taken.

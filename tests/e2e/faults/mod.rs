@@ -9,6 +9,8 @@ mod job;
 mod limits;
 mod lost_socket;
 mod lost_store;
+mod mistaken;
+mod stuck_files;
 mod threads;
 
 use std::path::Path;

@@ -1,5 +1,8 @@
 //! The loop that ties discovery, probes, hooks and telemetry together. Its owner drives it from a
 //! timer, so that no job ever has to wake the monitor.
+//!
+//! Its thread reads no file and no memory of a job's but the rings. Whatever a job can hold up is
+//! done in a pool of threads (`pool.rs`), and each tick takes in the results that have come.
 
 mod admission;
 mod processes;
@@ -18,12 +21,14 @@ use monitor_wire::api::Vendor;
 use monitor_wire::loss::Reason;
 use rustc_hash::FxHashMap;
 
+use self::admission::Candidates;
 use self::processes::Processes;
 use crate::clock::now;
 use crate::devices::Devices;
 use crate::discovery::Discovery;
 use crate::hook::Pass;
 use crate::listener::{ListenError, Listener};
+use crate::pool::Pool;
 use crate::probes::{Event, ProbeError, ProbeOptions, Probes};
 use crate::scope::Scope;
 use crate::shared::{Shared, Warnings};
@@ -33,7 +38,9 @@ use crate::telemetry::{Sampling, Telemetry};
 use crate::usage;
 use crate::watched::Watched;
 
-/// The pause between ticks while records flow.
+/// The pause between ticks while a program waits to be probed.
+const STARTING_PAUSE: Duration = Duration::from_millis(2);
+/// The pause while records flow.
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
 /// The pause while processes are watched but send nothing.
 const QUIET_PAUSE: Duration = Duration::from_millis(50);
@@ -83,6 +90,7 @@ pub struct Collector {
     telemetry: Option<Telemetry>,
     pub(crate) shared: Shared,
     processes: Processes,
+    candidates: Candidates,
     /// Forked children that may use their parent's libraries, and when to look at them.
     forks: FxHashMap<i32, BootTime>,
     next_step: BootTime,
@@ -124,11 +132,13 @@ impl Collector {
                 stall_after: DEFAULT_STALL_AFTER,
                 devices: Devices::new(&options.sysfs),
                 stored_counts: StoredCounts::default(),
+                pool: Pool::new("reader"),
                 symboliser,
                 rows: Rows::default(),
                 warnings: Warnings::default(),
             },
             processes: Processes::default(),
+            candidates: Candidates::new(),
             forks: FxHashMap::default(),
             next_step: now + STEP,
             busy_until: now + BUSY_FOR,
@@ -251,6 +261,12 @@ impl Collector {
         self.welcome_hooks(now());
 
         let now = now();
+        let mut is_starting = self.candidates.has_waiting_hook();
+        for process in self.processes.all_mut() {
+            process.advance(now, &mut self.shared);
+            is_starting |= process.is_starting();
+        }
+        self.shared.pool.maintain();
         if let Some(telemetry) = &mut self.telemetry {
             telemetry.drain(now, &mut self.shared, |pid| {
                 self.processes.get(pid as i32).map(Watched::id)
@@ -259,7 +275,9 @@ impl Collector {
         if now >= self.next_step {
             self.step(now);
         }
-        if now < self.busy_until {
+        if is_starting {
+            STARTING_PAUSE
+        } else if now < self.busy_until || self.candidates.is_searching() {
             BUSY_PAUSE
         } else if self.processes.is_empty() && self.forks.is_empty() {
             IDLE_PAUSE
@@ -299,8 +317,8 @@ impl Collector {
 
     /// Has each join hand on the rows that are complete or have waited long enough.
     fn step(&mut self, now: BootTime) {
-        // Attaching may have taken long. Without a fresh look at the rings, rows would seem overdue
-        // whose counterparts are waiting there.
+        // Opening mailboxes may have taken long. Without a fresh look at the rings, rows would seem
+        // overdue whose counterparts are waiting there.
         self.drain(now);
         self.next_step = now + STEP;
         for process in self.processes.all_mut() {
@@ -329,20 +347,16 @@ impl Collector {
         };
         let mut any = false;
         let mut ownerless = 0;
+        let symboliser = self.shared.symboliser.as_ref();
         probes.drain(|event| {
             any = true;
-            match event {
-                Event::Call(call) => match self.processes.by_watch(call.watch) {
-                    Some(process) => process.add_call(call, now),
-                    None => ownerless += 1,
-                },
-                Event::Stack(stack) => {
-                    if let Some(process) = self.processes.by_watch(stack.watch)
-                        && let Some(symboliser) = &mut self.shared.symboliser
-                    {
-                        process.add_stack(stack, symboliser, now);
-                    }
-                }
+            let watch = match event {
+                Event::Call(call) => call.watch,
+                Event::Stack(stack) => stack.watch,
+            };
+            match self.processes.by_watch(watch) {
+                Some(process) => process.add_event(event, symboliser, &self.shared.pool, now),
+                None => ownerless += u64::from(matches!(event, Event::Call(_))),
             }
         });
         // Probes take a moment to come off, and a pause is recorded as a loss already.
@@ -360,6 +374,7 @@ impl Collector {
 
     fn forget_all(&mut self) {
         self.forks.clear();
+        self.candidates.clear();
         self.drain(now());
         for pid in self.processes.pids() {
             self.forget(pid, false);

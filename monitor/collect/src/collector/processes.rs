@@ -3,7 +3,6 @@
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::identity;
 use crate::watched::Watched;
 
 /// The watched processes, found by pid or by the number that their probes' events carry.
@@ -49,7 +48,6 @@ impl Processes {
     /// Adds a process. Its watched ancestors learn that they have a watched child, and so does the
     /// process itself if one of its descendants was found first.
     pub(super) fn insert(&mut self, pid: i32, mut process: Watched) {
-        process.ancestors = identity::ancestors(pid).collect();
         for ancestor in &process.ancestors {
             if let Some(ancestor) = self.by_pid.get_mut(ancestor) {
                 ancestor.note_watched_child();
@@ -62,12 +60,10 @@ impl Processes {
         {
             process.note_watched_child();
         }
+        if let Some(watch) = process.watch() {
+            self.pid_of_watch.insert(watch, pid);
+        }
         self.by_pid.insert(pid, process);
-    }
-
-    /// Notes that the events which carry `watch` are those of `pid`.
-    pub(super) fn set_watch(&mut self, pid: i32, watch: u32) {
-        self.pid_of_watch.insert(watch, pid);
     }
 
     pub(super) fn remove(&mut self, pid: i32) -> Option<Watched> {

@@ -46,7 +46,9 @@ impl Collector {
         let events = self.open_events();
         let mut statuses = Vec::new();
         for process in self.processes.all_mut() {
-            statuses.push(process.process_status(&events, &self.shared));
+            if process.is_described {
+                statuses.push(process.process_status(&events, &self.shared));
+            }
         }
         // Whoever is shown a stall may kill the job at once, so the stall must have its row.
         if statuses.iter().any(|status| status.stall.is_some()) {

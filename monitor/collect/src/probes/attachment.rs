@@ -1,10 +1,7 @@
-//! The probes of one process: putting them on, taking them off, and its mailbox.
+//! The collector's side of one process's probes: its counters, its mailbox, and taking them off.
 
-use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
-use std::rc::Rc;
-use std::sync::PoisonError;
+use std::sync::{Arc, Mutex};
 
 use aya::maps::IterableMap;
 use monitor_ebpf::{
@@ -12,41 +9,20 @@ use monitor_ebpf::{
 };
 use monitor_wire::api::{Api, Class, Library};
 use monitor_wire::loss::Reason;
-use rustc_hash::FxHashSet;
 
-use super::links::{Link, Program};
-use super::{Mailbox, Plain, ProbeError, Probes, Sites};
-use crate::maps;
-use crate::target::Target;
-
-/// No real program maps this many GPU libraries.
-const MAX_FILES: usize = 16;
-
-/// Links that are taken off together.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Group {
-    /// The calls that cannot block, which the governor may take off.
-    Launches,
-    /// HSA's functions, which come off when HIP is loaded on top of them.
-    Hsa,
-    Rest,
-}
+use super::link_set::LinkSet;
+use super::prober::Round;
+use super::{Mailbox, Plain, ProbeError, Probes};
+use crate::pool::lock;
 
 /// The probes on one process.
 pub(crate) struct Attachment {
     /// The number that its events carry.
     pub(crate) watch: u32,
     pid: i32,
-    /// Indexed by [`Group`].
-    pub(super) links: [Vec<Link>; 3],
-    /// The files that have been dealt with, by inode and path.
-    tried: FxHashSet<(u64, PathBuf)>,
-    /// Those of them with launch functions.
-    launchers: Vec<(Rc<File>, Sites)>,
+    set: Arc<Mutex<LinkSet>>,
+    /// False from when the launch probes are stopped until all of them are back.
     pub(crate) launches_are_on: bool,
-    has_hsa: bool,
-    /// Whether the hook's marker function is probed, through which threads claim mailbox slots.
-    has_marker: bool,
     /// With its generation.
     mailbox: Option<(u32, Mailbox)>,
     /// The counters as they were when losses were last taken.
@@ -56,27 +32,40 @@ pub(crate) struct Attachment {
 impl Attachment {
     /// Whether a library that all of the process's launches pass has been probed.
     pub(crate) fn sees_launches(&self) -> bool {
-        self.has_hsa || !self.launchers.is_empty()
+        let set = lock(&self.set);
+        set.has_hsa || !set.launchers.is_empty()
     }
 
-    /// Tells the hook whether the launch probes are off.
+    /// Whether the hook's marker function is probed, without which a mailbox is of no use.
+    pub(crate) fn has_marker(&self) -> bool {
+        lock(&self.set).has_marker
+    }
+
+    pub(crate) fn wants_launches(&self) -> bool {
+        lock(&self.set).wants_launches
+    }
+
+    /// Has the next round put the launch probes back on.
+    pub(crate) fn want_launches(&self) {
+        lock(&self.set).wants_launches = true;
+    }
+
+    /// Takes note of what a round has attached.
+    pub(crate) fn finish_round(&mut self) -> Result<(), ProbeError> {
+        let set = lock(&self.set);
+        self.launches_are_on = set.wants_launches && set.unlinked_launchers().is_empty();
+        drop(set);
+        self.tell_hook()
+    }
+
+    /// Tells the hook to do without the launch probes whenever one may be missing.
     fn tell_hook(&mut self) -> Result<(), ProbeError> {
         let mut control = Slot::default();
-        control.id = (!self.launches_are_on).into();
+        control.id = (!(self.launches_are_on && self.sees_launches())).into();
         if let Some((_, mailbox)) = &mut self.mailbox {
             mailbox.set(CONTROL_SLOT, Plain(control), 0)?;
         }
         Ok(())
-    }
-}
-
-impl Group {
-    fn of(function: Option<&Api>) -> Self {
-        match function {
-            Some(api) if api.library == Library::Hsa => Self::Hsa,
-            Some(api) if !api.class.can_block() => Self::Launches,
-            _ => Self::Rest,
-        }
     }
 }
 
@@ -97,127 +86,31 @@ impl Probes {
         Ok(Attachment {
             watch,
             pid,
-            links: Default::default(),
-            tried: FxHashSet::default(),
-            launchers: Vec::new(),
+            set: Arc::new(Mutex::new(LinkSet::new())),
             launches_are_on: true,
-            has_hsa: false,
-            has_marker: false,
             mailbox: None,
             counted,
         })
     }
 
-    /// Probes a library, unless that has been tried.
-    pub(crate) fn attach(
-        &mut self,
-        to: &mut Attachment,
-        code: &maps::Code,
-        target: Target,
-    ) -> Result<(), ProbeError> {
-        if to.tried.len() >= MAX_FILES || !to.tried.insert((code.inode, code.path.clone())) {
-            return Ok(());
+    /// The work of probing what is new in a process. One process has one round at a time.
+    pub(crate) fn round(&self, of: &Attachment, only_hook: bool) -> Round {
+        Round {
+            prober: self.prober.clone(),
+            pid: of.pid,
+            watch: of.watch,
+            set: of.set.clone(),
+            epoch: lock(&of.set).epoch,
+            only_hook,
         }
-        let file = code.open(to.pid).map_err(|source| ProbeError::Open {
-            path: code.path.clone(),
-            source,
-        })?;
-        let sites = self
-            .sites_of(&file, target)
-            .map_err(|source| ProbeError::Elf {
-                path: code.path.clone(),
-                source,
-            })?;
-        self.link(to, &file, &sites, Group::Rest)?;
-        self.link(to, &file, &sites, Group::Hsa)?;
-        if to.launches_are_on {
-            self.link(to, &file, &sites, Group::Launches)?;
-        }
-        tracing::debug!(
-            "probed {} functions of {} in process {}",
-            sites.len(),
-            code.path.display(),
-            to.pid
-        );
-        to.has_marker |= target == Target::Hook && !sites.is_empty();
-        to.has_hsa |= target == Target::Vendor(Library::Hsa);
-        if sites
-            .iter()
-            .any(|site| Group::of(site.function) == Group::Launches)
-        {
-            to.launchers.push((Rc::new(file), sites));
-        }
-        Ok(())
     }
 
-    /// Attaches the programs to those of a file's sites that are in `group`.
-    fn link(
-        &mut self,
-        to: &mut Attachment,
-        file: &File,
-        sites: &Sites,
-        group: Group,
-    ) -> Result<(), ProbeError> {
-        let may_return = self.returns_are_safe()?;
-        let mut entries = Vec::new();
-        let mut returns = Vec::new();
-        let mut exits = Vec::new();
-        for site in sites
-            .iter()
-            .filter(|site| Group::of(site.function) == group)
-        {
-            let can_throw = site.function.is_some_and(|api| api.library == Library::Xrt);
-            let can_see_return = if can_throw {
-                !site.exits.is_empty()
-            } else {
-                may_return
-            };
-            let wants_return = site
-                .function
-                .is_some_and(|api| api.class.can_block() || self.options.call_times);
-            let has_return = can_see_return && wants_return;
-            let cookie = cookie(to.watch, site.function, has_return, self.options.stacks).pack();
-            entries.push((site.offset, cookie));
-            if has_return && can_throw {
-                exits.extend(site.exits.iter().map(|exit| (*exit, cookie)));
-            } else if has_return {
-                returns.push((site.offset, cookie));
-            }
-        }
-        let links = &mut to.links[group as usize];
-        // Returns first, or a call entered in between would stay open for good.
-        self.linker
-            .attach(Program::Return, file, &returns, to.pid, links)?;
-        self.linker
-            .attach(Program::Ret, file, &exits, to.pid, links)?;
-        let program = if sites.iter().all(|site| site.function.is_none()) {
-            Program::Claim
-        } else {
-            Program::Entry
-        };
-        self.linker.attach(program, file, &entries, to.pid, links)
-    }
-
-    /// Puts the launch probes on or takes them off. The hook is told to do without them whenever
-    /// one may be missing.
-    pub(crate) fn switch_launches(
-        &mut self,
-        of: &mut Attachment,
-        on: bool,
-    ) -> Result<(), ProbeError> {
-        if on {
-            for (file, sites) in of.launchers.clone() {
-                if let Err(error) = self.link(of, &file, &sites, Group::Launches) {
-                    self.detach_group(of, Group::Launches);
-                    return Err(error);
-                }
-            }
-        }
-        of.launches_are_on = on;
+    /// Takes the launch probes off, in the background. The hook is told first.
+    pub(crate) fn stop_launches(&self, of: &mut Attachment) -> Result<(), ProbeError> {
+        of.launches_are_on = false;
         of.tell_hook()?;
-        if !on {
-            self.detach_group(of, Group::Launches);
-        }
+        let links = lock(&of.set).stop_launches();
+        self.prober.closer.close(links);
         Ok(())
     }
 
@@ -227,7 +120,7 @@ impl Probes {
         of: &mut Attachment,
     ) -> Result<Option<(u32, OwnedFd)>, ProbeError> {
         self.close_mailbox(of);
-        if !of.has_marker {
+        if !of.has_marker() {
             return Ok(None);
         }
         let mailbox = Mailbox::create(MAILBOX_SLOTS, MAILBOX_FLAGS)?;
@@ -238,20 +131,17 @@ impl Probes {
             .try_clone_to_owned()
             .map_err(ProbeError::Attach)?;
         self.last_mailbox = self.last_mailbox.checked_add(1).unwrap_or(1);
-        self.mailboxes
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(mailbox_key(of.watch, self.last_mailbox), &mailbox, 0)?;
+        lock(&self.mailboxes).insert(mailbox_key(of.watch, self.last_mailbox), &mailbox, 0)?;
         of.mailbox = Some((self.last_mailbox, mailbox));
         of.tell_hook()?;
         Ok(Some((self.last_mailbox, file)))
     }
 
-    fn close_mailbox(&mut self, of: &mut Attachment) {
+    fn close_mailbox(&self, of: &mut Attachment) {
         if let Some((generation, _)) = of.mailbox.take() {
             let mailboxes = self.mailboxes.clone();
             let key = mailbox_key(of.watch, generation);
-            self.closer.run(move || {
+            self.cleaner.run(0, move || {
                 if let Ok(mut mailboxes) = mailboxes.lock() {
                     let _ = mailboxes.remove(&key);
                 }
@@ -259,25 +149,19 @@ impl Probes {
         }
     }
 
-    /// Takes a process's probes off, in the background.
+    /// Takes a process's probes off, and gives up its counters and its mailbox.
     pub(crate) fn detach(&mut self, mut attachment: Attachment) {
         self.close_mailbox(&mut attachment);
         self.used_counters
             .remove(&(attachment.watch % MAX_PROCESSES));
-        for link in attachment.links.into_iter().flatten() {
-            self.closer.run(move || drop(link));
-        }
+        self.take_off(&attachment);
     }
 
-    /// Takes one group off, in the background. Entries go first, so that no call is left open.
-    pub(crate) fn detach_group(&mut self, of: &mut Attachment, group: Group) {
-        let links = std::mem::take(&mut of.links[group as usize]);
-        if !links.is_empty() {
-            self.closer.run(move || {
-                for link in links.into_iter().rev() {
-                    drop(link);
-                }
-            });
+    /// Takes a process's probes off in the background, with any that a round is yet to attach.
+    pub(crate) fn take_off(&self, of: &Attachment) {
+        let links = lock(&of.set).empty();
+        for link in links {
+            self.prober.closer.run(move || drop(link));
         }
     }
 

@@ -4,6 +4,9 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 
+use super::links::Link;
+use crate::pool::lock;
+
 /// Most of a close is a wait for a grace period, which several threads can share.
 const THREADS: usize = 8;
 
@@ -13,7 +16,7 @@ type Job = Box<dyn FnOnce() + Send>;
 pub(super) struct Closer {
     sender: Sender<Job>,
     receiver: Arc<Mutex<Receiver<Job>>>,
-    threads: usize,
+    threads: Mutex<usize>,
 }
 
 impl Closer {
@@ -22,16 +25,28 @@ impl Closer {
         Self {
             sender,
             receiver: Arc::new(Mutex::new(receiver)),
-            threads: 0,
+            threads: Mutex::new(0),
         }
     }
 
-    pub(super) fn run(&mut self, job: impl FnOnce() + Send + 'static) {
-        if self.threads < THREADS {
+    /// Takes probes off, the last first. So entries go before returns, and no call is left open.
+    pub(super) fn close(&self, links: Vec<Link>) {
+        if !links.is_empty() {
+            self.run(move || {
+                for link in links.into_iter().rev() {
+                    drop(link);
+                }
+            });
+        }
+    }
+
+    pub(super) fn run(&self, job: impl FnOnce() + Send + 'static) {
+        let mut threads = lock(&self.threads);
+        if *threads < THREADS {
             let receiver = self.receiver.clone();
             let thread = std::thread::Builder::new().name("closer".to_owned());
             if thread.spawn(move || work(&receiver)).is_ok() {
-                self.threads += 1;
+                *threads += 1;
             }
         }
         let _ = self.sender.send(Box::new(job));

@@ -1,15 +1,18 @@
 //! Attaches the programs with whichever kind of link the kernel has.
 
 use std::ffi::CString;
-use std::fs::File;
 use std::num::NonZeroU32;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Mutex;
 
 use aya::Ebpf;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use aya::programs::{RawTracePoint, UProbe};
 
+use super::mappers::Mappers;
 use super::{ProbeError, multi};
+use crate::held_file::HeldFile;
+use crate::pool::lock;
 
 /// The kind of link to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,14 +37,16 @@ pub(super) enum Program {
 
 const PROGRAMS: [&str; 4] = ["on_entry", "on_return", "on_claim", "on_ret"];
 
-/// Keeps probes attached. Dropping it blocks for a tenth of a second.
+/// Keeps probes attached. Dropping it blocks for a tenth of a second, or while a job is stuck.
 pub(crate) type Link = Box<dyn Send>;
 
 /// Owns the loaded programs.
 pub(super) struct Linker {
-    pub(super) ebpf: Ebpf,
+    /// aya makes perf links one at a time.
+    pub(super) ebpf: Mutex<Ebpf>,
     /// The programs as loaded for multi links, if those are used.
     multi: Option<Vec<OwnedFd>>,
+    mappers: Mappers,
 }
 
 impl Linker {
@@ -61,18 +66,23 @@ impl Linker {
         let on_exit: &mut RawTracePoint = program(&mut ebpf, "on_thread_exit")?.try_into()?;
         on_exit.load()?;
         on_exit.attach("sched_process_exit")?;
-        Ok(Self { ebpf, multi })
+        Ok(Self {
+            ebpf: Mutex::new(ebpf),
+            multi,
+            mappers: Mappers::default(),
+        })
     }
 
     pub(super) fn uses_perf(&self) -> bool {
         self.multi.is_none()
     }
 
-    /// Attaches `which` to each file offset, with its cookie, for process `pid` alone.
+    /// Attaches `which` to each file offset, with its cookie, for process `pid` alone. It may
+    /// block.
     pub(super) fn attach(
-        &mut self,
+        &self,
         which: Program,
-        file: &File,
+        file: &HeldFile,
         sites: &[(u64, u64)],
         pid: i32,
         links: &mut Vec<Link>,
@@ -84,7 +94,9 @@ impl Linker {
         let Some(scope) = NonZeroU32::new(pid as u32).map(UProbeScope::OneProcess) else {
             return Ok(());
         };
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let path = file.path();
+        let mappers = self.mappers.add(file, pid);
+        mappers.wait();
         if let Some(programs) = &self.multi {
             let path = CString::new(path).map_err(|error| ProbeError::Attach(error.into()))?;
             let link = multi::attach(
@@ -94,20 +106,21 @@ impl Linker {
                 pid,
                 which == Program::Return,
             );
-            links.push(Box::new(link.map_err(ProbeError::Attach)?));
+            links.push(mappers.guard(link.map_err(ProbeError::Attach)?));
             return Ok(());
         }
-        let probe: &mut UProbe = program(&mut self.ebpf, PROGRAMS[which as usize])?.try_into()?;
+        let mut ebpf = lock(&self.ebpf);
+        let probe: &mut UProbe = program(&mut ebpf, PROGRAMS[which as usize])?.try_into()?;
         for &(offset, cookie) in sites {
             let id = probe.attach(
                 UProbeAttachPoint {
                     location: offset.into(),
                     cookie: Some(cookie),
                 },
-                &path,
+                path,
                 scope,
             )?;
-            links.push(Box::new(probe.take_link(id)?));
+            links.push(mappers.guard(probe.take_link(id)?));
         }
         Ok(())
     }

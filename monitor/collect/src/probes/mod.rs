@@ -1,40 +1,41 @@
 //! Loads the eBPF programs, attaches them to a process's libraries, and reads their maps.
+//!
+//! `Probes` belongs to the thread that drains the rings, and touches no file of a job's. It hands
+//! out a round of probing (`prober.rs`) for another thread to run.
 
 mod attachment;
 mod closer;
 mod exits;
+mod link_set;
 mod links;
+mod mappers;
 mod multi;
+mod prober;
 mod seccomp;
 pub mod sites;
 mod stub;
 mod trials;
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use aya::maps::{Array, HashMap, HashOfMaps, Map, MapData, MapError, RingBuf};
 use aya::{Ebpf, EbpfLoader};
 use monitor_ebpf::{ArgumentLayout, CallEvent, Counters, MAX_PROCESSES, Slot, StackEvent, Thread};
-use monitor_wire::CLAIM_SYMBOL;
-use monitor_wire::api::{self, Api, LaunchLayer, Library};
-use rustc_hash::{FxHashMap, FxHashSet};
+use monitor_wire::api::{self, Api, LaunchLayer};
+use rustc_hash::FxHashSet;
 use zerocopy::FromBytes;
 
-pub(crate) use self::attachment::{Attachment, Group};
-use self::closer::Closer;
+pub(crate) use self::attachment::Attachment;
 pub use self::links::LinkKind;
 use self::links::Linker;
+pub(crate) use self::prober::Outcome;
+use self::prober::Prober;
 use self::sites::Site;
 pub use self::trials::Trial;
+use crate::pool::{Pool, lock};
 pub use crate::released::placement;
-use crate::target::Target;
-
-const MAX_CACHED_FILES: usize = 256;
 
 /// How processes are probed.
 #[derive(Clone, Copy, Debug)]
@@ -124,23 +125,20 @@ unsafe impl<T: FromBytes + zerocopy::IntoBytes + Copy + 'static> aya::Pod for Pl
 
 type Mailbox = Array<MapData, Plain<Slot>>;
 /// The sites of one file. The hook's marker is the one without a function.
-type Sites = Rc<[Site<Option<&'static Api>>]>;
+type Sites = Arc<[Site<Option<&'static Api>>]>;
 
 /// The loaded programs and their maps.
 pub(crate) struct Probes {
     pub(crate) options: ProbeOptions,
-    linker: Linker,
     calls: RingBuf<MapData>,
     counters: Array<MapData, Plain<Counters>>,
     threads: HashMap<MapData, u32, Plain<Thread>>,
     mailboxes: Arc<Mutex<HashOfMaps<MapData, u64, Mailbox>>>,
     /// Passes the probes' diagnostics on to the monitor's log.
     log: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
-    closer: Closer,
-    /// Unknown until the first process is probed.
-    returns_are_safe: Option<bool>,
-    /// By device, inode and time of last change.
-    sites: FxHashMap<(u64, u64, i64, i64), Sites>,
+    prober: Arc<Prober>,
+    /// Takes mailboxes out of their map, which waits for the kernel.
+    cleaner: Pool,
     used_counters: FxHashSet<u32>,
     last_watch: u32,
     last_mailbox: u32,
@@ -165,76 +163,35 @@ impl Probes {
         let linker = loaded
             .map_err(ProbeError::from)
             .and_then(|ebpf| Linker::new(ebpf, options.links));
-        let mut linker = match linker {
+        let linker = match linker {
             Ok(linker) => linker,
             Err(error) if has_privilege() => return Err(error),
             Err(_) => return Err(ProbeError::Privilege),
         };
-        let ebpf = &mut linker.ebpf;
-        let mut layouts: Array<_, Plain<ArgumentLayout>> = take_map(ebpf, "LAYOUTS")?;
+        let mut ebpf = lock(&linker.ebpf);
+        let mut layouts: Array<_, Plain<ArgumentLayout>> = take_map(&mut ebpf, "LAYOUTS")?;
         for api in api::all() {
             layouts.set(api.id.number().into(), Plain(api.registers), 0)?;
         }
+        let calls = take_map(&mut ebpf, "CALLS")?;
+        let counters = take_map(&mut ebpf, "COUNTERS")?;
+        let threads = take_map(&mut ebpf, "THREADS")?;
+        let mailboxes = take_map(&mut ebpf, "MAILBOXES")?;
+        let log = aya_log::EbpfLogger::init(&mut ebpf).ok();
+        drop(ebpf);
         Ok(Self {
             options,
-            calls: take_map(ebpf, "CALLS")?,
-            counters: take_map(ebpf, "COUNTERS")?,
-            threads: take_map(ebpf, "THREADS")?,
-            mailboxes: Arc::new(Mutex::new(take_map(ebpf, "MAILBOXES")?)),
-            log: aya_log::EbpfLogger::init(ebpf).ok(),
-            linker,
-            closer: Closer::new(),
-            returns_are_safe: None,
-            sites: FxHashMap::default(),
+            calls,
+            counters,
+            threads,
+            mailboxes: Arc::new(Mutex::new(mailboxes)),
+            log,
+            prober: Arc::new(Prober::new(options, linker)),
+            cleaner: Pool::new("mailboxes"),
             used_counters: FxHashSet::default(),
             last_watch: 0,
             last_mailbox: 0,
         })
-    }
-
-    /// The sites of a file. They are cached, since every rank of a job maps the same files.
-    fn sites_of(&mut self, file: &File, target: Target) -> Result<Sites, sites::ElfError> {
-        let key = file
-            .metadata()
-            .ok()
-            .map(|file| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec()));
-        if let Some(sites) = key.and_then(|key| self.sites.get(&key)) {
-            return Ok(sites.clone());
-        }
-        let mut sites = sites::find(file, |name| match target {
-            Target::Hook => (name == CLAIM_SYMBOL).then_some(None),
-            Target::Vendor(library) => api::by_name(name)
-                .filter(|api| api.library == library && api.is_followed(self.options.launch_layer))
-                .map(Some),
-        })?;
-        if target == Target::Vendor(Library::Xrt) {
-            exits::find(file, &mut sites);
-        }
-        let sites: Sites = sites.into();
-        if self.sites.len() >= MAX_CACHED_FILES {
-            self.sites.clear();
-        }
-        if let Some(key) = key {
-            self.sites.insert(key, sites.clone());
-        }
-        Ok(sites)
-    }
-
-    /// Whether return probes may be used on this kernel. The first call tries one.
-    fn returns_are_safe(&mut self) -> Result<bool, ProbeError> {
-        if let Some(known) = self.returns_are_safe {
-            return Ok(known);
-        }
-        let mut links = Vec::new();
-        let safe = seccomp::child_survives(&mut self.linker, &mut links)?;
-        self.closer.run(move || drop(links));
-        if !safe {
-            tracing::warn!(
-                "on this kernel a return probe kills a process under seccomp, so the probes record no call's end; a kernel update mends it"
-            );
-        }
-        self.returns_are_safe = Some(safe);
-        Ok(safe)
     }
 
     /// Hands over the calls in the ring, at most one ring's worth.
@@ -263,7 +220,7 @@ impl Probes {
 
     /// Makes sure that the links do not hold up this process's exit.
     pub(crate) fn prepare_exit(&self) {
-        if self.linker.uses_perf() && self.returns_are_safe.is_some() {
+        if self.prober.linker.uses_perf() && self.prober.returns_are_safe.get().is_some() {
             closer::close_after_exit();
         }
     }

@@ -13,10 +13,7 @@ use super::{ProbeError, stub};
 use crate::arch;
 
 /// Has a child return through a probe, while it may make no system call but `exit_group`.
-pub(super) fn child_survives(
-    linker: &mut Linker,
-    links: &mut Vec<Link>,
-) -> Result<bool, ProbeError> {
+pub(super) fn child_survives(linker: &Linker, links: &mut Vec<Link>) -> Result<bool, ProbeError> {
     let (file, offset) = stub::site()?;
     let (reader, mut writer) = io::pipe().map_err(ProbeError::Attach)?;
 

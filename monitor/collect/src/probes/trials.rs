@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use monitor_wire::api;
 
-use super::attachment::{Group, cookie};
+use super::attachment::cookie;
 use super::links::{LinkKind, Program};
 use super::{Event, ProbeError, ProbeOptions, Probes, stub};
 use crate::arch;
@@ -44,11 +44,11 @@ impl Trial {
         })?;
         let cost = probes.measure_trap()?;
         Ok(Self {
-            has_multi_links: !probes.linker.uses_perf(),
+            has_multi_links: !probes.prober.linker.uses_perf(),
             calls: ROUNDS * CALLS,
             seen: cost.calls_seen,
             trap_ns: cost.trap_ns,
-            returns_are_safe: probes.returns_are_safe()?,
+            returns_are_safe: probes.prober.returns_are_safe()?,
             no_perf_records: PerfMmapEvents::open().err(),
         })
     }
@@ -67,13 +67,14 @@ impl Probes {
     pub(crate) fn measure_trap(&mut self) -> Result<TrapCost, ProbeError> {
         let (file, offset) = stub::site()?;
         let pid = std::process::id() as i32;
-        let mut own = self.new_attachment(pid)?;
+        let own = self.new_attachment(pid)?;
         let launch = api::by_name("cuLaunchKernel");
         let cookie = cookie(own.watch, launch, false, self.options.stacks).pack();
-        let links = &mut own.links[Group::Launches as usize];
-        let attached = self
-            .linker
-            .attach(Program::Entry, &file, &[(offset, cookie)], pid, links);
+        let mut links = Vec::new();
+        let attached =
+            self.prober
+                .linker
+                .attach(Program::Entry, &file, &[(offset, cookie)], pid, &mut links);
         let mut cost = TrapCost {
             trap_ns: f64::INFINITY,
             calls_seen: 0,
@@ -83,6 +84,7 @@ impl Probes {
             cost.trap_ns = cost.trap_ns.min(time_calls());
             self.drain(|event| cost.calls_seen += u32::from(matches!(event, Event::Call(_))));
         }
+        self.prober.closer.close(links);
         self.detach(own);
         attached?;
         Ok(cost)

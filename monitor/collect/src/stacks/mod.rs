@@ -3,6 +3,7 @@
 //! [`ProcessStacks`] gives each distinct stack of a process an id, and finds the file of each
 //! address. The [`Symboliser`] then names the functions, once for each stack.
 
+mod mappings;
 mod process;
 mod symboliser;
 mod symbols;

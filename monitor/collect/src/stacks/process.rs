@@ -2,7 +2,6 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroU64;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +10,10 @@ use monitor_core::rows::Stack;
 use monitor_ebpf::{CallEvent, MAX_FRAMES, StackEvent};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::symboliser::{Location, Symboliser};
-use super::symbols::Module;
-use super::{MAX_MAPPINGS, MAX_STACKS};
-use crate::maps;
+use super::MAX_STACKS;
+use super::mappings::Mappings;
+use super::symboliser::Symboliser;
+use crate::pool::{self, Pool, Task};
 
 /// Work can start on the date after its call, and that date must have the stack too.
 const LONGEST_DELAY: Duration = Duration::from_mins(10);
@@ -23,21 +22,14 @@ const LONGEST_DELAY: Duration = Duration::from_mins(10);
 const MIN_REREAD: Duration = Duration::from_millis(1);
 const MAX_REREAD: Duration = Duration::from_secs(2);
 
-/// An executable mapping. Its file is held open, so it outlives the process.
-struct Mapping {
-    addresses: Range<u64>,
-    /// The file offset of the first address.
-    offset: u64,
-    inode: u64,
-    module: Arc<Module>,
-}
-
 /// One program's code and the stacks that it has shown.
 #[derive(Default)]
 pub(crate) struct ProcessStacks {
-    /// Sorted by address.
-    mappings: Vec<Mapping>,
+    mappings: Arc<Mappings>,
+    /// When the reading that gave them was asked for.
     read_at: Option<BootTime>,
+    wants_reading: bool,
+    reading: Option<Task<(Mappings, BootTime)>>,
     /// How old the mappings must be for an unknown address to cause another reading. It grows while
     /// the readings find nothing new.
     reread_after: Duration,
@@ -53,39 +45,46 @@ pub(crate) struct ProcessStacks {
 }
 
 impl ProcessStacks {
-    /// Reads the process's mappings. If it has ended, the last ones are kept.
-    pub(crate) fn read_mappings(&mut self, pid: i32, symboliser: &mut Symboliser, now: BootTime) {
-        self.read_at = Some(now);
-        let mut found_new = false;
-        let mut mappings = Vec::new();
-        let all_code = maps::code_of(pid).unwrap_or_default();
-        for code in all_code.into_iter().take(MAX_MAPPINGS) {
-            let module = match self.mapping(code.addresses.start) {
-                Some(known) if known.addresses == code.addresses && known.inode == code.inode => {
-                    known.module.clone()
-                }
-                _ => {
-                    let Some(module) = symboliser.module(&code, pid) else {
-                        continue;
-                    };
-                    found_new = true;
-                    module
-                }
-            };
-            mappings.push(Mapping {
-                addresses: code.addresses,
-                offset: code.offset,
-                inode: code.inode,
-                module,
-            });
+    pub(crate) fn ask_for_mappings(&mut self) {
+        self.wants_reading = true;
+    }
+
+    /// Has another thread read the mappings, if that is asked for and none is at it.
+    pub(crate) fn read_if_asked(
+        &mut self,
+        pid: i32,
+        user: u32,
+        symboliser: &Symboliser,
+        pool: &Pool,
+        now: BootTime,
+    ) {
+        if !self.wants_reading || self.reading.is_some() {
+            return;
         }
-        self.reread_after = if found_new {
+        self.wants_reading = false;
+        let known = self.mappings.clone();
+        let modules = symboliser.modules.clone();
+        self.reading = Some(pool.spawn(user, move || (known.reread(pid, &modules), now)));
+    }
+
+    /// For how long the mappings have been being read, if they are.
+    pub(crate) fn reading_age(&self) -> Option<Duration> {
+        self.reading.as_ref().map(Task::age)
+    }
+
+    /// Takes in a reading that is over. If the process has ended, the last mappings are kept.
+    pub(crate) fn take_reading(&mut self) {
+        let Some((mappings, asked_at)) = pool::finished(&mut self.reading) else {
+            return;
+        };
+        self.read_at = Some(asked_at);
+        self.reread_after = if mappings.has_new {
             MIN_REREAD
         } else {
             (2 * self.reread_after).clamp(MIN_REREAD, MAX_REREAD)
         };
         if !mappings.is_empty() {
-            self.mappings = mappings;
+            self.mappings = Arc::new(mappings);
         }
     }
 
@@ -102,11 +101,10 @@ impl ProcessStacks {
         &mut self,
         process: ProcessId,
         event: &StackEvent,
-        symboliser: &mut Symboliser,
+        symboliser: &Symboliser,
         now: BootTime,
     ) {
-        let addresses = &event.frames[..MAX_FRAMES.min(event.depth as usize)];
-        if let Some(stack) = self.identify(process, addresses, symboliser, now) {
+        if let Some(stack) = self.identify(process, addresses(event), symboliser, now) {
             self.pending.insert(event.tid, (event.id, stack));
         } else {
             self.lost += 1;
@@ -130,16 +128,13 @@ impl ProcessStacks {
         &mut self,
         process: ProcessId,
         addresses: &[u64],
-        symboliser: &mut Symboliser,
+        symboliser: &Symboliser,
         now: BootTime,
     ) -> Option<NonZeroU64> {
-        if self.should_reread(addresses, now) {
-            self.read_mappings(process.pid, symboliser, now);
-        }
         // Without a frame pointer, what the walk took for a return address is some other value.
         let last = addresses
             .iter()
-            .rposition(|address| self.mapping(*address).is_some());
+            .rposition(|address| self.mappings.contains(*address));
         let addresses = &addresses[..addresses.len().min(last.unwrap_or(0) + 1)];
         let hash =
             BuildHasherDefault::<DefaultHasher>::new().hash_one((self.generation, addresses));
@@ -164,7 +159,9 @@ impl ProcessStacks {
                 id,
                 frames: Vec::new(),
             };
-            let locations = addresses.iter().map(|address| self.locate(*address));
+            let locations = addresses
+                .iter()
+                .map(|address| self.mappings.locate(*address));
             if !symboliser.submit(stack, locations.collect()) {
                 return None;
             }
@@ -173,32 +170,22 @@ impl ProcessStacks {
         Some(id)
     }
 
-    fn should_reread(&self, addresses: &[u64], now: BootTime) -> bool {
-        let age = self.read_at.map_or(Duration::MAX, |then| now.since(then));
+    /// Whether the mappings are too old for a stack that was seen at `seen_at`.
+    pub(crate) fn needs_reading(&self, event: &StackEvent, seen_at: BootTime) -> bool {
+        let age = self
+            .read_at
+            .map_or(Duration::MAX, |then| seen_at.since(then));
         // Even if all addresses are known, another library may have taken the place of one.
         if age >= MAX_REREAD {
             return true;
         }
         age >= self.reread_after
-            && addresses
+            && addresses(event)
                 .iter()
-                .any(|address| self.mapping(*address).is_none())
+                .any(|address| !self.mappings.contains(*address))
     }
+}
 
-    fn mapping(&self, address: u64) -> Option<&Mapping> {
-        let index = self
-            .mappings
-            .partition_point(|mapping| mapping.addresses.end <= address);
-        self.mappings
-            .get(index)
-            .filter(|mapping| mapping.addresses.contains(&address))
-    }
-
-    fn locate(&self, address: u64) -> Location {
-        let in_file = self.mapping(address).map(|mapping| {
-            let offset = address - mapping.addresses.start + mapping.offset;
-            (mapping.module.clone(), offset)
-        });
-        Location { address, in_file }
-    }
+fn addresses(event: &StackEvent) -> &[u64] {
+    &event.frames[..MAX_FRAMES.min(event.depth as usize)]
 }

@@ -1,9 +1,8 @@
 //! Names the frames of stacks on a thread of its own, because reading a large symbol table takes
 //! longer than a ring can wait.
 
-use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use monitor_core::ids::UnixOffset;
@@ -14,9 +13,11 @@ use rustc_hash::FxHashMap;
 use super::symbols::Module;
 use super::{MAX_MAPPINGS, MAX_STACKS};
 use crate::clock;
+use crate::held_file::Version;
 use crate::maps::Code;
+use crate::pool::lock;
 
-/// The files that are held open, over all processes.
+/// The files that are held, over all processes.
 const MAX_MODULES: usize = 2 * MAX_MAPPINGS;
 /// How long the end of a recording waits for a stack. A file's server may not be answering.
 const LAST_WAIT: Duration = Duration::from_secs(10);
@@ -38,9 +39,12 @@ pub(crate) struct Symboliser {
     jobs: SyncSender<Job>,
     done: Receiver<Stack>,
     pub(super) unix_offset: UnixOffset,
-    /// By device, inode and time of last change. The ranks of a job share their files.
-    modules: FxHashMap<(u64, u64, i64), Weak<Module>>,
+    pub(super) modules: Modules,
 }
+
+/// The files that processes have mapped. The ranks of a job share theirs.
+#[derive(Clone, Default)]
+pub(super) struct Modules(Arc<Mutex<FxHashMap<Version, Weak<Module>>>>);
 
 impl Symboliser {
     pub(crate) fn start() -> std::io::Result<Self> {
@@ -53,7 +57,7 @@ impl Symboliser {
             jobs,
             done,
             unix_offset: clock::unix_offset(),
-            modules: FxHashMap::default(),
+            modules: Modules::default(),
         })
     }
 
@@ -74,21 +78,23 @@ impl Symboliser {
         drop(self.jobs);
         std::iter::from_fn(move || self.done.recv_timeout(LAST_WAIT).ok())
     }
+}
 
-    /// The module of a mapping, unless its file cannot be opened or too many are open.
-    pub(super) fn module(&mut self, code: &Code, pid: i32) -> Option<Arc<Module>> {
-        let file = code.open(pid).ok()?;
-        let metadata = file.metadata().ok()?;
-        let key = (metadata.dev(), metadata.ino(), metadata.ctime());
-        if let Some(module) = self.modules.get(&key).and_then(Weak::upgrade) {
+impl Modules {
+    /// The module of a mapping, unless its file is out of reach or too many are held. It may block.
+    pub(super) fn of(&self, code: &Code, pid: i32) -> Option<Arc<Module>> {
+        let file = code.hold(pid).ok()?;
+        let version = file.version();
+        let mut modules = lock(&self.0);
+        if let Some(module) = modules.get(&version).and_then(Weak::upgrade) {
             return Some(module);
         }
-        self.modules.retain(|_, module| module.strong_count() > 0);
-        if self.modules.len() >= MAX_MODULES {
+        modules.retain(|_, module| module.strong_count() > 0);
+        if modules.len() >= MAX_MODULES {
             return None;
         }
         let module = Arc::new(Module::new(file, &code.path));
-        self.modules.insert(key, Arc::downgrade(&module));
+        modules.insert(version, Arc::downgrade(&module));
         Some(module)
     }
 }

@@ -24,6 +24,7 @@ use object::{LittleEndian as Le, ReadCache};
 use rustc_hash::FxHashMap;
 
 use crate::elf::Elf;
+use crate::held_file::HeldFile;
 
 /// A larger table is passed over.
 const MAX_TABLE_BYTES: u64 = 256 << 20;
@@ -38,7 +39,7 @@ static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
 pub(super) struct Module {
     /// As the process sees it.
     pub(super) path: Arc<str>,
-    file: File,
+    file: HeldFile,
     /// Sorted by offset.
     functions: OnceLock<Vec<Function>>,
     /// By their place in the file.
@@ -55,7 +56,7 @@ struct Function {
 }
 
 impl Module {
-    pub(super) fn new(file: File, path: &Path) -> Self {
+    pub(super) fn new(file: HeldFile, path: &Path) -> Self {
         Self {
             path: text::from_bytes(path.as_os_str().as_bytes()).into(),
             file,
@@ -68,7 +69,10 @@ impl Module {
     /// The name of the function that holds this byte of the file. It never guesses a nearby one.
     pub(super) fn function_at(&self, offset: u64) -> Option<Arc<str>> {
         let functions = self.functions.get_or_init(|| {
-            functions(&self.file)
+            self.file
+                .open()
+                .ok()
+                .and_then(|file| functions(&file))
                 .filter(|all| self.reserve(size_of_val(&all[..])))
                 .unwrap_or_default()
         });
@@ -81,7 +85,8 @@ impl Module {
             return Some(name.clone());
         }
         let mut symbol = [0; MAX_SYMBOL_BYTES];
-        let length = self.file.read_at(&mut symbol, function.name).ok()?;
+        let file = self.file.open().ok()?;
+        let length = file.read_at(&mut symbol, function.name).ok()?;
         let name = demangled(symbol[..length].split(|byte| *byte == 0).next()?);
         let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
         if !self.reserve(64 + name.len()) {

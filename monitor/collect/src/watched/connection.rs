@@ -6,9 +6,8 @@ use monitor_core::rows::Range;
 use monitor_wire::loss::Reason;
 
 use super::Watched;
-use super::identity::Identity;
+use super::welcome::Welcome;
 use crate::hook::{Hook, Pass};
-use crate::identity;
 use crate::listener::Arrival;
 use crate::shared::Shared;
 
@@ -44,17 +43,8 @@ impl Watched {
         };
         // Its first calls may be read before its status is.
         self.join.set_traced(true);
-        let mailbox = match (&mut shared.probes, &mut self.attachment) {
-            (Ok(probes), Some(attachment)) => probes.open_mailbox(attachment),
-            _ => Ok(None),
-        };
-        match mailbox {
-            Ok(mailbox) => hook.welcome(mailbox),
-            Err(error) => {
-                shared.warn(&error.to_string());
-                hook.welcome(None);
-            }
-        }
+        self.welcome = Welcome::Due;
+        self.read_afresh(now);
         self.hook = Some(hook);
     }
 
@@ -67,6 +57,7 @@ impl Watched {
 
     /// The vendor's ids start again in a new program, so nothing may be joined across.
     fn start_over(&mut self, now: BootTime, shared: &mut Shared) {
+        self.release_all_events(now, shared);
         self.release_hook(now, true, shared);
         self.join.end_stall(now, &mut shared.rows);
         self.join.finish(&mut shared.rows);
@@ -79,12 +70,10 @@ impl Watched {
         self.gap = None;
         self.has_called = false;
         self.stacks.forget_program();
-        if let Some((row, labels)) = identity::describe(self.row.id.pid, now)
-            && row.id == self.row.id
-        {
-            self.row = row;
-            self.identity = Identity::new(labels, false, now);
-        }
+        self.row.time = now;
+        self.row.library_version = None;
+        self.identity.start_over(now);
+        self.read_afresh(now);
     }
 
     /// Reads what is left in the ring, and hangs up.

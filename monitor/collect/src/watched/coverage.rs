@@ -2,12 +2,13 @@
 
 use monitor_core::rows::Coverage;
 
-use super::Watched;
+use super::{ANSWER_WAIT, Watched};
 use crate::probes::Attachment;
 use crate::shared::Shared;
 
 const GOVERNED: &str = "its launch probes are off, because they cost more than --overhead-budget";
 const NO_LIBRARY: &str = "no library with launch functions to probe is mapped";
+const NO_ANSWER: &str = "its files have not answered, so its probes come later";
 const NPU_ONLY: &str = "it uses XRT, whose runs have no device times; `monitor run --aie-trace` collects the tiles' own";
 
 impl Watched {
@@ -19,7 +20,7 @@ impl Watched {
             .map_or(Some(&shared.no_hook), |status| status.as_ref().err());
         match (no_probes, no_hook) {
             (None, None) => (Coverage::Full, self.gap.clone()),
-            (None, Some(_)) if self.npu_read.is_some() && self.status.is_none() => {
+            (None, Some(_)) if self.uses_xrt && self.status.is_none() => {
                 (Coverage::Probes, Some(NPU_ONLY.to_owned()))
             }
             (None, Some(reason)) => (Coverage::Probes, Some(reason.clone())),
@@ -39,6 +40,9 @@ impl Watched {
         if let Err(reason) = &shared.probes {
             return Some(reason);
         }
+        if self.welcome.lacks_mailbox() {
+            return Some(NO_ANSWER);
+        }
         if self.is_governed() {
             return Some(GOVERNED);
         }
@@ -48,6 +52,11 @@ impl Watched {
             .is_some_and(Attachment::sees_launches)
         {
             return None;
+        }
+        if let Some(round) = &self.probing
+            && round.age() >= ANSWER_WAIT / 2
+        {
+            return Some(NO_ANSWER);
         }
         Some(self.probe_failure.as_deref().unwrap_or(NO_LIBRARY))
     }

@@ -3,12 +3,15 @@
 
 mod connection;
 mod coverage;
+mod held_events;
 mod identity;
 mod limits;
 mod losses;
 mod messages;
 mod probing;
+mod reading;
 mod status;
+mod welcome;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
@@ -17,15 +20,18 @@ use std::time::Duration;
 use monitor_core::governor::Governor;
 use monitor_core::ids::{BootTime, ProcessId};
 use monitor_core::join::Join;
-use monitor_core::rows::{Metric, Process};
-use monitor_core::telemetry::NPU_BUSY_TIME;
-use rustix::process::{Pid, PidfdFlags};
+use monitor_core::rows::Process;
 
+use self::held_events::HeldEvents;
 use self::identity::Identity;
 use self::limits::Limits;
+use self::reading::Facts;
+pub(crate) use self::reading::{ANSWER_WAIT, WARN_AFTER};
+use self::welcome::Welcome;
+use crate::found::Found;
 use crate::hook::Hook;
-use crate::npu;
-use crate::probes::Attachment;
+use crate::pool::Task;
+use crate::probes::{Attachment, Outcome};
 use crate::shared::Shared;
 use crate::stacks::ProcessStacks;
 use crate::threads::Threads;
@@ -33,8 +39,11 @@ use crate::threads::Threads;
 /// A process maps its libraries a moment before its hook loads. Its first row waits this long for
 /// the hook, so that it does not report coverage that is about to improve.
 const HOOK_WAIT: Duration = Duration::from_secs(2);
-const NPU_PERIOD: Duration = Duration::from_secs(1);
 
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is independent of the others"
+)]
 pub(crate) struct Watched {
     /// Its `time` is when the process was first seen.
     row: Process,
@@ -50,13 +59,27 @@ pub(crate) struct Watched {
     pub(crate) pidfd: OwnedFd,
     attachment: Option<Attachment>,
     probe_failure: Option<String>,
+    /// The round of probing that is under way, and whether another must follow.
+    probing: Option<Task<Outcome>>,
+    wants_probes: bool,
+    /// Likewise, the reading of its command line.
+    facts: Option<Task<Facts>>,
+    wants_facts: bool,
+    next_facts: BootTime,
+    /// Until when its rows and its hook wait for those tasks, if they do.
+    starting_until: Option<BootTime>,
+    /// Whether the first such wait is over.
+    pub(crate) is_described: bool,
+    has_warned_of_files: bool,
     hook: Option<Hook>,
+    welcome: Welcome,
     /// The library that traces its device work, or why none does, once the hook has said.
     status: Option<Result<String, String>>,
     /// What the hook leaves untraced.
     gap: Option<String>,
     join: Join,
     stacks: ProcessStacks,
+    held: HeldEvents,
     threads: Threads,
     governor: Governor,
     /// Unlike the row's `time`, this stays the same across `exec`.
@@ -66,41 +89,57 @@ pub(crate) struct Watched {
     limits: Limits,
     /// Whether a probe has reported a call of the program that it runs.
     pub(crate) has_called: bool,
-    /// When its NPU time was last read, if it uses XRT.
-    npu_read: Option<BootTime>,
+    uses_xrt: bool,
 }
 
 impl Watched {
-    /// Starts to watch a process, unless it is gone.
-    pub(crate) fn new(pid: i32, now: BootTime, shared: &Shared) -> Option<Self> {
-        let pidfd = rustix::process::pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
-        let (row, labels) = crate::identity::describe(pid, now)?;
+    /// Starts to watch a process. Its probes and its labels follow from [`Self::advance`].
+    pub(crate) fn new(found: Found, now: BootTime, shared: &mut Shared) -> Self {
+        let Found {
+            pidfd,
+            row,
+            labels,
+            uid,
+            ancestors,
+        } = found;
         let join = Join::new(row.id, now);
-        let uid = crate::identity::user(pid)?;
         let limits = Limits::new(&row, uid, shared);
-        Some(Self {
+        let mut process = Self {
             identity: Identity::new(labels, row.start < shared.watching_since, now),
             row,
             written: None,
-            ancestors: Vec::new(),
+            ancestors,
             is_dormant: false,
             uid,
             pidfd,
             attachment: None,
             probe_failure: None,
+            probing: None,
+            wants_probes: false,
+            facts: None,
+            wants_facts: false,
+            next_facts: now,
+            starting_until: None,
+            is_described: false,
+            has_warned_of_files: false,
             hook: None,
+            welcome: Welcome::Done,
             status: None,
             gap: None,
             join,
             stacks: ProcessStacks::default(),
+            held: HeldEvents::new(),
             threads: Threads::default(),
             governor: Governor::new(now),
             first_seen: now,
             connections: 0,
             limits,
             has_called: false,
-            npu_read: None,
-        })
+            uses_xrt: false,
+        };
+        process.reserve_probes(shared);
+        process.read_afresh(now);
+        process
     }
 
     pub(crate) fn id(&self) -> ProcessId {
@@ -121,31 +160,10 @@ impl Watched {
         self.govern(now, shared);
         self.step_join(now, shared);
         self.count_losses(now, shared);
-        self.sample_npu(now, shared);
-        if self.status.is_some() || self.has_called || now.since(self.row.time) >= HOOK_WAIT {
+        let is_due =
+            self.status.is_some() || self.has_called || now.since(self.row.time) >= HOOK_WAIT;
+        if is_due && !self.is_starting() {
             self.write_row(now, shared);
-        }
-    }
-
-    fn sample_npu(&mut self, time: BootTime, shared: &mut Shared) {
-        if self
-            .npu_read
-            .is_none_or(|read| time.since(read) < NPU_PERIOD)
-        {
-            return;
-        }
-        self.npu_read = Some(time);
-        if let Some(ns) = npu::busy_ns(format!("/proc/{}", self.row.id.pid).as_ref()) {
-            shared.rows.metrics.push(Metric {
-                time,
-                vendor: None,
-                device: None,
-                process: Some(self.row.id),
-                metric: NPU_BUSY_TIME,
-                link: None,
-                value: ns as f64 / 1e9,
-                unit: "s",
-            });
         }
     }
 
@@ -158,6 +176,9 @@ impl Watched {
 
     /// Hands on all rows, and takes the probes off.
     pub(crate) fn finish(mut self, now: BootTime, has_ended: bool, shared: &mut Shared) {
+        self.take_outcome(now, shared);
+        self.take_facts(shared);
+        self.release_all_events(now, shared);
         self.release_hook(now, has_ended, shared);
         self.join.end_stall(now, &mut shared.rows);
         self.join.finish(&mut shared.rows);

@@ -1,76 +1,94 @@
-//! Probes a watched process, takes in the probes' events, and holds their cost to the budget.
+//! Has a watched process probed, takes in the probes' events, and holds their cost to the budget.
 
 use std::time::Duration;
 
 use monitor_core::ids::BootTime;
 use monitor_core::rows::{Call, Source};
-use monitor_ebpf::{CallEvent, StackEvent};
-use monitor_wire::api::Library;
+use monitor_ebpf::CallEvent;
 use monitor_wire::loss::Reason;
 
 use super::Watched;
-use crate::clock;
-use crate::maps::{self, Code};
-use crate::probes::{Group, ProbeError, Probes};
+use crate::pool::{self, Pool};
+use crate::probes::{Attachment, Event};
 use crate::shared::Shared;
 use crate::stacks::Symboliser;
-use crate::target::Target;
 
 impl Watched {
-    /// Probes those of `libraries` that are not probed yet.
-    pub(crate) fn probe(&mut self, libraries: &[(Code, Target)], shared: &mut Shared) {
+    /// Gets the number that its events will carry, before any probe is attached.
+    pub(super) fn reserve_probes(&mut self, shared: &mut Shared) {
         let Ok(probes) = &mut shared.probes else {
             return;
         };
-        let pid = self.row.id.pid;
-        if let Some(symboliser) = &mut shared.symboliser {
-            // Read early, because a short program is gone by the time that its first stack is read.
-            self.stacks.read_mappings(pid, symboliser, clock::now());
-        }
-        let Err(error) = self.attach(libraries, probes) else {
-            return;
-        };
-        // A process that ends while it is being probed is not worth a warning.
-        if maps::code_of(pid).is_ok_and(|code| !code.is_empty()) {
-            let failure = error.to_string();
-            shared.warn(&failure);
-            self.probe_failure = Some(failure);
+        match probes.new_attachment(self.row.id.pid) {
+            Ok(attachment) => self.attachment = Some(attachment),
+            Err(error) => self.note_probe_failure(error.to_string(), shared),
         }
     }
 
-    /// Tries every library, and returns the first failure.
-    fn attach(
-        &mut self,
-        libraries: &[(Code, Target)],
-        probes: &mut Probes,
-    ) -> Result<(), ProbeError> {
-        let attachment = match &mut self.attachment {
-            Some(attachment) => attachment,
-            none => none.insert(probes.new_attachment(self.row.id.pid)?),
+    fn note_probe_failure(&mut self, failure: String, shared: &mut Shared) {
+        shared.warn(&failure);
+        self.probe_failure = Some(failure);
+    }
+
+    /// Asks for those of its libraries to be probed that are not probed yet.
+    pub(crate) fn ask_for_probes(&mut self) {
+        self.wants_probes = self.attachment.is_some();
+        // Read early, because a short program is gone by the time that its first stack is read.
+        self.stacks.ask_for_mappings();
+    }
+
+    /// Takes in a round of probing that is over.
+    pub(super) fn take_outcome(&mut self, now: BootTime, shared: &mut Shared) {
+        let Some(outcome) = pool::finished(&mut self.probing) else {
+            return;
         };
-        // Under HIP, a probe of HSA would cost a trap and overwrite the enclosing launch's id.
-        let uses_hip = includes(libraries, Library::Hip);
-        if uses_hip {
-            probes.detach_group(attachment, Group::Hsa);
+        self.uses_xrt |= outcome.uses_xrt;
+        if let Some(failure) = outcome.failure {
+            self.note_probe_failure(failure, shared);
         }
-        if includes(libraries, Library::Xrt) && self.npu_read.is_none() {
-            self.npu_read = Some(clock::now());
+        let was_governed = self.is_governed();
+        if let Some(Err(error)) = self.attachment.as_mut().map(Attachment::finish_round) {
+            shared.warn(&error.to_string());
         }
-        let mut outcome = Ok(());
-        for (code, target) in libraries {
-            if uses_hip && *target == Target::Vendor(Library::Hsa) {
-                continue;
-            }
-            let attached = probes.attach(attachment, code, *target);
-            if outcome.is_ok() {
-                outcome = attached;
-            }
+        if was_governed && !self.is_governed() {
+            self.note_launch_switch(now);
         }
-        outcome
+    }
+
+    /// Starts a round of probing, if one is asked for and none is under way.
+    pub(super) fn probe_if_asked(&mut self, shared: &Shared) {
+        if self.wants_probes
+            && self.probing.is_none()
+            && let Ok(probes) = &shared.probes
+            && let Some(attachment) = &self.attachment
+        {
+            self.wants_probes = false;
+            let round = probes.round(attachment, self.welcome.lacks_mailbox());
+            self.probing = Some(shared.pool.spawn(self.uid, move || round.run()));
+        }
+    }
+
+    /// Takes an event of the probes. Without a mailbox the hook reports the same calls itself.
+    #[inline]
+    pub(crate) fn add_event(
+        &mut self,
+        event: Event<'_>,
+        symboliser: Option<&Symboliser>,
+        pool: &Pool,
+        now: BootTime,
+    ) {
+        if self.welcome.lacks_mailbox() {
+            return;
+        }
+        if let Some(symboliser) = symboliser {
+            self.add_with_stacks(event, symboliser, pool, now);
+        } else if let Event::Call(call) = event {
+            self.add_call(call, now);
+        }
     }
 
     #[inline]
-    pub(crate) fn add_call(&mut self, event: &CallEvent, now: BootTime) {
+    pub(super) fn add_call(&mut self, event: &CallEvent, now: BootTime) {
         self.has_called = true;
         let Some(mut call) = Call::new(self.row.id, Source::Probe, event) else {
             return;
@@ -85,19 +103,10 @@ impl Watched {
         self.join.add_call(call, now);
     }
 
-    pub(crate) fn add_stack(
-        &mut self,
-        event: &StackEvent,
-        symboliser: &mut Symboliser,
-        now: BootTime,
-    ) {
-        self.stacks.add(self.row.id, event, symboliser, now);
-    }
-
     /// Switches the launch probes off while they cost more than the budget, and on again after.
     pub(super) fn govern(&mut self, now: BootTime, shared: &mut Shared) {
         let Some(budget) = shared.budget else { return };
-        let Ok(probes) = &mut shared.probes else {
+        let Ok(probes) = &shared.probes else {
             return;
         };
         let Some(attachment) = &mut self.attachment else {
@@ -105,21 +114,23 @@ impl Watched {
         };
         let is_traced = matches!(self.status, Some(Ok(_)));
         let on = self.governor.decide(budget, is_traced, now);
-        if on == attachment.launches_are_on {
+        if on == attachment.wants_launches() {
             return;
         }
+        if on {
+            attachment.want_launches();
+            self.wants_probes = true;
+        } else if let Err(error) = probes.stop_launches(attachment) {
+            shared.warn(&error.to_string());
+        } else if !is_traced {
+            self.record_loss(Reason::OverBudget, None, now, shared);
+        }
+        self.note_launch_switch(now);
+    }
+
+    /// Launches from around a change of who reports them must not be taken for a stall.
+    fn note_launch_switch(&mut self, now: BootTime) {
         self.join
             .clear_outstanding_until(now + Duration::from_secs(1));
-        match probes.switch_launches(attachment, on) {
-            Err(error) => shared.warn(&error.to_string()),
-            Ok(()) if !on && !is_traced => self.record_loss(Reason::OverBudget, None, now, shared),
-            Ok(()) => {}
-        }
     }
-}
-
-fn includes(libraries: &[(Code, Target)], library: Library) -> bool {
-    libraries
-        .iter()
-        .any(|(_, target)| *target == Target::Vendor(library))
 }

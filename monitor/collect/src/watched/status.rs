@@ -14,6 +14,7 @@ impl Watched {
         let mut calls = Vec::new();
         for event in events {
             if Some(event.watch) == self.watch()
+                && !self.welcome.lacks_mailbox()
                 && let Some(mut call) = Call::new(self.row.id, Source::Probe, event)
             {
                 self.join.locate(&mut call);
