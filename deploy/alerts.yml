@@ -21,6 +21,16 @@ groups:
           summary: The monitor on {{ $labels.instance }} keeps losing records
           action: Run `monitor top` there for the stage and the reason.
 
+      - alert: GpuWorkUntimed
+        expr: increase(monitor_untimed_records_total[5m]) > 0
+        # Longer than the window, so that the kernels that one job leaves running do not fire it.
+        for: 10m
+        labels:
+          severity: ticket
+        annotations:
+          summary: GPU work on {{ $labels.instance }} keeps coming without its times, so it reads as idle
+          action: CUPTI has no memory left for timestamps. Run `monitor top` there, and restart that job when you can.
+
       - alert: MonitorDown
         expr: up{job="monitor"} == 0
         for: 3m

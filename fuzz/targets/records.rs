@@ -89,8 +89,11 @@ impl Rig {
                         && row.end.is_none_or(|end| row.start <= end)
                 );
             }
-            Message::Gap(_) | Message::Identity(..) | Message::Warning(_) | Message::Definition => {
-            }
+            Message::Gap(_)
+            | Message::Unshared(_)
+            | Message::Identity(..)
+            | Message::Warning(_)
+            | Message::Definition => {}
         }
     }
 

@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::Mutex;
 
 use monitor_vendor::lock;
-use monitor_wire::record::{Gap, Record, Status, Warning};
+use monitor_wire::record::{Gap, Record, Status, Unshared, Warning};
 
 use crate::link::{self, Link};
 
@@ -15,6 +15,15 @@ const MAX_TEXT_BYTES: usize = 4096;
 struct Notice {
     tag: u16,
     payload: Vec<u8>,
+}
+
+impl Notice {
+    fn new<R: Record>(record: &R, text: &[u8]) -> Self {
+        Self {
+            tag: R::TAG,
+            payload: [record.as_bytes(), &text[..text.len().min(MAX_TEXT_BYTES)]].concat(),
+        }
+    }
 }
 
 struct NoticeLog {
@@ -32,29 +41,45 @@ static LOG: Mutex<NoticeLog> = Mutex::new(NoticeLog {
 
 /// Adds a record for this monitor and every later one, unless it is there already.
 pub(crate) fn post<R: Record>(record: &R, text: &[u8]) {
-    let notice = Notice {
-        tag: R::TAG,
-        payload: [record.as_bytes(), &text[..text.len().min(MAX_TEXT_BYTES)]].concat(),
-    };
+    let notice = Notice::new(record, text);
     let mut log = lock(&LOG);
     if log.notices.len() < MAX_NOTICES && !log.notices.contains(&notice) {
         log.notices.push(notice);
     }
 }
 
+/// The last status holds, so one that recurs moves to the end.
+fn post_status(status: Status, text: &str) {
+    let notice = Notice::new(&status, text.as_bytes());
+    let mut log = lock(&LOG);
+    if log.notices.iter().rfind(|known| known.tag == Status::TAG) == Some(&notice) {
+        return;
+    }
+    if let Some(index) = log.notices.iter().position(|known| *known == notice) {
+        log.notices.remove(index);
+        log.delivered -= usize::from(index < log.delivered);
+    }
+    log.notices.push(notice);
+}
+
 /// Says that device work is traced, and by which library.
 pub(crate) fn tracing(library: &str) {
-    post(&Status { tracing: 1 }, library.as_bytes());
+    post_status(Status { tracing: 1 }, library);
 }
 
 /// Says why device work is not traced, and what to do about it.
 pub(crate) fn staying_out(reason: &str) {
-    post(&Status { tracing: 0 }, reason.as_bytes());
+    post_status(Status { tracing: 0 }, reason);
 }
 
 /// Says which device work is not traced, though the rest is.
 pub(crate) fn gap(text: &str) {
     post(&Gap {}, text.as_bytes());
+}
+
+/// Says why other profilers cannot use CUPTI beside the hook.
+pub(crate) fn unshared(reason: &str) {
+    post(&Unshared {}, reason.as_bytes());
 }
 
 pub(crate) fn warn(text: &str) {

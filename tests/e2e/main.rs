@@ -27,6 +27,7 @@ mod recipes;
 mod records;
 mod released;
 mod replay;
+mod sharing;
 mod stalls;
 mod store;
 mod survival;

@@ -7,10 +7,18 @@
  *   SIM_DROP_EVERY=n            CUPTI drops and counts every nth record
  *   SIM_LATE_DELIVERY=1         a flush returns at once, and CUPTI's thread delivers afterwards
  *   SIM_FAIL=function[:code]    that CUPTI function returns the code (default 999)
+ *   SIM_REFUSED_CALLBACK=name   CUPTI refuses to enable the callback of that function
+ *   SIM_WARNING=text            CUPTI gives that warning after the first kernel
+ *   SIM_VERSION=n               what cuptiGetVersion answers
+ *   SIM_DEVICE_FULL=1           CUPTI finds no device memory, so work has no times unless it uses
+ *                               the host's
+ *   SIM_MAY_FINALIZE=1          cuptiFinalize is no breach
  *   SIM_MAY_SERIALIZE=1         the serialising kind of kernel record is no breach
  *   SIM_FATAL_AFTER=n           CUPTI reports a fatal error after n kernels, then goes silent
  *   SIM_KERNEL_NS=n             how long a kernel runs unless it is given a duration (default 1 us,
  *                               or 3 us for one registered with libcudart); cuBLAS's take four times it
+ *   SIM_OVERLAP_NS=n            a kernel starts that long before its turn, as after a programmatic
+ *                               dependent launch, and ends when it would have
  *   SIM_SPIN_NS=n               how long torch.cuda._sleep() runs (default: its cycles at 1.41 GHz)
  *   SIM_COUNTS=folder           folder/PID holds the kernels, copies and memsets submitted so far,
  *                               as three uint64_t
@@ -125,6 +133,9 @@ uint32_t simGraphId(CUgraph graph);
 
 /* Exported by libcudart: launches each kernel that the program has registered, once. */
 void simLaunchEveryKernel(void);
+
+/* Exported by libcupti: whether it has a subscriber and records kernels. */
+bool simIsTracing(void);
 
 /* The calling thread's next API call makes these records instead of its own, moves no data and
  * returns no earlier than `return_at`. The array must live until then. */

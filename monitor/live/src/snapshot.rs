@@ -156,6 +156,9 @@ pub struct Process {
     pub coverage: String,
     /// Why that is not all.
     pub coverage_reason: Option<String>,
+    /// Why other profilers cannot use CUPTI beside its hook, if they cannot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unshared_reason: Option<String>,
     /// What it is doing.
     pub state: State,
     /// For how long, if it is stalled or waiting.

@@ -148,6 +148,9 @@ pub struct HookFlags {
     /// Record no NVTX or ROCTx ranges
     #[arg(long)]
     no_ranges: bool,
+    /// Keep CUPTI for the hook alone, so that other profilers get no GPU events
+    #[arg(long)]
+    no_cupti_sharing: bool,
 }
 
 fn parse_rate(text: &str) -> Result<f64, String> {
@@ -248,6 +251,9 @@ impl HookFlags {
         ];
         if self.no_ranges {
             variables.push((env::RANGES, "off".into()));
+        }
+        if self.no_cupti_sharing {
+            variables.push((env::CUPTI_SHARING, "off".into()));
         }
         if let Some(file) = &self.cupti {
             // Absolute, because the job may change its directory.

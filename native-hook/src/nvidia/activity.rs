@@ -8,15 +8,14 @@ use monitor_vendor::cupti as ffi;
 use monitor_vendor::lock;
 use monitor_wire::cupti::{Field, Kind, Selection, version_name};
 use monitor_wire::loss::Loss;
-use monitor_wire::now_ns;
 use monitor_wire::record::LayoutEntry;
 
-use super::clock::WallClock;
+use super::clock::{self, WallClock};
 use super::cupti::{Cupti, kind_of};
 use super::layout::{self, KindLayout};
 use super::sender::Sender;
 use super::subscription::CUPTI;
-use super::{batch, buffers, calls, watchdog};
+use super::{batch, buffers, calls, sharing, watchdog};
 use crate::guard::guarded;
 use crate::{backlog, link, names, notices};
 
@@ -39,20 +38,52 @@ impl Plan {
 static PLAN: OnceLock<Plan> = OnceLock::new();
 static SENDER: LazyLock<Mutex<Sender>> = LazyLock::new(Mutex::default);
 
-/// Turns the selected kinds on, once for the life of the process: a buffer cannot span a change of
-/// fields.
-pub(super) fn start(cupti: &Cupti, selection: &Selection) -> Result<(), String> {
-    extern "C" fn clock() -> u64 {
-        now_ns()
-    }
-    cupti.prepare()?;
-    let plan = PLAN.get_or_init(|| Plan {
+/// Decides what is collected, once for the life of the process: a buffer cannot span a change of
+/// fields, nor a session a change of clock.
+pub(super) fn plan(cupti: &Cupti, selection: &Selection) {
+    PLAN.get_or_init(|| Plan {
         fields: Kind::ALL.map(|kind| available_fields(cupti, selection, kind)),
         wall_clock: cupti
-            .set_clock(clock)
+            .set_clock(clock::steady_ns)
             .is_err()
             .then(|| Mutex::new(WallClock::read())),
     });
+    // Confidential computing refuses this, and CUPTI then uses the device's memory.
+    let _ = cupti.use_host_memory();
+}
+
+pub(super) fn is_collected(kind: Kind) -> bool {
+    PLAN.get()
+        .is_some_and(|plan| !plan.fields[kind.index()].is_empty())
+}
+
+/// The present on the clock that CUPTI stamps with.
+pub(super) fn cupti_now() -> u64 {
+    if PLAN.get().is_some_and(|plan| plan.wall_clock.is_some()) {
+        clock::wall_ns()
+    } else {
+        clock::steady_ns()
+    }
+}
+
+/// The kinds that have to be turned on. Classic peer copies come with the ordinary ones.
+fn switched_kinds(cupti: &Cupti) -> impl Iterator<Item = Kind> {
+    let is_switched = |kind: &Kind| *kind != Kind::PeerMemcpy || cupti.has_user_defined_records();
+    Kind::ALL
+        .into_iter()
+        .filter(|kind| is_collected(*kind))
+        .filter(is_switched)
+}
+
+pub(super) fn turn_off(cupti: &Cupti) {
+    for kind in switched_kinds(cupti) {
+        cupti.disable(kind);
+    }
+}
+
+/// Registers the hook's buffers, and turns the planned kinds on.
+pub(super) fn turn_on(cupti: &Cupti) -> Result<(), String> {
+    let plan = PLAN.get().ok_or("no records have been chosen")?;
     if (plan.has_field(Kind::Kernel, "queued") || plan.has_field(Kind::Kernel, "submitted"))
         && let Err(error) = cupti.time_kernel_queues()
     {
@@ -68,12 +99,8 @@ pub(super) fn start(cupti: &Cupti, selection: &Selection) -> Result<(), String> 
         (buffers::request_v2, complete_v2),
     )?;
 
-    for (kind, fields) in Kind::ALL.into_iter().zip(&plan.fields) {
-        // Classic peer copies come with the ordinary ones.
-        if fields.is_empty() || kind == Kind::PeerMemcpy && !cupti.has_user_defined_records() {
-            continue;
-        }
-        match cupti.enable(kind, fields) {
+    for kind in switched_kinds(cupti) {
+        match cupti.enable(kind, &plan.fields[kind.index()]) {
             Err(error) if kind == Kind::Kernel => return Err(error),
             Err(error) => notices::warn(&format!(
                 "{} records are not collected: {error}",
@@ -124,6 +151,11 @@ unsafe extern "C" fn complete(
 ) {
     // SAFETY: CUPTI hands back one of our buffers, with `valid` bytes of classic records.
     unsafe {
+        guarded(|| {
+            if let Some(cupti) = CUPTI.get() {
+                sharing::kineto_records::copy(cupti, buffer, valid);
+            }
+        });
         guarded(|| forward(buffer, valid, |_, fields| Some(layout::classic(fields))));
         buffers::release(buffer);
     }
@@ -158,10 +190,10 @@ unsafe fn forward(
 ) {
     let Some(cupti) = CUPTI.get() else { return };
     let Some(plan) = PLAN.get() else { return };
+    watchdog::note_traffic();
     if valid == 0 {
         return;
     }
-    watchdog::buffer_delivered();
     if !calls::is_in_call() {
         backlog::wait_for_room(buffers::held_bytes);
     }
@@ -193,7 +225,7 @@ unsafe fn forward(
         let kind = kind_of(u32::from_ne_bytes(unsafe {
             record.cast::<[u8; 4]>().read()
         }));
-        // Any other kind was turned on by the program itself.
+        // Any other kind was turned on for `torch.profiler`.
         let Some(kind) = kind.filter(|kind| !plan.fields[kind.index()].is_empty()) else {
             continue;
         };
@@ -223,9 +255,11 @@ unsafe fn forward(
             }
             free_overhead_data(cupti, kind, record);
             out.as_mut().and_then(|(ring, names)| {
-                if let Some(clock) = &wall_clock {
-                    sender.set_clock_offset(ring, clock.offset_for(layout.last_time(&copy)))?;
-                }
+                let offset_ns = match &wall_clock {
+                    Some(clock) => clock.offset_for(layout.last_time(&copy)),
+                    None => clock::steady_offset_ns(),
+                };
+                sender.set_clock_offset(ring, offset_ns)?;
                 sender.send(ring, names, cupti, kind, layout, &mut copy)
             })
         };

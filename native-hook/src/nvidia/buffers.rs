@@ -10,7 +10,7 @@ use monitor_wire::now_ns;
 use monitor_wire::record::Unfinished;
 use rustc_hash::FxHashMap;
 
-use super::batch;
+use super::{batch, watchdog};
 use crate::guard::guarded;
 use crate::identity;
 
@@ -98,6 +98,7 @@ pub(super) unsafe extern "C" fn request(
     let mut given = None;
     guarded(|| {
         given = lock(&BUFFERS).give();
+        watchdog::note_traffic();
         identity::note_work();
     });
     let (memory, records) = given.unwrap_or_else(|| {
@@ -143,6 +144,17 @@ pub(super) unsafe fn release(buffer: *mut u8) {
 /// The memory of the buffers that CUPTI holds.
 pub(super) fn held_bytes() -> usize {
     lock(&BUFFERS).held.len() * BUFFER_BYTES
+}
+
+/// Takes back the buffer at `address` unread, if it is one of ours.
+pub(super) fn take_back(address: usize) -> bool {
+    let held = lock(&BUFFERS).held.remove(&address);
+    held.is_some()
+}
+
+pub(super) fn holds_any_from_before(time_ns: u64) -> bool {
+    let held = &lock(&BUFFERS).held;
+    held.values().any(|buffer| buffer.requested_ns <= time_ns)
 }
 
 /// The oldest buffer that CUPTI holds. Right after a flush, it has a record of unfinished work.

@@ -14,19 +14,29 @@ use monitor_wire::loss::Loss;
 use super::calls::with_calls;
 use super::cupti::Cupti;
 use super::subscription::{CUPTI, set_tracing, tracing_cupti};
-use super::{batch, capture, graphs, text};
+use super::{batch, capture, graphs, sharing, text};
 use crate::guard::guarded;
 use crate::{link, notices, symbols};
 
 /// Above the highest callback id of any known CUPTI.
 const CALLBACK_IDS: u32 = 1536;
 /// Records that are still on the device go with their context, so these are preceded by a flush.
-const DESTROYERS: [&str; 4] = [
+const DESTROYERS: [&str; 6] = [
     "cuCtxDestroy_v2",
+    "cuDevicePrimaryCtxRelease",
+    "cuDevicePrimaryCtxRelease_v2",
     "cuDevicePrimaryCtxReset",
     "cuDevicePrimaryCtxReset_v2",
     "cudaDeviceReset",
 ];
+
+const API_DOMAINS: [u32; 2] = [ffi::DOMAIN_DRIVER, ffi::DOMAIN_RUNTIME];
+const GRAPH_IDS: [u32; 3] = [
+    ffi::GRAPH_CREATED,
+    ffi::GRAPH_NODE_CREATED,
+    ffi::GRAPH_NODE_CLONED,
+];
+const STATE_IDS: [u32; 2] = [ffi::FATAL_ERROR, ffi::WARNING];
 
 /// The followed functions by callback id, for the driver and then the runtime.
 static FOLLOWED: OnceLock<[Vec<Option<Followed>>; 2]> = OnceLock::new();
@@ -83,42 +93,82 @@ impl Subject {
         match self {
             // SAFETY: the caller's promise.
             Self::Kernel => unsafe { text::name_at(data.symbol_name) }.map(symbols::announce),
-            // SAFETY: the caller's promise.
-            Self::Graph => graphs::all().announce(*unsafe { data.params.as_ref() }? as usize),
+            Self::Graph => {
+                sharing::note_graph_launch();
+                // SAFETY: the caller's promise.
+                graphs::all().announce(*unsafe { data.params.as_ref() }? as usize)
+            }
             Self::Instantiation | Self::None => None,
         }
     }
 }
 
-/// Enables the callbacks of the functions that the probes follow too.
-pub(super) fn follow(cupti: &Cupti, layer: LaunchLayer) -> Result<(), String> {
-    let domains = [ffi::DOMAIN_DRIVER, ffi::DOMAIN_RUNTIME];
-    let followed = FOLLOWED.get_or_init(|| {
-        domains.map(|domain| {
+/// Decides which functions are followed: those that the probes follow too.
+pub(super) fn choose(cupti: &Cupti, layer: LaunchLayer) {
+    FOLLOWED.get_or_init(|| {
+        API_DOMAINS.map(|domain| {
             (0..CALLBACK_IDS)
                 .map(|id| Followed::of(cupti, domain, id, layer))
                 .collect()
         })
     });
-    for (domain, functions) in domains.into_iter().zip(followed) {
-        for (id, function) in (0..).zip(functions) {
-            if function.is_some() {
-                cupti.enable_callback(domain, id)?;
+}
+
+#[inline]
+fn followed(domain: u32, id: u32) -> Option<Followed> {
+    *FOLLOWED.get()?[domain as usize - 1].get(id as usize)?
+}
+
+/// Enables the hook's callbacks. A CUPTI that is newer than the driver may refuse some.
+pub(super) fn follow(cupti: &Cupti) -> Result<(), String> {
+    let mut is_any_enabled = false;
+    let mut refused = Vec::new();
+    let mut refusal = None;
+    for domain in API_DOMAINS {
+        for id in (0..CALLBACK_IDS).filter(|id| followed(domain, *id).is_some()) {
+            match cupti.enable_callback(domain, id) {
+                Ok(()) => is_any_enabled = true,
+                Err(error) => {
+                    refused.extend(cupti.callback_name(domain, id).map(text::symbol));
+                    refusal = Some(error);
+                }
             }
         }
     }
-    for id in [
-        ffi::GRAPH_CREATED,
-        ffi::GRAPH_NODE_CREATED,
-        ffi::GRAPH_NODE_CLONED,
-    ] {
+    match refusal {
+        Some(error) if !is_any_enabled => return Err(error),
+        Some(error) => notices::warn(&format!(
+            "{error} for {}, so their work is not tied to its call",
+            refused.join(", ")
+        )),
+        None => {}
+    }
+    for id in GRAPH_IDS {
         if let Err(error) = cupti.enable_callback(ffi::DOMAIN_RESOURCE, id) {
             notices::warn(&error);
         }
     }
-    // Early versions lack the domain.
-    let _ = cupti.enable_callback(ffi::DOMAIN_STATE, ffi::FATAL_ERROR);
+    for id in STATE_IDS {
+        // Early versions lack the domain.
+        let _ = cupti.enable_callback(ffi::DOMAIN_STATE, id);
+    }
     Ok(())
+}
+
+/// Disables one callback of a domain, or all of them, but for the hook's own. It goes id by id, so
+/// that those have no gap.
+pub(super) fn disable_unless_followed(cupti: &Cupti, domain: u32, id: Option<u32>) {
+    for id in id.map_or(0..=CALLBACK_IDS, |id| id..=id) {
+        let is_followed = match domain {
+            ffi::DOMAIN_DRIVER | ffi::DOMAIN_RUNTIME => followed(domain, id).is_some(),
+            ffi::DOMAIN_RESOURCE => GRAPH_IDS.contains(&id),
+            ffi::DOMAIN_STATE => STATE_IDS.contains(&id),
+            _ => false,
+        };
+        if !is_followed {
+            cupti.disable_callback(domain, id);
+        }
+    }
 }
 
 /// # Safety
@@ -140,8 +190,13 @@ pub(super) unsafe extern "C" fn on_callback(
             (ffi::DOMAIN_STATE, ffi::FATAL_ERROR) => {
                 on_fatal_error(data.cast::<ffi::StateData>().as_ref());
             }
+            (ffi::DOMAIN_STATE, ffi::WARNING) => {
+                let state = data.cast::<ffi::StateData>().as_ref();
+                notices::warn(&format!("CUPTI warns: {}", describe(state)));
+            }
             _ => {}
         }
+        sharing::kineto_callbacks::pass_on(domain, id, data);
     });
 }
 
@@ -151,10 +206,7 @@ pub(super) unsafe extern "C" fn on_callback(
 /// `data` must be null, or what CUPTI passed to the running callback with this domain and id.
 #[inline]
 unsafe fn on_api_call(domain: u32, id: u32, data: *const ffi::CallbackData) {
-    let Some(domains) = FOLLOWED.get() else {
-        return;
-    };
-    let Some(&Some(followed)) = domains[domain as usize - 1].get(id as usize) else {
+    let Some(followed) = followed(domain, id) else {
         return;
     };
     // SAFETY: the caller's promise.
@@ -163,6 +215,7 @@ unsafe fn on_api_call(domain: u32, id: u32, data: *const ffi::CallbackData) {
     };
     match (followed, data.site) {
         (Followed::Call(api, subject), ffi::API_ENTER) => {
+            sharing::kineto_records::note_call(data.correlation_id);
             // SAFETY: as above.
             let announced = unsafe { subject.announce(data) };
             batch::set_launching(announced.filter(|_| subject == Subject::Kernel));
@@ -189,6 +242,16 @@ unsafe fn on_api_call(domain: u32, id: u32, data: *const ffi::CallbackData) {
 /// The message must be null or a C string.
 unsafe fn on_fatal_error(state: Option<&ffi::StateData>) {
     set_tracing(false);
+    // SAFETY: the caller's promise.
+    let cause = unsafe { describe(state) };
+    notices::staying_out(&format!("CUPTI stopped after a fatal error: {cause}"));
+    link::count(Loss::VendorUnknown, 1);
+    sharing::kineto_records::end_profile();
+}
+
+/// # Safety
+/// As [`on_fatal_error`].
+unsafe fn describe(state: Option<&ffi::StateData>) -> String {
     let mut status = String::new();
     let mut message = c"";
     if let Some(state) = state {
@@ -200,9 +263,5 @@ unsafe fn on_fatal_error(state: Option<&ffi::StateData>) {
             message = unsafe { CStr::from_ptr(state.message) };
         }
     }
-    notices::staying_out(&format!(
-        "CUPTI stopped after a fatal error: {status} {}",
-        message.to_string_lossy()
-    ));
-    link::count(Loss::VendorUnknown, 1);
+    format!("{status} {}", message.to_string_lossy())
 }

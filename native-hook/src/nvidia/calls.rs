@@ -13,7 +13,7 @@ use monitor_wire::loss::Loss;
 use monitor_wire::now_ns;
 use monitor_wire::record::{Binding, CAPTURED, Call, LaunchBinding, LaunchCall, UNLISTED};
 
-use super::watchdog;
+use super::watchdog::{self, QuietLaunches};
 use crate::mailbox::Posted;
 use crate::{call_ids, link, ranges};
 
@@ -27,7 +27,7 @@ struct Frame {
     vendor_id: u32,
     start_ns: u64,
     /// The watchdog's mark at the entry.
-    buffers: u64,
+    traffic: u64,
     flags: u32,
     /// The key of the kernel, or the number of the graph, that it launches.
     subject: Option<NonZeroU64>,
@@ -47,10 +47,11 @@ pub(super) struct NodeOrigin {
 pub(super) struct Calls {
     outer: Option<Frame>,
     inner: Option<Frame>,
+    launches: QuietLaunches,
 }
 
 thread_local! {
-    static CALLS: RefCell<Calls> = const { RefCell::new(Calls { outer: None, inner: None }) };
+    static CALLS: RefCell<Calls> = const { RefCell::new(Calls { outer: None, inner: None, launches: QuietLaunches::NONE }) };
 }
 
 /// Runs `body` on this thread's open calls.
@@ -114,7 +115,7 @@ impl Calls {
             id,
             vendor_id,
             start_ns,
-            buffers: watchdog::mark(),
+            traffic: watchdog::mark(),
             flags: 0,
             subject,
             covered: false,
@@ -139,9 +140,12 @@ impl Calls {
         let Some(frame) = frame else { return };
         // SAFETY: at the exit of a followed function, the pointer is to its 32-bit status.
         let result = unsafe { data.result.as_ref() }.copied().unwrap_or(0);
+        let has_run = result == 0 && frame.flags & CAPTURED == 0;
         match api.class {
-            Class::Launch if result == 0 && frame.flags & CAPTURED == 0 => {
-                watchdog::launched(frame.buffers);
+            Class::Launch if has_run => self.launches.add(frame.traffic),
+            // A graph has a subject if it is known to have work.
+            Class::GraphLaunch if has_run && frame.subject.is_some() => {
+                self.launches.add(frame.traffic);
             }
             Class::Sync if api.name.starts_with("cuCtx") => watchdog::device_synchronised(),
             _ => {}

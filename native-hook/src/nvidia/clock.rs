@@ -1,6 +1,7 @@
-//! Converts the times of a CUPTI that would not take the hook's clock, and so stamps with the wall
-//! clock.
+//! CUPTI's clock. The hook gives it one that never steps. A CUPTI that will not take it stamps with
+//! the wall clock, whose times are converted.
 
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use monitor_wire::now_ns;
@@ -9,6 +10,23 @@ use monitor_wire::now_ns;
 const STEP_NS: u64 = 10_000_000;
 /// How long after a step was noticed CUPTI may still stamp with the clock from before it.
 const LAG_NS: i64 = 1_000_000_000;
+
+/// What to add to [`steady_ns`] to get `CLOCK_BOOTTIME`.
+pub(super) fn steady_offset_ns() -> i64 {
+    static OFFSET_NS: LazyLock<i64> = LazyLock::new(|| WallClock::read().offset_ns);
+    *OFFSET_NS
+}
+
+/// `CLOCK_BOOTTIME`, set to the wall clock once. A later client of CUPTI expects the wall clock, and
+/// giving CUPTI another clock for it can lose records.
+pub(super) extern "C" fn steady_ns() -> u64 {
+    now_ns().wrapping_sub(steady_offset_ns() as u64)
+}
+
+pub(super) fn wall_ns() -> u64 {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    since_epoch.as_nanos() as u64
+}
 
 /// The wall clock's relation to `CLOCK_BOOTTIME`, now and before its last step.
 #[derive(Clone, Copy)]
@@ -27,10 +45,7 @@ struct Step {
 /// Reads both clocks. Returns how long that took, the boot time and the wall time, in nanoseconds.
 fn read_both() -> (i64, i64, i64) {
     let before = now_ns() as i64;
-    let wall = SystemTime::UNIX_EPOCH
-        .elapsed()
-        .unwrap_or_default()
-        .as_nanos() as i64;
+    let wall = wall_ns() as i64;
     (now_ns() as i64 - before, before, wall)
 }
 

@@ -102,12 +102,16 @@ impl Graphs {
         Some(graph.number)
     }
 
+    pub(super) fn forget(&mut self) {
+        *self = Self {
+            instantiated: self.instantiated,
+            ..Self::default()
+        };
+    }
+
     fn make_room(&mut self) {
         if self.nodes > MAX_NODES {
-            *self = Self {
-                instantiated: self.instantiated,
-                ..Self::default()
-            };
+            self.forget();
         }
     }
 }

@@ -46,6 +46,8 @@ pub mod env {
     pub const RANGES: &str = "MONITOR_RANGES";
     /// The libcupti to load if none is mapped yet.
     pub const CUPTI: &str = "MONITOR_CUPTI";
+    /// `off` keeps CUPTI for the hook alone.
+    pub const CUPTI_SHARING: &str = "MONITOR_CUPTI_SHARING";
     /// The value of `--kinds`.
     pub const KINDS: &str = "MONITOR_KINDS";
     /// The value of `--fields`.

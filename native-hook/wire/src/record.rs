@@ -140,7 +140,7 @@ records! {
     /// Something that the user asked for and will not get. The text follows.
     8 => struct Warning {}
 
-    /// What to add to CUPTI's times from here on, where it would not take the hook's clock.
+    /// What to add to CUPTI's times from here on.
     9 => struct ClockOffset {
         /// `CLOCK_BOOTTIME` minus CUPTI's clock.
         pub offset_ns: i64,
@@ -285,6 +285,9 @@ records! {
         /// What it moves.
         pub blit: Blit,
     }
+
+    /// Other profilers cannot use CUPTI beside the hook. The reason follows.
+    25 => struct Unshared {}
 }
 
 /// What one of HIP's own kernels moves.

@@ -216,6 +216,7 @@ impl Forger {
             }
             record::Warning::TAG => self.push(&record::Warning {}, &text),
             record::Gap::TAG => self.push(&record::Gap {}, &text),
+            record::Unshared::TAG => self.push(&record::Unshared {}, &text),
             record::Identity::TAG => {
                 let variables = format!("MONITOR_JOB={number}\0RANK={number}\0");
                 self.push(&record::Identity { has_worked: 1 }, variables.as_bytes());

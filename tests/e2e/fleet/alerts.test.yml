@@ -36,6 +36,21 @@ tests:
               summary: The monitor on steady keeps losing records
               action: Run `monitor top` there for the stage and the reason.
 
+  - name: work that keeps coming without times fires, and one job's last kernels do not
+    interval: 1m
+    input_series:
+      - {series: 'monitor_untimed_records_total{instance="steady"}', values: 0+100x20}
+      - {series: 'monitor_untimed_records_total{instance="once"}', values: 0 0 0 9x17}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: GpuWorkUntimed}
+      - eval_time: 14m
+        alertname: GpuWorkUntimed
+        exp_alerts:
+          - exp_labels: {severity: ticket, instance: steady}
+            exp_annotations:
+              summary: GPU work on steady keeps coming without its times, so it reads as idle
+              action: CUPTI has no memory left for timestamps. Run `monitor top` there, and restart that job when you can.
+
   - name: a daemon that stays down fires, and a restart or another job does not
     interval: 1m
     input_series:

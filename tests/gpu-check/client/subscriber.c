@@ -24,6 +24,8 @@ static size_t buffer_bytes = LARGE_BUFFER_BYTES;
 static size_t records_per_buffer;
 static unsigned flush_period_us = FLUSH_PERIOD_US;
 static void *library;
+/* A visitor keeps the clock that it finds, as most tools do. */
+static bool is_visiting;
 static pthread_mutex_t flushing = PTHREAD_MUTEX_INITIALIZER;
 static __thread unsigned nodes_created;
 
@@ -108,7 +110,7 @@ static bool start(int kind_count)
     TRY(cuptiSubscribe_v2, &subscriber, on_callback, NULL, &params);
     SET(USER_DEFINED_RECORDS, uint8_t, 1);
     /* 13.3 gives its clock only to a sole subscriber. */
-    if (!params.allowMultipleSubscribers)
+    if (!params.allowMultipleSubscribers && !is_visiting)
         SET(TIMESTAMP_CALLBACK, CUpti_TimestampCallbackFunc, boot_time);
     if (getenv("CHECK_SMALL_POOL"))
         SET(DEVICE_BUFFER_POOL_LIMIT, size_t, 8);
@@ -124,6 +126,12 @@ static bool start(int kind_count)
     return true;
 }
 
+static bool disable_kernels(void)
+{
+    TRY(cuptiActivityDisable_v2, subscriber, kinds[0], NULL);
+    return true;
+}
+
 static bool count_dropped(size_t *dropped)
 {
     TRY(cuptiActivityGetNumDroppedRecords_v2, subscriber, NULL, 0, dropped);
@@ -134,7 +142,8 @@ static bool start(int kind_count)
 {
     if (!getenv("CHECK_TAKE_BUFFERS")) {
         TRY(cuptiSubscribe, &subscriber, on_callback, NULL);
-        TRY(cuptiActivityRegisterTimestampCallback, boot_time);
+        if (!is_visiting)
+            TRY(cuptiActivityRegisterTimestampCallback, boot_time);
     }
     if (getenv("CHECK_SMALL_POOL"))
         TRY(cuptiActivitySetAttribute, CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT,
@@ -142,6 +151,12 @@ static bool start(int kind_count)
     TRY(cuptiActivityRegisterCallbacks, request, complete);
     for (int i = 0; i < kind_count; i++)
         TRY(cuptiActivityEnable, kinds[i]);
+    return true;
+}
+
+static bool disable_kernels(void)
+{
+    TRY(cuptiActivityDisable, kinds[0]);
     return true;
 }
 
@@ -200,6 +215,19 @@ static void read_settings(void)
     const char *period = getenv("CHECK_FLUSH_PERIOD_US");
     if (period)
         flush_period_us = atoi(period);
+}
+
+/* Traces the kernels of `work`, and leaves CUPTI as it found it. */
+void visit(void (*work)(void))
+{
+    is_visiting = true;
+    library = dlopen(getenv("CHECK_CUPTI") ?: "libcupti.so.13", RTLD_NOW);
+    if (!start(1))
+        return;
+    work();
+    if (disable_kernels())
+        finish();
+    refused("cuptiUnsubscribe", CUPTI(cuptiUnsubscribe)(subscriber));
 }
 
 int InitializeInjection(void)

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use crate::bench::{Bench, Program, Records, wrap};
 use crate::cupti::expect_kernels;
 use crate::process::{Lines, int};
-use crate::product::{expect_hook_holds_cupti, need_probes};
+use crate::product::need_probes;
 use crate::report::Outcome;
+use crate::sharing::{expect_hook_holds_cupti, with_refused_profiler};
 use crate::torch;
 
 /// The parts of the monitor that are switched on in the middle round.
@@ -62,7 +63,7 @@ fn run_watched(
                 "MONITOR_SOCKET={}",
                 bench.scratch("nobody").display()
             ));
-            wrap(&mut env, &bench.with_profiler(workload, records, "SECOND"));
+            wrap(&mut env, &with_refused_profiler(bench, workload, records));
             let watched = bench.watch(records, &["--no-probes"], &env)?;
             ensure!(
                 watched.summary["activity_rows"] == 0,
@@ -128,32 +129,5 @@ pub fn torch_overhead(bench: &Bench) -> Result<Outcome> {
         "rows": rows,
         "joined_rows": watched.summary["joined_rows"],
         "losses": watched.summary["losses"],
-    })))
-}
-
-/// `torch.profiler` must work under `--no-hook`, as the summary promises. Also shows what it gets
-/// otherwise.
-pub fn torch_profiler(bench: &Bench) -> Result<Outcome> {
-    let run = |flags: &[&str]| -> Result<(i64, Value)> {
-        let watched = bench.watch(
-            Records::Classic,
-            flags,
-            torch_loop(bench, 20)?.arg("profile"),
-        )?;
-        Ok((
-            int(&watched.lines.last("torch")?, "profiler_events")?,
-            watched.summary,
-        ))
-    };
-    let (without_hook, _) = run(&["--no-hook"])?;
-    ensure!(
-        without_hook > 0,
-        "torch.profiler saw no device work under --no-hook"
-    );
-    let (with_hook, summary) = run(&[])?;
-    Ok(Outcome::Passed(json!({
-        "events_without_hook": without_hook,
-        "events_with_hook": with_hook,
-        "monitor_rows_with_hook": summary["activity_rows"],
     })))
 }

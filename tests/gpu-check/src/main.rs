@@ -10,6 +10,7 @@ mod plan;
 mod process;
 mod product;
 mod report;
+mod sharing;
 mod torch;
 
 use std::path::PathBuf;
@@ -37,10 +38,10 @@ struct Options {
     #[arg(long)]
     short: bool,
     /// Stop a check after this many seconds
-    #[arg(long, value_name = "SECONDS", default_value_t = 120)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 180)]
     check_limit: u32,
     /// Stop altogether after this many seconds
-    #[arg(long, value_name = "SECONDS", default_value_t = 900)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 1200)]
     total_limit: u32,
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use crate::bench::{Bench, Program, Records};
 use crate::cost::{self, Layers};
 use crate::report::Outcome;
-use crate::{cupti, flush, mps, product, torch};
+use crate::{cupti, flush, mps, product, sharing, torch};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -56,12 +56,33 @@ impl Plan {
     }
 }
 
+const CLASSIC: &[Records] = &[Records::Classic];
+const USER_DEFINED: &[Records] = &[Records::UserDefined];
+const BOTH: &[Records] = &[Records::Classic, Records::UserDefined];
+
+fn add_sharing(plan: &mut Plan) {
+    use Role::Ordinary;
+    for (name, order) in [("profiler-first", "FIRST"), ("profiler-second", "SECOND")] {
+        plan.each(BOTH, name, Ordinary, move |bench, records| {
+            sharing::gives_way(bench, records, order)
+        });
+    }
+    plan.each(BOTH, "profiler-visit", Ordinary, sharing::visit);
+    plan.each(BOTH, "profiler-refused", Ordinary, sharing::refused);
+    plan.each(CLASSIC, "buffers-taken", Ordinary, sharing::buffers_taken);
+    plan.add("torch-profiler", Ordinary, |bench| {
+        sharing::torch_profiler(bench, None)
+    });
+    plan.add("torch-profiler/daemon", Ordinary, |bench| {
+        sharing::torch_profiler(bench, Some("KINETO_USE_DAEMON"))
+    });
+    plan.add("torch-profiler/teardown", Ordinary, |bench| {
+        sharing::torch_profiler(bench, Some("TEARDOWN_CUPTI"))
+    });
+}
+
 pub fn checks() -> Vec<Check> {
     use Role::{Gate, Ordinary};
-    const CLASSIC: &[Records] = &[Records::Classic];
-    const USER_DEFINED: &[Records] = &[Records::UserDefined];
-    const BOTH: &[Records] = &[Records::Classic, Records::UserDefined];
-
     let mut plan = Plan(Vec::new());
     plan.add("machine", Gate, cupti::machine);
     plan.add("entry-points", Ordinary, cupti::entry_points);
@@ -104,9 +125,7 @@ pub fn checks() -> Vec<Check> {
     plan.each(BOTH, "probe-order", Ordinary, product::probe_order);
     plan.each(BOTH, "event-times", Ordinary, product::event_times);
     plan.each(BOTH, "graph", Ordinary, product::graph);
-    plan.each(BOTH, "profiler-first", Ordinary, product::profiler_first);
-    plan.each(BOTH, "profiler-second", Ordinary, product::profiler_second);
-    plan.each(CLASSIC, "buffers-taken", Ordinary, product::buffers_taken);
+    add_sharing(&mut plan);
     plan.each(BOTH, "long-kernel", Ordinary, product::long_kernel);
     plan.each(BOTH, "monitor-killed", Ordinary, product::monitor_killed);
     plan.add("torch-train", Ordinary, torch::train);
@@ -120,7 +139,6 @@ pub fn checks() -> Vec<Check> {
         torch::hang(bench, "poll")
     });
     plan.add("torch-overhead", Ordinary, cost::torch_overhead);
-    plan.add("torch-profiler", Ordinary, cost::torch_profiler);
     for (name, kinds, layers) in [
         ("cost/cupti", BOTH, Layers::Cupti),
         ("cost/records-1", BOTH, Layers::SmallBuffers(1)),

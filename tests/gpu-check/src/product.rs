@@ -7,12 +7,13 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::bench::{Bench, Program, Records, Watched, wrap};
-use crate::cupti::expect_kernels;
 use crate::process::{Lines, int, list};
 use crate::report::{Outcome, Skip};
+use crate::sharing::{expect_hook_holds_cupti, with_refused_profiler};
 
 /// `CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED`.
-const TAKEN: i64 = 39;
+/// Of 100 kernels each. CUPTI has been seen to stop timing kernels after 25 million.
+const SOAK_REPLAYS: u32 = 320_000;
 /// The hook's ring of 16 MiB becomes resident as it fills, and CUPTI may hold 8 MiB of its buffers.
 const MAX_GROWTH_BYTES: i64 = 48 << 20;
 const TIME_TOLERANCE: f64 = 0.02;
@@ -24,19 +25,6 @@ pub fn need_probes(watched: &Watched) -> Result<()> {
         ("hook", reason) => bail!(Skip(format!("no probes here: {reason}"))),
         (coverage, reason) => bail!("coverage is {coverage}: {reason}"),
     }
-}
-
-/// Fails unless a profiler that started second was turned away, which proves that the hook holds
-/// CUPTI.
-pub fn expect_hook_holds_cupti(lines: &Lines) -> Result<()> {
-    let refusal = lines
-        .last("refusal")
-        .context("a second subscriber was let in")?;
-    ensure!(
-        refusal["code"] == TAKEN,
-        "a second subscriber got {refusal}, not error {TAKEN}"
-    );
-    Ok(())
 }
 
 /// The counts must not depend on how the runtime was linked or loaded.
@@ -110,61 +98,6 @@ pub fn graph(bench: &Bench, records: Records) -> Result<Outcome> {
     ))
 }
 
-/// The program's own profiler keeps working, and the monitor says that it gave way.
-pub fn profiler_first(bench: &Bench, records: Records) -> Result<Outcome> {
-    let workload = bench.with_profiler(
-        bench.workload(Program::Driver, "mixed", 1),
-        records,
-        "FIRST",
-    );
-    let watched = bench.watch(records, &[], &workload)?;
-    expect_kernels(
-        &watched.lines,
-        &watched
-            .lines
-            .last("totals")
-            .context("the profiler was locked out")?,
-    )?;
-    let (coverage, reason) = watched.coverage();
-    ensure!(
-        reason.contains("another profiler"),
-        "coverage is {coverage} for the reason {reason:?}"
-    );
-    Ok(Outcome::Passed(json!({"coverage": coverage})))
-}
-
-/// A late profiler gets a clear error, and costs the monitor nothing.
-pub fn profiler_second(bench: &Bench, records: Records) -> Result<Outcome> {
-    let workload = bench.with_profiler(
-        bench.workload(Program::Driver, "mixed", 1),
-        records,
-        "SECOND",
-    );
-    let watched = bench.watch(records, &[], &workload)?;
-    expect_hook_holds_cupti(&watched.lines)?;
-    Ok(Outcome::Passed(
-        json!({"rows": watched.expect_everything()?}),
-    ))
-}
-
-/// Classic buffer callbacks can be replaced without subscribing. Shows who then gets the records.
-pub fn buffers_taken(bench: &Bench, records: Records) -> Result<Outcome> {
-    let mut workload = bench.with_profiler(
-        bench.workload(Program::Driver, "mixed", 1),
-        records,
-        "SECOND",
-    );
-    let watched = bench.watch(records, &[], workload.env("CHECK_TAKE_BUFFERS", "1"))?;
-    Ok(Outcome::Measured(json!({
-        "kernels": watched.lines.last("done")?["kernels"],
-        "to_program": watched.lines.last("totals").map_or(Ok(0), |totals| int(&totals, "kernels"))?,
-        "to_monitor": watched.spin().map_or(Ok(0), |spin| int(spin, "count"))?,
-        "refusals": watched.lines.all("refusal"),
-        "coverage": watched.coverage(),
-        "losses": watched.summary["losses"],
-    })))
-}
-
 /// A kernel that outlasts many flushes keeps its end, and those beside it are not lost.
 pub fn long_kernel(bench: &Bench, records: Records) -> Result<Outcome> {
     let milliseconds = bench.size(5000, 300);
@@ -189,11 +122,8 @@ pub fn long_kernel(bench: &Bench, records: Records) -> Result<Outcome> {
 /// Under load, the monitor is stopped and later killed. The program runs on in flat memory.
 pub fn monitor_killed(bench: &Bench, records: Records) -> Result<Outcome> {
     let phase = bench.size(20, 2);
-    let workload = bench.with_profiler(
-        bench.workload(Program::Driver, "load", 3 * phase),
-        records,
-        "SECOND",
-    );
+    let workload = bench.workload(Program::Driver, "load", 3 * phase);
+    let workload = with_refused_profiler(bench, workload, records);
     // Without the monitor, only a shell can tell how the program ended.
     let mut shell = Command::new("sh");
     wrap(
@@ -225,13 +155,13 @@ pub fn monitor_killed(bench: &Bench, records: Records) -> Result<Outcome> {
     ))
 }
 
-/// Millions of graph kernels keep their times in flat memory. A loss is allowed only if it is
+/// 32 million graph kernels keep their times in flat memory. A loss is allowed only if it is
 /// counted.
 pub fn graph_soak(bench: &Bench, records: Records) -> Result<Outcome> {
     let workload = bench.workload(
         Program::Driver,
         "graph-with-transfers",
-        bench.size(20_000, 20),
+        bench.size(SOAK_REPLAYS, 20),
     );
     let watched = bench.watch(records, &[], &workload)?;
     let ran = int(&watched.lines.last("done")?, "kernels")?;

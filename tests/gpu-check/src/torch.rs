@@ -58,7 +58,7 @@ pub fn nccl_library(bench: &Bench) -> Option<&str> {
     describe(bench).ok()?["nccl"].as_str()
 }
 
-fn job(bench: &Bench, mode: &str, steps: u32) -> Result<Command> {
+pub fn job(bench: &Bench, mode: &str, steps: u32) -> Result<Command> {
     let mut python = python(bench)?;
     python
         .arg(bench.file("job.py"))

@@ -5,6 +5,7 @@
  *   CHECK_PTX=file              the demo's kernels
  *   CHECK_PROFILER_FIRST=file   start this CUPTI client before CUDA
  *   CHECK_PROFILER_SECOND=file  or after it
+ *   CHECK_PROFILER_VISITOR=file the client that the mode `visit` starts and stops
  *   CHECK_SETTLE                wait for a monitor that has to find this process by itself
  */
 #include "gpu.h"
@@ -228,6 +229,25 @@ static void start_profiler(const char *file)
     start();
 }
 
+static void run_batch(void)
+{
+    launch_many(BATCH, 10000);
+    synchronize();
+}
+
+/* Runs a batch before, during and after the visit of a profiler. */
+static void visited(__attribute__((unused)) uint64_t n)
+{
+    run_batch();
+    void *library = dlopen(getenv("CHECK_PROFILER_VISITOR"), RTLD_NOW);
+    void (*visit)(void (*)(void)) = library ? dlsym(library, "visit") : NULL;
+    CHECK(!visit);
+    visit(run_batch);
+    /* The hook comes back after a second. */
+    sleep(3);
+    run_batch();
+}
+
 int main(int count, char **words)
 {
     static const struct {
@@ -237,6 +257,7 @@ int main(int count, char **words)
         {"describe", describe}, {"entry-points", entry_points}, {"mixed", mixed},
         {"cost", cost},         {"graph", graph},               {"load", load},
         {"paced", paced},       {"graph-with-transfers", graph_with_transfers},
+        {"visit", visited},
     };
     uint64_t n = count > 2 ? strtoull(words[2], NULL, 10) : 1;
     for (size_t i = 0; count > 1 && n && i < LENGTH(modes); i++) {

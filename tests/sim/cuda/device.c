@@ -192,7 +192,7 @@ QUERY(cuDevicePrimaryCtxGetState, (CUdevice device, unsigned *flags, int *active
       (device, flags, active), get_primary_state(device, flags, active))
 QUERY(cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device), (context, device),
       ANSWER(context, primary_context(device)))
-QUERY(cuDevicePrimaryCtxRelease_v2, (CUdevice device), (device), CUDA_SUCCESS)
+DEVICE_API(cuDevicePrimaryCtxRelease_v2, (CUdevice device), (device), CUDA_SUCCESS)
 QUERY(cuCtxCreate_v2, (CUcontext *context, unsigned flags, CUdevice device),
       (context, flags, device), ANSWER(context, current = new_context(device, next_context_id++)))
 DEVICE_API(cuCtxDestroy_v2, (CUcontext context), (context),

@@ -67,6 +67,13 @@ static uint64_t book(CUstream stream, uint64_t duration)
     return start;
 }
 
+static uint64_t overlap;
+
+__attribute__((constructor)) static void read_overlap(void)
+{
+    overlap = env_number("SIM_OVERLAP_NS", 0);
+}
+
 CUresult submit(CUstream stream, struct operation *operation)
 {
     if (call_is_dictated())
@@ -84,6 +91,8 @@ CUresult submit(CUstream stream, struct operation *operation)
         raise_to(&stream->busy_until, stream->context->busy_until);
     record->start = book(stream, operation->duration);
     record->end = record->start + operation->duration;
+    if (overlap && record->kind == SIM_KERNEL && record->start > sim_now() + overlap)
+        record->start -= overlap;
 
     if (record->kind == SIM_HOST_NODE) {
         /* Host functions run on the submitting thread, which therefore waits its turn. */

@@ -7,6 +7,7 @@ struct settings settings = {.per_thread_buffers = SINCE(V13_0), .event_times = !
 
 static atomic_bool enabled[CUPTI_ACTIVITY_KIND_COUNT];
 static atomic_bool ever_enabled;
+atomic_bool has_restarted;
 /* Per API, driver first: 0 follows the kind, 1 is always recorded, -1 never. */
 static _Atomic int8_t api_filter[2][MAX_CBID];
 
@@ -30,8 +31,27 @@ bool api_is_recorded(const struct sim_call *call)
 
 void forbid_after_enable(const char *what)
 {
-    if (ever_enabled && !called_by_kineto())
+    if ((has_restarted ? any_kind_is_enabled() : ever_enabled) && !called_by_kineto())
         breach("%s set after a kind was enabled", what);
+}
+
+bool any_kind_is_enabled(void)
+{
+    for (size_t kind = 0; kind < LENGTH(enabled); kind++)
+        if (enabled[kind])
+            return true;
+    return false;
+}
+
+void end_session(bool disables_kinds)
+{
+    if (disables_kinds) {
+        for (size_t kind = 0; kind < LENGTH(enabled); kind++)
+            enabled[kind] = false;
+        settings.user_defined = false;
+        memset(layouts, 0, sizeof layouts);
+    }
+    has_restarted = !any_kind_is_enabled();
 }
 
 static CUptiResult check_kind(CUpti_ActivityKind kind)
@@ -69,7 +89,8 @@ static CUptiResult set_thread_id_type(uint32_t type)
 {
     if (type > CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM)
         return CUPTI_ERROR_INVALID_PARAMETER;
-    forbid_after_enable("thread id type");
+    if (any_kind_is_enabled())
+        forbid_after_enable("thread id type");
     settings.system_thread_ids = type;
     return CUPTI_SUCCESS;
 }
@@ -101,8 +122,9 @@ static CUptiResult set_attribute(CUpti_ActivityAttribute attribute, size_t *size
         check_size(attribute, *size, sizeof(size_t));
         return CUPTI_SUCCESS;
     case CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER:
-    case CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED:
         return set_flag(&ignored, attribute, *size, value);
+    case CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED:
+        return set_flag(&settings.host_memory, attribute, *size, value);
 #if SINCE(V12_3)
     case CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER:
         return set_flag(&settings.per_thread_buffers, attribute, *size, value);

@@ -323,6 +323,8 @@ CUptiResult cuptiActivityRegisterCallbacks_v2(CUpti_SubscriberHandle subscriber,
     check_subscriber(__func__, subscriber);
     if (!request || !complete)
         return CUPTI_ERROR_INVALID_PARAMETER;
+    request_classic = NULL;
+    complete_classic = NULL;
     request_v2 = request;
     complete_v2 = complete;
     start_delivery();
@@ -338,8 +340,8 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags)
     if (!registered)
         return CUPTI_ERROR_INVALID_OPERATION;
     enum reach reach = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED ? EVERYTHING : FINISHED;
-    if (reach == EVERYTHING && !driver->exiting() && !called_by_kineto())
-        breach("a forced flush before exit loses the end time of running kernels");
+    if (reach == EVERYTHING && any_kind_is_enabled() && !driver->exiting() && !called_by_kineto())
+        breach("a forced flush within a session loses the end time of running kernels");
 
     pthread_mutex_lock(&lanes_lock);
     for (struct lane *lane = lanes; lane; lane = lane->next) {

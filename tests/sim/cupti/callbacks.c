@@ -12,12 +12,21 @@ struct CUpti_Subscriber_st {
 
 static struct CUpti_Subscriber_st sole;
 static uint64_t fatal_after;
+static const char *refused_callback;
+static const char *_Atomic warning;
 static _Atomic uint64_t kernels;
 static atomic_bool failed;
 
 __attribute__((constructor)) static void read_environment(void)
 {
     fatal_after = env_number("SIM_FATAL_AFTER", 0);
+    refused_callback = getenv("SIM_REFUSED_CALLBACK");
+    warning = getenv("SIM_WARNING");
+}
+
+bool simIsTracing(void)
+{
+    return sole.taken && kind_is_enabled(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
 }
 
 void check_subscriber(const char *function, CUpti_SubscriberHandle subscriber)
@@ -78,6 +87,8 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber)
     for (int domain = 0; domain < CUPTI_CB_DOMAIN_SIZE; domain++)
         enable_domain(domain, false);
     sole.callback = NULL;
+    /* Under v2, the kinds and the attributes are the subscriber's own. */
+    end_session(uses_v2());
     sole.taken = false;
     return CUPTI_SUCCESS;
 }
@@ -112,6 +123,10 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscrib
     check_subscriber(__func__, subscriber);
     if (cbid >= domain_size(domain))
         return CUPTI_ERROR_INVALID_PARAMETER;
+    const char *name;
+    if (refused_callback && cuptiGetCallbackName(domain, cbid, &name) == CUPTI_SUCCESS &&
+        !strcmp(name, refused_callback))
+        return CUPTI_ERROR_NOT_SUPPORTED;
     sole.enabled[domain][cbid] = enable;
     return CUPTI_SUCCESS;
 }
@@ -164,6 +179,15 @@ static void fail_fatally(void)
 #endif
 }
 
+static void warn_once(void)
+{
+#if SINCE(V12_3)
+    CUpti_StateData data = {.notification = {CUPTI_SUCCESS, atomic_exchange(&warning, NULL)}};
+    if (data.notification.message)
+        notify(CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_WARNING, &data, RESOURCE_CALLBACK);
+#endif
+}
+
 /* CUDA calls that a client makes from its own callbacks are not traced. */
 static bool tracing(void)
 {
@@ -189,6 +213,8 @@ static void on_leave(struct sim_call *call)
     if (call->start)
         produce_api(call);
     notify_api(call, CUPTI_API_EXIT);
+    if (warning && call->function)
+        warn_once();
     if (fatal_after && kernels >= fatal_after && !call->outer)
         fail_fatally();
 }

@@ -51,12 +51,14 @@ uint64_t client_time(uint64_t time)
     return in_ticks(time) + offset;
 }
 
-/* Kineto's clock counts the processor's cycles. It registers the same one for each profile. */
+/* The clock of a client that starts late. Kineto's counts the processor's cycles, and it registers
+ * the same one for each profile. */
 static void set_cycle_clock(CUpti_TimestampCallbackFunc clock)
 {
     if (clock == client_clock)
         return;
     client_clock = clock;
+    gain = 0;
     int64_t first = measure_offset();
     origin = sim_now();
     sim_sleep_until(origin + RATE_INTERVAL);
@@ -67,7 +69,8 @@ static void set_cycle_clock(CUpti_TimestampCallbackFunc clock)
 
 CUptiResult set_clock(CUpti_TimestampCallbackFunc clock)
 {
-    if ((!client_clock || client_clock == clock) && called_by_kineto()) {
+    bool is_new_session = has_restarted && !any_kind_is_enabled();
+    if (is_new_session || ((!client_clock || client_clock == clock) && called_by_kineto())) {
         set_cycle_clock(clock);
         return CUPTI_SUCCESS;
     }

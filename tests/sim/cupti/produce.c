@@ -4,12 +4,14 @@
 enum { ENVIRONMENT_PERIOD = 100000000 };
 
 static uint64_t drop_every;
+static bool device_is_full;
 static _Atomic uint64_t produced, dropped;
 static _Atomic uint64_t next_sample[SIM_MAX_DEVICES];
 
 __attribute__((constructor)) static void read_environment(void)
 {
     drop_every = env_number("SIM_DROP_EVERY", 0);
+    device_is_full = env_number("SIM_DEVICE_FULL", 0);
 }
 
 size_t take_dropped(void)
@@ -54,6 +56,13 @@ static void sample_environment(uint32_t device)
 
 void produce_activity(const struct sim_record *record)
 {
+    struct sim_record untimed;
+    if (device_is_full && !settings.host_memory && record->kind <= SIM_MEMSET) {
+        untimed = *record;
+        untimed.timing = SIM_VERBATIM;
+        untimed.start = untimed.end = 0;
+        record = &untimed;
+    }
     switch (record->kind) {
     case SIM_KERNEL:
         produce_if_enabled(CUPTI_ACTIVITY_KIND_KERNEL, record, 0);

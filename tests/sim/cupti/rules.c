@@ -40,8 +40,8 @@ void breach(const char *format, ...)
     abort();
 }
 
-/* Kineto, PyTorch's profiler, sets its clock and an attribute late and forces flushes. NVIDIA's
- * library lets it, so those three rules bind every caller but libtorch. */
+/* Kineto, PyTorch's profiler, sets its clock and an attribute late, forces flushes and finalises.
+ * NVIDIA's library lets it, so those rules bind every caller but libtorch. */
 bool called_by_kineto(void)
 {
     void *frames[16];
@@ -75,6 +75,11 @@ void forbid_under_v2(const char *function)
         breach("%s belongs to the classic interface, but this process uses v2", function);
 }
 
+bool uses_v2(void)
+{
+    return chosen == V2;
+}
+
 CUptiResult admit(const char *function, enum interface interface)
 {
     if (forked)
@@ -86,7 +91,7 @@ CUptiResult admit(const char *function, enum interface interface)
 
     if (interface == CLASSIC)
         forbid_under_v2(function);
-    else if (chosen == CLASSIC)
+    else if (chosen == CLASSIC && !has_restarted)
         breach("%s belongs to v2, but this process uses the classic interface", function);
     if (chosen != interface)
         chosen = interface;
@@ -110,7 +115,10 @@ CUptiResult connect_driver(void)
 
 CUptiResult cuptiFinalize(void)
 {
-    breach("cuptiFinalize races other threads and leaves CUPTI unusable; unsubscribe instead");
+    if (!called_by_kineto() && !env_number("SIM_MAY_FINALIZE", 0))
+        breach("cuptiFinalize races other threads and leaves CUPTI unusable; unsubscribe instead");
+    end_session(true);
+    return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiGetVersion(uint32_t *version)
@@ -118,6 +126,6 @@ CUptiResult cuptiGetVersion(uint32_t *version)
     BEGIN(EITHER);
     if (!version)
         return CUPTI_ERROR_INVALID_PARAMETER;
-    *version = CUPTI_API_VERSION;
+    *version = env_number("SIM_VERSION", CUPTI_API_VERSION);
     return CUPTI_SUCCESS;
 }

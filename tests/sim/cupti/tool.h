@@ -40,6 +40,7 @@ extern const struct sim_driver *driver;
 CUptiResult admit(const char *function, enum interface interface);
 CUptiResult connect_driver(void);
 void forbid_under_v2(const char *function);
+bool uses_v2(void);
 __attribute__((noreturn, format(printf, 1, 2))) void breach(const char *format, ...);
 bool called_by_kineto(void);
 uint64_t seed(void);
@@ -51,12 +52,17 @@ void check_subscriber(const char *function, CUpti_SubscriberHandle subscriber);
 
 /* activity.c */
 struct settings {
-    bool user_defined, per_thread_buffers, system_thread_ids, latency_times, event_times;
+    bool user_defined, per_thread_buffers, system_thread_ids, latency_times, event_times,
+        host_memory;
 };
 extern struct settings settings;
 bool kind_is_enabled(CUpti_ActivityKind kind);
 bool api_is_recorded(const struct sim_call *call);
 void forbid_after_enable(const char *what);
+bool any_kind_is_enabled(void);
+/* Whether a client has come and gone. The next may set CUPTI up anew. */
+extern atomic_bool has_restarted;
+void end_session(bool disables_kinds);
 
 /* clock.c */
 CUptiResult set_clock(CUpti_TimestampCallbackFunc clock);

@@ -6,9 +6,13 @@ computes anything, so the values mean nothing.
 
 import argparse
 import ctypes
+import json
 import os
+import statistics
 import tempfile
 import time
+from collections import Counter
+from collections.abc import Callable
 from typing import cast
 
 import torch
@@ -81,10 +85,7 @@ def train(options: argparse.Namespace) -> None:
     Trainer(transformer()).train(options.steps, workers=2)
 
 
-def graph(options: argparse.Namespace) -> None:
-    trainer = Trainer(transformer(), capturable=True)
-    tokens = torch.randint(VOCABULARY, (BATCH, SEQUENCE)).cuda()
-
+def capture(trainer: Trainer, tokens: torch.Tensor) -> torch.cuda.CUDAGraph:
     # What a step sets up on first use must exist before the capture.
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
@@ -96,6 +97,13 @@ def graph(options: argparse.Namespace) -> None:
     captured = torch.cuda.CUDAGraph()
     with torch.cuda.graph(captured):
         trainer.step(tokens)
+    return captured
+
+
+def graph(options: argparse.Namespace) -> None:
+    trainer = Trainer(transformer(), capturable=True)
+    tokens = torch.randint(VOCABULARY, (BATCH, SEQUENCE)).cuda()
+    captured = capture(trainer, tokens)
     for _ in range(options.steps):
         with nvtx.range("replay"):
             captured.replay()
@@ -159,6 +167,57 @@ def hang(options: argparse.Namespace) -> None:
         torch.cuda.synchronize()
 
 
+def profile_period(work: Callable[[], object]) -> None:
+    """Runs `work` under torch.profiler, and prints its GPU events as one line of JSON."""
+    with torch.profiler.profile() as profiler:
+        # The profiler drops events that its clock puts just outside the period.
+        time.sleep(0.05)
+        work()
+        torch.cuda.synchronize()
+        time.sleep(0.05)
+    assert profiler.profiler and profiler.profiler.kineto_results
+    events = profiler.profiler.kineto_results.events()
+    on_gpu = [
+        event
+        for event in events
+        if event.device_type().name == "CUDA" and not event.is_user_annotation()
+    ]
+    calls = {
+        event.correlation_id(): event.start_ns()
+        for event in events
+        if event.device_type().name == "CPU" and event.name().startswith("cu")
+    }
+    delays = [event.start_ns() - calls[event.correlation_id()] for event in on_gpu]
+    durations = [event.duration_ns() for event in on_gpu]
+    period = {
+        "is": "profile",
+        "events": Counter(event.name() for event in on_gpu),
+        "with_operator": sum(event.linked_correlation_id() > 0 for event in on_gpu),
+        "median_ns": statistics.median_low(durations or [0]),
+        "least_delay_ns": min(delays, default=0),
+    }
+    say(json.dumps(period))
+
+
+def profile(options: argparse.Namespace) -> None:
+    """Profiles three periods with work between them. The first begins before CUDA does."""
+    profile_period(lambda: torch.ones(WIDTH, device="cuda") + 1)
+    trainer = Trainer(transformer(), capturable=True)
+    tokens = torch.randint(VOCABULARY, (BATCH, SEQUENCE)).cuda()
+    captured = capture(trainer, tokens)
+
+    def work() -> None:
+        for _ in range(options.steps):
+            trainer.step(tokens).item()
+            captured.replay()
+
+    for _ in range(2):
+        work()
+        profile_period(work)
+    work()
+    torch.cuda.synchronize()
+
+
 def names(_: argparse.Namespace) -> None:
     """Launches each of libtorch's kernels once, which only the simulator can do."""
     runtime = ctypes.CDLL("libcudart.so.13")
@@ -175,6 +234,7 @@ MODES = {
     "ddp": ddp,
     "spawn": spawn,
     "hang": hang,
+    "profile": profile,
     "names": names,
 }
 

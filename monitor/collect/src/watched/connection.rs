@@ -68,6 +68,7 @@ impl Watched {
         self.join = Join::new(self.row.id, now);
         self.status = None;
         self.gap = None;
+        self.unshared_reason = None;
         self.has_called = false;
         self.stacks.forget_program();
         self.row.time = now;

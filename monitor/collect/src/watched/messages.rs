@@ -100,6 +100,7 @@ impl Watched {
             Message::Device(device) => self.take_device(device, shared),
             Message::Status(status) => self.set_status(status, now, shared),
             Message::Gap(text) => self.gap = Some(text),
+            Message::Unshared(reason) => self.unshared_reason = Some(reason),
             Message::Warning(text) => self.warn(&text, now, shared),
             Message::Definition => {}
         }

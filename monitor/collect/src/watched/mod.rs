@@ -77,6 +77,8 @@ pub(crate) struct Watched {
     status: Option<Result<String, String>>,
     /// What the hook leaves untraced.
     gap: Option<String>,
+    /// Why other profilers cannot use CUPTI beside the hook.
+    unshared_reason: Option<String>,
     join: Join,
     stacks: ProcessStacks,
     held: HeldEvents,
@@ -126,6 +128,7 @@ impl Watched {
             welcome: Welcome::Done,
             status: None,
             gap: None,
+            unshared_reason: None,
             join,
             stacks: ProcessStacks::default(),
             held: HeldEvents::new(),

@@ -62,6 +62,7 @@ impl Watched {
             open_calls,
             outstanding: self.join.outstanding(),
             allocated_bytes: self.join.allocated_bytes(),
+            unshared_reason: self.unshared_reason.clone(),
         }
     }
 

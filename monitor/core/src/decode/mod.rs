@@ -64,6 +64,8 @@ pub enum Message {
     Status(Result<String, String>),
     /// Device work that is not traced, though the rest is.
     Gap(String),
+    /// Why other profilers cannot use CUPTI beside the hook.
+    Unshared(String),
     /// Something that the user should know.
     Warning(String),
     /// Nothing yet: it defined something for later records.
@@ -281,6 +283,7 @@ impl Decoder {
                 Message::Device(device::decode(&record, name, now))
             }
             record::Gap::TAG => Message::Gap(notice(payload)),
+            record::Unshared::TAG => Message::Unshared(notice(payload)),
             record::Warning::TAG => Message::Warning(notice(payload)),
             record::Status::TAG => {
                 let (record::Status { tracing }, text) = split(payload)?;

@@ -67,6 +67,7 @@ impl Times {
             | Message::Device(_)
             | Message::Status(_)
             | Message::Gap(_)
+            | Message::Unshared(_)
             | Message::Warning(_)
             | Message::Definition => true,
         }

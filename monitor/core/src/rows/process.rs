@@ -20,6 +20,8 @@ pub struct ProcessStatus {
     pub stall: Option<Stall>,
     /// Device memory that it has allocated and not freed.
     pub allocated_bytes: u64,
+    /// Why other profilers cannot use CUPTI beside its hook, if they cannot.
+    pub unshared_reason: Option<String>,
 }
 
 /// The launches of one stream whose work has not been reported.

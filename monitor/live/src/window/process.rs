@@ -265,6 +265,7 @@ impl LiveProcess {
             world_size: row.world_size,
             coverage: row.coverage.as_str().to_owned(),
             coverage_reason: row.coverage_reason.clone(),
+            unshared_reason: status.unshared_reason.clone(),
             state,
             waited_ns: waited.map(|since| age_ns(now, since)),
             stuck: status

@@ -59,6 +59,9 @@ pub(super) fn explain(pid: i32, socket: &Path, findings: &mut Findings) -> Resul
     }
     if let Some(snapshot) = super::host::ask_daemon(socket, findings) {
         check_coverage(pid, &snapshot, findings);
+        if gpu_library.is_some_and(|library| library.vendor() == Vendor::Nvidia) {
+            check_sharing(pid, &snapshot, findings);
+        }
     }
     Ok(())
 }
@@ -212,6 +215,31 @@ fn check_coverage(pid: i32, snapshot: &Snapshot, findings: &mut Findings) {
             let message = format!("{text}, because {reason}");
             findings.quote("coverage", status, &message, "mend that cause");
         }
+    }
+}
+
+fn check_sharing(pid: i32, snapshot: &Snapshot, findings: &mut Findings) {
+    let Some(process) = snapshot.processes.iter().find(|process| process.pid == pid) else {
+        return;
+    };
+    // Without device times, the hook does not hold CUPTI.
+    if !matches!(
+        Coverage::parse(&process.coverage),
+        Some(Coverage::Full | Coverage::Hook)
+    ) {
+        return;
+    }
+    match &process.unshared_reason {
+        None => findings.ok(
+            "sharing",
+            "torch.profiler and other profilers can use CUPTI",
+        ),
+        Some(reason) => findings.quote(
+            "sharing",
+            Status::Warn,
+            &format!("other profilers get no GPU events, because {reason}"),
+            "to use one, mend that cause or restart it with MONITOR_HOOK=off",
+        ),
     }
 }
 

@@ -337,16 +337,6 @@ fn health(totals: &Summary, out: &mut String) {
             lost.map_or("an unknown number".to_owned(), count)
         );
     }
-    if totals.processes.iter().any(|process| {
-        process
-            .library_version
-            .as_ref()
-            .is_some_and(|library| library.starts_with("CUPTI"))
-    }) {
-        out.push_str(
-            "Profilers  CUPTI serves one at a time; for torch.profiler or Nsight, add --no-hook\n",
-        );
-    }
 }
 
 fn known(ns: Option<i64>) -> String {

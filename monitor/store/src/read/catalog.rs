@@ -45,7 +45,11 @@ impl Catalog {
             }
         }
         if !filter.hosts.is_empty() {
-            let wanted: BTreeSet<_> = filter.hosts.iter().map(|name| catalog.label_of(name)).collect();
+            let wanted: BTreeSet<_> = filter
+                .hosts
+                .iter()
+                .map(|name| catalog.label_of(name))
+                .collect();
             catalog.hosts.retain(|label, _| wanted.contains(label));
         }
         Ok(catalog)

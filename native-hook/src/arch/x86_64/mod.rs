@@ -1,5 +1,7 @@
 //! The hook's assembly for x86-64.
 
+pub(crate) mod entry;
+
 /// Does nothing itself. A probe on it reads the arguments, and ties the calling thread to that slot
 /// of the mailbox.
 // SAFETY: the body keeps to the C calling convention. It is assembly so that it is never inlined or

@@ -1,14 +1,19 @@
 //! libcupti behind one interface, whether it has user-defined records or only classic ones.
 
+mod symbols;
+
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::offset_of;
 use std::ptr;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use libloading::os::unix::Library;
 use monitor_vendor::cupti::{self as ffi, Status, Subscriber};
 use monitor_wire::cupti::{Field, Kind, USER_DEFINED_RECORDS, version_name};
+
+pub(super) use self::symbols::address_of;
+use self::symbols::{Failure, Symbols, call};
 
 const OLDEST_VERSION: u32 = 18;
 const KIND_OPTIONS_VERSION: u32 = 130_400;
@@ -23,9 +28,13 @@ pub(crate) fn serialize() {
     IS_SERIALIZED.store(true, Relaxed);
 }
 
+pub(super) fn is_serialized() -> bool {
+    IS_SERIALIZED.load(Relaxed)
+}
+
 /// The number that CUPTI knows a kind's classic records by.
 fn number_of(kind: Kind) -> u32 {
-    if kind == Kind::Kernel && IS_SERIALIZED.load(Relaxed) {
+    if kind == Kind::Kernel && is_serialized() {
         SERIALIZING_KIND
     } else {
         kind as u32
@@ -41,77 +50,23 @@ pub(super) fn kind_of(number: u32) -> Option<Kind> {
     }
 }
 
-/// Calls a function of libcupti by name, and turns a missing symbol or a failure into a message.
-macro_rules! call {
-    ($cupti:expr, $name:ident($($argument:expr => $type:ty),*)) => {
-        $cupti
-            .function::<unsafe extern "C" fn($($type),*) -> Status>(
-                $cupti.names.$name,
-                stringify!($name),
-            )
-            .and_then(|function| $cupti.check(stringify!($name), function($($argument),*)))
-    };
-}
-
-/// Looks every symbol up once: `dlsym` takes the loader's lock, which an exiting thread may hold.
-macro_rules! symbols {
-    ($($name:ident)*) => {
-        #[expect(non_snake_case, reason = "CUPTI's own names")]
-        struct Symbols { $($name: Option<usize>),* }
-
-        impl Symbols {
-            fn load(library: &Library) -> Self {
-                Self { $($name: address_of(library, stringify!($name))),* }
-            }
-        }
-    };
-}
-
-symbols! {
-    cuptiGetVersion cuptiGetResultString cuptiGetCallbackName cuptiGetGraphNodeId
-    cuptiSubscribe cuptiSubscribe_v2 cuptiUnsubscribe cuptiEnableCallback
-    cuptiSetThreadIdType cuptiActivityRegisterTimestampCallback cuptiActivitySetAttribute_v2
-    cuptiActivityEnableLatencyTimestamps cuptiActivityEnableCudaEventDeviceTimestamps
-    cuptiActivityRegisterCallbacks cuptiActivityRegisterCallbacks_v2
-    cuptiActivityEnable cuptiActivityEnable_v2 cuptiActivityDisable cuptiActivityDisable_v2
-    cuptiActivityGetNextRecord cuptiActivityGetNextRecord_v2
-    cuptiActivityGetNumDroppedRecords cuptiActivityGetNumDroppedRecords_v2 cuptiActivityFlushAll
-}
-
-fn address_of(library: &Library, name: &str) -> Option<usize> {
-    // SAFETY: the symbol is only taken as an address here.
-    let symbol = unsafe { library.get::<*mut c_void>(name) }.ok()?;
-    Some(*symbol as usize)
-}
-
-/// A failed call.
-struct Failure {
-    status: Option<Status>,
-    message: String,
-}
-
-impl From<Failure> for String {
-    fn from(failure: Failure) -> Self {
-        failure.message
-    }
-}
-
-/// A subscription to CUPTI.
+/// A loaded libcupti, and the hook's subscription to it.
 pub(super) struct Cupti {
     pub(super) version: u32,
     names: Symbols,
-    subscriber: Subscriber,
+    subscriber: AtomicUsize,
+    is_classic: bool,
 }
 
 impl Cupti {
-    /// Subscribes `callback`. The library stays loaded for good.
-    pub(super) fn subscribe(library: Library, callback: ffi::Callback) -> Result<Self, String> {
+    /// The library must stay loaded for as long as this is used.
+    pub(super) fn load(library: &Library) -> Result<Self, String> {
         let mut cupti = Self {
             version: 0,
-            names: Symbols::load(&library),
-            subscriber: 0,
+            names: Symbols::load(library),
+            subscriber: AtomicUsize::new(0),
+            is_classic: is_serialized(),
         };
-        library.into_raw();
         let mut version = 0;
         // SAFETY: the signature is CUPTI's, and the pointer is to a local.
         unsafe { call!(cupti, cuptiGetVersion(&raw mut version => *mut u32)) }?;
@@ -122,7 +77,19 @@ impl Cupti {
             ));
         }
         cupti.version = version;
+        Ok(cupti)
+    }
 
+    /// Must be called before the subscription. A process can use only one of the two interfaces.
+    pub(super) fn use_classic_records(&mut self) {
+        self.is_classic = true;
+    }
+
+    fn subscriber(&self) -> Subscriber {
+        self.subscriber.load(Relaxed)
+    }
+
+    pub(super) fn subscribe(&self, callback: ffi::Callback) -> Result<(), String> {
         let mut subscriber = 0;
         let mut other = [0_u8; 256];
         let mut params = ffi::SubscriberParams {
@@ -137,17 +104,17 @@ impl Cupti {
         let data = ptr::null_mut();
         // SAFETY: the signatures are CUPTI's, and every pointer outlives the call.
         let outcome = unsafe {
-            if cupti.has_user_defined_records() {
-                call!(cupti, cuptiSubscribe_v2(out => *mut Subscriber, callback => ffi::Callback, data => *mut c_void, &raw mut params => *mut ffi::SubscriberParams))
+            if self.has_user_defined_records() {
+                call!(self, cuptiSubscribe_v2(out => *mut Subscriber, callback => ffi::Callback, data => *mut c_void, &raw mut params => *mut ffi::SubscriberParams))
             } else {
-                call!(cupti, cuptiSubscribe(out => *mut Subscriber, callback => ffi::Callback, data => *mut c_void))
+                call!(self, cuptiSubscribe(out => *mut Subscriber, callback => ffi::Callback, data => *mut c_void))
             }
         };
         match outcome {
-            Ok(()) => Ok(Self {
-                subscriber,
-                ..cupti
-            }),
+            Ok(()) => {
+                self.subscriber.store(subscriber, Relaxed);
+                Ok(())
+            }
             Err(Failure {
                 status: Some(ffi::MULTIPLE_SUBSCRIBERS),
                 ..
@@ -169,29 +136,40 @@ impl Cupti {
                 message,
             }) => Err(format!(
                 "{message}: there is no usable GPU, or the driver is too old for CUPTI {}; name another with --cupti",
-                version_name(version)
+                version_name(self.version)
             )),
             Err(failure) => Err(failure.message),
         }
     }
 
     pub(super) fn has_user_defined_records(&self) -> bool {
-        self.version >= USER_DEFINED_RECORDS && !IS_SERIALIZED.load(Relaxed)
+        self.version >= USER_DEFINED_RECORDS && !self.is_classic
     }
 
-    /// Turns `kinds` off and gives up the subscription. CUPTI is not finalised: that is unsafe and
-    /// final.
-    pub(super) fn unsubscribe(&self, kinds: impl Iterator<Item = Kind>) {
+    pub(super) fn disable(&self, kind: Kind) {
+        self.disable_number(number_of(kind));
+    }
+
+    pub(super) fn disable_number(&self, kind: u32) {
         // SAFETY: the signatures are CUPTI's, and the configuration is optional.
-        unsafe {
-            for kind in kinds {
-                let _ = if self.has_user_defined_records() {
-                    call!(self, cuptiActivityDisable_v2(self.subscriber => Subscriber, kind as u32 => u32, ptr::null() => *const c_void))
-                } else {
-                    call!(self, cuptiActivityDisable(number_of(kind) => u32))
-                };
+        let _ = unsafe {
+            if self.has_user_defined_records() {
+                call!(self, cuptiActivityDisable_v2(self.subscriber() => Subscriber, kind => u32, ptr::null() => *const c_void))
+            } else {
+                call!(self, cuptiActivityDisable(kind => u32))
             }
-            let _ = call!(self, cuptiUnsubscribe(self.subscriber => Subscriber));
+        };
+    }
+
+    /// Gives up the subscription, and undoes [`Self::prepare`]. CUPTI is not finalised: that is
+    /// unsafe and final.
+    pub(super) fn unsubscribe(&self) {
+        // SAFETY: the signatures are CUPTI's.
+        unsafe {
+            let _ = call!(self, cuptiUnsubscribe(self.subscriber() => Subscriber));
+            if !self.has_user_defined_records() {
+                let _ = call!(self, cuptiSetThreadIdType(ffi::THREAD_ID_PTHREAD => u32));
+            }
         }
     }
 
@@ -204,7 +182,7 @@ impl Cupti {
         // SAFETY: the signatures are CUPTI's, and the callbacks are never unloaded.
         Ok(unsafe {
             if self.has_user_defined_records() {
-                call!(self, cuptiActivityRegisterCallbacks_v2(self.subscriber => Subscriber, user_defined.0 => ffi::RequestV2, user_defined.1 => ffi::CompleteV2))
+                call!(self, cuptiActivityRegisterCallbacks_v2(self.subscriber() => Subscriber, user_defined.0 => ffi::RequestV2, user_defined.1 => ffi::CompleteV2))
             } else {
                 call!(self, cuptiActivityRegisterCallbacks(classic.0 => ffi::Request, classic.1 => ffi::Complete))
             }
@@ -219,6 +197,11 @@ impl Cupti {
         }
         // SAFETY: the signature is CUPTI's.
         Ok(unsafe { call!(self, cuptiSetThreadIdType(ffi::THREAD_ID_SYSTEM => u32)) }?)
+    }
+
+    /// Keeps CUPTI's pool of timestamps, which grows on demand, out of the job's device memory.
+    pub(super) fn use_host_memory(&self) -> Result<(), String> {
+        self.set(ffi::ATTRIBUTE_PINNED_HOST_MEMORY, 1_u8)
     }
 
     pub(super) fn set_clock(&self, clock: ffi::Clock) -> Result<(), String> {
@@ -249,9 +232,13 @@ impl Cupti {
 
     fn set<T>(&self, attribute: u32, mut value: T) -> Result<(), String> {
         let mut size = size_of::<T>();
-        // SAFETY: the signature is CUPTI's, and it is told the size of the value.
+        // SAFETY: the signatures are CUPTI's, and it is told the size of the value.
         Ok(unsafe {
-            call!(self, cuptiActivitySetAttribute_v2(self.subscriber => Subscriber, attribute => u32, &raw mut size => *mut usize, &raw mut value => *mut T))
+            if self.has_user_defined_records() {
+                call!(self, cuptiActivitySetAttribute_v2(self.subscriber() => Subscriber, attribute => u32, &raw mut size => *mut usize, &raw mut value => *mut T))
+            } else {
+                call!(self, cuptiActivitySetAttribute(attribute => u32, &raw mut size => *mut usize, &raw mut value => *mut T))
+            }
         }?)
     }
 
@@ -281,14 +268,28 @@ impl Cupti {
         };
         // SAFETY: the signature is CUPTI's, and `config` outlives the call.
         Ok(unsafe {
-            call!(self, cuptiActivityEnable_v2(self.subscriber => Subscriber, kind as u32 => u32, &raw mut config => *mut ffi::ActivityConfig))
+            call!(self, cuptiActivityEnable_v2(self.subscriber() => Subscriber, kind as u32 => u32, &raw mut config => *mut ffi::ActivityConfig))
         }?)
     }
 
     pub(super) fn enable_callback(&self, domain: u32, id: u32) -> Result<(), String> {
         // SAFETY: the signature is CUPTI's.
         Ok(unsafe {
-            call!(self, cuptiEnableCallback(1 => u32, self.subscriber => Subscriber, domain => u32, id => u32))
+            call!(self, cuptiEnableCallback(1 => u32, self.subscriber() => Subscriber, domain => u32, id => u32))
+        }?)
+    }
+
+    pub(super) fn disable_callback(&self, domain: u32, id: u32) {
+        // SAFETY: the signature is CUPTI's, which refuses an id that it lacks.
+        let _ = unsafe {
+            call!(self, cuptiEnableCallback(0 => u32, self.subscriber() => Subscriber, domain => u32, id => u32))
+        };
+    }
+
+    pub(super) fn enable_domain(&self, domain: u32) -> Result<(), String> {
+        // SAFETY: the signature is CUPTI's.
+        Ok(unsafe {
+            call!(self, cuptiEnableDomain(1 => u32, self.subscriber() => Subscriber, domain => u32))
         }?)
     }
 
@@ -330,7 +331,7 @@ impl Cupti {
         // SAFETY: the signatures are CUPTI's, and the caller vouches for the arguments.
         let stepped = unsafe {
             if self.has_user_defined_records() {
-                call!(self, cuptiActivityGetNextRecord_v2(self.subscriber => Subscriber, buffer => *mut u8, valid => usize, record => *mut *mut u8))
+                call!(self, cuptiActivityGetNextRecord_v2(self.subscriber() => Subscriber, buffer => *mut u8, valid => usize, record => *mut *mut u8))
             } else {
                 call!(self, cuptiActivityGetNextRecord(buffer => *mut u8, valid => usize, record => *mut *mut u8))
             }
@@ -358,50 +359,11 @@ impl Cupti {
         // SAFETY: the signatures are CUPTI's, and the pointer is to a local.
         unsafe {
             if self.has_user_defined_records() {
-                call!(self, cuptiActivityGetNumDroppedRecords_v2(self.subscriber => Subscriber, context => *const c_void, 0 => u32, out => *mut u64))
+                call!(self, cuptiActivityGetNumDroppedRecords_v2(self.subscriber() => Subscriber, context => *const c_void, 0 => u32, out => *mut u64))
             } else {
                 call!(self, cuptiActivityGetNumDroppedRecords(context => *const c_void, 0 => u32, out => *mut u64))
             }
         }?;
         Ok(dropped)
-    }
-
-    /// # Safety
-    /// `F` must be the function pointer type of the symbol at `address`.
-    unsafe fn function<F: Copy>(&self, address: Option<usize>, name: &str) -> Result<F, Failure> {
-        let Some(address) = address else {
-            return Err(Failure {
-                status: None,
-                message: format!("libcupti {} has no {name}", version_name(self.version)),
-            });
-        };
-        // SAFETY: the caller's promise; a function pointer is as wide as an address.
-        Ok(unsafe { std::mem::transmute_copy(&address) })
-    }
-
-    fn check(&self, function: &str, status: Status) -> Result<(), Failure> {
-        if status == ffi::SUCCESS {
-            return Ok(());
-        }
-        Err(Failure {
-            status: Some(status),
-            message: format!("{function} failed with {}", self.describe(status)),
-        })
-    }
-
-    /// A status by name and number.
-    pub(super) fn describe(&self, status: Status) -> String {
-        type Describe = unsafe extern "C" fn(Status, *mut *const c_char) -> Status;
-        let mut name = ptr::null();
-        // SAFETY: the signature is CUPTI's, and it answers with one of its own constant strings or
-        // null.
-        let name = unsafe {
-            if let Ok(describe) = self.function::<Describe>(self.names.cuptiGetResultString, "") {
-                describe(status, &raw mut name);
-            }
-            name.as_ref()
-                .map_or(c"CUPTI error", |name| CStr::from_ptr(name))
-        };
-        format!("{} ({status})", name.to_string_lossy())
     }
 }
