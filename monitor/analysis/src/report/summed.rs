@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
+use monitor_core::rows::WorkKind;
 use monitor_store::read::{ReadError, Reader};
 
 use super::SummedKernel;
 use crate::completeness::whole_minutes;
 use crate::groups::{Groups, UNNAMED};
-use crate::kinds::WorkKind;
 
 /// The `top` kernels of the minutes that the window touches.
 pub(super) fn read(reader: &Reader<'_>, top: usize) -> Result<Vec<SummedKernel>, ReadError> {
@@ -20,7 +20,7 @@ pub(super) fn read(reader: &Reader<'_>, top: usize) -> Result<Vec<SummedKernel>,
             let [count, total, max] = &chunk.ints;
             let [kind, label] = &chunk.texts;
             for row in 0..chunk.rows {
-                if kind.get(row).and_then(WorkKind::of) != Some(WorkKind::Kernel) {
+                if kind.get(row).and_then(WorkKind::parse) != Some(WorkKind::Kernel) {
                     continue;
                 }
                 let group = labels.of_label(label.get(row).unwrap_or(UNNAMED));

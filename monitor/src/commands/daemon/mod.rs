@@ -51,6 +51,9 @@ pub struct Arguments {
     /// How often what has been written is merged and sent
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = units::parse_duration)]
     ship_interval: Duration,
+    /// The most memory that is held for all jobs together
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = parse_memory)]
+    max_memory: usize,
     #[command(flatten)]
     probes: ProbeFlags,
     #[command(flatten)]
@@ -81,6 +84,14 @@ fn parse_disk(text: &str) -> Result<u64, String> {
         return Err("expected at least 1MiB, with its unit".to_owned());
     }
     Ok(bytes)
+}
+
+fn parse_memory(text: &str) -> Result<usize, String> {
+    let bytes = units::parse_bytes(text)?;
+    if bytes < 16 << 20 {
+        return Err("expected at least 16MiB, with its unit".to_owned());
+    }
+    Ok(bytes as usize)
 }
 
 /// The limits of the store, checked against the flags for shipping.
@@ -134,6 +145,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         &arguments.probes,
         &arguments.budget,
     )?;
+    state.set_max_memory(arguments.max_memory);
     state.install_hook();
     if let Some(housekeeper) = housekeeper {
         state.set_housekeeper(housekeeper);

@@ -12,6 +12,7 @@ use monitor_core::ids::ProcessId;
 use monitor_live::snapshot::Snapshot;
 use monitor_live::{Live, Recent};
 use monitor_store::{Housekeeper, HousekeeperFault, Outbox, Store};
+use monitor_wire::api::Vendor;
 use monitor_wire::cupti::Selection;
 use monitor_wire::loss::Reason;
 
@@ -103,6 +104,10 @@ impl DaemonState {
 
     pub fn probe_failure(&self) -> Option<&str> {
         self.pipeline.collector.probe_failure()
+    }
+
+    pub fn set_max_memory(&mut self, bytes: usize) {
+        self.pipeline.collector.set_max_memory(bytes);
     }
 
     /// Takes the store's housekeeper, and records it if the last daemon may have lost rows.
@@ -242,6 +247,10 @@ impl DaemonState {
         snapshot
             .processes
             .retain(|process| only_user.is_none_or(|uid| process.uid == uid));
+        snapshot.devices.retain(|device| {
+            Vendor::parse(&device.vendor)
+                .is_some_and(|vendor| collector.lists_device(vendor, device.device))
+        });
         snapshot.hidden_processes = present.len() - snapshot.processes.len();
         snapshot.host.clone_from(&self.host);
         snapshot.paused = collector.is_paused();

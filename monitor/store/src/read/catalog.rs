@@ -85,7 +85,12 @@ impl Catalog {
         if !recordings.iter().any(|recording| recording.is_live) {
             self.missing_tables.extend(root.missing_tables(&partitions));
         }
-        recordings.retain(|each| each.is_live || dates.contains(&Date::of(each.flushed_ns)));
+        // A mark outlives the rows that it speaks of.
+        let oldest = partitions.iter().map(|partition| partition.date).min();
+        recordings.retain(|recording| {
+            let date = Date::of(recording.flushed_ns);
+            recording.is_live || dates.contains(&date) && oldest.is_none_or(|oldest| oldest <= date)
+        });
         for recording in recordings {
             if !recording.is_live {
                 self.hosts.entry(recording.host.clone()).or_default();

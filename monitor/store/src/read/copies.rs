@@ -169,9 +169,9 @@ fn sorted_row_hashes(frame: &DataFrame) -> Vec<u64> {
             add_column(&mut hashers, strings.iter());
         }
     }
-    let mut hashes: Vec<_> = hashers.iter().map(Hasher::finish).collect();
-    hashes.sort_unstable();
-    hashes
+    let mut sorted: Vec<_> = hashers.iter().map(Hasher::finish).collect();
+    sorted.sort_unstable();
+    sorted
 }
 
 fn add_column(hashers: &mut [DefaultHasher], values: impl Iterator<Item = impl Hash>) {

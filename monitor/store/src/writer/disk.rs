@@ -66,6 +66,8 @@ pub(super) enum Task {
         /// The processes that may have further rows.
         processes: FxHashSet<ProcessId>,
     },
+    /// Marks the recording as finished, unless its last rows could not be written.
+    Finish,
 }
 
 /// How much is queued.
@@ -113,9 +115,10 @@ impl Disk {
         let (tasks, queue) = channel();
         let (report, failures) = channel();
         let path = store.root.clone();
+        let publisher = Publisher::new(store, report);
         std::thread::Builder::new()
             .name("disk".to_owned())
-            .spawn(move || serve(Publisher::new(store, report), queue))
+            .spawn(move || serve(publisher, queue))
             .map_err(|cause| StoreError::Io { path, cause })?;
         Ok(Self {
             tasks,
@@ -129,7 +132,7 @@ impl Disk {
         let bytes = match &task {
             Task::Write(file) => file.bytes.as_ref().map_or(0, Vec::capacity),
             Task::Check { processes, .. } => processes.capacity() * size_of::<ProcessId>(),
-            Task::Placeholder { .. } => 0,
+            Task::Placeholder { .. } | Task::Finish => 0,
         };
         let bytes = bytes.max(LEAST_BYTES);
         *self.size.wait_until_at_most(MAX_QUEUED_BYTES) += bytes;

@@ -48,14 +48,14 @@ impl Marker {
     /// The file gets its name only once it is locked, or a reader could take it for a dead writer's.
     fn create(&self) -> io::Result<File> {
         let _ = fs::create_dir(&self.folder);
-        let draft = tempfile::Builder::new()
-            .make_in(&self.folder, |path| File::create_new(path))?;
+        let draft =
+            tempfile::Builder::new().make_in(&self.folder, |path| File::create_new(path))?;
         draft.as_file().try_lock()?;
         Ok(draft.persist(self.folder.join(&self.name))?)
     }
 
     /// Marks the recording as finished.
-    pub(super) fn end(self) {
+    pub(super) fn end(&self) {
         let _ = fs::remove_file(self.folder.join(&self.name));
         let _ = fs::remove_dir(&self.folder);
     }

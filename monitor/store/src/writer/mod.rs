@@ -7,6 +7,7 @@
 mod context;
 mod copies;
 mod disk;
+mod marker;
 mod minutes;
 mod partitions;
 mod pending;
@@ -125,6 +126,9 @@ impl FrameWriter {
         self.note_failures(now);
         self.write_context();
         self.flush_losses(now);
+        if let Some(disk) = &self.output.disk {
+            disk.send(Task::Finish);
+        }
         self.wait_for_disk();
         closed
     }

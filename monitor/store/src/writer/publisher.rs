@@ -4,6 +4,7 @@ use std::sync::mpsc::Sender;
 
 use super::copies::{Copies, FileCopy};
 use super::disk::{EncodedFile, Task, Unwritten};
+use super::marker::Marker;
 use super::partitions::{WatchedPartitions, oldest_watched_date};
 use crate::store::{Store, StoreError};
 use crate::tables::Rewrite;
@@ -13,12 +14,14 @@ pub(super) struct Publisher {
     report: Sender<Unwritten>,
     partitions: WatchedPartitions,
     copies: Copies,
+    marker: Marker,
     is_failing: bool,
 }
 
 impl Publisher {
     pub(super) fn new(store: Store, report: Sender<Unwritten>) -> Self {
         Self {
+            marker: Marker::begin(&store),
             store,
             report,
             partitions: WatchedPartitions::default(),
@@ -58,7 +61,12 @@ impl Publisher {
                 self.partitions.forget_before(oldest);
                 self.copies.forget_old(oldest, &processes);
                 self.restore();
+                if !self.is_failing {
+                    self.marker.note_flush(now_ns);
+                }
             }
+            Task::Finish if self.is_failing => {}
+            Task::Finish => self.marker.end(),
         }
     }
 
