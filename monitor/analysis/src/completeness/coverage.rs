@@ -12,8 +12,6 @@ use crate::kinds::CallKind;
 
 /// A change of coverage gets its row up to this much later.
 const ROW_DELAY_NS: i64 = 500_000_000;
-/// Part of the reason of a process that could not have launched anything.
-const NO_LIBRARY: &str = "no library with launch functions";
 
 struct Row {
     time_ns: i64,
@@ -45,7 +43,7 @@ impl Row {
 
     fn is_blind(&self) -> bool {
         let reason = self.reason.as_deref().unwrap_or_default();
-        self.coverage == Coverage::None && !reason.contains(NO_LIBRARY)
+        self.coverage == Coverage::None && !reason.contains(Coverage::NO_LIBRARY)
     }
 }
 

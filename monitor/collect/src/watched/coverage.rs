@@ -7,7 +7,6 @@ use crate::probes::Attachment;
 use crate::shared::Shared;
 
 const GOVERNED: &str = "its launch probes are off, because they cost more than --overhead-budget";
-const NO_LIBRARY: &str = "no library with launch functions to probe is mapped";
 const NO_ANSWER: &str = "its files have not answered, so its probes come later";
 const NPU_ONLY: &str = "it uses XRT, whose runs have no device times; `monitor run --aie-trace` collects the tiles' own";
 
@@ -58,6 +57,10 @@ impl Watched {
         {
             return Some(NO_ANSWER);
         }
-        Some(self.probe_failure.as_deref().unwrap_or(NO_LIBRARY))
+        Some(
+            self.probe_failure
+                .as_deref()
+                .unwrap_or(Coverage::NO_LIBRARY),
+        )
     }
 }

@@ -51,6 +51,9 @@ pub enum Coverage {
 }
 
 impl Coverage {
+    /// Part of the stored reason of a process that cannot have launched anything.
+    pub const NO_LIBRARY: &str = "no library with launch functions to probe is mapped";
+
     /// The coverage that a value of the `coverage` column stands for.
     pub fn parse(text: &str) -> Option<Self> {
         [Self::Full, Self::Probes, Self::Hook, Self::None]
