@@ -71,7 +71,8 @@ static void serve(const struct fuse_in_header *request, const void *body)
         return answer(request, 0, &out, sizeof out);
     }
     case FUSE_OPEN: {
-        struct fuse_open_out out = {.open_flags = FOPEN_KEEP_CACHE};
+        const struct fuse_open_in *in = body;
+        struct fuse_open_out out = {.open_flags = in->flags & O_SYNC ? FOPEN_DIRECT_IO : FOPEN_KEEP_CACHE};
         return answer(request, 0, &out, sizeof out);
     }
     case FUSE_READ: {

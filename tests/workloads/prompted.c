@@ -5,7 +5,8 @@
  *
  * launch  Starts the driver if need be, and launches 100 kernels and waits for them.
  * keep    Like launch, but then launches one every millisecond until the next line.
- * lock    Has a thread hold the lock of the address space until the first page of FILE is read. */
+ * lock    Has a thread hold the lock of the address space until the first page of FILE is read.
+ *         FILE must be one of file_server's. */
 #include "common.h"
 
 #include <fcntl.h>
@@ -15,7 +16,7 @@
 static CUfunction kernel;
 static CUstream stream;
 static unsigned launches;
-static void *unread_page;
+static int cached_file, uncached_file;
 
 static void launch_hundred(void)
 {
@@ -37,22 +38,18 @@ static void launch_until_input(void)
     CHECK(cuStreamSynchronize(stream));
 }
 
-/* Unlike a page fault, this keeps the lock, as a reader, while it waits for the page. */
 static void *read_page(__attribute__((unused)) void *unused)
 {
     char byte;
-    CHECK(pread(open("/proc/self/mem", O_RDONLY), &byte, 1, (off_t)unread_page) != 1);
+    CHECK(pread(cached_file, &byte, 1, 0) != 1);
     return NULL;
 }
 
-/* While this waits for the lock as a writer, no further reader gets it. */
-static void *change_mappings(__attribute__((unused)) void *unused)
+/* This empties the file's cache. So it waits for the page that is being read, and keeps the lock. */
+static void *map_past_the_cache(__attribute__((unused)) void *unused)
 {
-    sleep_for(100 * MILLISECOND);
-    for (;;) {
-        munmap(mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1);
-        sleep_for(MILLISECOND);
-    }
+    sleep_for(500 * MILLISECOND);
+    CHECK(mmap(NULL, 1, PROT_READ, MAP_PRIVATE, uncached_file, 0) == MAP_FAILED);
     return NULL;
 }
 
@@ -61,16 +58,16 @@ int main(int argc, char **argv)
     setvbuf(stdin, NULL, _IONBF, 0);
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (argc > 1) {
-        int file = open(argv[1], O_RDONLY);
-        unread_page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE, file, 0);
-        CHECK(unread_page == MAP_FAILED || close(file));
+        cached_file = open(argv[1], O_RDONLY);
+        uncached_file = open(argv[1], O_RDONLY | O_SYNC);
+        CHECK(cached_file < 0 || uncached_file < 0);
     }
     puts("loaded");
     char line[16];
     while (fgets(line, sizeof line, stdin)) {
         if (!strcmp(line, "lock\n")) {
-            spawn(change_mappings, NULL);
             spawn(read_page, NULL);
+            spawn(map_past_the_cache, NULL);
         } else {
             launch_hundred();
         }

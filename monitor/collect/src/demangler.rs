@@ -56,8 +56,9 @@ pub fn use_helper() {
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
     DEMANGLER.set(Some(Demangler {
+        // After a failure, the first symbol tries again.
+        helper: Helper::start(&mut command).ok(),
         command,
-        helper: None,
         owner: 0,
         allowances: FxHashMap::default(),
     }));
@@ -128,12 +129,7 @@ impl Demangler {
     fn ask(&mut self, symbol: &[u8]) -> io::Result<(Duration, String)> {
         let helper = match &mut self.helper {
             Some(helper) => helper,
-            none => {
-                let mut child = self.command.spawn()?;
-                let answers = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-                let answers = BufReader::new(answers);
-                none.insert(Helper { child, answers })
-            }
+            none => none.insert(Helper::start(&mut self.command)?),
         };
         let symbols = helper.child.stdin.as_mut();
         send(symbols.ok_or(io::ErrorKind::BrokenPipe)?, symbol)?;
@@ -143,6 +139,15 @@ impl Demangler {
             .ok_or(io::ErrorKind::InvalidData)?;
         let taken = Duration::from_micros(u32::from_ne_bytes(*micros).into());
         Ok((taken, String::from_utf8_lossy(text).into_owned()))
+    }
+}
+
+impl Helper {
+    fn start(command: &mut Command) -> io::Result<Self> {
+        let mut child = command.spawn()?;
+        let answers = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let answers = BufReader::new(answers);
+        Ok(Self { child, answers })
     }
 }
 

@@ -1,7 +1,8 @@
 //! The buffers that CUPTI fills. Each is freed only when CUPTI hands it back.
 
+use std::alloc::{self, Layout};
 use std::ffi::c_void;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use monitor_vendor::lock;
@@ -10,21 +11,29 @@ use monitor_wire::now_ns;
 use monitor_wire::record::Unfinished;
 use rustc_hash::FxHashMap;
 
-use super::{batch, watchdog};
+use super::{batch, sharing, watchdog};
 use crate::guard::guarded;
 use crate::identity;
 
-/// Room for [`batch::MAX_RECORDS`]. A request is never refused: CUPTI before 12.9 crashes on that.
-const BUFFER_BYTES: usize = 8 << 10;
+/// The room for each record. Those of device work are smaller.
+const RECORD_BYTES: usize = 256;
+/// The least that CUPTI takes, which holds a record of any kind.
+const LEAST_BYTES: usize = 1024;
 
-/// Buffers are cut from slabs, so that few launches allocate. A slab is too small for `malloc` to
-/// map it.
-const SLAB_BUFFERS: usize = 15;
-/// `malloc` aligns to 16 bytes and CUPTI needs 8. So a buffer's address shows whether it is part of
-/// a slab.
+/// Buffers are cut from slabs, so that few launches allocate or touch a new page. A slab is too
+/// small for `malloc` to map it.
+const SLAB_BYTES: usize = 120 << 10;
+/// Memory is aligned to 16 bytes and CUPTI needs 8. So a buffer's address shows whether it is part
+/// of a slab.
 const SLAB_OFFSET: usize = 8;
+const SLAB: Layout = match Layout::from_size_align(SLAB_OFFSET + SLAB_BYTES, 16) {
+    Ok(layout) => layout,
+    Err(_) => unreachable!(),
+};
+/// So many slabs are kept for use again.
+const MAX_SPARE_SLABS: usize = 8;
 
-/// Memory from `malloc`, which is freed with its last buffer.
+/// Memory that is freed with its last buffer.
 struct Slab(NonNull<u8>);
 
 // SAFETY: it is plain memory, which only CUPTI reads and writes until it is freed.
@@ -33,17 +42,18 @@ unsafe impl Send for Slab {}
 unsafe impl Sync for Slab {}
 
 impl Slab {
+    /// Unlike `malloc`, the hook's allocator has a reserve.
     fn new() -> Option<Arc<Self>> {
-        // SAFETY: any size may be asked for.
-        let memory = unsafe { libc::malloc(SLAB_OFFSET + SLAB_BUFFERS * BUFFER_BYTES) };
-        Some(Arc::new(Self(NonNull::new(memory.cast())?)))
+        // SAFETY: the size is not zero.
+        let memory = unsafe { alloc::alloc(SLAB) };
+        Some(Arc::new(Self(NonNull::new(memory)?)))
     }
 }
 
 impl Drop for Slab {
     fn drop(&mut self) {
-        // SAFETY: it came from `malloc`, and each buffer in CUPTI's hands keeps it alive.
-        unsafe { libc::free(self.0.as_ptr().cast()) };
+        // SAFETY: it was allocated with this layout, and each buffer in CUPTI's hands keeps it alive.
+        unsafe { alloc::dealloc(self.0.as_ptr(), SLAB) };
     }
 }
 
@@ -51,43 +61,80 @@ impl Drop for Slab {
 struct HeldBuffer {
     requested_ns: u64,
     max_records: usize,
-    _slab: Arc<Slab>,
+    /// None if the buffer is a block of its own.
+    slab: Option<Arc<Slab>>,
 }
 
 #[derive(Default)]
 struct Buffers {
     /// By address.
     held: FxHashMap<usize, HeldBuffer>,
-    /// The slab that has buffers left, and how many it has given.
+    held_bytes: usize,
+    /// The slab that has room left, and how many bytes it has given.
     open: Option<(Arc<Slab>, usize)>,
+    spare: Vec<Arc<Slab>>,
 }
 
 static BUFFERS: LazyLock<Mutex<Buffers>> = LazyLock::new(Mutex::default);
 
+fn bytes_for(records: usize) -> usize {
+    (records * RECORD_BYTES).max(LEAST_BYTES)
+}
+
 impl Buffers {
     /// A buffer, and the most records that it is to take.
     fn give(&mut self) -> Option<(*mut u8, usize)> {
-        let (slab, given) = self.open.take().or_else(|| Some((Slab::new()?, 0)))?;
-        let buffer = slab
-            .0
-            .as_ptr()
-            .wrapping_add(SLAB_OFFSET + given * BUFFER_BYTES);
         let max_records = batch::next_size(self.held.len());
-        if given + 1 < SLAB_BUFFERS {
-            self.open = Some((slab.clone(), given + 1));
+        let bytes = bytes_for(max_records);
+        let mut buffer = ptr::null_mut::<u8>();
+        // A client that takes over unseen is handed the buffers that are out, and may `free` them.
+        if !sharing::is_watching() {
+            // SAFETY: any size may be asked for.
+            buffer = unsafe { libc::malloc(bytes) }.cast();
         }
-        self.held.insert(
-            buffer.addr(),
-            HeldBuffer {
-                requested_ns: now_ns(),
-                max_records,
-                _slab: slab,
-            },
-        );
+        let mut slab = None;
+        if buffer.is_null() {
+            let (open, offset) = self.cut(bytes)?;
+            buffer = open.0.as_ptr().wrapping_add(SLAB_OFFSET + offset);
+            slab = Some(open);
+        }
+        let held = HeldBuffer {
+            requested_ns: now_ns(),
+            max_records,
+            slab,
+        };
+        self.held_bytes += bytes;
+        if let Some(freed_unseen) = self.held.insert(buffer.addr(), held) {
+            self.held_bytes -= bytes_for(freed_unseen.max_records);
+        }
         Some((buffer, max_records))
+    }
+
+    /// A slab, and where in it `bytes` are free.
+    fn cut(&mut self, bytes: usize) -> Option<(Arc<Slab>, usize)> {
+        let open = self.open.take();
+        let (slab, given) = match open.filter(|(_, given)| given + bytes <= SLAB_BYTES) {
+            Some(open) => open,
+            None => (self.spare.pop().or_else(Slab::new)?, 0),
+        };
+        self.open = Some((slab.clone(), given + bytes));
+        Some((slab, given))
+    }
+
+    /// Forgets the buffer at `address`. The caller drops it after the lock, as that may free its slab.
+    fn remove(&mut self, address: usize) -> Option<HeldBuffer> {
+        let mut buffer = self.held.remove(&address)?;
+        self.held_bytes -= bytes_for(buffer.max_records);
+        if self.spare.len() < MAX_SPARE_SLABS {
+            let unused = buffer.slab.take_if(|slab| Arc::strong_count(slab) == 1);
+            self.spare.extend(unused);
+        }
+        Some(buffer)
     }
 }
 
+/// A request is never refused: CUPTI before 12.9 crashes on that.
+///
 /// # Safety
 /// The pointers must be writable.
 pub(super) unsafe extern "C" fn request(
@@ -103,13 +150,17 @@ pub(super) unsafe extern "C" fn request(
     });
     let (memory, records) = given.unwrap_or_else(|| {
         // SAFETY: any size may be asked for.
-        let memory = unsafe { libc::malloc(BUFFER_BYTES) };
+        let memory = unsafe { libc::malloc(bytes_for(batch::MAX_RECORDS)) };
         (memory.cast(), batch::MAX_RECORDS)
     });
     // SAFETY: the caller's promise.
     unsafe {
         *buffer = memory;
-        *size = if memory.is_null() { 0 } else { BUFFER_BYTES };
+        *size = if memory.is_null() {
+            0
+        } else {
+            bytes_for(records)
+        };
         *max_records = records;
     }
 }
@@ -129,13 +180,10 @@ pub(super) unsafe extern "C" fn request_v2(
 /// # Safety
 /// `buffer` must come from [`request`], and CUPTI must be done with it.
 pub(super) unsafe fn release(buffer: *mut u8) {
-    if buffer.addr() % 16 == SLAB_OFFSET {
-        guarded(|| {
-            let held = lock(&BUFFERS).held.remove(&buffer.addr());
-            // After the lock, since it may free the slab.
-            drop(held);
-        });
-    } else {
+    guarded(|| {
+        take_back(buffer.addr());
+    });
+    if buffer.addr() % 16 != SLAB_OFFSET {
         // SAFETY: the caller's promise, and it is no part of a slab.
         unsafe { libc::free(buffer.cast()) };
     }
@@ -143,12 +191,12 @@ pub(super) unsafe fn release(buffer: *mut u8) {
 
 /// The memory of the buffers that CUPTI holds.
 pub(super) fn held_bytes() -> usize {
-    lock(&BUFFERS).held.len() * BUFFER_BYTES
+    lock(&BUFFERS).held_bytes
 }
 
 /// Takes back the buffer at `address` unread, if it is one of ours.
 pub(super) fn take_back(address: usize) -> bool {
-    let held = lock(&BUFFERS).held.remove(&address);
+    let held = lock(&BUFFERS).remove(address);
     held.is_some()
 }
 

@@ -87,13 +87,14 @@ const FREE: &str = r#"rm "$0/ballast""#;
 const COPY_OUT: &str = r#"cp -r "$0" "$0.copy""#;
 
 fn await_failed_writes(daemon: &Daemon) {
-    wait_until("a write to fail", || {
+    let failed = || {
         let snapshot = daemon.snapshot();
-        let losses = snapshot["health"]["losses"].as_array().unwrap();
-        losses
-            .iter()
-            .any(|loss| loss["reason"] == "write failed: activity")
-    });
+        let mut losses = snapshot["health"]["losses"].as_array().unwrap().iter();
+        let loss = losses.find(|loss| loss["reason"] == "write failed: activity");
+        loss.and_then(|loss| loss["count"].as_u64())
+    };
+    let before = failed();
+    wait_until("a write to fail", || failed() > before);
 }
 
 #[test]
@@ -113,6 +114,8 @@ fn jobs_that_start_on_a_full_disk_are_found_afterwards() {
     wait_until("the short job to go", || {
         daemon.snapshot()["processes"].as_array().unwrap().len() == 1
     });
+    await_failed_writes(&daemon);
+    await_failed_writes(&daemon);
     assert_eq!(daemon.get("/health").1, "ok\n");
 
     inside(&daemon, FREE);

@@ -37,6 +37,16 @@ fn buffers_that_are_taken_unseen_are_not_flushed_and_no_device_times_are_claimed
 }
 
 #[test]
+fn a_client_that_takes_over_unseen_can_free_the_buffer_that_was_out() {
+    let steps = [
+        "start", "run", "buffers", "enable", "run", "flush", "report",
+    ];
+    let run = Run::new().flags(&["--no-cupti-sharing"]);
+    let recording = run.workload(&sim(Cupti::V12_8), "profiler", &steps);
+    assert!(recording.printed()[0]["kernels"].as_u64() >= Some(10));
+}
+
+#[test]
 fn doctor_says_whether_a_process_shares_cupti_and_why_not() {
     if !privileged() {
         return;

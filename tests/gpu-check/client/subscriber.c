@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 /* The small buffers and the period are the hook's, so that costs and delays compare. */
-enum { LARGE_BUFFER_BYTES = 120 << 10, SMALL_BUFFER_BYTES = 8 << 10, FLUSH_PERIOD_US = 100000 };
+enum { LARGE_BUFFER_BYTES = 120 << 10, SMALL_BUFFER_BYTES = 1 << 10, FLUSH_PERIOD_US = 100000 };
 
 #define UNUSED __attribute__((unused))
 #define TRY(name, ...)                                  \

@@ -1,6 +1,8 @@
 //! Rows are missing, so the report's totals may be too low, and it may overlook a fault.
 
-use crate::completeness::describe;
+use monitor_wire::loss::Reason;
+
+use crate::completeness::{Kind, describe};
 use crate::report::Report;
 
 pub(super) fn find(report: &Report) -> Option<String> {
@@ -13,10 +15,18 @@ pub(super) fn find(report: &Report) -> Option<String> {
     ))
 }
 
+/// Whether it lacks only the work that was unreported when its process or the recording ended.
+pub(super) fn lacks_only_last_records(report: &Report) -> bool {
+    let at_the_end = [Reason::UnreportedAtExit, Reason::UnreportedAtStop].map(Reason::text);
+    let mut reasons = report.losses.iter().map(|loss| loss.reason.as_deref());
+    matches!(&report.incomplete[..], [omission] if omission.kind == Kind::Lost)
+        && reasons.all(|reason| reason.is_some_and(|reason| at_the_end.contains(&reason)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::completeness::{Kind, Omission};
+    use crate::completeness::Omission;
     use crate::findings::examples::{assert_says, healthy};
 
     #[test]

@@ -72,6 +72,12 @@ pub fn of(report: &Report) -> Vec<Finding> {
             findings.push(Finding { kind, text });
         }
     }
+    // A job that is ended in a hang always takes the stuck work's record with it.
+    if incomplete::lacks_only_last_records(report)
+        && let Some(hang) = findings.iter().position(|finding| finding.kind == "hang")
+    {
+        findings[..=hang].rotate_left(1);
+    }
     findings
 }
 

@@ -180,7 +180,9 @@ impl Collector {
         for (peer, task) in std::mem::take(&mut self.candidates.hooks) {
             // A process's later connection replaces its earlier one, so their order must be kept.
             let mut earlier = self.candidates.hooks.iter();
-            let is_next = earlier.all(|(other, _)| other.pid != peer.pid);
+            let process = self.processes.get(peer.pid);
+            let is_next = earlier.all(|(other, _)| other.pid != peer.pid)
+                && !process.is_some_and(Watched::owes_welcome);
             match is_next.then(|| task.take()).flatten() {
                 Some(Identified::Process(found, arrival)) => self.serve(*found, arrival, now),
                 Some(Identified::OutOfScope) => {}

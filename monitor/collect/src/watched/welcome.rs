@@ -37,6 +37,11 @@ impl Welcome {
 }
 
 impl Watched {
+    /// Whether its hook is still waiting for an answer.
+    pub(crate) fn owes_welcome(&self) -> bool {
+        self.welcome == Welcome::Due
+    }
+
     pub(super) fn advance_welcome(&mut self, now: BootTime, shared: &mut Shared) {
         if self.welcome == Welcome::Done {
             return;

@@ -62,9 +62,11 @@ fn explain(text: &str, error: toml::de::Error) -> anyhow::Error {
     let at = error.span().map_or(0, |span| span.start);
     let line_number = text.bytes().take(at).filter(|byte| *byte == b'\n').count();
     let line = text.lines().nth(line_number).unwrap_or_default();
-    // A comment may hold anything but a carriage return.
+    // A comment may hold anything but control characters.
     let (code, comment) = line.split_once('#').unwrap_or((line, ""));
-    let mut suspects = code.chars().chain(comment.chars().filter(|c| *c == '\r'));
+    let mut suspects = code
+        .chars()
+        .chain(comment.chars().filter(char::is_ascii_control));
     match suspects.find_map(odd_character) {
         Some(cause) => anyhow!(
             "line {} has {cause}. TOML says: {}",

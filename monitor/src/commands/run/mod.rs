@@ -152,7 +152,9 @@ fn why_no_hook(asked: bool) -> Option<String> {
     } else if std::env::var(env::HOOK).is_ok_and(|value| value.eq_ignore_ascii_case("off")) {
         Some(format!("{}=off is set", env::HOOK))
     } else if !hook_file::fits_file_size_limit() {
-        Some("the monitor's limit on file size (ulimit -f) is too small for the hook".to_owned())
+        let reason = "the monitor's limit on file size (ulimit -f) is too small for the hook";
+        tracing::warn!("no device times: {reason}");
+        Some(reason.to_owned())
     } else {
         None
     }

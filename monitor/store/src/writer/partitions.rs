@@ -1,17 +1,18 @@
 //! Notices when a folder that has been given rows is deleted, emptied, moved or replaced.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use crate::store::{Date, Store};
 use crate::tables::Table;
 
 /// A date is watched for this long after its end. Deleting an older one loses nothing of ours.
 const WATCHED_AFTER_END_NS: i64 = 3600 * 1_000_000_000;
-/// Each holds a file descriptor. It is enough for all tables on two dates.
+/// Enough for all tables on two dates.
 const MAX_WATCHED: usize = 128;
 
 pub(super) fn oldest_watched_date(now_ns: i64) -> Date {
@@ -33,10 +34,14 @@ pub(super) struct WatchedPartitions(BTreeMap<(&'static str, Date), WatchedFolder
 struct WatchedFolder {
     table: &'static Table,
     path: PathBuf,
-    /// The device and the inode.
-    identity: (u64, u64),
-    /// While the folder is open, a new one cannot get its inode.
-    _open: File,
+    identity: Identity,
+}
+
+/// A folder's device, inode and birth. A new folder may get a deleted one's inode.
+type Identity = (u64, u64, Option<SystemTime>);
+
+fn identity_of(metadata: &Metadata) -> Identity {
+    (metadata.dev(), metadata.ino(), metadata.created().ok())
 }
 
 impl WatchedPartitions {
@@ -50,7 +55,7 @@ impl WatchedPartitions {
             // Whatever has expired there was from before.
             listener.take_expired(table.name, date);
         }
-        if let Ok(folder) = WatchedFolder::open(table, store.folder_of(table.name, date)) {
+        if let Ok(folder) = WatchedFolder::at(table, store.folder_of(table.name, date)) {
             self.0.insert(key, folder);
         }
     }
@@ -80,14 +85,11 @@ impl WatchedPartitions {
 }
 
 impl WatchedFolder {
-    fn open(table: &'static Table, path: PathBuf) -> io::Result<Self> {
-        let open = File::open(&path)?;
-        let metadata = open.metadata()?;
+    fn at(table: &'static Table, path: PathBuf) -> io::Result<Self> {
         Ok(Self {
             table,
+            identity: identity_of(&fs::metadata(&path)?),
             path,
-            identity: (metadata.dev(), metadata.ino()),
-            _open: open,
         })
     }
 
@@ -101,8 +103,7 @@ impl WatchedFolder {
 
     /// A merge renames and removes files but leaves one, so this does not look for a certain name.
     fn has_files(&self) -> io::Result<bool> {
-        let metadata = fs::metadata(&self.path)?;
-        if (metadata.dev(), metadata.ino()) != self.identity {
+        if identity_of(&fs::metadata(&self.path)?) != self.identity {
             return Ok(false);
         }
         for entry in fs::read_dir(&self.path)? {

@@ -76,6 +76,17 @@ pub(crate) fn trampoline(function: usize, prologue: &[u8; PROLOGUE_BYTES]) -> Op
                     .wrapping_add_signed(distance)
                     .to_le_bytes(),
             );
+        } else if let [opcode @ (0xe8 | 0xe9), a, b, c, d, ..] = *rest {
+            // A call returns to the function itself, so that the stack can still be unwound.
+            let next = function + moved + CALL_BYTES;
+            let distance = i32::from_le_bytes([a, b, c, d]) as isize;
+            let jump = jump_to(next.wrapping_add_signed(distance));
+            if opcode == 0xe9 {
+                return Some([code, jump].concat());
+            }
+            // `push [rip + distance]`, of the word after the jump.
+            let push = [0xff, 0x35, jump.len() as u8, 0, 0, 0];
+            return Some([&code[..], &push, &jump, &next.to_le_bytes()].concat());
         } else {
             let length = movable_length(rest)?;
             code.extend(&rest[..length]);
@@ -138,8 +149,16 @@ mod tests {
     }
 
     #[test]
-    fn a_branch_a_breakpoint_or_an_early_return_does_not_move() {
-        let starts: [&[u8]; 4] = [&[0xe9], &[0x55, 0xe8], &[0xcc], &[0x31, 0xc0, 0xc3]];
+    fn a_call_or_a_jump_keeps_its_target() {
+        assert_eq!(moved(&[0xe9, 0x20, 0, 0, 0]), Some(jump_to(0x1025)));
+        let push = [0x55, 0xff, 0x35, 14, 0, 0, 0];
+        let call = [&push[..], &jump_to(0x1026), &0x1006_usize.to_le_bytes()];
+        assert_eq!(moved(&[0x55, 0xe8, 0x20, 0, 0, 0]), Some(call.concat()));
+    }
+
+    #[test]
+    fn a_short_branch_a_breakpoint_or_an_early_return_does_not_move() {
+        let starts: [&[u8]; 4] = [&[0xeb], &[0x55, 0x74], &[0xcc], &[0x31, 0xc0, 0xc3]];
         for start in starts {
             assert_eq!(moved(start), None, "{start:x?}");
         }
