@@ -27,6 +27,12 @@ static void lock_all(void)
     CHECK(mlockall(MCL_FUTURE));
 }
 
+/* The simulated CUPTI's thread needs memory for its first delivery. */
+static void await_delivery(void)
+{
+    sleep_for(SECOND);
+}
+
 /* Only launches. */
 static void use_nothing(__attribute__((unused)) uint64_t limit)
 {
@@ -69,8 +75,7 @@ static void exhaust_memory(__attribute__((unused)) uint64_t limit)
     static char *variables[16000];
     for (size_t i = 0; i + 1 < LENGTH(variables); i++)
         variables[i] = "FILLER=1";
-    /* The records so far are delivered first, because the simulated CUPTI needs memory for that. */
-    sleep_for(SECOND);
+    await_delivery();
     static struct {
         void *start;
         size_t bytes;
@@ -137,8 +142,10 @@ int main(int argc, char **argv)
     CUfunction kernel = function_in(load_module(), "limited");
     CUstream stream = new_stream();
     launch_half(kernel, stream);
-    if (!before)
+    if (!before) {
+        await_delivery();
         apply(limit, amount);
+    }
     limit->use(amount);
     launch_half(kernel, stream);
     /* The simulated CUPTI loads a library as the process exits. */

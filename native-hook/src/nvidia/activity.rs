@@ -194,7 +194,8 @@ unsafe fn forward(
     if valid == 0 {
         return;
     }
-    if !calls::is_in_call() {
+    // In this order, because a thread's first look at its calls allocates, and aborts if it cannot.
+    if link::current().is_some_and(|link| link.ring.is_half_full()) && !calls::is_in_call() {
         backlog::wait_for_room(buffers::held_bytes);
     }
     let mut sender = lock(&SENDER);

@@ -17,7 +17,7 @@ use crate::identity;
 
 /// The room for each record. Those of device work are smaller.
 const RECORD_BYTES: usize = 256;
-/// The least that CUPTI takes, which holds a record of any kind.
+/// This holds a record of any kind.
 const LEAST_BYTES: usize = 1024;
 
 /// Buffers are cut from slabs, so that few launches allocate or touch a new page. A slab is too

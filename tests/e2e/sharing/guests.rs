@@ -112,16 +112,22 @@ fn the_hook_stays_aside_where_coming_back_is_not_safe() {
     for (steps, reason) in [
         ("subscribe", "is using CUPTI"),
         ("subscribe tear-down", "has shut CUPTI down"),
-        (
-            "clock buffers enable run disable flush report",
-            "has given CUPTI a clock of its own",
-        ),
         ("replay subscribe unsubscribe", "gives graphs wrong ids"),
     ] {
         let recording = guest(Cupti::V12_8, &format!("start run pause {steps} pause run"));
         stays_aside(&recording, reason);
         assert_eq!(stored(&recording).last(), Some(&10), "{steps}");
     }
+}
+
+#[test]
+fn the_hook_stays_aside_for_a_client_with_a_clock_of_its_own() {
+    let steps = "start run pause clock buffers enable run disable flush report pause run";
+    let steps: Vec<_> = steps.split(' ').collect();
+    let recording = Run::new().workload(&sim(Cupti::V12_8), "profiler", &steps);
+    let report = &recording.printed()[0];
+    assert_eq!([&report["kernels"], &report["mistimed"]], [10, 0]);
+    stays_aside(&recording, "has given CUPTI a clock of its own");
 }
 
 #[test]

@@ -52,7 +52,8 @@ fn profiles_as_without_the_monitor(variables: &[(&str, &str)]) {
     assert!(count(&periods[1]) > 500, "{}", count(&periods[1]));
     for (period, alone) in periods.iter().zip(ALONE.iter()) {
         assert_eq!(period["events"], alone["events"]);
-        assert_eq!(period["with_operator"], count(period));
+        assert_ne!(period["eager"], 0);
+        assert_eq!(period["with_operator"], period["eager"]);
         // Its clock counts cycles, so a time that was not put on it would be far off in both.
         let median_ns = period["median_ns"].as_i64().unwrap();
         assert!(

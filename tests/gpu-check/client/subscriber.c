@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 /* The small buffers and the period are the hook's, so that costs and delays compare. */
-enum { LARGE_BUFFER_BYTES = 120 << 10, SMALL_BUFFER_BYTES = 1 << 10, FLUSH_PERIOD_US = 100000 };
+enum { LARGE_BUFFER_BYTES = 120 << 10, LEAST_BUFFER_BYTES = 1024, RECORD_BYTES = 256, FLUSH_PERIOD_US = 100000 };
 
 #define UNUSED __attribute__((unused))
 #define TRY(name, ...)                                  \
@@ -209,8 +209,11 @@ static void read_settings(void)
     dumping = getenv("CHECK_DUMP");
     const char *limit = getenv("CHECK_MAX_RECORDS");
     if (limit) {
-        buffer_bytes = SMALL_BUFFER_BYTES;
+        /* As the hook sizes them. */
         records_per_buffer = atoi(limit);
+        buffer_bytes = records_per_buffer * RECORD_BYTES;
+        if (buffer_bytes < LEAST_BUFFER_BYTES)
+            buffer_bytes = LEAST_BUFFER_BYTES;
     }
     const char *period = getenv("CHECK_FLUSH_PERIOD_US");
     if (period)

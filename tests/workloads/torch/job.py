@@ -183,16 +183,20 @@ def profile_period(work: Callable[[], object]) -> None:
         if event.device_type().name == "CUDA" and not event.is_user_annotation()
     ]
     calls = {
-        event.correlation_id(): event.start_ns()
+        event.correlation_id(): event
         for event in events
         if event.device_type().name == "CPU" and event.name().startswith("cu")
     }
-    delays = [event.start_ns() - calls[event.correlation_id()] for event in on_gpu]
+    launches = [(event, calls[event.correlation_id()]) for event in on_gpu]
+    delays = [event.start_ns() - call.start_ns() for event, call in launches]
+    # A graph is replayed outside any operator.
+    eager = [event for event, call in launches if "Graph" not in call.name()]
     durations = [event.duration_ns() for event in on_gpu]
     period = {
         "is": "profile",
         "events": Counter(event.name() for event in on_gpu),
-        "with_operator": sum(event.linked_correlation_id() > 0 for event in on_gpu),
+        "with_operator": sum(event.linked_correlation_id() > 0 for event in eager),
+        "eager": len(eager),
         "median_ns": statistics.median_low(durations or [0]),
         "least_delay_ns": min(delays, default=0),
     }

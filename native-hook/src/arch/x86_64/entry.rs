@@ -11,6 +11,8 @@ pub(crate) const GATE_BYTES: usize = 14;
 /// How much of a function [`trampoline`] may read.
 pub(crate) const PROLOGUE_BYTES: usize = 16;
 const CALL_BYTES: usize = 5;
+const LEA: u8 = 0x8d;
+const LOAD: u8 = 0x8b;
 
 /// Gets a diverted function's first four arguments, its address and the address that it returns to.
 pub(crate) type Handler = unsafe fn([usize; 4], usize, usize) -> u32;
@@ -63,19 +65,35 @@ pub(crate) fn trampoline(function: usize, prologue: &[u8; PROLOGUE_BYTES]) -> Op
     let mut moved = 0;
     while moved < CALL_BYTES {
         let rest = &prologue[moved..];
-        if let [prefix @ (0x48 | 0x4c), 0x8d, operands, a, b, c, d, ..] = *rest
+        if let [
+            prefix @ (0x48 | 0x4c),
+            opcode @ (LEA | LOAD),
+            operands,
+            a,
+            b,
+            c,
+            d,
+            ..,
+        ] = *rest
             && operands & 0xc7 == 0x05
         {
             // `lea register, [rip + distance]` becomes `mov register, address`.
             moved += 7;
             let distance = i32::from_le_bytes([a, b, c, d]) as isize;
-            code.push(if prefix == 0x48 { 0x48 } else { 0x49 });
-            code.push(0xb8 | operands >> 3);
+            let register = operands >> 3;
+            let is_extended = u8::from(prefix == 0x4c);
+            code.extend([0x48 | is_extended, 0xb8 | register]);
             code.extend(
                 (function + moved)
                     .wrapping_add_signed(distance)
                     .to_le_bytes(),
             );
+            if opcode == LOAD {
+                // Then `mov register, [register + 0]`, in the form that suits every register.
+                let operands = [0x44 | register << 3, 0x20 | register, 0];
+                code.extend([prefix | is_extended, LOAD]);
+                code.extend(operands);
+            }
         } else if let [opcode @ (0xe8 | 0xe9), a, b, c, d, ..] = *rest {
             // A call returns to the function itself, so that the stack can still be unwound.
             let next = function + moved + CALL_BYTES;
@@ -145,6 +163,17 @@ mod tests {
         assert_eq!(
             moved(&start),
             Some([&absolute[..], &jump_to(0x1008)].concat())
+        );
+    }
+
+    #[test]
+    fn a_load_relative_to_the_code_goes_through_its_own_register() {
+        // mov r12, [rip + 9] becomes mov r12, 0x1010; mov r12, [r12 + 0]
+        let address = [0x49, 0xbc, 0x10, 0x10, 0, 0, 0, 0, 0, 0];
+        let load = [0x4d, 0x8b, 0x64, 0x24, 0];
+        assert_eq!(
+            moved(&[0x4c, 0x8b, 0x25, 9, 0, 0, 0]),
+            Some([&address[..], &load, &jump_to(0x1007)].concat())
         );
     }
 
