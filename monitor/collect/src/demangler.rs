@@ -13,13 +13,18 @@ use std::time::Duration;
 use monitor_core::quota::{Allowance, Owner};
 use monitor_core::{decode, name, text};
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::clock::now;
 
 /// After this much CPU time for one symbol, the kernel ends the helper.
 const LIMIT: Duration = Duration::from_millis(100);
-/// Real symbols take less. Only what is over it counts against their owner.
+const ANSWER_WAIT: Timespec = Timespec {
+    tv_sec: 2,
+    tv_nsec: 0,
+};
+/// Real symbols take less than this. Only what is over it counts against their owner.
 const USUAL: Duration = Duration::from_millis(1);
 /// An owner may use so many milliseconds at once, and then a twentieth of the time.
 const OWNER_MS: u64 = 2000;
@@ -45,6 +50,8 @@ struct Demangler {
 struct Helper {
     child: Child,
     answers: BufReader<ChildStdout>,
+    /// Whether the last symbol's answer has yet to come.
+    is_overdue: bool,
 }
 
 /// From here on, this thread has its symbols demangled by a helper. That is this very program,
@@ -131,9 +138,9 @@ impl Demangler {
             Some(helper) => helper,
             none => none.insert(Helper::start(&mut self.command)?),
         };
-        let symbols = helper.child.stdin.as_mut();
-        send(symbols.ok_or(io::ErrorKind::BrokenPipe)?, symbol)?;
-        let answer = receive(&mut helper.answers)?;
+        let Some(answer) = helper.ask(symbol)? else {
+            return Ok((Duration::ZERO, text::from_bytes(symbol)));
+        };
         let (micros, text) = answer
             .split_first_chunk()
             .ok_or(io::ErrorKind::InvalidData)?;
@@ -146,15 +153,44 @@ impl Helper {
     fn start(command: &mut Command) -> io::Result<Self> {
         let mut child = command.spawn()?;
         let answers = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        let answers = BufReader::new(answers);
-        Ok(Self { child, answers })
+        Ok(Self {
+            child,
+            answers: BufReader::new(answers),
+            is_overdue: false,
+        })
+    }
+
+    /// There is no answer while the helper is held up. As it starts, it has to close whatever file
+    /// of a job's another thread has open.
+    fn ask(&mut self, symbol: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        if self.is_overdue {
+            if !self.answers_within(Timespec::default()) {
+                return Ok(None);
+            }
+            self.is_overdue = false;
+            receive(&mut self.answers)?;
+        }
+        let symbols = self.child.stdin.as_mut();
+        send(symbols.ok_or(io::ErrorKind::BrokenPipe)?, symbol)?;
+        self.is_overdue = !self.answers_within(ANSWER_WAIT);
+        if self.is_overdue {
+            return Ok(None);
+        }
+        receive(&mut self.answers).map(Some)
+    }
+
+    fn answers_within(&self, limit: Timespec) -> bool {
+        let mut polled = [PollFd::new(self.answers.get_ref(), PollFlags::IN)];
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, Some(&limit))) == Ok(1)
     }
 }
 
 impl Drop for Helper {
     fn drop(&mut self) {
         let _ = self.child.kill();
-        let _ = self.child.wait();
+        if !self.is_overdue {
+            let _ = self.child.wait();
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! One hook's connection: its ring, and the state that decodes it.
 
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Instant;
 
@@ -13,6 +12,7 @@ use monitor_wire::loss::{Loss, Reason};
 use monitor_wire::record::{self, Record};
 use monitor_wire::ring::{self, Reader, RingError};
 
+use crate::job_socket::{self, JobSocket};
 use crate::listener::Arrival;
 use crate::stored_counts::StoredCounts;
 
@@ -49,7 +49,7 @@ pub(crate) enum HookError {
 
 /// A hook that is being served.
 pub(crate) struct Hook {
-    socket: OwnedFd,
+    socket: JobSocket,
     ring: Reader,
     file: OwnedFd,
     /// Whether the ring has had pages that the job has not touched. Reading those makes them the
@@ -118,15 +118,19 @@ impl Hook {
     pub(crate) fn has_unread_message(&self) -> bool {
         let mut bytes: libc::c_int = 0;
         // SAFETY: the request writes one `int`.
-        let status =
-            unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        let status = unsafe {
+            libc::ioctl(
+                self.socket.as_fd().as_raw_fd(),
+                libc::TIOCOUTQ,
+                &raw mut bytes,
+            )
+        };
         status != 0 || bytes > 0
     }
 
     /// Whether the hook's end of the socket is closed, as it is by `exec`.
     pub(crate) fn has_hung_up(&self) -> bool {
-        handshake::receive::<u8>(self.socket.as_fd())
-            .is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock)
+        job_socket::has_hung_up(self.socket.as_fd())
     }
 
     /// Whether the hook delivered its last records before the process ended.

@@ -40,6 +40,7 @@ mod held_file;
 mod hook;
 mod identity;
 mod inspection;
+mod job_socket;
 mod listener;
 mod maps;
 mod npu;

@@ -9,6 +9,7 @@ use monitor_core::ids::BootTime;
 use monitor_wire::handshake::{self, Request};
 use rustix::net::{SocketAddrUnix, SocketFlags};
 
+use crate::job_socket::JobSocket;
 use crate::socket_file::SocketFile;
 
 /// How long a connection may stay silent.
@@ -35,23 +36,35 @@ pub(crate) struct Peer {
 
 /// A hook that has introduced itself.
 pub(crate) struct Arrival {
-    pub(crate) socket: OwnedFd,
-    pub(crate) peer: Peer,
+    pub(crate) socket: JobSocket,
     pub(crate) hello: Request,
     pub(crate) ring: Option<OwnedFd>,
 }
 
 pub(crate) struct Listener {
     file: SocketFile,
-    socket: OwnedFd,
+    socket: JobSocket,
     silent: Vec<Connection>,
 }
 
-/// A connection that has yet to say hello.
-struct Connection {
-    socket: OwnedFd,
-    peer: Peer,
+/// A connection whose hello has yet to be read.
+pub(crate) struct Connection {
+    socket: JobSocket,
+    pub(crate) peer: Peer,
     since: BootTime,
+}
+
+impl Connection {
+    /// It may block, because it closes any descriptor that is not a ring.
+    pub(crate) fn read_hello(self) -> Option<Arrival> {
+        let (hello, file) = handshake::receive_request(self.socket.as_fd()).ok()?;
+        Some(Arrival {
+            socket: self.socket,
+            hello,
+            // Only memory can have seals.
+            ring: file.filter(|file| rustix::fs::fcntl_get_seals(file).is_ok()),
+        })
+    }
 }
 
 impl Listener {
@@ -74,50 +87,38 @@ impl Listener {
         Ok(true)
     }
 
-    /// The hooks that have said hello since the last call. It hangs up on any unwelcome peer.
+    /// The connections that have said something since the last call. It hangs up on any unwelcome
+    /// peer.
     pub(crate) fn poll(
         &mut self,
         now: BootTime,
         is_welcome: impl Fn(Peer) -> bool,
-    ) -> Vec<Arrival> {
-        let mut arrivals = Vec::new();
-        for connection in std::mem::take(&mut self.silent) {
-            self.read_hello(connection, now, &mut arrivals);
-        }
+    ) -> Vec<Connection> {
+        let mut connections = std::mem::take(&mut self.silent);
         for _ in 0..MAX_ACCEPTS {
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
             let Ok(socket) = rustix::net::accept_with(&self.socket, flags) else {
                 break;
             };
-            if let Some(peer) = peer(&socket)
-                && is_welcome(peer)
-            {
-                let connection = Connection {
-                    socket,
-                    peer,
-                    since: now,
-                };
-                self.read_hello(connection, now, &mut arrivals);
+            let Some(peer) = peer(&socket) else { continue };
+            let connection = Connection {
+                socket: JobSocket::new(socket, peer.uid),
+                peer,
+                since: now,
+            };
+            if is_welcome(peer) {
+                connections.push(connection);
             }
         }
-        arrivals
-    }
-
-    /// Adds the connection to `arrivals`, keeps it for the next poll, or hangs up.
-    fn read_hello(&mut self, connection: Connection, now: BootTime, arrivals: &mut Vec<Arrival>) {
-        match handshake::receive_request(connection.socket.as_fd()) {
-            Ok((hello, ring)) => arrivals.push(Arrival {
-                socket: connection.socket,
-                peer: connection.peer,
-                hello,
-                ring,
-            }),
-            Err(error) => {
-                if error.kind() == io::ErrorKind::WouldBlock && self.may_wait(&connection, now) {
-                    self.silent.push(connection);
-                }
+        let mut spoken = Vec::new();
+        for connection in connections {
+            if connection.socket.is_readable() {
+                spoken.push(connection);
+            } else if self.may_wait(&connection, now) {
+                self.silent.push(connection);
             }
         }
+        spoken
     }
 
     fn may_wait(&self, connection: &Connection, now: BootTime) -> bool {
@@ -127,12 +128,12 @@ impl Listener {
     }
 }
 
-fn listen(path: &Path) -> Result<(SocketFile, OwnedFd), ListenError> {
+fn listen(path: &Path) -> Result<(SocketFile, JobSocket), ListenError> {
     let bound = SocketFile::bind(path, || {
         let socket = handshake::socket()?;
         rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
         rustix::net::listen(&socket, 1024)?;
-        Ok(socket)
+        Ok(JobSocket::new(socket, 0))
     });
     bound.map_err(|cause| ListenError {
         path: path.to_owned(),

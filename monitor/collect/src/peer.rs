@@ -5,10 +5,10 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use monitor_core::ids::BootTime;
-use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::found::Found;
 use crate::identity;
+use crate::job_socket::has_hung_up;
 use crate::listener::Peer;
 
 /// The process that connected to `socket`, unless it is gone. It may block.
@@ -32,11 +32,6 @@ fn identify_by_pid(socket: BorrowedFd<'_>, peer: Peer, accepted: BootTime) -> Op
     let is_same_user = peer.uid == 0 || identity::users(peer.pid).contains(&peer.uid);
     let is_peer = is_same_user && found.row.start <= accepted && !has_hung_up(socket);
     is_peer.then_some(found)
-}
-
-fn has_hung_up(socket: BorrowedFd<'_>) -> bool {
-    let mut polled = [PollFd::new(&socket, PollFlags::empty())];
-    rustix::event::poll(&mut polled, Some(&Timespec::default())) == Ok(1)
 }
 
 fn pidfd_of_peer(socket: BorrowedFd<'_>) -> io::Result<OwnedFd> {

@@ -44,6 +44,8 @@ pub(crate) struct Shared {
     pub(crate) stored_counts: StoredCounts,
     /// The threads that read and probe the watched processes.
     pub(crate) pool: Pool,
+    /// Attaching probes may wait for another user's process, so it has threads of its own.
+    pub(crate) probing_pool: Pool,
     /// Present if stacks are wanted.
     pub(crate) symboliser: Option<Symboliser>,
     /// The rows that are ready to be taken.

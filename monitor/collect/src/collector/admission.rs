@@ -12,12 +12,12 @@ use rustc_hash::FxHashMap;
 use super::{BUSY_FOR, Collector};
 use crate::discovery::Event;
 use crate::found::Found;
-use crate::listener::{Arrival, Peer};
+use crate::listener::{Arrival, Connection, Peer};
 use crate::pool::{Pool, Task};
 use crate::scope::Scope;
 use crate::target::{self, Target};
 use crate::watched::{ANSWER_WAIT, WARN_AFTER, Watched};
-use crate::{clock, held_file, identity, peer};
+use crate::{clock, identity, peer};
 
 /// Most forked children run another program at once, and are not worth probing before they have.
 const FORK_WAIT: Duration = Duration::from_millis(200);
@@ -49,7 +49,8 @@ struct Search {
 enum Identified {
     Process(Box<Found>, Arrival),
     Gone,
-    OutOfScope,
+    /// It is out of the scope, or has not said hello.
+    Unwelcome,
 }
 
 impl Candidates {
@@ -174,8 +175,8 @@ impl Collector {
         let Some(listener) = &mut self.listener else {
             return;
         };
-        for arrival in listener.poll(now, |peer| self.scope.may_cover(peer.pid)) {
-            self.identify(arrival);
+        for connection in listener.poll(now, |peer| self.scope.may_cover(peer.pid)) {
+            self.identify(connection);
         }
         for (peer, task) in std::mem::take(&mut self.candidates.hooks) {
             // A process's later connection replaces its earlier one, so their order must be kept.
@@ -185,7 +186,7 @@ impl Collector {
                 && !process.is_some_and(Watched::owes_welcome);
             match is_next.then(|| task.take()).flatten() {
                 Some(Identified::Process(found, arrival)) => self.serve(*found, arrival, now),
-                Some(Identified::OutOfScope) => {}
+                Some(Identified::Unwelcome) => {}
                 None if task.age() < WARN_AFTER => self.candidates.hooks.push((peer, task)),
                 Some(Identified::Gone) | None => self.record_unserved_hook(),
             }
@@ -193,15 +194,8 @@ impl Collector {
         self.candidates.peer_pool.maintain();
     }
 
-    fn identify(&mut self, mut arrival: Arrival) {
-        let peer = arrival.peer;
-        // Only memory can have seals. Any other file might block whoever closes it.
-        if let Some(file) = arrival
-            .ring
-            .take_if(|file| rustix::fs::fcntl_get_seals(file).is_err())
-        {
-            held_file::release(peer.uid, Some(file));
-        }
+    fn identify(&mut self, connection: Connection) {
+        let peer = connection.peer;
         let hooks = &mut self.candidates.hooks;
         let of_user = hooks.iter().filter(|(other, _)| other.uid == peer.uid);
         if of_user.count() >= MAX_UNIDENTIFIED_PER_USER {
@@ -210,9 +204,9 @@ impl Collector {
         let scope = self.scope.clone();
         let accepted = clock::now();
         let task = self.candidates.peer_pool.spawn(peer.uid, move || {
-            if !scope.welcomes(peer) {
-                return Identified::OutOfScope;
-            }
+            let Some(arrival) = connection.read_hello().filter(|_| scope.welcomes(peer)) else {
+                return Identified::Unwelcome;
+            };
             match peer::identify(arrival.socket.as_fd(), peer, accepted) {
                 Some(found) => Identified::Process(Box::new(found), arrival),
                 None => Identified::Gone,

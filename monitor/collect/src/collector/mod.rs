@@ -133,6 +133,7 @@ impl Collector {
                 devices: Devices::new(&options.sysfs),
                 stored_counts: StoredCounts::default(),
                 pool: Pool::new("reader"),
+                probing_pool: Pool::new("prober"),
                 symboliser,
                 rows: Rows::default(),
                 warnings: Warnings::default(),
@@ -267,6 +268,7 @@ impl Collector {
             is_starting |= process.is_starting();
         }
         self.shared.pool.maintain();
+        self.shared.probing_pool.maintain();
         if let Some(telemetry) = &mut self.telemetry {
             telemetry.drain(now, &mut self.shared, |pid| {
                 self.processes.get(pid as i32).map(Watched::id)

@@ -59,6 +59,8 @@ impl Watched {
         self.join.step(now, &mut shared.rows);
         self.limits.rows += shared.rows.activity.len() + shared.rows.calls.len() - before;
 
+        let room = shared.ledger.room(&mut self.limits.account);
+        self.join.make_room(room, now);
         let bytes = self.bytes(now);
         shared.ledger.set_memory(&mut self.limits.account, bytes);
         if !shared.ledger.must_shrink(&self.limits.account) {

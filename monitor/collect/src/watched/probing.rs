@@ -64,7 +64,7 @@ impl Watched {
         {
             self.wants_probes = false;
             let round = probes.round(attachment, self.welcome.lacks_mailbox());
-            self.probing = Some(shared.pool.spawn(self.uid, move || round.run()));
+            self.probing = Some(shared.probing_pool.spawn(self.uid, move || round.run()));
         }
     }
 

@@ -1,7 +1,11 @@
 //! How much memory a join holds, and how it gives that back.
 
 use super::{CallState, Join, Kernels, PendingCalls, ReorderBuffer, StreamNumbers, Streams};
+use crate::ids::BootTime;
 use crate::rows::{Rows, Value};
+
+/// With less room than this, a process could soon have records refused.
+const AMPLE_ROOM: usize = 32 << 20;
 
 impl Join {
     /// About how many bytes it holds, apart from the names of kernels.
@@ -20,6 +24,14 @@ impl Join {
             rows += others.cupti.len();
         }
         bytes + rows * self.most_fields * size_of::<(&(), Value)>()
+    }
+
+    /// Gives back what it is least likely to need, if its process has little `room` left. Graph
+    /// launches, which are kept for an hour, would otherwise crowd out new work.
+    pub fn make_room(&mut self, room: usize, now: BootTime) {
+        if room < AMPLE_ROOM {
+            self.pending_calls.forget_unused(now, room == 0);
+        }
     }
 
     /// Moves all rows to `rows`, and forgets all that later rows could have been joined to.
@@ -52,7 +64,7 @@ mod tests {
     use monitor_wire::record::Binding;
 
     use super::*;
-    use crate::ids::{BootTime, CallId, ProcessId};
+    use crate::ids::{CallId, ProcessId};
     use crate::name::Name;
 
     fn join() -> (Join, BootTime) {
@@ -75,6 +87,22 @@ mod tests {
         assert!((1_100_000..1_500_000).contains(&join.bytes()));
         join.shrink(&mut Rows::default());
         assert_eq!(join.bytes(), 0);
+    }
+
+    #[test]
+    fn without_room_old_calls_go_and_recent_ones_stay() {
+        let (mut join, then) = join();
+        let now = then + std::time::Duration::from_mins(1);
+        for id in 0..100_000 {
+            let used = if id < 99_000 { then } else { now };
+            let pending = join.pending_calls.entry(CallId(id), used);
+            pending.records = u32::from(id != 0);
+        }
+        for (room, kept) in [(AMPLE_ROOM, 100_000), (1, 1001), (0, 1000)] {
+            join.make_room(room, now);
+            assert_eq!(join.pending_calls.len(), kept);
+        }
+        assert!(join.bytes() < 1 << 20);
     }
 
     #[test]

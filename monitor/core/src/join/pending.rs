@@ -321,11 +321,28 @@ impl PendingCalls {
             *self = Self::default();
         } else if self.all.capacity() > 8 * self.all.len() + 4096 {
             // One call that waits must not hold on to the memory of a burst.
-            self.all
-                .compact(|(id, _), _, place| self.by_id.insert(*id, place).is_some());
-            self.by_id.shrink_to_fit();
-            self.aliases.shrink_to_fit();
+            self.compact();
         }
+    }
+
+    /// Forgets the calls that have long been unused, ahead of their time. Those that have had no
+    /// work may be a hang's, and go only `with_unanswered`.
+    pub(super) fn forget_unused(&mut self, now: BootTime, with_unanswered: bool) {
+        self.remove(|_, pending| {
+            now.since(pending.used) > JOIN_TIMEOUT
+                && !pending.unwritten
+                && (pending.has_work() || with_unanswered)
+        });
+        if self.all.capacity() > 3 * self.all.len() + 4096 {
+            self.compact();
+        }
+    }
+
+    fn compact(&mut self) {
+        self.all
+            .compact(|(id, _), _, place| self.by_id.insert(*id, place).is_some());
+        self.by_id.shrink_to_fit();
+        self.aliases.shrink_to_fit();
     }
 
     fn remove(&mut self, expired: impl Fn(&CallId, &PendingCall) -> bool) {

@@ -32,6 +32,8 @@ const ROW_BYTES: usize = 256;
 /// All the kernels of PyTorch take a small part of this.
 const NAME_BYTES_AT_ONCE: u64 = 256 << 20;
 const NAME_BYTES_PER_SECOND: u32 = 32 << 20;
+/// A name is sent only once, so this much is taken even while there is no room for rows.
+const ASSURED_NAME_BYTES: usize = 4 << 20;
 const STATES_AT_ONCE: u64 = 1 << 16;
 const STATES_PER_SECOND: u32 = 1 << 14;
 /// More than the hook keeps, all of which it sends to each new monitor.
@@ -154,7 +156,15 @@ impl Quota {
         now: BootTime,
     ) -> Result<Option<Message>, DecodeError> {
         let class = Class::of(tag).ok_or(DecodeError::Tag(tag))?;
-        if let Err(reason) = self.admit(class, tag, payload, now) {
+        // The other classes take little memory however many come.
+        let needs_room =
+            class == Class::Row || class == Class::Name && decoder.bytes() > ASSURED_NAME_BYTES;
+        let admitted = if needs_room && self.growth >= self.room {
+            Err(Reason::OverMemory)
+        } else {
+            self.admit(class, tag, payload, now)
+        };
+        if let Err(reason) = admitted {
             self.refuse_record(decoder, tag, payload, reason);
             return Ok(None);
         }
@@ -225,10 +235,6 @@ impl Quota {
         payload: &[u8],
         now: BootTime,
     ) -> Result<(), Reason> {
-        // The other classes take little memory however many come.
-        if self.growth >= self.room && matches!(class, Class::Row | Class::Name) {
-            return Err(Reason::OverMemory);
-        }
         let allowance = match class {
             Class::Row => &mut self.rows,
             Class::State => &mut self.states,

@@ -162,6 +162,14 @@ impl Context {
         overdue.saturating_sub(MAX_OVERDUE_ROWS) as u64
     }
 
+    /// Whether no date lacks a row.
+    pub(super) fn is_all_sent(&self) -> bool {
+        self.rows
+            .values()
+            .flatten()
+            .all(|row| row.missing.is_empty())
+    }
+
     /// The processes that are remembered.
     pub(super) fn processes(&self) -> FxHashSet<ProcessId> {
         self.rows.keys().flatten().copied().collect()

@@ -126,7 +126,12 @@ impl FrameWriter {
         self.note_failures(now);
         self.write_context();
         self.flush_losses(now);
-        if let Some(disk) = &self.output.disk {
+        self.wait_for_disk();
+        self.note_failures(now);
+        if let Some(disk) = &self.output.disk
+            && self.context.is_all_sent()
+            && self.unstored_losses.is_empty()
+        {
             disk.send(Task::Finish);
         }
         self.wait_for_disk();

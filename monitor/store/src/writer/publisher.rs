@@ -65,8 +65,12 @@ impl Publisher {
                     self.marker.note_flush(now_ns);
                 }
             }
-            Task::Finish if self.is_failing => {}
-            Task::Finish => self.marker.end(),
+            Task::Finish => {
+                self.restore();
+                if !self.is_failing && self.copies.unstored().next().is_none() {
+                    self.marker.end();
+                }
+            }
         }
     }
 

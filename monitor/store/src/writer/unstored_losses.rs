@@ -50,6 +50,10 @@ impl UnstoredLosses {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn take(&mut self) -> Vec<Loss> {
         std::mem::take(&mut self.0).into_values().collect()
     }
