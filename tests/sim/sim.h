@@ -10,6 +10,7 @@
  *   SIM_REFUSED_CALLBACK=name   CUPTI refuses to enable the callback of that function
  *   SIM_WARNING=text            CUPTI gives that warning after the first kernel
  *   SIM_VERSION=n               what cuptiGetVersion answers
+ *   SIM_REQUEST_OVERHEAD=1      each request for a buffer gives a record of overhead, from 12.8 on
  *   SIM_DEVICE_FULL=1           CUPTI finds no device memory, so work has no times unless it uses
  *                               the host's
  *   SIM_MAY_FINALIZE=1          cuptiFinalize is no breach

@@ -130,7 +130,7 @@ impl Profile {
     /// Whether at most 0.1% of the work is missing.
     pub fn is_nearly_whole(&self) -> bool {
         let lacks_unknown_amount = self.incomplete.iter().any(|omission| match omission.kind {
-            Kind::CutShort | Kind::Paused | Kind::Outage => true,
+            Kind::CutShort | Kind::Paused | Kind::Outage | Kind::MissingTable => true,
             Kind::LowerCoverage => omission.count.is_none(),
             _ => false,
         });

@@ -80,6 +80,15 @@ pub fn percent(part: f64, whole: f64) -> String {
     }
 }
 
+/// Marks a figure as the least that it can be, if rows may be missing from it.
+pub fn at_least(figure: String, may_lack_rows: bool) -> String {
+    match figure.as_str() {
+        _ if !may_lack_rows => figure,
+        "<0.1%" => "≥ 0.0%".to_owned(),
+        _ => format!("≥ {figure}"),
+    }
+}
+
 /// Reads `5` or `0.5%`.
 pub fn parse_percent(text: &str) -> Result<f64, String> {
     quantity(text, &[("", 1.0), ("%", 1.0)])

@@ -11,7 +11,7 @@ use monitor_store::read::{ReadError, Reader};
 
 use crate::format::json::to_json;
 use crate::format::table::{self, Table};
-use crate::runtime::reading::{Bar, FilterFlags, nothing_in};
+use crate::runtime::reading::{Bar, FilterFlags, nothing_in, warn_if_incomplete};
 
 /// The `table` format holds all its rows in memory to align them, so it stops at this many.
 const MAX_TABLE_ROWS: usize = 10_000;
@@ -67,6 +67,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             "{}",
             nothing_in(&reader, &filter, "row in the tables of this query")?
         );
+    }
+    if query.uses_views() {
+        warn_if_incomplete(&reader)?;
     }
     let columns = query.columns.clone();
     print(

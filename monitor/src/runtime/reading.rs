@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use monitor_analysis::completeness;
+use monitor_core::text::printable;
 use monitor_store::read::{Filter, Progress, Reader};
 
 use crate::format::time_format;
@@ -69,6 +71,16 @@ pub fn in_order(filter: Filter) -> Result<Filter> {
         );
     }
     Ok(filter)
+}
+
+/// Warns if device work may be missing, for an answer that has no place to say so.
+pub fn warn_if_incomplete(reader: &Reader<'_>) -> Result<()> {
+    let omissions = completeness::of_work(reader)?;
+    if !omissions.is_empty() {
+        let lacks = completeness::describe(&omissions);
+        tracing::warn!("incomplete: {}", printable(&lacks));
+    }
+    Ok(())
 }
 
 /// Says that the filter let no `what` through, and what there is instead.

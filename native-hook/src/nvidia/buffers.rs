@@ -84,7 +84,12 @@ fn bytes_for(records: usize) -> usize {
 impl Buffers {
     /// A buffer, and the most records that it is to take.
     fn give(&mut self) -> Option<(*mut u8, usize)> {
-        let max_records = batch::next_size(self.held.len());
+        // A profile adds several records to each launch, and one to each buffer.
+        let max_records = if sharing::kineto_records::is_profiling() {
+            batch::MAX_RECORDS
+        } else {
+            batch::next_size(self.held.len())
+        };
         let bytes = bytes_for(max_records);
         let mut buffer = ptr::null_mut::<u8>();
         // A client that takes over unseen is handed the buffers that are out, and may `free` them.

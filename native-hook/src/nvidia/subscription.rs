@@ -53,7 +53,7 @@ pub(super) fn start(driver_version: Option<u32>) -> Result<(), String> {
 pub(super) fn restart(cupti: &Cupti) -> Result<(), String> {
     cupti.subscribe(callbacks::on_callback)?;
     watchdog::note_traffic();
-    turn_on(cupti, || ())
+    turn_on(cupti, || drop(cupti.clear_buffers()))
 }
 
 fn turn_on(cupti: &Cupti, configure: impl FnOnce()) -> Result<(), String> {

@@ -204,3 +204,54 @@ fn a_job_that_holds_the_lock_of_its_memory_holds_up_only_the_probes_of_its_own_l
     assert_exact(&daemon, "healthy", &healthy, &["probe"]);
     daemon.store.lost_nothing();
 }
+
+/// Sends a file with a message that is too short, twice with a hello, and after a hello.
+const SEND_FILE: &str = "
+import os, socket, sys
+file = os.open(sys.argv[1], os.O_RDONLY)
+print('opened', flush=True)
+input()
+hello = int(sys.argv[2]).to_bytes(4, 'little')
+for messages in [[(b'x', [file])], [(hello, [file, file])], [(hello, []), (b'x', [file])]]:
+    link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    link.connect(os.environ['MONITOR_SOCKET'])
+    for message, files in messages:
+        try:
+            socket.send_fds(link, [message], files)
+        except BrokenPipeError:
+            pass
+print('sent', flush=True)
+sys.stdin.read()
+";
+
+#[test]
+fn a_descriptor_that_blocks_when_it_is_closed_holds_up_no_other_job() {
+    if !privileged() || !has_fuse() {
+        return;
+    }
+    let sim = sim(Cupti::V13_5);
+    let mut daemon = Daemon::start(&[]);
+    let server = FileServer::start(&daemon, &sim);
+    let file = server.folder.join("any");
+    let protocol = monitor_wire::handshake::PROTOCOL.to_string();
+    let words = [
+        "python3",
+        "-c",
+        SEND_FILE,
+        file.to_str().unwrap(),
+        &protocol,
+    ];
+    let mut sender = daemon.job(&sim, true, &words);
+    assert_eq!(sender.line(), "opened");
+    server.go_down();
+    ask(&mut sender, "sent");
+
+    let mut healthy = with_early_hook(&daemon, &sim, "healthy", &sim.libcuda());
+    ask(&mut healthy, "launch");
+    await_coverage(&daemon, "healthy", "full");
+    let healthy = healthy.finish();
+    server.come_back();
+    sender.finish();
+    assert!(daemon.stop(Signal::TERM), "{}", daemon.log());
+    assert_exact(&daemon, "healthy", &healthy, &["probe"]);
+}

@@ -9,6 +9,7 @@ use monitor_rig::vendor::Cupti;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use super::steady_job::{record, unix_time};
 use super::{ask, files_of, fixture, says, select};
 use crate::daemon::scenario;
 use crate::daemon_rig::Daemon;
@@ -131,6 +132,30 @@ fn a_store_that_is_given_twice_is_counted_once() {
     assert!(left_out > 11, "{left_out}");
     let warnings = ask("report", &fixture(), &[copy.to_str().unwrap()]).stderr;
     assert_eq!(warnings.lines().count(), 11, "{warnings}");
+}
+
+#[test]
+fn an_export_beside_its_store_is_counted_once_and_overlapping_exports_are_named() {
+    let store = record(|_, _| {});
+    let export = |since, until| {
+        let out = Store::new();
+        let window = ["--since", &unix_time(since), "--until", &unix_time(until)];
+        let path = out.path();
+        let flags = ["--format", "parquet", "-o", path.to_str().unwrap()];
+        ask("export", &store.path(), &[&flags[..], &window].concat()).text();
+        out
+    };
+    let [early, late] = [export(30, 90), export(70, 130)];
+    let report = |first: &Store, second: &Store| {
+        ask(
+            "report",
+            &first.path(),
+            &[second.path().to_str().unwrap(), "--json"],
+        )
+    };
+    assert_eq!(report(&store, &early).json()["rows"]["activity"], 240);
+    assert_eq!(report(&early, &store).json()["rows"]["activity"], 240);
+    says(&report(&early, &late).stderr, &["count twice"]);
 }
 
 #[test]

@@ -63,6 +63,10 @@ fn lacks_the_middle(store: &Store, kinds: &[&str], words: &str) {
         &["≥ 33.3%", "2m 40s unknown", "<rect class=unknown x=60 "],
     );
 
+    if kinds != ["untimed"] {
+        let gaps = ask("query", &store, &["select count(*) from gaps"]);
+        says(&gaps.stderr, &["incomplete: ", words]);
+    }
     let same = store.to_str().unwrap();
     let diff = ask("diff", &store, &[same]).text();
     let first_line = diff.lines().next().unwrap();
@@ -293,6 +297,11 @@ fn a_missing_table_or_file_of_calls_is_named() {
         );
         fs::rename(&aside, root.join(table)).unwrap();
     }
+    let emptied = record(|_, _| {});
+    for file in files_of(&emptied.path(), "losses") {
+        fs::remove_file(file).unwrap();
+    }
+    caveat_of(&emptied.path(), &[], &["missing_table"]);
     for (file, missing) in [(11, 20), (5, 40), (0, 60)] {
         remove_files(&store, "calls", file..file + 1);
         let report = caveat_of(&root, &[], &["missing_calls"]);

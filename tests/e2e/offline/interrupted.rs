@@ -53,6 +53,27 @@ fn a_killed_run_is_incomplete_and_a_running_one_is_not() {
 }
 
 #[test]
+fn a_later_run_in_the_same_folder_is_complete() {
+    let running = start_busy_job("200ms");
+    let store = running.store.path();
+    wait_until("work to be stored", || stored_work(&store) > 0);
+    running.signal(Signal::KILL);
+    let _recording = running.finish();
+    // A process's start is known only to a tick of the clock.
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    let since = jiff::Timestamp::now().to_string();
+    let sim = sim(Cupti::V13_5);
+    let mut later = Command::new(MONITOR);
+    later
+        .args(["run", "-o"])
+        .arg(&store)
+        .arg(sim.workload("trainer").unwrap());
+    answer_of(later.env("LD_LIBRARY_PATH", sim.library_path())).text();
+    has_no_caveat(&store, &["--since", &since]);
+    caveat_of(&store, &[], &["cut_short"]);
+}
+
+#[test]
 fn a_run_that_is_killed_before_its_first_flush_is_incomplete() {
     let running = start_busy_job("1h");
     running.signal(Signal::KILL);

@@ -18,6 +18,7 @@ const KERNEL_NS: i64 = 3000;
 static ALONE: LazyLock<Vec<Value>> = LazyLock::new(|| {
     let output = Command::new("python")
         .envs(Torch::build().unwrap().environment())
+        .env("SIM_REQUEST_OVERHEAD", "1")
         .arg(job())
         .args(ARGUMENTS)
         .output()
@@ -37,7 +38,9 @@ fn count(period: &Value) -> i64 {
 
 fn profiles_as_without_the_monitor(variables: &[(&str, &str)]) {
     let counts = tempfile::tempdir().unwrap();
-    let mut run = Run::new().env("SIM_COUNTS", counts.path());
+    let mut run = Run::new()
+        .env("SIM_COUNTS", counts.path())
+        .env("SIM_REQUEST_OVERHEAD", "1");
     run.command.envs(Torch::build().unwrap().environment());
     run.command.envs(variables.iter().copied());
     let script = job();
@@ -52,6 +55,9 @@ fn profiles_as_without_the_monitor(variables: &[(&str, &str)]) {
     assert!(count(&periods[1]) > 500, "{}", count(&periods[1]));
     for (period, alone) in periods.iter().zip(ALONE.iter()) {
         assert_eq!(period["events"], alone["events"]);
+        // PyTorch counts an operator's kernels again for each of these.
+        assert_ne!(alone["buffer_requests"], 0);
+        assert_eq!(period["buffer_requests"], 0);
         assert_ne!(period["eager"], 0);
         assert_eq!(period["with_operator"], period["eager"]);
         // Its clock counts cycles, so a time that was not put on it would be far off in both.

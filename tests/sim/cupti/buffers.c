@@ -41,6 +41,7 @@ static CUpti_BuffersCallbackCompleteFunc complete_classic;
 static CUpti_BuffersCallbackRequestFunc_v2 request_v2;
 static CUpti_BuffersCallbackCompleteFunc_v2 complete_v2;
 #endif
+__thread bool has_requested_buffer;
 static atomic_bool registered;
 /* How far a flush that has already returned asked to deliver. */
 static _Atomic enum reach owed = FULL_ONLY;
@@ -104,6 +105,7 @@ static struct buffer *request_buffer(size_t needed)
     struct buffer *buffer = NEW(struct buffer);
     buffer->thread = thread_id();
     call_request(buffer);
+    has_requested_buffer = true;
     if (!buffer->bytes) {
         if (!SINCE(V12_9))
             breach("a null buffer crashes CUPTI before 12.9");

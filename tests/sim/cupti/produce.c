@@ -4,7 +4,7 @@
 enum { ENVIRONMENT_PERIOD = 100000000 };
 
 static uint64_t drop_every;
-static bool device_is_full;
+static bool device_is_full, reports_requests;
 static _Atomic uint64_t produced, dropped;
 static _Atomic uint64_t next_sample[SIM_MAX_DEVICES];
 
@@ -12,6 +12,7 @@ __attribute__((constructor)) static void read_environment(void)
 {
     drop_every = env_number("SIM_DROP_EVERY", 0);
     device_is_full = env_number("SIM_DEVICE_FULL", 0);
+    reports_requests = env_number("SIM_REQUEST_OVERHEAD", 0);
 }
 
 size_t take_dropped(void)
@@ -31,6 +32,16 @@ void produce(CUpti_ActivityKind kind, const struct source *source)
         free(encoded.client_data);
         dropped++;
     }
+#if SINCE(V12_8)
+    if (has_requested_buffer && reports_requests && kind_is_enabled(CUPTI_ACTIVITY_KIND_OVERHEAD)) {
+        has_requested_buffer = false;
+        struct sim_record request = {.start = sim_now(), .end = sim_now()};
+        encode(CUPTI_ACTIVITY_KIND_OVERHEAD,
+               &(struct source){.record = &request, .detail = CUPTI_ACTIVITY_OVERHEAD_ACTIVITY_BUFFER_REQUEST},
+               &encoded);
+        store(&encoded, 0);
+    }
+#endif
 }
 
 static void produce_if_enabled(CUpti_ActivityKind kind, const struct sim_record *record, int detail)

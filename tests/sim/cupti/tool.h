@@ -116,5 +116,6 @@ void complete_with_layouts(CUpti_BuffersCallbackCompleteFunc_v2 complete, uint8_
 #endif
 
 /* buffers.c */
+extern __thread bool has_requested_buffer;
 bool store(const struct encoded *record, uint64_t finished_at);
 uint64_t thread_id(void);

@@ -197,6 +197,7 @@ def profile_period(work: Callable[[], object]) -> None:
         "events": Counter(event.name() for event in on_gpu),
         "with_operator": sum(event.linked_correlation_id() > 0 for event in eager),
         "eager": len(eager),
+        "buffer_requests": sum("Buffer Request" in event.name() for event in events),
         "median_ns": statistics.median_low(durations or [0]),
         "least_delay_ns": min(delays, default=0),
     }

@@ -22,6 +22,7 @@ pub(crate) use self::calls::CallSearch;
 pub(crate) use self::holes::{Holes, Span};
 pub(crate) use self::minutes::whole_minutes;
 use crate::report::Loss;
+use crate::report::losses::Losses;
 
 const MINUTE_NS: i64 = 60_000_000_000;
 /// Lost work is counted within this time, unless nothing at all is stored meanwhile.
@@ -51,7 +52,7 @@ pub enum Kind {
     Paused,
     /// Records were lost in an outage that was counted outside the window.
     Outage,
-    /// A table has no folder.
+    /// A table has no file.
     MissingTable,
     /// `kernel_stats` counts work that `activity` lacks.
     MissingWork,
@@ -258,6 +259,19 @@ pub(crate) fn may_hide_work(stage: Option<&str>, reason: Option<&str>) -> bool {
         // Another release wrote it. Only the probes are sure to bring no device times.
         None => stage != Stage::Probes.text(),
     }
+}
+
+/// The ways in which device work may be missing from what a reader selects.
+pub fn of_work(reader: &Reader<'_>) -> Result<Vec<Omission>, ReadError> {
+    let mut completeness = Completeness::default();
+    let mut losses = Losses::new();
+    for host in reader.hosts() {
+        losses.read(reader, host)?;
+        completeness.check(reader, host, false)?;
+    }
+    let mut losses = losses.finish()?;
+    losses.retain(|loss| may_hide_work(loss.stage.as_deref(), loss.reason.as_deref()));
+    Ok(completeness.omissions(reader, &losses, 0))
 }
 
 /// The clauses of all omissions, as one.

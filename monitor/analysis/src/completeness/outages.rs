@@ -68,6 +68,12 @@ pub(super) fn check(check: &mut HostCheck<'_>) -> Result<(), ReadError> {
             }
         }
     }
+    if let Some((event, _)) = last_before
+        && event.kind == Some(Kind::CutShort)
+        && is_of_later_processes(check, event.time_ns)?
+    {
+        last_before = None;
+    }
     // An outage reaches into the window unless there is work between the two.
     for (event, between) in [last_before, first_after].into_iter().flatten() {
         if !has_work(check, event.process, between)? {
@@ -78,6 +84,22 @@ pub(super) fn check(check: &mut HostCheck<'_>) -> Result<(), ReadError> {
         }
     }
     Ok(())
+}
+
+/// Whether the window has work, and all of it is of processes that started after a time. Those of a
+/// recording that was cut short have no end, but are no reason to doubt a later one.
+fn is_of_later_processes(check: &HostCheck<'_>, time_ns: i64) -> Result<bool, ReadError> {
+    let selection = &check.reader.selection;
+    let window = (
+        selection.since.unwrap_or(i64::MIN),
+        selection.until.unwrap_or(i64::MAX),
+    );
+    for &process in check.devices.keys() {
+        if check.life_of(process).0 <= time_ns && has_work(check, Some(process), window)? {
+            return Ok(false);
+        }
+    }
+    has_work(check, None, window)
 }
 
 /// The events of the dates that are read, in the window or not, in order of time.

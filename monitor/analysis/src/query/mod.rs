@@ -105,10 +105,15 @@ impl<'a> Query<'a> {
         })
     }
 
+    /// Whether it reads `busy` or `gaps`, which take missing rows for idle time.
+    pub fn uses_views(&self) -> bool {
+        !self.view_files.is_empty()
+    }
+
     /// Whether no process is selected, or none of the tables that it reads has a file in the
     /// window.
     pub fn has_no_input(&self) -> bool {
-        let reads_only_tables = !self.files.is_empty() && self.view_files.is_empty();
+        let reads_only_tables = !self.files.is_empty() && !self.uses_views();
         self.reader.selects_no_process()
             || reads_only_tables && self.files.values().all(Vec::is_empty)
     }

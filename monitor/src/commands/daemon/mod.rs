@@ -165,6 +165,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         "watching, on {}{metrics}",
         arguments.socket.socket.display()
     );
+    if arguments.store.output.is_some() {
+        let raw = units::duration(limits.retain.as_nanos() as i64);
+        let sums = units::duration(limits.retain_stats.as_nanos() as i64);
+        tracing::info!("keeping raw rows for {raw}, and sums for {sums}");
+    }
     server.serve(&runtime, stop)?;
     Ok(ExitCode::SUCCESS)
 }

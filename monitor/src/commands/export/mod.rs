@@ -13,7 +13,7 @@ use monitor_store::read::Reader;
 
 use crate::format::output::Draft;
 use crate::format::units::{count, counted};
-use crate::runtime::reading::{Bar, FilterFlags, nothing_in};
+use crate::runtime::reading::{Bar, FilterFlags, nothing_in, warn_if_incomplete};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -53,6 +53,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if reader.selects_no_process() {
         bail!("{}", nothing_in(&reader, &filter, "process")?);
     }
+    warn_if_incomplete(&reader)?;
     let summary = match arguments.format {
         Format::Parquet => {
             let draft = Draft::folder(path)?;

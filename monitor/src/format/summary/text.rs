@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::os::unix::process::ExitStatusExt;
 
+use monitor_analysis::units::at_least;
 use monitor_core::name::LABEL_WIDTH;
 use monitor_core::rows::{Call, Coverage};
 use monitor_core::text::printable;
@@ -140,11 +141,7 @@ fn devices(totals: &Summary, is_complete: bool, out: &mut String) {
     for total in &totals.devices {
         let busy = total.busy;
         let device = total.device.as_ref();
-        let at_least = if busy.exact && is_complete {
-            ""
-        } else {
-            "≥ "
-        };
+        let may_lack_rows = !(busy.exact && is_complete);
         table.row([
             device.map_or("?".to_owned(), |device| device.device.to_string()),
             elide(
@@ -153,10 +150,10 @@ fn devices(totals: &Summary, is_complete: bool, out: &mut String) {
                     .unwrap_or("unknown"),
                 32,
             ),
-            format!("{at_least}{}", duration(busy.busy_ns)),
-            format!(
-                "{at_least}{}",
-                percent(busy.busy_ns as f64, busy.span_ns as f64)
+            at_least(duration(busy.busy_ns), may_lack_rows),
+            at_least(
+                percent(busy.busy_ns as f64, busy.span_ns as f64),
+                may_lack_rows,
             ),
             duration(busy.span_ns),
         ]);

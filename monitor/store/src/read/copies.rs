@@ -8,7 +8,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::PoisonError;
 
+use monitor_core::text::printable;
 use polars_core::prelude::*;
+use rustc_hash::FxHashSet;
 
 use super::Reader;
 use super::file::{DataFile, FileError};
@@ -134,7 +136,38 @@ impl Reader<'_> {
             }
         }
         kept.retain(|found| !found.is_other_hosts);
+        self.remove_recut_copies(&mut kept);
         kept.into_iter().map(|found| found.file).collect()
+    }
+
+    /// Removes the files whose rows are spread over another store's files, as an export's are. It
+    /// warns of one that shares only some.
+    fn remove_recut_copies(&self, files: &mut Vec<Found>) {
+        if files.iter().all(|found| found.root == files[0].root) {
+            return;
+        }
+        let mut partly_shared = Vec::new();
+        for index in (0..files.len()).rev() {
+            let found = &files[index];
+            match shared_rows(found, files).unwrap_or(0) {
+                0 => {}
+                rows if rows < found.file.rows => partly_shared.push(found.file.path.clone()),
+                _ => {
+                    let reason = "it is a copy: its rows are all in another store".to_owned();
+                    self.leave_out(&files.remove(index).file.path, reason);
+                }
+            }
+        }
+        let mut doubled = files
+            .iter()
+            .filter(|found| partly_shared.contains(&found.file.path));
+        if let Some(found) = doubled.find(|found| shared_rows(found, files).unwrap_or(0) > 0) {
+            let path = found.file.path.display().to_string();
+            tracing::warn!(
+                "some rows of {} are in another store too, and count twice",
+                printable(&path)
+            );
+        }
     }
 
     /// If either file is damaged, both are kept, and the scan names the damaged one.
@@ -154,6 +187,27 @@ fn has_all_rows(whole: &DataFile, part: &DataFile) -> Result<bool, FileError> {
     let wanted = sorted_row_hashes(&part.load(None)?.0);
     // Each row of `whole` is used up by one match, so that a repeated row must be there as often.
     Ok(wanted.iter().all(|hash| available.any(|own| own == *hash)))
+}
+
+/// How many of a local file's rows the local files of other stores have.
+fn shared_rows(found: &Found, all: &[Found]) -> Result<u64, FileError> {
+    let (first, last) = found.extent();
+    let mut elsewhere = FxHashSet::default();
+    for other in all {
+        if other.root != found.root
+            && other.extent().0 <= last
+            && first <= other.extent().1
+            && found.file.remote.is_none()
+            && other.file.remote.is_none()
+        {
+            elsewhere.extend(sorted_row_hashes(&other.file.load(None)?.0));
+        }
+    }
+    if elsewhere.is_empty() {
+        return Ok(0);
+    }
+    let own = sorted_row_hashes(&found.file.load(None)?.0);
+    Ok(own.iter().filter(|hash| elsewhere.contains(hash)).count() as u64)
 }
 
 /// The integers, floats and strings tell any two rows of a table apart.

@@ -128,9 +128,25 @@ impl Root {
         }
     }
 
-    /// The tables that a report rests on, and that have no folder. Each flush makes them all.
+    /// A folder that cannot be read is named when its files are listed.
+    fn has_file_in(&self, partition: &Partition) -> bool {
+        let within = format!("{}/{}", partition.table, partition.date_folder());
+        let Ok(hosts) = self.folders(&within) else {
+            return true;
+        };
+        let is_empty = |host: &String| {
+            let files = self.folders(&format!("{within}/{host}"));
+            files.is_ok_and(|files| files.is_empty())
+        };
+        !hosts.iter().all(is_empty)
+    }
+
+    /// The tables that a report rests on, and that have no file. Each flush makes them all.
     pub(super) fn missing_tables(&self, partitions: &[Partition]) -> Vec<&'static str> {
-        let has = |table: &str| partitions.iter().any(|each| each.table == table);
+        let has = |table: &str| {
+            let mut of_table = partitions.iter().filter(|each| each.table == table);
+            of_table.any(|partition| self.has_file_in(partition))
+        };
         let flushed = ["activity", "calls", "kernel_stats", "losses"];
         // A bucket's own rules may expire the one empty file of a table.
         if matches!(self, Self::Bucket(_)) || !flushed.into_iter().any(has) {

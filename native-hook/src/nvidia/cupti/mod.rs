@@ -204,6 +204,11 @@ impl Cupti {
         self.set(ffi::ATTRIBUTE_PINNED_HOST_MEMORY, 1_u8)
     }
 
+    /// Has CUPTI clear each buffer. Another client may have promised to do that itself.
+    pub(super) fn clear_buffers(&self) -> Result<(), String> {
+        self.set(ffi::ATTRIBUTE_ZEROED_BUFFERS, 0_u8)
+    }
+
     pub(super) fn set_clock(&self, clock: ffi::Clock) -> Result<(), String> {
         if self.has_user_defined_records() {
             return self.set(ffi::ATTRIBUTE_TIMESTAMP_CALLBACK, clock);

@@ -8,6 +8,7 @@ mod host;
 mod telemetry;
 
 use monitor_analysis::report::Report;
+use monitor_analysis::units::at_least;
 
 use crate::format::table::Table;
 use crate::format::units::{count, duration, percent};
@@ -101,15 +102,6 @@ fn or_dash(value: Option<impl Into<String>>) -> String {
 
 fn duration_or_dash(ns: Option<i64>) -> String {
     or_dash(ns.map(duration))
-}
-
-/// Marks a figure as the least that it can be, if rows may be missing from it.
-fn at_least(figure: String, may_lack_rows: bool) -> String {
-    if may_lack_rows {
-        format!("≥ {figure}")
-    } else {
-        figure
-    }
 }
 
 fn share(part: i64, whole: i64) -> String {

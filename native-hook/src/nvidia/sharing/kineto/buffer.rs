@@ -7,6 +7,10 @@ use monitor_wire::cupti::{Field, Kind};
 
 use crate::nvidia::{activity, clock};
 
+/// A part in so many of a buffer may go to repeated records. Of 4 MiB that is several times the depth
+/// of a GPU's queue.
+const REPEATED_SHARE: usize = 16;
+
 /// What Kineto has registered.
 #[derive(Clone, Copy)]
 pub(super) struct Client {
@@ -22,7 +26,10 @@ pub(super) struct Buffer {
     size: usize,
     /// The external correlation records. They go first: Kineto reads in one pass, and ties a kernel
     /// to its operator only if it has met that record. The hook's small buffers come in any order.
-    correlations: Vec<u8>,
+    correlations: Vec<Box<[u8]>>,
+    correlation_bytes: usize,
+    /// Whether it has nothing but what the buffer before it had too.
+    is_empty: bool,
     records: Vec<u8>,
     /// Where the times lie in `records`.
     times: Vec<usize>,
@@ -45,14 +52,29 @@ impl Buffer {
             memory: NonNull::new(memory)?,
             size,
             correlations: Vec::new(),
+            correlation_bytes: 0,
+            is_empty: true,
             records: Vec::new(),
             times: Vec::new(),
             requested: Reading::take(client.clock),
         })
     }
 
+    /// Repeats the last correlation records of the buffer before, whose kernels may be yet to come.
+    /// Kineto reads its buffers in the order of their addresses.
+    pub(super) fn repeat(&mut self, earlier: Vec<Box<[u8]>>) {
+        for record in earlier.into_iter().rev() {
+            if self.correlation_bytes + record.len() > self.size / REPEATED_SHARE {
+                break;
+            }
+            self.correlation_bytes += record.len();
+            self.correlations.push(record);
+        }
+        self.correlations.reverse();
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.length() == 0
+        self.is_empty
     }
 
     pub(super) fn has_room(&self, bytes: usize) -> bool {
@@ -60,15 +82,17 @@ impl Buffer {
     }
 
     fn length(&self) -> usize {
-        self.correlations.len() + self.records.len()
+        self.correlation_bytes + self.records.len()
     }
 
     pub(super) fn add(&mut self, kind: Option<Kind>, version: u32, record: &[u8]) {
         if !self.has_room(record.len()) {
             return;
         }
+        self.is_empty = false;
         if kind == Some(Kind::ExternalCorrelation) {
-            self.correlations.extend(record);
+            self.correlation_bytes += record.len();
+            self.correlations.push(record.into());
             return;
         }
         let start = self.records.len();
@@ -90,7 +114,8 @@ impl Buffer {
         }
     }
 
-    pub(super) fn hand_back(mut self) {
+    /// Returns its correlation records.
+    pub(super) fn hand_back(mut self) -> Vec<Box<[u8]>> {
         let now = Reading::take(self.client.clock);
         for &offset in &self.times {
             if let Some(time) = self.records[offset..].first_chunk_mut() {
@@ -98,13 +123,15 @@ impl Buffer {
             }
         }
         let memory = self.memory.as_ptr();
+        let correlations = self.correlations.concat();
         // SAFETY: `add` has kept the length within the size that Kineto gave with this memory.
         unsafe {
-            let middle = memory.add(self.correlations.len());
-            ptr::copy_nonoverlapping(self.correlations.as_ptr(), memory, self.correlations.len());
+            let middle = memory.add(correlations.len());
+            ptr::copy_nonoverlapping(correlations.as_ptr(), memory, correlations.len());
             ptr::copy_nonoverlapping(self.records.as_ptr(), middle, self.records.len());
             (self.client.complete)(ptr::null_mut(), 0, memory, self.size, self.length());
         }
+        self.correlations
     }
 }
 
@@ -156,6 +183,45 @@ fn convert(time: u64, earlier: Reading, later: Reading) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_buffer_starts_with_the_last_correlations_of_the_one_before() {
+        static DELIVERED: std::sync::Mutex<Vec<u8>> = std::sync::Mutex::new(Vec::new());
+        unsafe extern "C" fn request(memory: *mut *mut u8, size: *mut usize, _: *mut usize) {
+            // SAFETY: the pointers are to the caller's locals.
+            unsafe {
+                *memory = vec![0; 32].leak().as_mut_ptr();
+                *size = 32;
+            }
+        }
+        unsafe extern "C" fn complete(
+            _: *mut std::ffi::c_void,
+            _: u32,
+            memory: *mut u8,
+            _: usize,
+            valid: usize,
+        ) {
+            // SAFETY: it is the memory from above, with that many bytes written.
+            let bytes = unsafe { std::slice::from_raw_parts(memory, valid) };
+            *DELIVERED.lock().unwrap() = bytes.to_vec();
+        }
+        let client = Client {
+            request,
+            complete,
+            clock: None,
+        };
+        let mut first = Buffer::request(client).unwrap();
+        for id in 1..=3 {
+            first.add(Some(Kind::ExternalCorrelation), 0, &[id]);
+        }
+        let mut second = Buffer::request(client).unwrap();
+        second.repeat(first.hand_back());
+        assert!(second.is_empty());
+        second.add(None, 0, &[9]);
+        second.add(Some(Kind::ExternalCorrelation), 0, &[4]);
+        second.hand_back();
+        assert_eq!(*DELIVERED.lock().unwrap(), [2, 3, 4, 9]);
+    }
 
     #[test]
     fn times_follow_the_line_through_two_readings_and_zero_stays() {

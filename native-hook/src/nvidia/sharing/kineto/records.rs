@@ -3,9 +3,9 @@
 //! A kind that only Kineto collects is all its own. Of a kind that the hook collects too, it gets
 //! the records of the calls that were made while it had the kind on.
 
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Mutex, Once};
 
 use monitor_vendor::cupti as ffi;
 use monitor_vendor::lock;
@@ -13,6 +13,8 @@ use monitor_wire::cupti::Kind;
 use monitor_wire::now_ns;
 
 use super::buffer::{self, Buffer, Client};
+use crate::armed::is_armed;
+use crate::notices;
 use crate::nvidia::cupti::Cupti;
 use crate::nvidia::{activity, buffers};
 
@@ -73,7 +75,25 @@ pub(super) fn set_clock(clock: ffi::Clock) {
 }
 
 pub(super) fn set_buffers(request: ffi::Request, complete: ffi::Complete) {
+    static REGISTERED: Once = Once::new();
     lock(&PROFILE).callbacks = Some((request, complete));
+    // SAFETY: this library is never unloaded.
+    REGISTERED.call_once(|| unsafe {
+        libc::atexit(leave_at_exit);
+    });
+}
+
+/// Kineto's destructor frees its buffers before the hook's last flush. This runs before both.
+extern "C" fn leave_at_exit() {
+    if is_armed() {
+        let mut profile = lock(&PROFILE);
+        profile.callbacks = None;
+        profile.buffer = None;
+    }
+}
+
+pub(in crate::nvidia) fn is_profiling() -> bool {
+    IS_PROFILING.load(Relaxed)
 }
 
 pub(super) fn enable(kind: u32) {
@@ -111,24 +131,28 @@ pub(super) fn flush(is_forced: bool) {
     profile
         .spans
         .retain(|span| span.end.is_none_or(may_get_more));
-    let is_over = profile.spans.is_empty();
-    if let Some(buffer) = profile
-        .buffer
-        .take_if(|buffer| is_over || !buffer.is_empty())
-    {
-        buffer.hand_back();
-    }
-    if is_over {
+    if profile.spans.is_empty() {
         IS_PROFILING.store(false, Relaxed);
+        if let Some(buffer) = profile.buffer.take() {
+            buffer.hand_back();
+        }
     } else {
-        profile.renew_buffer();
+        profile.exchange_buffer(|buffer| !buffer.is_empty());
     }
 }
 
 /// Hands Kineto what there is, because the hook will get no more.
 pub(in crate::nvidia) fn end_profile() {
-    lock(&PROFILE).spans.clear();
-    flush(true);
+    let mut profile = lock(&PROFILE);
+    if std::mem::take(&mut profile.spans).is_empty() {
+        return;
+    }
+    IS_PROFILING.store(false, Relaxed);
+    // With no buffer out at its end, Kineto would drop the records that it has.
+    profile.exchange_buffer(|buffer| !buffer.is_empty());
+    notices::warn(
+        "torch.profiler's trace may lack GPU events from here on, as the hook has lost CUPTI",
+    );
 }
 
 /// Copies Kineto's share of a buffer that CUPTI has delivered.
@@ -174,6 +198,15 @@ impl Profile {
         }
     }
 
+    /// Hands the buffer back if it `is_due`, and sees to it that one is out.
+    fn exchange_buffer(&mut self, is_due: impl FnOnce(&mut Buffer) -> bool) {
+        let correlations = self.buffer.take_if(is_due).map(Buffer::hand_back);
+        self.renew_buffer();
+        if let (Some(buffer), Some(correlations)) = (&mut self.buffer, correlations) {
+            buffer.repeat(correlations);
+        }
+    }
+
     fn offer(&mut self, version: u32, record: &[u8]) {
         let kind = record
             .first_chunk()
@@ -181,16 +214,20 @@ impl Profile {
         if !self.wants(kind, version, record) {
             return;
         }
-        if let Some(full) = self.buffer.take_if(|buffer| !buffer.has_room(record.len())) {
-            full.hand_back();
-        }
-        self.renew_buffer();
+        self.exchange_buffer(|buffer| !buffer.has_room(record.len()));
         if let Some(buffer) = &mut self.buffer {
             buffer.add(kind, version, record);
         }
     }
 
     fn wants(&self, kind: Option<Kind>, version: u32, record: &[u8]) -> bool {
+        // These are the hook's doing. PyTorch would count an operator's kernels again for each.
+        if kind == Some(Kind::Overhead)
+            && number_in(record, Kind::Overhead, "overhead_kind", version)
+                .is_some_and(|cause| ffi::BUFFER_OVERHEADS.contains(&cause))
+        {
+            return false;
+        }
         let Some(kind) = kind.filter(|kind| activity::is_collected(*kind)) else {
             return !self.spans.is_empty();
         };
@@ -199,14 +236,17 @@ impl Profile {
             Kind::CudaEvent => Kind::Synchronization,
             other => other,
         };
-        let call = buffer::offset_of(kind, "correlation_id", version)
-            .and_then(|offset| record.get(offset..)?.first_chunk())
-            .map(|id| u32::from_ne_bytes(*id))
-            .filter(|id| *id != 0);
+        let call = number_in(record, kind, "correlation_id", version).filter(|id| *id != 0);
         self.spans
             .iter()
             .any(|span| span.kind == switch as u32 && span.has(call))
     }
+}
+
+/// A 32-bit field of a classic record.
+fn number_in(record: &[u8], kind: Kind, field: &str, version: u32) -> Option<u32> {
+    let offset = buffer::offset_of(kind, field, version)?;
+    Some(u32::from_ne_bytes(*record.get(offset..)?.first_chunk()?))
 }
 
 #[cfg(test)]
