@@ -7,11 +7,12 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use monitor_vendor::lock;
 use monitor_wire::api::Vendor;
+use monitor_wire::cupti::Kind;
 use monitor_wire::now_ns;
 use monitor_wire::record::Unfinished;
 use rustc_hash::FxHashMap;
 
-use super::{batch, sharing, watchdog};
+use super::{activity, batch, sharing, watchdog};
 use crate::guard::guarded;
 use crate::identity;
 
@@ -84,12 +85,10 @@ fn bytes_for(records: usize) -> usize {
 impl Buffers {
     /// A buffer, and the most records that it is to take.
     fn give(&mut self) -> Option<(*mut u8, usize)> {
-        // A profile adds several records to each launch, and one to each buffer.
-        let max_records = if sharing::kineto_records::is_profiling() {
-            batch::MAX_RECORDS
-        } else {
-            batch::next_size(self.held.len())
-        };
+        // A request then gives a record of its own, which must not fill the buffer.
+        let has_overhead =
+            sharing::kineto_records::has_overhead_on() || activity::is_collected(Kind::Overhead);
+        let max_records = batch::next_size(self.held.len()).max(1 + usize::from(has_overhead));
         let bytes = bytes_for(max_records);
         let mut buffer = ptr::null_mut::<u8>();
         // A client that takes over unseen is handed the buffers that are out, and may `free` them.

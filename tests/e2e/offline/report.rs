@@ -305,7 +305,7 @@ fn a_hang_is_shown_with_its_open_wait_and_outlasts_the_calls() {
     let whole = report(&recording);
     assert_eq!(
         pick(&whole["findings"], &["kind"]),
-        json!([["incomplete"], ["hang"], ["killed"]])
+        json!([["hang"], ["killed"], ["incomplete"]])
     );
     assert_eq!(
         pick(&whole["waits"], &["api", "returned", "last_work"]),

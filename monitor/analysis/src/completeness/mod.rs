@@ -271,7 +271,10 @@ pub fn of_work(reader: &Reader<'_>) -> Result<Vec<Omission>, ReadError> {
     }
     let mut losses = losses.finish()?;
     losses.retain(|loss| may_hide_work(loss.stage.as_deref(), loss.reason.as_deref()));
-    Ok(completeness.omissions(reader, &losses, 0))
+    let mut omissions = completeness.omissions(reader, &losses, 0);
+    // Each has had a warning of its own.
+    omissions.retain(|omission| omission.kind != Kind::SkippedFile);
+    Ok(omissions)
 }
 
 /// The clauses of all omissions, as one.

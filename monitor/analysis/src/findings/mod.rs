@@ -74,9 +74,9 @@ pub fn of(report: &Report) -> Vec<Finding> {
     }
     // A job that is ended in a hang always takes the stuck work's record with it.
     if incomplete::lacks_only_last_records(report)
-        && let Some(hang) = findings.iter().position(|finding| finding.kind == "hang")
+        && findings.iter().any(|finding| finding.kind == "hang")
     {
-        findings[..=hang].rotate_left(1);
+        findings.rotate_left(1);
     }
     findings
 }

@@ -109,6 +109,9 @@ impl Collector {
             _ => None,
         };
         let is_whole_host = matches!(options.scope, Scope::Host);
+        if is_whole_host && let Ok(probes) = &probes {
+            probes.try_returns_now();
+        }
         let ring_bytes = (options.ring_bytes as usize).max(monitor_wire::ring::DEFAULT_BYTES);
         let mut collector = Self {
             scope: options.scope,

@@ -63,6 +63,12 @@ pub(crate) struct TrapCost {
 }
 
 impl Probes {
+    /// Tries a return probe ahead of the first process. The trial forks, and its child would have to
+    /// close any descriptor that a job had sent by then. After a failure it is tried again.
+    pub(crate) fn try_returns_now(&self) {
+        let _ = self.prober.returns_are_safe();
+    }
+
     /// Times the launch probe on a function that does nothing.
     pub(crate) fn measure_trap(&mut self) -> Result<TrapCost, ProbeError> {
         let (file, offset) = stub::site()?;

@@ -184,14 +184,17 @@ fn thousands_of_long_names_and_two_replays_of_a_huge_graph_fit_in_one_instant() 
 }
 
 #[test]
-fn without_room_rows_and_names_are_refused_and_work_is_counted_as_work() {
+fn without_room_rows_are_refused_but_not_the_first_names() {
     let mut rig = Rig::new(ROWS_PER_STEP);
     rig.quota.set_room(10 * ROW_BYTES);
     assert_eq!((0..15).filter_map(|_| rig.kernel(0, 0)).count(), 10);
     let now = rig.now.ns() as u64;
     assert!(rig.cupti(Kind::Kernel, now).is_none());
     assert!(rig.cupti(Kind::Overhead, now).is_none());
-    assert!(rig.send(&record::Name { id: 1 }, b"name").is_none());
+    assert!(rig.send(&record::Name { id: 1 }, b"name").is_some());
+    let long = [b'x'; record::MAX_NAME_BYTES];
+    let refused = (2..1000).find(|&id| rig.send(&record::Name { id }, &long).is_none());
+    assert!(refused.is_some() && rig.decoder.bytes() > ASSURED_NAME_BYTES);
     assert!(rig.send(&record::Status { tracing: 1 }, b"").is_some());
     assert_eq!(
         rig.quota.take_losses(),

@@ -169,6 +169,12 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         let raw = units::duration(limits.retain.as_nanos() as i64);
         let sums = units::duration(limits.retain_stats.as_nanos() as i64);
         tracing::info!("keeping raw rows for {raw}, and sums for {sums}");
+        if limits.retain_stats < limits.retain {
+            tracing::warn!(
+                "--retain-stats is shorter than --retain, so a report on older rows cannot say \
+                 what they lack"
+            );
+        }
     }
     server.serve(&runtime, stop)?;
     Ok(ExitCode::SUCCESS)

@@ -8,7 +8,7 @@ use super::listing::{Entry, Listing, Stage, disk_use};
 use super::names::Name;
 use crate::partition::Partition;
 use crate::store::Date;
-use crate::tables::{Retention, losses};
+use crate::tables::Retention;
 
 /// So many files of one level are merged. An hour of 10 s flushes then has three levels.
 const FAN_IN: usize = 8;
@@ -49,12 +49,7 @@ impl ListedFile<'_> {
     }
 
     fn is_too_old(self, limits: &Limits, now_ns: i64) -> bool {
-        let mut limit = max_age(self.partition.retention, limits);
-        // Without it, raw rows would read as complete.
-        if self.partition.table == losses::TABLE.name {
-            limit = limit.max(limits.retain);
-        }
-        now_ns.saturating_sub(self.name.time_ns) > nanos(limit)
+        now_ns.saturating_sub(self.name.time_ns) > nanos(max_age(self.partition.retention, limits))
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::PoisonError;
 
 use monitor_core::text::printable;
 use polars_core::prelude::*;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Reader;
 use super::file::{DataFile, FileError};
@@ -108,6 +108,11 @@ impl Found {
 impl Reader<'_> {
     /// The files that are no copies. The others are named among those that were left out.
     pub(super) fn without_copies(&self, mut files: Vec<Found>) -> Vec<DataFile> {
+        // The smaller store gives way, so that an export is left out and not its source.
+        let mut rows_by_root = FxHashMap::<usize, u64>::default();
+        for found in &files {
+            *rows_by_root.entry(found.root).or_default() += found.file.rows;
+        }
         // In this order a file comes after any that has its rows, and a copy after its original.
         files.sort_by_key(|found| {
             let (first, last) = found.extent();
@@ -123,6 +128,7 @@ impl Reader<'_> {
             let original = overlapping.iter().map(|index| &kept[*index]).find(|other| {
                 !found.is_other_hosts
                     && other.extent().1 >= last
+                    && rows_by_root[&other.root] >= rows_by_root[&found.root]
                     && found.may_be_in(other)
                     && self.is_within(&found.file, &other.file)
             });
@@ -136,16 +142,17 @@ impl Reader<'_> {
             }
         }
         kept.retain(|found| !found.is_other_hosts);
-        self.remove_recut_copies(&mut kept);
+        self.remove_recut_copies(&mut kept, &rows_by_root);
         kept.into_iter().map(|found| found.file).collect()
     }
 
     /// Removes the files whose rows are spread over another store's files, as an export's are. It
     /// warns of one that shares only some.
-    fn remove_recut_copies(&self, files: &mut Vec<Found>) {
+    fn remove_recut_copies(&self, files: &mut Vec<Found>, rows_by_root: &FxHashMap<usize, u64>) {
         if files.iter().all(|found| found.root == files[0].root) {
             return;
         }
+        files.sort_by_key(|found| Reverse(rows_by_root[&found.root]));
         let mut partly_shared = Vec::new();
         for index in (0..files.len()).rev() {
             let found = &files[index];
@@ -158,6 +165,7 @@ impl Reader<'_> {
                 }
             }
         }
+        files.sort_by_key(Found::extent);
         let mut doubled = files
             .iter()
             .filter(|found| partly_shared.contains(&found.file.path));

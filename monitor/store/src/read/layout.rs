@@ -11,7 +11,7 @@ use super::file::is_clutter;
 use super::{ReadError, Recording};
 use crate::bucket::Bucket;
 use crate::partition::Partition;
-use crate::tables;
+use crate::tables::{self, Retention};
 
 /// Where a store is.
 #[derive(Clone)]
@@ -145,7 +145,8 @@ impl Root {
     pub(super) fn missing_tables(&self, partitions: &[Partition]) -> Vec<&'static str> {
         let has = |table: &str| {
             let mut of_table = partitions.iter().filter(|each| each.table == table);
-            of_table.any(|partition| self.has_file_in(partition))
+            // Retention empties a raw table, and the others show what it had.
+            of_table.any(|each| each.retention == Retention::Raw || self.has_file_in(each))
         };
         let flushed = ["activity", "calls", "kernel_stats", "losses"];
         // A bucket's own rules may expire the one empty file of a table.

@@ -22,6 +22,7 @@ use crate::nvidia::{activity, buffers};
 static LAST_CALL: AtomicU32 = AtomicU32::new(0);
 /// Whether there is a span, so that the hook's own records take no lock between profiles.
 static IS_PROFILING: AtomicBool = AtomicBool::new(false);
+static WANTS_OVERHEAD: AtomicBool = AtomicBool::new(false);
 
 /// The calls during which Kineto had a kind on.
 struct Span {
@@ -92,8 +93,8 @@ extern "C" fn leave_at_exit() {
     }
 }
 
-pub(in crate::nvidia) fn is_profiling() -> bool {
-    IS_PROFILING.load(Relaxed)
+pub(in crate::nvidia) fn has_overhead_on() -> bool {
+    IS_PROFILING.load(Relaxed) && WANTS_OVERHEAD.load(Relaxed)
 }
 
 pub(super) fn enable(kind: u32) {
@@ -106,6 +107,7 @@ pub(super) fn enable(kind: u32) {
         });
     }
     profile.renew_buffer();
+    WANTS_OVERHEAD.fetch_or(kind == Kind::Overhead as u32, Relaxed);
     IS_PROFILING.store(true, Relaxed);
 }
 
