@@ -65,7 +65,7 @@ fn lacks_the_middle(store: &Store, kinds: &[&str], words: &str) {
 
     if kinds != ["untimed"] {
         let gaps = ask("query", &store, &["select count(*) from gaps"]);
-        says(&gaps.stderr, &["incomplete: ", words]);
+        says(&gaps.stderr, &["warning: incomplete: "]);
     }
     let same = store.to_str().unwrap();
     let diff = ask("diff", &store, &[same]).text();

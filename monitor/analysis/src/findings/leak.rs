@@ -24,7 +24,8 @@ pub(super) fn find(report: &Report) -> Option<String> {
 
 /// The bytes that were allocated after the first quarter.
 fn growth(unfreed: &Unfreed) -> i64 {
-    unfreed.bytes_by_quarter[1..].iter().sum()
+    let later = unfreed.bytes_by_quarter[1..].iter();
+    later.fold(0, |sum, bytes| sum.saturating_add(*bytes))
 }
 
 fn is_leak(unfreed: &Unfreed) -> bool {
@@ -50,12 +51,17 @@ mod tests {
             process: PROCESS,
             memory: "device",
             count: count_by_quarter.iter().sum(),
-            bytes: bytes_by_quarter.iter().sum(),
+            bytes: bytes_by_quarter.into_iter().fold(0, i64::saturating_add),
             bytes_by_quarter,
             count_by_quarter,
             complete: true,
         });
         find(&report)
+    }
+
+    #[test]
+    fn sizes_that_a_job_made_up_do_not_overflow() {
+        assert!(find_in([i64::MAX; 4], EIGHT_LATER).is_some());
     }
 
     #[test]
