@@ -12,7 +12,7 @@ use monitor_store::RememberedFolder;
 
 pub const DEFAULT: &str = "/run/monitor/monitor.sock";
 /// How often a monitor looks whether its sockets are still there.
-pub const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+pub const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 pub fn control_path(socket: &Path) -> PathBuf {
     beside(socket, ".control")

@@ -24,9 +24,9 @@ use crate::remembered_folder::RememberedFolder;
 use crate::store::{Store, StoreError};
 
 /// How often the holder looks whether its file is still there.
-pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+pub(super) const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 /// How long the claimant of a store's path is given to make the file again.
-const CLAIM_WAIT: Duration = Duration::from_secs(5);
+const CLAIM_WAIT: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_millis(50);
 
 /// The file holds the pid until [`Self::note_clean_end`].
