@@ -209,9 +209,9 @@ static void read_settings(void)
     dumping = getenv("CHECK_DUMP");
     const char *limit = getenv("CHECK_MAX_RECORDS");
     if (limit) {
-        /* As the hook sizes them. */
+        /* As the hook sizes them. Without a limit, it is the hook's largest. */
         records_per_buffer = atoi(limit);
-        buffer_bytes = records_per_buffer * RECORD_BYTES;
+        buffer_bytes = (records_per_buffer ?: 32) * RECORD_BYTES;
         if (buffer_bytes < LEAST_BUFFER_BYTES)
             buffer_bytes = LEAST_BUFFER_BYTES;
     }
