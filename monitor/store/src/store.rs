@@ -178,7 +178,7 @@ impl Store {
         let folder = self.folder_of(table, date);
         let published = self
             .stage(&staged, bytes, has_rows)
-            .and_then(|()| move_into(&staged, &folder, &format!("{name}.parquet")));
+            .and_then(|()| self.move_into(&staged, &folder, &format!("{name}.parquet")));
         if let Err(cause) = published {
             let _ = fs::remove_file(&staged);
             return Err(self.io_error(cause));
@@ -197,7 +197,7 @@ impl Store {
 
     fn stage(&self, staged: &Path, bytes: &[u8], has_rows: bool) -> io::Result<()> {
         self.folder.restore()?;
-        fs::create_dir_all(self.root.join(STAGING))?;
+        create_below(&self.root, &self.root.join(STAGING))?;
         let mut file = File::create_new(staged)?;
         file.write_all(bytes)?;
         // Without this, a power cut could leave the name with no data behind it.
@@ -205,6 +205,22 @@ impl Store {
             file.sync_data()?;
         }
         Ok(())
+    }
+
+    /// Any host's housekeeper may remove the folder or its parent while they are empty, so this
+    /// tries again.
+    fn move_into(&self, file: &Path, folder: &Path, name: &str) -> io::Result<()> {
+        let attempt = || {
+            create_below(&self.root, folder)?;
+            fs::rename(file, folder.join(name))
+        };
+        for _ in 0..100 {
+            match attempt() {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                result => return result,
+            }
+        }
+        attempt()
     }
 
     fn unique_name(&self) -> String {
@@ -225,27 +241,37 @@ fn has_entry_at_depth(folder: &Path, depth: u32) -> bool {
         .any(|entry| depth == 0 || has_entry_at_depth(&entry.path(), depth - 1))
 }
 
-/// Any host's housekeeper may remove the folder or its parent while they are empty, so this tries
-/// again.
-fn move_into(file: &Path, folder: &Path, name: &str) -> io::Result<()> {
-    for _ in 0..100 {
-        match try_move_into(file, folder, name) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => {}
-            result => return result,
-        }
+/// Makes the folders from `root` down to `folder`. It never makes `root` itself, which may have
+/// been deleted a moment ago and must come back with its old mode and owner.
+fn create_below(root: &Path, folder: &Path) -> io::Result<()> {
+    if folder == root || folder.is_dir() {
+        return Ok(());
     }
-    try_move_into(file, folder, name)
-}
-
-fn try_move_into(file: &Path, folder: &Path, name: &str) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    fs::rename(file, folder.join(name))
+    if let Some(parent) = folder.parent() {
+        create_below(root, parent)?;
+    }
+    match fs::create_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        result => result,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_store_that_is_deleted_during_a_write_is_not_made_with_another_mode() {
+        let top = tempfile::tempdir().unwrap();
+        let root = top.path().join("store");
+        let store = Store::open(&root, Some("host")).unwrap();
+        let staged = root.join(STAGING).join("file");
+        store.stage(&staged, b"rows", true).unwrap();
+        fs::remove_dir_all(&root).unwrap();
+        let folder = store.folder_of("activity", Date(0));
+        assert!(store.move_into(&staged, &folder, "file.parquet").is_err());
+        assert!(!root.exists());
+    }
 
     #[test]
     fn a_date_turns_at_midnight_utc() {

@@ -1,6 +1,7 @@
 //! Which call a piece of work belongs to. HSA has no correlation id, so the probe's is all there
 //! is.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,6 +16,33 @@ use crate::ranges::{self, Announced};
 use crate::{call_ids, link};
 
 static USES_HIP: AtomicBool = AtomicBool::new(false);
+
+/// One launch makes at most this many submissions: its kernel, and barriers around it.
+const SUBMISSIONS_PER_LAUNCH: u8 = 4;
+
+thread_local! {
+    /// From the thread's last submission without launch probes: the id that was in its slot, and
+    /// how many more submissions may belong to a launch that began before the probes came back.
+    static UNPROBED: Cell<(Option<u64>, u8)> = const { Cell::new((None, 0)) };
+}
+
+/// Whether a probe has seen the launch that this thread is in, if it is in one. The probes may have
+/// come back after the thread had entered it.
+#[inline]
+fn is_launch_probed(call: Option<InProgress>) -> bool {
+    let id = call.map(|call| call.id);
+    if !call_ids::launches_are_probed() {
+        UNPROBED.set((id, SUBMISSIONS_PER_LAUNCH));
+        return false;
+    }
+    let (old_id, left) = UNPROBED.get();
+    if left == 0 {
+        return true;
+    }
+    let has_new_id = id.is_some() && id != old_id;
+    UNPROBED.set((old_id, if has_new_id { 0 } else { left - 1 }));
+    has_new_id
+}
 
 pub(super) fn set_uses_hip(uses_hip: bool) {
     USES_HIP.store(uses_hip, Relaxed);
@@ -47,17 +75,14 @@ impl Origin {
         let class = call
             .and_then(|call| api::by_number(call.api))
             .map(|api| api.class);
+        let is_probed = is_launch_probed(call);
         match call {
             // A launch within another call is posted without a width.
-            Some(call)
-                if class == Some(Class::Launch)
-                    && call.width != 0
-                    && call_ids::launches_are_probed() =>
-            {
+            Some(call) if class == Some(Class::Launch) && call.width != 0 && is_probed => {
                 Self::Launch(call)
             }
             Some(call) if call.has_return_probe => Self::Open(call.id),
-            _ if USES_HIP.load(Relaxed) && call_ids::launches_are_probed() => Self::Unknown,
+            _ if USES_HIP.load(Relaxed) && is_probed => Self::Unknown,
             _ => Self::Unprobed {
                 tid: crate::thread_id::current(),
                 start_ns: now_ns(),

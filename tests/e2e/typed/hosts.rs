@@ -139,8 +139,10 @@ fn daemons_merge_and_ship_under_their_own_names() {
             dates.any(|date| has_merged_file(&date.path().join(format!("host={name}"))))
         });
         job.finish();
+        // Nothing waits before the first files are sealed, either.
         wait_until("the files to be shipped", || {
-            daemon.snapshot()["health"]["shipping"]["waiting_bytes"] == 0
+            let shipping = &daemon.snapshot()["health"]["shipping"];
+            shipping["shipped_bytes"].as_u64() > Some(0) && shipping["waiting_bytes"] == 0
         });
         assert!(daemon.stop(Signal::TERM));
     }
