@@ -3,7 +3,8 @@
 //! writes the records to a ring that it shares with the monitor.
 //!
 //! This file has the entry points that the drivers and NVTX call. `nvidia` and `amd` hold the
-//! tracing, `ranges` the program's annotations, and `worker` the hook's threads.
+//! tracing, `ranges` the program's annotations, `collectives` what NCCL and RCCL tell, and `worker`
+//! the hook's threads.
 //!
 //! The program comes first. After start-up a launch never waits for the monitor, and the hook never
 //! prints or lets a panic out.
@@ -14,6 +15,7 @@ mod arch;
 mod armed;
 mod backlog;
 mod call_ids;
+mod collectives;
 mod connector;
 mod descriptor;
 mod guard;

@@ -14,7 +14,8 @@ use crate::armed::{self, is_armed};
 use crate::connector::{self, ANSWER_WAIT, Connector};
 use crate::guard::guarded;
 use crate::identity::Reporter;
-use crate::{backlog, descriptor, link, notices, thread};
+use crate::ranges::LongRanges;
+use crate::{backlog, collectives, descriptor, link, notices, thread};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// How long start-up waits besides [`ANSWER_WAIT`], for the thread to run and the ring to be mapped.
@@ -105,17 +106,21 @@ fn keep_connected(mut connector: Connector, mut identity: Reporter) {
         identity.report(false);
     });
     enter(Phase::Running);
+    let mut long_ranges = LongRanges::default();
     while !wait_for(Phase::Fetched, PERIOD) {
         guarded(|| {
             connector.maintain();
             notices::deliver();
             identity.report(false);
+            collectives::announce_communicators();
+            long_ranges.report();
         });
     }
     guarded(|| {
         connector.settle(LAST_ANSWER_WAIT);
         notices::deliver();
         identity.report(true);
+        collectives::announce_communicators();
         if let Some(link) = link::current() {
             link.ring.close();
         }

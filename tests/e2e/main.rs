@@ -2,6 +2,7 @@
 //! DuckDB.
 
 mod amd;
+mod collectives;
 mod command;
 mod context;
 mod correlation;

@@ -32,6 +32,7 @@ mod arch;
 mod clock;
 mod collector;
 pub mod demangler;
+mod departed;
 mod devices;
 mod discovery;
 mod elf;

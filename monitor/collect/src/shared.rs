@@ -12,6 +12,7 @@ use monitor_core::text::printable;
 use monitor_wire::loss::Reason;
 
 pub(crate) use self::warnings::{Verdict, Warnings};
+use crate::departed::Departed;
 use crate::devices::Devices;
 use crate::pool::Pool;
 use crate::probes::Probes;
@@ -41,6 +42,7 @@ pub(crate) struct Shared {
     /// For how long a device with work may finish nothing before its process counts as stalled.
     pub(crate) stall_after: Duration,
     pub(crate) devices: Devices,
+    pub(crate) departed: Departed,
     pub(crate) stored_counts: StoredCounts,
     /// The threads that read and probe the watched processes.
     pub(crate) pool: Pool,

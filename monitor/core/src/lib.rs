@@ -3,6 +3,7 @@
 //! A record from a job's ring passes the job's [`quota`], and then [`decode`], which checks it and
 //! hides its vendor's format. The [`join`] then matches each piece of device work to the call that
 //! made it, and gives out [`rows`]. [`name`] labels kernels, and [`stats`] sums work up.
+//! [`ranks`] says which rank a job waits for.
 //! [`telemetry`] and [`aie`] decode what devices report of themselves.
 //!
 //! All of it is pure: the time is passed in, and nothing here does any I/O.
@@ -24,6 +25,7 @@ pub mod ids;
 pub mod join;
 pub mod name;
 pub mod quota;
+pub mod ranks;
 mod released;
 pub mod rows;
 pub mod stats;

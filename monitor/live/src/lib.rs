@@ -23,11 +23,13 @@
 mod batch;
 mod columns;
 mod groups;
+mod jobs;
 mod recorder;
 pub mod snapshot;
 pub mod summary;
 mod window;
 
 pub use batch::Batch;
+pub use jobs::jobs;
 pub use recorder::Recorder;
 pub use window::{Live, Recent};

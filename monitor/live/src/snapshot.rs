@@ -8,6 +8,8 @@ use monitor_core::telemetry::Measure;
 pub use monitor_store::Shipping;
 use serde::{Deserialize, Serialize};
 
+pub use crate::jobs::{Hang, Job, Progress, Rank, Unfinished};
+
 /// The seconds of busy history that a device has.
 pub const HISTORY_SECONDS: usize = 60;
 /// The seconds over which shares and rates are taken.
@@ -27,6 +29,8 @@ pub struct Snapshot {
     pub devices: Vec<Device>,
     /// The watched processes that the asker may see.
     pub processes: Vec<Process>,
+    /// The jobs that those processes are ranks of. Those that hang come first.
+    pub jobs: Vec<Job>,
     /// How many more there are that belong to other users.
     pub hidden_processes: usize,
     /// Whether the monitor can be believed.

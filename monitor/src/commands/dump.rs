@@ -1,4 +1,5 @@
-//! `monitor dump`: prints each process's open calls and the last kernel of each stream.
+//! `monitor dump`: prints the verdict on each job that hangs, and each process's open calls and
+//! the last kernel of each stream.
 
 use std::fmt::Write;
 use std::process::ExitCode;
@@ -8,7 +9,7 @@ use monitor_core::text::printable;
 use monitor_live::snapshot::{Process, Snapshot, State};
 
 use crate::format::json::to_json;
-use crate::format::stall::stuck_in;
+use crate::format::stall::{stuck_in, verdict};
 use crate::format::table::{self, Table, elide, or_dash};
 use crate::format::units::{count, duration};
 use crate::runtime::client;
@@ -30,6 +31,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut snapshot = client::ask(&arguments.socket.socket, Request::Snapshot(Detail::None))?;
     if let Some(pid) = arguments.pid {
         snapshot.processes.retain(|process| process.pid == pid);
+        snapshot.jobs.retain(|job| job.has_process(pid));
         if snapshot.processes.is_empty() {
             let why = if snapshot.paused {
                 "the daemon is paused"
@@ -52,6 +54,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 fn render(snapshot: &Snapshot) -> String {
     let mut out = String::new();
+    for job in &snapshot.jobs {
+        if let Some(text) = verdict(job) {
+            let _ = writeln!(out, "{}\n", printable(&text));
+        }
+    }
     for process in &snapshot.processes {
         describe(process, &mut out);
         open_calls(process).write(&mut out);

@@ -1,6 +1,6 @@
-//! The sentence that names the kernel in which a process is stuck, for `top` and `dump`.
+//! The sentences that say where a process is stuck and why a job hangs, for `top` and `dump`.
 
-use monitor_live::snapshot::Stuck;
+use monitor_live::snapshot::{Job, Stuck};
 use unicode_width::UnicodeWidthStr;
 
 use super::table::{cut_label, elide};
@@ -8,6 +8,15 @@ use super::units::duration;
 
 /// A kernel's label is never cut to fewer columns than this.
 pub const MIN_LABEL_WIDTH: usize = 12;
+
+/// Why the job hangs, if it does.
+pub fn verdict(job: &Job) -> Option<String> {
+    let text = &job.hang.as_ref()?.text;
+    Some(match &job.job {
+        Some(name) => format!("{text} The job is {}.", elide(name, 60)),
+        None => text.clone(),
+    })
+}
 
 /// Names the stuck kernel in about `width` columns, with as many details as fit.
 pub fn stuck_in(stuck: &Stuck, width: usize) -> Option<String> {

@@ -6,9 +6,12 @@ use std::path::Path;
 
 use monitor_wire::HOOK_FILE_STEM;
 
+use super::nccl_plugin;
+
 pub const CUDA: &str = "CUDA_INJECTION64_PATH";
 pub const NVTX: &str = "NVTX_INJECTION64_PATH";
 pub const HSA: &str = "HSA_TOOLS_LIB";
+pub const NCCL: &str = "NCCL_PROFILER_PLUGIN";
 pub const PRELOAD: &str = "LD_PRELOAD";
 
 /// The reason to give for a process whose hook is silent, when the monitor did not start it.
@@ -42,6 +45,10 @@ pub fn variables(hook: &Path, amd: Option<Amd>) -> Vec<(&'static str, OsString)>
         if current(NVTX).is_none_or(|path| has_our_hook(&path)) {
             variables.push((NVTX, hook.into()));
         }
+    }
+    let is_free = current(NCCL).map_or_else(|| !nccl_plugin::is_present(), |it| has_our_hook(&it));
+    if is_free {
+        variables.push((NCCL, hook.into()));
     }
     if amd.is_some() {
         variables.push((HSA, list_with_hook(HSA, hook)));

@@ -65,10 +65,11 @@ impl Lab {
         self.switch.get()
     }
 
-    /// The variables that put the library where the hook would be. It has nothing for NVTX.
+    /// The variables that put the library where the hook would be. It has nothing for NVTX or
+    /// NCCL.
     pub fn variables(&self, amd: Amd) -> Vec<(&'static str, OsString)> {
         let mut variables = injection::variables(&self.library, Some(amd));
-        variables.retain(|(name, _)| *name != injection::NVTX);
+        variables.retain(|(name, _)| ![injection::NVTX, injection::NCCL].contains(name));
         variables.push((env::LAB, self.folder.clone().into()));
         variables
     }

@@ -11,6 +11,7 @@ pub mod injection;
 pub mod lab;
 pub mod limits;
 pub mod log;
+mod nccl_plugin;
 pub mod options;
 pub mod paths;
 pub mod pipeline;

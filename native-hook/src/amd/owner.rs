@@ -54,6 +54,7 @@ pub(super) fn set_uses_hip(uses_hip: bool) {
 pub(super) struct Owner {
     origin: Origin,
     range: Option<Announced>,
+    tid: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +64,7 @@ enum Origin {
     /// A launch that may be long over. It owns one kernel of its width.
     Launch(InProgress),
     /// No probe reports this thread's submissions, so the hook does.
-    Unprobed { tid: u32, start_ns: u64 },
+    Unprobed { start_ns: u64 },
     /// A probe reported the call on another thread, or not at all.
     Unknown,
 }
@@ -83,10 +84,7 @@ impl Origin {
             }
             Some(call) if call.has_return_probe => Self::Open(call.id),
             _ if USES_HIP.load(Relaxed) && is_probed => Self::Unknown,
-            _ => Self::Unprobed {
-                tid: crate::thread_id::current(),
-                start_ns: now_ns(),
-            },
+            _ => Self::Unprobed { start_ns: now_ns() },
         }
     }
 }
@@ -95,6 +93,7 @@ impl Owner {
     pub(super) const UNKNOWN: Self = Self {
         origin: Origin::Unknown,
         range: None,
+        tid: 0,
     };
 
     #[inline]
@@ -102,7 +101,12 @@ impl Owner {
         Self {
             origin: Origin::of_this_thread(),
             range: ranges::announce_innermost(),
+            tid: crate::thread_id::current(),
         }
+    }
+
+    pub(super) fn is_this_thread(self) -> bool {
+        self.tid == crate::thread_id::current()
     }
 
     /// The id for a kernel that is `width` work-items wide, or 0. The runtime's built-in kernels
@@ -133,11 +137,11 @@ impl Owner {
         match self.origin {
             Origin::Open(id) => self.in_range(id),
             Origin::Launch(_) | Origin::Unknown => 0,
-            Origin::Unprobed { tid, start_ns } => {
+            Origin::Unprobed { start_ns } => {
                 let mut event = CallEvent {
                     id: call_ids::mint(),
                     start_ns,
-                    tid,
+                    tid: self.tid,
                     api: function.id.number(),
                     ..CallEvent::default()
                 };

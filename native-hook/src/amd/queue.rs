@@ -14,6 +14,7 @@ use super::blit;
 use super::owner::Owner;
 use super::signals::Signals;
 use super::work::{Dispatch, QueueInfo};
+use crate::collectives;
 use crate::guard::guarded;
 
 /// One of the program's queues.
@@ -26,6 +27,12 @@ pub(super) struct Shadow {
     published: u64,
     /// The end of each reservation that is not wholly published, and who made it.
     owners: VecDeque<(u64, Owner)>,
+}
+
+/// A collective that HIP captures makes no dispatch, and must not take the id of the kernel before.
+fn is_rccl_kernel(symbol: &[u8]) -> bool {
+    let start = &symbol[..symbol.len().min(32)];
+    start.windows(3).any(|letters| letters == b"ccl")
 }
 
 impl Shadow {
@@ -140,6 +147,12 @@ impl Shadow {
             .as_ref()
             .is_some_and(|name| name.starts_with(BUILT_IN_KERNEL_PREFIX.as_bytes()));
         let id = owner.id_for_kernel(items[0], is_built_in, self.info.address);
+        if collectives::are_in_use()
+            && owner.is_this_thread()
+            && name.as_ref().is_some_and(|name| is_rccl_kernel(name))
+        {
+            collectives::note_launch(id, false);
+        }
         let grid = [0, 1, 2].map(|axis| items[axis].div_ceil(block[axis].max(1)));
         // SAFETY: the caller's promise.
         let blit = name

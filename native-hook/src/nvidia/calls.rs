@@ -15,7 +15,7 @@ use monitor_wire::record::{Binding, CAPTURED, Call, LaunchBinding, LaunchCall, U
 
 use super::watchdog::{self, QuietLaunches};
 use crate::mailbox::Posted;
-use crate::{call_ids, link, ranges};
+use crate::{call_ids, collectives, link, ranges};
 
 /// A call that has been entered and not left.
 #[derive(Clone, Copy)]
@@ -159,6 +159,10 @@ impl Calls {
         {
             range.add_call(frame.id);
         }
+        if collectives::are_in_use() && !frame.covered && result == 0 {
+            // SAFETY: the caller's promise.
+            unsafe { frame.tell_collectives(data.params) };
+        }
         if let Posted::Id(id) = frame.posted {
             // A module load within a launch does not take the place of the launch's record.
             if let Some(outer) = &mut self.outer {
@@ -176,6 +180,25 @@ impl Frame {
     #[inline]
     fn can_enclose(&self, api: &Api) -> bool {
         self.api.library == Library::CudaRuntime && api.library == Library::CudaDriver
+    }
+
+    /// Notes a launch that may carry collectives, or issues those of a graph again.
+    ///
+    /// # Safety
+    /// `params` must be null or the parameter struct of the frame's function.
+    unsafe fn tell_collectives(&self, params: *const u64) {
+        let is_captured = self.flags & CAPTURED != 0;
+        match self.api.class {
+            Class::Launch if self.api.library == Library::CudaRuntime => {
+                collectives::note_runtime_launch(self.id, is_captured);
+            }
+            Class::Launch => collectives::note_launch(self.id, is_captured),
+            Class::GraphLaunch if !is_captured && !params.is_null() => {
+                // SAFETY: the caller's promise. The first argument is the executable graph.
+                collectives::replay(unsafe { params.read() } as usize, self.id);
+            }
+            _ => {}
+        }
     }
 
     /// Sends the end of a call that a probe reported as `id`, with CUPTI's id for it.

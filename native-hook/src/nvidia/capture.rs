@@ -6,7 +6,7 @@ use monitor_vendor::cupti as ffi;
 use super::calls::{NodeOrigin, with_calls};
 use super::subscription::CUPTI;
 use super::{graphs, nodes};
-use crate::ranges;
+use crate::{collectives, ranges};
 
 /// The types of node up to this one are kernels, copies and memsets.
 const LAST_TYPE_OF_WORK: u32 = 2;
@@ -22,7 +22,10 @@ pub(super) unsafe fn on_resource(id: u32, data: *const ffi::ResourceData) {
             return;
         };
         match id {
-            ffi::GRAPH_CREATED => graphs::all().create(graph.graph),
+            ffi::GRAPH_CREATED => {
+                graphs::all().create(graph.graph);
+                collectives::note_new_graph(graph.graph);
+            }
             ffi::GRAPH_NODE_CREATED => on_node_created(graph),
             _ => on_node_cloned(graph),
         }
@@ -40,12 +43,16 @@ unsafe fn on_node_created(graph: &ffi::GraphData) {
     if graph.node_type <= LAST_TYPE_OF_WORK {
         graphs::all().add_node(graph.graph, origin.kernel);
     }
-    if let Some(range) = ranges::innermost()
+    let range = ranges::innermost();
+    if (range.is_some() || collectives::are_in_use())
         && let Some(cupti) = CUPTI.get()
         // SAFETY: the caller's promise.
         && let Some(node) = unsafe { cupti.node_id(graph.node) }
     {
-        nodes::all().set(node, Some(range));
+        collectives::note_node(graph.graph, node);
+        if range.is_some() {
+            nodes::all().set(node, range);
+        }
     }
 }
 
@@ -55,7 +62,7 @@ unsafe fn on_node_created(graph: &ffi::GraphData) {
 /// As [`on_node_created`].
 unsafe fn on_node_cloned(graph: &ffi::GraphData) {
     let Some(cupti) = CUPTI.get() else { return };
-    if nodes::all().is_empty() {
+    if nodes::all().is_empty() && !collectives::are_in_use() {
         return;
     }
     // SAFETY: the caller's promise.
@@ -63,6 +70,7 @@ unsafe fn on_node_cloned(graph: &ffi::GraphData) {
         if let Some(original) = cupti.node_id(graph.original_node)
             && let Some(clone) = cupti.node_id(graph.node)
         {
+            collectives::note_clone(original, clone);
             let mut nodes = nodes::all();
             let range = nodes.get(original);
             nodes.set(clone, range);
@@ -77,7 +85,9 @@ pub(super) unsafe fn on_instantiated(data: &ffi::CallbackData) {
     unsafe {
         if data.result.as_ref() == Some(&0) && !data.params.is_null() {
             let executable = (data.params.read() as *const usize).read_unaligned();
-            graphs::all().instantiate(executable, data.params.add(1).read() as usize);
+            let graph = data.params.add(1).read() as usize;
+            graphs::all().instantiate(executable, graph);
+            collectives::note_instantiation(executable, graph);
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A range is sent whole when it ends. While it is open it is sent only if a call needs it, once
 //! for each ring, so a monitor that starts late still learns of it.
 
+mod long;
 pub(crate) mod nvtx;
 pub(crate) mod roctx;
 mod stack;
@@ -18,6 +19,7 @@ use monitor_wire::record::{self, InRange, MAX_RANGE_NAME_BYTES, NO_DEPTH, Record
 use monitor_wire::{env, now_ns};
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::long::LongRanges;
 use crate::link::{self, Link};
 
 /// The most ranges in [`STARTED`].
@@ -152,7 +154,7 @@ fn start(key: Option<u64>, name: Box<[u8]>) -> u64 {
 
 /// Returns false if too many ranges are open, or the lock cannot be had.
 fn register_started(key: u64, range: &Arc<Range>) -> bool {
-    let Some(mut started) = started() else {
+    let Some(mut started) = lock_or_give_up(&STARTED) else {
         return false;
     };
     if started.len() >= MAX_STARTED {
@@ -165,17 +167,17 @@ fn register_started(key: u64, range: &Arc<Range>) -> bool {
 }
 
 fn stop(key: u64) {
-    if let Some(range) = started().and_then(|mut started| started.remove(&key)) {
+    if let Some(range) = lock_or_give_up(&STARTED).and_then(|mut started| started.remove(&key)) {
         range.end();
     }
 }
 
-/// Locks [`STARTED`]. It gives up after many tries, because a child that was forked before the GPU
-/// started may inherit the lock held.
-fn started() -> Option<MutexGuard<'static, FxHashMap<u64, Arc<Range>>>> {
+/// Takes a lock, or gives up after many tries. A child that was forked before the GPU started may
+/// inherit it held.
+fn lock_or_give_up<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     for _ in 0..10_000 {
-        match STARTED.try_lock() {
-            Ok(started) => return Some(started),
+        match mutex.try_lock() {
+            Ok(guard) => return Some(guard),
             Err(_) => std::thread::yield_now(),
         }
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use monitor_wire::loss::Loss;
 
+use super::long::Innermost;
 use super::{Domain, Range};
 use crate::link;
 use crate::thread_exit::AtThreadExit;
@@ -24,6 +25,7 @@ pub(super) struct Stack {
     open: Vec<(Option<Domain>, Arc<Range>)>,
     /// How many pushes found the stack full. As many pops are matched to them first.
     overflow: u32,
+    innermost: Innermost,
 }
 
 /// Runs `body` on the thread's stack, if it has one.
@@ -72,6 +74,7 @@ impl Stack {
         let depth = self.depth(domain);
         if self.has_room() {
             self.open.push((Some(domain), open(depth)));
+            self.publish_innermost();
         } else {
             self.overflow = self.overflow.saturating_add(1);
             link::count(Loss::RangeOverflow, 1);
@@ -88,6 +91,7 @@ impl Stack {
                 .iter()
                 .rposition(|(owner, _)| *owner == Some(domain))?;
             self.open.remove(innermost).1.end();
+            self.publish_innermost();
         }
         Some(self.depth(domain))
     }
@@ -95,7 +99,12 @@ impl Stack {
     pub(super) fn add_started(&mut self, range: Arc<Range>) {
         if self.has_room() {
             self.open.push((None, range));
+            self.publish_innermost();
         }
+    }
+
+    fn publish_innermost(&self) {
+        self.innermost.publish(self.open_ranges().next_back());
     }
 
     fn depth(&self, domain: Domain) -> u32 {

@@ -24,6 +24,7 @@
 
 pub mod aie;
 pub mod api;
+pub mod collective;
 pub mod cupti;
 pub mod handshake;
 pub mod identity;

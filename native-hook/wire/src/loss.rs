@@ -55,6 +55,8 @@ enum Counted {
     Calls,
     /// Rows of `ranges`.
     Ranges,
+    /// Rows of `collectives`.
+    Collectives,
     /// Rows of `metrics`.
     Samples,
     /// Anything else, which may or may not include device work.
@@ -110,6 +112,7 @@ reasons! {
     RingFullActivity: Hook, Work, "ring full: activity";
     RingFullCupti: Hook, Other, "ring full: CUPTI records";
     RingFullRanges: Hook, Ranges, "ring full: ranges";
+    RingFullCollectives: Hook, Collectives, "ring full: collectives";
     TooManyOpenRanges: Hook, Ranges, "too many open ranges";
     DisconnectedActivity: Hook, Work, "no monitor connected: activity";
     DisconnectedOther: Hook, Other, "no monitor connected: other records";
@@ -142,6 +145,7 @@ reasons! {
     WriterBehindCalls: Store, Calls, "writer behind: calls";
     WriterBehindCupti: Store, Other, "writer behind: CUPTI records";
     WriterBehindRanges: Store, Ranges, "writer behind: ranges";
+    WriterBehindCollectives: Store, Collectives, "writer behind: collectives";
     WriterBehindSamples: Store, Samples, "writer behind: samples";
     WriteFailedActivity: Store, Work, "write failed: activity";
     WriteFailedCalls: Store, Calls, "write failed: calls";
@@ -228,6 +232,8 @@ counters! {
     Range: RingFullRanges;
     /// A range was opened while its thread or process had too many open.
     RangeOverflow: TooManyOpenRanges;
+    /// A collective, or the link to its kernel, found the ring full.
+    Collective: RingFullCollectives;
 }
 
 impl Loss {

@@ -288,6 +288,60 @@ records! {
 
     /// Other profilers cannot use CUPTI beside the hook. The reason follows.
     25 => struct Unshared {}
+
+    /// The process is a rank of a communicator.
+    26 => struct Communicator {
+        /// NCCL's hash, which is the same on all its ranks.
+        pub id: u64,
+        /// How many collectives the rank has issued so far.
+        pub issued: u64,
+        /// The rank, or [`crate::collective::UNKNOWN`].
+        pub rank: u32,
+        /// How many ranks there are, or the same.
+        pub size: u32,
+    }
+
+    /// A rank has issued an operation.
+    27 => struct Collective {
+        /// Unique within the process.
+        pub number: u64,
+        /// As in [`Communicator`].
+        pub communicator: u64,
+        /// Counts the communicator's collectives from 1, or the sends or receives with this peer.
+        pub sequence: u64,
+        /// The element count of the call times the size of an element.
+        pub bytes: u64,
+        /// When it was issued.
+        pub call_start_ns: u64,
+        /// The id of the graph launch that replays it, or 0 if a [`CollectiveLaunch`] follows.
+        pub id: u64,
+        /// Its node in that graph.
+        pub node: u64,
+        /// As in [`Communicator`].
+        pub rank: u32,
+        /// As in [`Communicator`].
+        pub size: u32,
+        /// The other rank of a send or receive, the root, or [`crate::collective::UNKNOWN`].
+        pub peer: u32,
+        /// The number of its [`crate::collective::Operation`].
+        pub operation: u32,
+    }
+
+    /// The launch of the kernel that carries an operation.
+    28 => struct CollectiveLaunch {
+        /// As in [`Collective`].
+        pub number: u64,
+        /// The id of the launch, or 0 if the call has returned without one. One may still follow.
+        pub id: u64,
+        /// [`CAPTURED`] or 0.
+        pub flags: u64,
+    }
+
+    /// A thread has long been in a range. It is repeated while that lasts. The name follows.
+    29 => struct LongRange {
+        /// When it was opened.
+        pub start_ns: u64,
+    }
 }
 
 /// What one of HIP's own kernels moves.

@@ -2,6 +2,7 @@
 //! `cargo xtask gpu-check` builds.
 
 mod bench;
+mod collectives;
 mod cost;
 mod cupti;
 mod flush;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use crate::bench::{Bench, Program, Records};
 use crate::cost::{self, Layers};
 use crate::report::Outcome;
-use crate::{cupti, flush, mps, product, sharing, torch};
+use crate::{collectives, cupti, flush, mps, product, sharing, torch};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -160,6 +160,12 @@ pub fn checks() -> Vec<Check> {
     plan.each(BOTH, "clock-drift", Ordinary, cupti::clock_drift);
     // Last, because a GPU that they leave in a bad state would spoil the others.
     plan.each(BOTH, "flush-nccl", Ordinary, flush::nccl);
+    plan.add("nccl/payloads", Ordinary, |bench| {
+        collectives::two_ranks(bench, true)
+    });
+    plan.add("nccl/plugin", Ordinary, |bench| {
+        collectives::two_ranks(bench, false)
+    });
     plan.each(BOTH, "mps", Ordinary, mps::two_clients);
     plan.each(BOTH, "flush-hung", Ordinary, flush::hung);
     plan.each(BOTH, "flush-fault", Ordinary, flush::fault);

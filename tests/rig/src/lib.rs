@@ -7,6 +7,7 @@ mod cache;
 pub mod duckdb;
 pub mod exports;
 pub mod kineto;
+pub mod nccl;
 pub mod numpy;
 pub mod portable;
 pub mod rocm;

@@ -6,6 +6,7 @@ mod fetch;
 mod gguf;
 mod llama;
 mod log;
+mod rccl;
 mod topology;
 
 use std::ffi::OsString;
@@ -19,6 +20,7 @@ use self::fetch::Runtime;
 pub use self::fetch::roctx;
 pub use self::llama::Llama;
 pub use self::log::{Work, executed};
+pub use self::rccl::Rccl;
 
 /// The Debian packages that building needs. Of `libamdhip64-dev`, only the headers are used.
 pub const PACKAGES: &[&str] = &[

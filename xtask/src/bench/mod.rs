@@ -2,6 +2,7 @@
 //! all of them alike.
 
 mod calls;
+mod collectives;
 mod jobs;
 mod load;
 mod report;
@@ -56,12 +57,14 @@ type Benchmark = fn(&Setup<'_>) -> Result<Verdict>;
 /// Whether the benchmark's targets were met.
 type Verdict = bool;
 
-const BENCHMARKS: [(&str, Benchmark); 13] = [
+const BENCHMARKS: [(&str, Benchmark); 15] = [
     ("start-up", start_up),
     ("launch", calls::launch),
     ("libcuda", calls::real_libcuda),
     ("neighbours", calls::neighbours),
     ("amd", calls::amd),
+    ("collective", collectives::collective),
+    ("verdict", collectives::verdict),
     ("throughput", load::throughput),
     ("idle", load::idle),
     ("size", load::size),

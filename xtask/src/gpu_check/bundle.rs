@@ -71,6 +71,7 @@ fn add_workloads(folder: &Path, libraries: Libraries) -> Result<()> {
     if libraries == Libraries::Simulated {
         put(&sim.libcuda(), "simulated-driver/libcuda.so.1")?;
         put(&sim.libcuda(), "simulated-driver/libcuda.so")?;
+        put(&monitor_rig::nccl::stand_in(&sim)?, "simulated-nccl.so")?;
     }
     put(&shared, &format!("{PACKAGES}/libcudart.so.13"))?;
 
@@ -80,7 +81,8 @@ fn add_workloads(folder: &Path, libraries: Libraries) -> Result<()> {
     let workload = source("workload/workload.c");
     let flushes = source("workload/flushes.c");
     let with_runtime: Vec<_> = [&workload].into_iter().chain(&linked_in).collect();
-    let builds: [(&str, &[&PathBuf], &[&str]); 5] = [
+    let builds: [(&str, &[&PathBuf], &[&str]); 6] = [
+        ("collectives", &[&source("workload/collectives.c")], &[]),
         ("flushes", &[&flushes, &shared], &["-DRUNTIME", &rpath]),
         ("workload-driver", &[&workload], &[]),
         (

@@ -63,6 +63,19 @@ pub(super) struct Range {
     pub(super) name: Text,
 }
 
+/// A row of `collectives`. One that never finished begins at its call, and has no end.
+pub(super) struct Collective {
+    pub(super) place: Place,
+    pub(super) end: Option<i64>,
+    pub(super) id: Option<i64>,
+    pub(super) sequence: Option<i64>,
+    pub(super) bytes: Option<i64>,
+    pub(super) peer: Option<i64>,
+    pub(super) size: Option<i64>,
+    pub(super) communicator: Text,
+    pub(super) operation: Text,
+}
+
 /// A row of `aie_events`. Its times are that of its trace, plus a nanosecond for each cycle.
 pub(super) struct TileSpan<'a> {
     /// The name and the time of its trace.
@@ -98,6 +111,13 @@ pub(super) trait Sink {
     fn work(&mut self, work: &Work) -> Result<(), ReadError>;
     fn range(&mut self, range: &Range) -> Result<(), ReadError>;
     fn sample(&mut self, series: &Series, time: i64, value: f64) -> Result<(), ReadError>;
+    /// Whether the format has a place for collectives beside their kernels.
+    fn takes_collectives(&self) -> bool {
+        false
+    }
+    fn collective(&mut self, _: &Collective) -> Result<(), ReadError> {
+        Ok(())
+    }
     /// Returns false if the format has no place for it.
     fn tile_span(&mut self, _: &TileSpan<'_>) -> Result<bool, ReadError> {
         Ok(false)

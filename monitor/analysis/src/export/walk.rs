@@ -5,7 +5,7 @@ use std::rc::Rc;
 use monitor_core::rows::WorkKind;
 use monitor_store::read::{Chunk, InOrder, ReadError, Reader};
 
-use super::events::{Call, Place, Range, Series, Sink, TileSpan, Work};
+use super::events::{Call, Collective, Place, Range, Series, Sink, TileSpan, Work};
 use crate::groups::UNNAMED;
 use crate::kinds::CallKind;
 
@@ -45,6 +45,18 @@ const WORK_TEXTS: [&str; 7] = [
     "label",
     "range",
     "copy_kind",
+];
+const COLLECTIVE_INTS: [&str; 10] = [
+    "process",
+    "call_start_ns",
+    "start_ns",
+    "end_ns",
+    "finished",
+    "correlation_id",
+    "sequence",
+    "bytes",
+    "peer",
+    "communicator_size",
 ];
 const TILE_INTS: [&str; 6] = [
     "time_ns",
@@ -86,6 +98,9 @@ pub(super) fn walk(reader: &Reader<'_>, sink: &mut impl Sink) -> Result<Exported
         calls(reader, host, sink, &mut counts)?;
         work(reader, host, sink, &mut counts)?;
         ranges(reader, host, sink, &mut counts)?;
+        if sink.takes_collectives() {
+            collectives(reader, host, sink)?;
+        }
         samples(reader, host, sink, &mut counts)?;
         tile_spans(reader, host, sink, &mut counts)?;
     }
@@ -246,6 +261,63 @@ fn ranges(
         hand_on(&mut pending, chunk.horizon, |range| sink.range(range))
     })?;
     hand_on(&mut pending, i64::MAX, |range| sink.range(range))
+}
+
+/// A finished kernel that is known only by its name is left out, since its own slice says as much.
+fn collectives(reader: &Reader<'_>, host: &str, sink: &mut impl Sink) -> Result<(), ReadError> {
+    let mut pending = InOrder::default();
+    let source = ("collectives", host, &reader.selection);
+    reader.scan(
+        source,
+        COLLECTIVE_INTS,
+        ["communicator", "operation"],
+        |chunk| {
+            let [communicator, operation] = chunk.texts.each_ref().map(|column| column.map(shared));
+            for row in 0..chunk.rows {
+                let [
+                    Some(process),
+                    Some(call),
+                    start,
+                    end,
+                    finished,
+                    id,
+                    sequence,
+                    bytes,
+                    peer,
+                    size,
+                ] = chunk.ints.each_ref().map(|column| column.get(row))
+                else {
+                    continue;
+                };
+                let communicator = communicator.get(row);
+                let start = match start {
+                    Some(start) if communicator.is_some() => start,
+                    None if finished == Some(0) => call,
+                    _ => continue,
+                };
+                let place = Place {
+                    process,
+                    tid: None,
+                    start,
+                };
+                let operation = operation.get(row);
+                let collective = Collective {
+                    place,
+                    end,
+                    id,
+                    sequence,
+                    bytes,
+                    peer,
+                    size,
+                    communicator,
+                    operation,
+                };
+                pending.push(start, collective);
+            }
+            hand_on(&mut pending, chunk.horizon, |each| sink.collective(each))
+        },
+    )?;
+    hand_on(&mut pending, i64::MAX, |each| sink.collective(each))
 }
 
 fn samples(

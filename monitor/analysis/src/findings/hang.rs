@@ -1,44 +1,94 @@
-//! A device made no progress on its work, or a call never returned.
+//! Ranks waited in a collective, a device made no progress on its work, or a call never returned.
 
 use std::fmt::Write;
 
 use super::SECOND;
 use super::wording::{and_others, name};
 use crate::labels::{device_label, ending, process_label};
-use crate::report::{Report, Stall, Wait};
+use crate::report::{Hang, Report, Stall, Wait};
 use crate::units::{counted, duration, local_time};
 
-/// Ranks may reach their first collectives this far apart.
-const START_UP_SKEW_NS: i64 = 60 * SECOND;
 /// A call that is known not to have returned is a hang after this long.
 const UNRETURNED_NS: i64 = 2 * SECOND;
 /// One that may have returned unseen is a hang after this long.
 const MAYBE_RETURNED_NS: i64 = 60 * SECOND;
 
-pub(super) fn find(report: &Report) -> Option<String> {
-    let stalls: Vec<_> = report
-        .stalls
-        .iter()
-        .filter(|stall| !is_start_up_skew(report, stall))
-        .collect();
-    let open_wait = describe_open_wait(report);
-    let Some(worst) = stalls.first() else {
-        return open_wait;
-    };
-    // A call that is still open is graver than a stall that has ended.
-    if worst.has_recovered() && open_wait.is_some() {
-        return open_wait;
-    }
-    let others = and_others(stalls.len(), "more stall", "more stalls");
-    Some(describe_stall(report, worst) + &others)
+/// The gravest sign of a hang.
+enum Worst<'a> {
+    /// Ranks wait in a collective, and there is a verdict on them.
+    Job(&'a Hang),
+    Stall(&'a Stall),
+    OpenWait,
 }
 
-/// Whether a rank only waited for the others to start.
-fn is_start_up_skew(report: &Report, stall: &Stall) -> bool {
-    stall.has_recovered()
-        && stall.is_in_collective()
-        && stall.duration_ns < START_UP_SKEW_NS
-        && report.is_starting_up(stall.process, stall.start_ns)
+fn stalls(report: &Report) -> impl Iterator<Item = &Stall> {
+    let all = report.stalls.iter();
+    all.filter(|stall| !report.is_start_up_skew(stall))
+}
+
+/// What has not ended is graver than what has, and a verdict says more than one rank's stall.
+fn worst(report: &Report) -> Worst<'_> {
+    let has_open_wait = report.waits.iter().any(is_hung);
+    match (report.hangs.first(), stalls(report).next()) {
+        (Some(hang), _) if !hang.has_ended => Worst::Job(hang),
+        (_, Some(stall)) if !stall.has_recovered() => Worst::Stall(stall),
+        _ if has_open_wait => Worst::OpenWait,
+        (Some(hang), Some(stall)) if stall.duration_ns / 2 > hang.duration_ns => {
+            Worst::Stall(stall)
+        }
+        (Some(hang), _) => Worst::Job(hang),
+        (None, Some(stall)) => Worst::Stall(stall),
+        (None, None) => Worst::OpenWait,
+    }
+}
+
+pub(super) fn find(report: &Report) -> Option<String> {
+    match worst(report) {
+        Worst::Job(hang) => Some(describe_job(report, hang)),
+        Worst::Stall(stall) => {
+            let others = and_others(stalls(report).count(), "more stall", "more stalls");
+            Some(describe_stall(report, stall) + &others)
+        }
+        Worst::OpenWait => describe_open_wait(report),
+    }
+}
+
+/// A rank that is stalled in a collective may only be waiting, so it takes a verdict to name it.
+pub(super) fn ranks(report: &Report) -> Vec<i64> {
+    match worst(report) {
+        Worst::Job(hang) => hang.ranks.clone(),
+        Worst::Stall(stall) if stall.kernel.is_some() && !stall.is_in_collective() => {
+            Vec::from_iter(
+                report
+                    .process(stall.process)
+                    .and_then(|process| process.rank),
+            )
+        }
+        Worst::Stall(_) | Worst::OpenWait => Vec::new(),
+    }
+}
+
+fn describe_job(report: &Report, hang: &Hang) -> String {
+    let mut text = format!("{} The hang", hang.text);
+    if let Some(job) = &hang.job {
+        let _ = write!(text, " of job {}", name(job));
+    }
+    let _ = write!(text, " began at {}", local_time(hang.start_ns));
+    let length = duration(hang.duration_ns);
+    let process = report.process(hang.process);
+    let _ = match process.filter(|process| process.signal.or(process.exit_code).is_some()) {
+        _ if hang.has_ended => write!(text, " and lasted {length}. The work then went on."),
+        Some(process) => write!(
+            text,
+            ", and {} ended with {} after {length} of it.",
+            process_label(report, hang.process),
+            ending(process)
+        ),
+        None => write!(text, ", and had lasted {length} when it was last seen."),
+    };
+    let own_stalls = stalls(report).filter(|stall| stall.process == hang.process);
+    let hangs = report.hangs.len() + own_stalls.count().saturating_sub(1);
+    text + &and_others(hangs, "more hang", "more hangs")
 }
 
 fn describe_stall(report: &Report, stall: &Stall) -> String {
@@ -116,7 +166,7 @@ mod tests {
 
     use super::*;
     use crate::findings::examples::{PROCESS, assert_says, gpu, healthy};
-    use crate::report::{StartUp, Totals};
+    use crate::report::{START_UP_SKEW_NS, StartUp, Totals};
 
     /// A stall that begins at 1 s.
     fn stalled(outcome: Outcome, duration_ns: i64) -> Report {

@@ -5,6 +5,7 @@
 
 #[cfg(test)]
 mod examples;
+mod exposed_collectives;
 mod failed_call;
 mod frequent_syncs;
 mod hang;
@@ -12,6 +13,7 @@ mod idle;
 mod incomplete;
 mod killed;
 mod leak;
+mod missing_ranks;
 mod no_device_times;
 mod pageable_copies;
 mod serialized;
@@ -42,13 +44,16 @@ pub struct Finding {
     pub kind: &'static str,
     /// The worst case of its kind, in words.
     pub text: String,
+    /// The ranks at fault, for the kinds that name any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Vec<i64>>,
 }
 
 /// Describes the worst case of one kind, if the report has any.
 type Rule = fn(&Report) -> Option<String>;
 
 /// What the recording lacks comes first, since all else rests on it. Then the gravest does.
-const RULES: [(&str, Rule); 13] = [
+const RULES: [(&str, Rule); 15] = [
     (INCOMPLETE, incomplete::find),
     ("no_device_times", no_device_times::find),
     ("serialized", serialized::find),
@@ -56,7 +61,9 @@ const RULES: [(&str, Rule); 13] = [
     ("failed_call", failed_call::find),
     ("killed", killed::find),
     ("straggler", straggler::find),
+    ("missing_ranks", missing_ranks::find),
     ("throttled", throttled::find),
+    ("exposed_collectives", exposed_collectives::find),
     ("sync_stall", sync_stall::find),
     ("leak", leak::find),
     ("pageable_copies", pageable_copies::find),
@@ -64,12 +71,19 @@ const RULES: [(&str, Rule); 13] = [
     ("idle", idle::find),
 ];
 
+/// Lists the ranks that a finding is about.
+type RankRule = fn(&Report) -> Vec<i64>;
+
+const RANK_RULES: [(&str, RankRule); 2] = [("hang", hang::ranks), ("straggler", straggler::ranks)];
+
 /// The findings of a report, the gravest first.
 pub fn of(report: &Report) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (kind, find) in RULES {
         if let Some(text) = find(report) {
-            findings.push(Finding { kind, text });
+            let rule = RANK_RULES.iter().find(|(its, _)| *its == kind);
+            let ranks = rule.map(|(_, list)| list(report));
+            findings.push(Finding { kind, text, ranks });
         }
     }
     // A job that is ended in a hang always takes the stuck work's record with it.

@@ -1,10 +1,104 @@
-//! One rank is slower than the others, which wait for it. The report has already marked it.
+//! Some ranks are late, and the others wait for them. The report has already found them.
 
-use super::wording::name;
-use crate::report::{Report, median_of_others};
-use crate::units::duration;
+use std::fmt::Write;
+
+use monitor_core::ranks::{RankList, operation_name};
+
+use super::wording::{and_others, name};
+use crate::report::{Lateness, Pattern, Report, Straggler, median_of_others};
+use crate::units::{count, duration, percent};
+
+/// So many stragglers of a job are described.
+const MOST_DESCRIBED: usize = 3;
 
 pub(super) fn find(report: &Report) -> Option<String> {
+    let Some(worst) = report.stragglers.first() else {
+        return from_totals(report);
+    };
+    let lead = if ranks(report).len() > 1 {
+        "Stragglers"
+    } else {
+        "Straggler"
+    };
+    let mut text = format!("{lead}: {}", describe(worst));
+    let same_job = report.stragglers[1..]
+        .iter()
+        .filter(|other| other.job == worst.job);
+    let mut described = 1;
+    for other in same_job.take(MOST_DESCRIBED - 1) {
+        let _ = write!(text, " Also, {}", describe(other));
+        described += 1;
+    }
+    let rest = report.stragglers.len() - described;
+    Some(text + &and_others(rest + 1, "more straggler", "more stragglers"))
+}
+
+/// The late ranks of the job that the finding is about.
+pub(super) fn ranks(report: &Report) -> Vec<i64> {
+    let Some(worst) = report.stragglers.first() else {
+        let late = report.ranks.iter().find(|rank| rank.straggler);
+        return Vec::from_iter(late.map(|rank| rank.rank));
+    };
+    let same_job = report
+        .stragglers
+        .iter()
+        .filter(|other| other.job == worst.job);
+    RankList::new(same_job.flat_map(|each| each.ranks.iter().copied()))
+        .ranks()
+        .collect()
+}
+
+fn describe(straggler: &Straggler) -> String {
+    let mut who = RankList::new(straggler.ranks.iter().copied()).to_string();
+    if let Some(job) = &straggler.job {
+        let _ = write!(who, " of job {}", name(job));
+    }
+    if let Some(host) = &straggler.host {
+        let _ = write!(who, " on {host}");
+    }
+    let kind = straggler.operation.map_or("collective", operation_name);
+    let share = format!(
+        "{} of {} {kind}s",
+        count(straggler.late),
+        count(straggler.collectives)
+    );
+    let by = duration(straggler.typical_ns);
+    let mut text = match straggler.pattern {
+        Pattern::Steady | Pattern::Recurring => format!("{who} was last in {share}, by {by}"),
+        Pattern::Turns => format!("{share} waited {by}, each time for another rank, among {who}"),
+        Pattern::Scattered => format!("{share} waited {by} for one or more of {who}"),
+    };
+    if let Some(period) = straggler.every {
+        let _ = write!(text, ", every {}", ordinal(period));
+    }
+    let _ = write!(
+        text,
+        ". That cost the job {}, or {} of its time.",
+        duration(straggler.cost_ns),
+        percent(straggler.cost_ns as f64, straggler.span_ns as f64)
+    );
+    text + match straggler.cause {
+        Some(Lateness::Device) => " The device was late: it worked longer than the others.",
+        Some(Lateness::Host) => " The host was late: the GPU had no work meanwhile.",
+        None => "",
+    }
+}
+
+fn ordinal(number: u64) -> String {
+    let words = [
+        "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth",
+    ];
+    match (number, number % 10) {
+        (2..=10, _) => words[number as usize - 2].to_owned(),
+        (_, digit @ 1..=3) if number % 100 / 10 != 1 => {
+            format!("{number}{}", ["st", "nd", "rd"][digit as usize - 1])
+        }
+        _ => format!("{number}th"),
+    }
+}
+
+/// Describes a rank that stands out by its sums, in a job whose collectives were not matched.
+fn from_totals(report: &Report) -> Option<String> {
     let rank = report.ranks.iter().find(|rank| rank.straggler)?;
     let usual_compute = median_of_others(&report.ranks, rank, |totals| totals.compute_ns)?;
     let usual_collective = median_of_others(&report.ranks, rank, |totals| totals.collective_ns)?;

@@ -14,7 +14,7 @@ use crate::completeness::{Holes, Span};
 use crate::groups::Group;
 use crate::sweep::Sweep;
 
-const TIMELINE_STEPS: i64 = 120;
+pub(super) const TIMELINE_STEPS: i64 = 120;
 
 /// The name and the end of the last work of each process.
 pub(super) type LastWork = FxHashMap<i64, (Group, i64)>;

@@ -5,10 +5,13 @@
 
 mod allocations;
 mod calls;
+mod collectives;
 mod copies;
 mod devices;
 mod gaps;
 mod grouped;
+mod hangs;
+mod jobs;
 pub(crate) mod losses;
 mod model;
 pub(crate) mod ranks;
@@ -28,6 +31,9 @@ use monitor_store::read::{Process, ReadError, Reader};
 use rustc_hash::FxHashMap;
 
 use self::calls::Calls;
+use self::collectives::Collectives;
+use self::hangs::Episodes;
+use self::jobs::Jobs;
 use self::losses::Losses;
 pub use self::model::*;
 pub use self::ranks::median_of_others;
@@ -58,6 +64,8 @@ impl Report {
         let mut work = Work::new(reader)?;
         let mut calls = Calls::default();
         let mut losses = Losses::new();
+        let mut collectives = Collectives::default();
+        let mut episodes = Episodes::default();
         for host in reader.hosts() {
             let skipped = skipped_work_files(reader);
             let holes = completeness.check(reader, host, false)?;
@@ -88,6 +96,8 @@ impl Report {
                 .waits
                 .extend(waits.finish(|process| work.last_of(process)));
             report.stalls.extend(stalls::read(reader, host)?);
+            collectives.read(reader, host)?;
+            episodes.read(reader, host)?;
             telemetry::read(reader, host, &mut report)?;
             report.aie_events.extend(tiles::read(reader, host)?);
             losses.read(reader, host)?;
@@ -101,6 +111,13 @@ impl Report {
         report.sort_worst_first();
         report.processes = list_processes(reader, processes, &report);
         report.ranks = ranks::side_by_side(&report.processes, &report.start_up);
+        let jobs = Jobs::of(
+            reader,
+            collectives.memberships().chain(episodes.memberships()),
+        );
+        report.missing_ranks = jobs.missing_ranks(reader, &report);
+        report.hangs = episodes.hangs(&jobs, &report);
+        collectives.finish(reader, &jobs, &mut report)?;
         report.losses = losses.finish()?;
         report.incomplete = completeness.omissions(reader, &report.losses, report.rows.untimed);
         report.lacking_processes = completeness.processes;

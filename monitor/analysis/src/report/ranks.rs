@@ -1,4 +1,5 @@
-//! Sums the processes of each rank, and finds the rank that the others wait for.
+//! Sums the processes of each rank, and finds the straggler of a job from those sums. A job whose
+//! collectives can be matched one by one gets its stragglers from `collectives` instead.
 
 use std::collections::BTreeMap;
 
@@ -32,6 +33,8 @@ pub(crate) fn side_by_side(processes: &[ProcessTotals], start_ups: &[StartUp]) -
             totals: Totals::default(),
             after_start_up: Totals::default(),
             straggler: false,
+            late_ns: None,
+            late_by_step: BTreeMap::new(),
         });
         sums.totals.add(totals);
         match start_ups.get(&process.process) {

@@ -24,6 +24,7 @@ use rustc_hash::FxHashMap;
 use self::admission::Candidates;
 use self::processes::Processes;
 use crate::clock::now;
+use crate::departed::Departed;
 use crate::devices::Devices;
 use crate::discovery::Discovery;
 use crate::hook::Pass;
@@ -133,6 +134,7 @@ impl Collector {
                 budget: None,
                 watching_since: now,
                 stall_after: DEFAULT_STALL_AFTER,
+                departed: Departed::default(),
                 devices: Devices::new(&options.sysfs),
                 stored_counts: StoredCounts::default(),
                 pool: Pool::new("reader"),

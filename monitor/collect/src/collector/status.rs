@@ -57,6 +57,11 @@ impl Collector {
         statuses
     }
 
+    /// The last status of the ranks that have ended while others of their user's go on.
+    pub fn departed_ranks(&mut self, present: &[ProcessStatus]) -> Vec<ProcessStatus> {
+        self.shared.departed.beside(present)
+    }
+
     /// The return-probed calls that are in progress, in all processes.
     fn open_events(&self) -> Vec<CallEvent> {
         match &self.shared.probes {

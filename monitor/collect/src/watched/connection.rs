@@ -59,8 +59,7 @@ impl Watched {
     fn start_over(&mut self, now: BootTime, shared: &mut Shared) {
         self.release_all_events(now, shared);
         self.release_hook(now, true, shared);
-        self.join.end_stall(now, &mut shared.rows);
-        self.join.finish(&mut shared.rows);
+        self.end_join(now, shared);
         if self.status.is_some() || self.has_called {
             self.write_row(now, shared);
         }

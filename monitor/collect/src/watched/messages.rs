@@ -84,6 +84,7 @@ impl Watched {
                 let tid = self.threads.on_host(&self.row, row.tid, now);
                 shared.rows.ranges.push(Range { tid, ..row });
             }
+            Message::Collective(event) => self.join.add_collective(event, now),
             Message::Cupti(row) => self.join.add_cupti(row),
             Message::Metrics(mut metrics) => {
                 if !shared.is_whole_host {

@@ -183,8 +183,7 @@ impl Watched {
         self.take_facts(shared);
         self.release_all_events(now, shared);
         self.release_hook(now, has_ended, shared);
-        self.join.end_stall(now, &mut shared.rows);
-        self.join.finish(&mut shared.rows);
+        let standing = self.end_join(now, shared);
         self.release_limits(now, shared);
         if has_ended {
             let status = crate::identity::exit_status(self.row.id, self.pidfd.as_fd());
@@ -193,6 +192,9 @@ impl Watched {
             self.row.signal = status.and_then(|status| status.signal());
         }
         self.write_row(now, shared);
+        if has_ended && let Some(standing) = standing {
+            shared.departed.add(self.row.clone(), self.uid, standing);
+        }
         if let Ok(probes) = &mut shared.probes
             && let Some(attachment) = self.attachment
         {

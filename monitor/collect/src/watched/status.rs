@@ -1,6 +1,7 @@
 //! Describes a watched process: its row of `processes`, its open calls and its stall.
 
 use monitor_core::ids::BootTime;
+use monitor_core::ranks::Standing;
 use monitor_core::rows::{Call, Process, ProcessStatus, Source};
 use monitor_ebpf::CallEvent;
 
@@ -25,7 +26,7 @@ impl Watched {
         calls
     }
 
-    /// Adds a row if a stall has begun or ended.
+    /// Adds a row if a stall has begun or ended, and a rank's standing if that is due.
     pub(crate) fn log_stall(&mut self, open_calls: &[Call], now: BootTime, shared: &mut Shared) {
         // The records that would show progress may be among those that are unread.
         if self.limits.is_behind {
@@ -34,6 +35,28 @@ impl Watched {
         demangler::set_owner(self.limits.account.owner());
         self.join
             .log_stall(open_calls, now, shared.stall_after, &mut shared.rows);
+        if self.is_rank() {
+            self.join
+                .log_standing(now, shared.stall_after, &mut shared.rows);
+        }
+    }
+
+    /// Whether other processes may wait for it.
+    fn is_rank(&self) -> bool {
+        self.join.communicates() || self.row.rank.is_some() && self.row.world_size != Some(1)
+    }
+
+    /// Hands on the last rows of the program that it runs. Returns its last standing as a rank.
+    pub(super) fn end_join(&mut self, now: BootTime, shared: &mut Shared) -> Option<Standing> {
+        demangler::set_owner(self.limits.account.owner());
+        self.join.finish(&mut shared.rows);
+        let mut standing = None;
+        if self.is_rank() {
+            standing = self.join.end_standing(now, &mut shared.rows);
+        }
+        self.join.end_stall(now, &mut shared.rows);
+        self.join.end_collectives(&mut shared.rows);
+        standing
     }
 
     /// What it is doing at this moment.
@@ -50,6 +73,10 @@ impl Watched {
         let open_calls = self.open_calls(events);
         demangler::set_owner(self.limits.account.owner());
         let stall = self.join.stall(&open_calls, now, shared.stall_after);
+        let stall = stall.filter(|_| !self.limits.is_behind);
+        let standing = self
+            .is_rank()
+            .then(|| self.join.standing(stall.as_ref(), now));
         ProcessStatus {
             row: Process {
                 coverage,
@@ -58,7 +85,8 @@ impl Watched {
             },
             uid: self.uid,
             was_found_running: self.row.start < shared.watching_since,
-            stall: stall.filter(|_| !self.limits.is_behind),
+            stall,
+            standing,
             open_calls,
             outstanding: self.join.outstanding(),
             allocated_bytes: self.join.allocated_bytes(),

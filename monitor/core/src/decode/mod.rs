@@ -3,6 +3,7 @@
 //! The job writes those records, so nothing in them is trusted. What is particular to a vendor's
 //! format ends here.
 
+mod collectives;
 mod cupti;
 mod device;
 mod hsa;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use monitor_wire::api::Vendor;
 use monitor_wire::record::{self, Binding, MAX_NAME_BYTES, Record};
 
+pub use self::collectives::CollectiveEvent;
 use self::names::Names;
 pub(crate) use self::names::kernel_name;
 pub use self::names::{Demangler, set_demangler};
@@ -56,6 +58,8 @@ pub enum Message {
     Range(Range),
     /// The innermost range of a call.
     InRange(CallId, Arc<Name>),
+    /// Something of a communicator, or of one of its operations.
+    Collective(CollectiveEvent),
     /// What the process says it sampled of a device, by its ordinal.
     Metrics(Vec<Metric>),
     /// A device, with its ordinal for an index.
@@ -83,6 +87,8 @@ pub enum Hint {
     Unfinished(record::Unfinished),
     /// A kernel that has been running for long.
     Running(RunningKernel),
+    /// The range that a thread has long been in, and when that began.
+    LongRange(Arc<Name>, BootTime),
 }
 
 /// A kernel that has long been the first in its hardware queue.
@@ -123,6 +129,7 @@ impl Message {
                 | Self::Metrics(_)
                 | Self::Range(_)
                 | Self::InRange(..)
+                | Self::Collective(_)
         )
     }
 }
@@ -142,6 +149,9 @@ pub enum DecodeError {
     /// The range has no start, or is not open.
     #[error("bad record of range {0}")]
     Range(u64),
+    /// The operation is unknown, or lacks its number, its peer or its time.
+    #[error("bad record of collective {0}")]
+    Collective(u64),
     /// The CUPTI kind is unknown, or has had no layout.
     #[error("no layout for CUPTI kind {0}")]
     Kind(u64),
@@ -266,6 +276,9 @@ impl Decoder {
                 let row = hsa::copy(&split(payload)?.0, self.process, &mut self.transfers, now);
                 Ok(Message::Activity(row))
             }
+            record::Communicator::TAG | record::Collective::TAG | record::CollectiveLaunch::TAG => {
+                collectives::decode(tag, payload, self.process).map(Message::Collective)
+            }
             _ => self.decode_rare(tag, payload, now),
         }
     }
@@ -373,6 +386,11 @@ fn hint(tag: u16, payload: &[u8]) -> Result<Hint, DecodeError> {
         }
         record::Unfinished::TAG => Hint::Unfinished(split(payload)?.0),
         record::Running::TAG => Hint::Running(hsa::running(&split(payload)?.0)),
+        record::LongRange::TAG => {
+            let (record::LongRange { start_ns }, name) = split(payload)?;
+            let name = Name::of_range(&name[..name.len().min(record::MAX_RANGE_NAME_BYTES)]);
+            Hint::LongRange(Arc::new(name), BootTime::clamped(start_ns))
+        }
         _ => return Err(DecodeError::Tag(tag)),
     })
 }

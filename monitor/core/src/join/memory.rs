@@ -15,6 +15,7 @@ impl Join {
             + self.stream_numbers.bytes()
             + self.call_state.bytes()
             + self.kernels.bytes()
+            + self.collectives.bytes()
             + self.unordered.bytes()
             + vec_bytes(&self.calls)
             + vec_bytes(&self.unjoined);
@@ -37,6 +38,9 @@ impl Join {
     /// Moves all rows to `rows`, and forgets all that later rows could have been joined to.
     pub fn shrink(&mut self, rows: &mut Rows) {
         self.finish(rows);
+        self.collectives.release_open(None);
+        self.collectives.release(None, rows);
+        self.collectives.note_loss();
         self.pending_calls = PendingCalls::default();
         self.streams = Streams::default();
         self.stream_numbers = StreamNumbers::default();

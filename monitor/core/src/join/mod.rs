@@ -4,10 +4,12 @@
 //! arrive. A row whose counterpart never comes is given out all the same, with nulls.
 //!
 //! This file takes the input, and `release` gives the rows out. `outstanding`, `stall` and
-//! `stall_log` say what the process is waiting for. Where vendors differ, the join goes by
+//! `stall_log` say what the process is waiting for, and `collectives` how far it has come as a
+//! rank. Where vendors differ, the join goes by
 //! [`monitor_wire::api::Tracing`].
 
 mod call_state;
+mod collectives;
 mod kernels;
 mod memory;
 mod outstanding;
@@ -30,6 +32,7 @@ use monitor_wire::record::{self, Binding, CAPTURED, UNLISTED};
 use rustc_hash::FxHashMap;
 
 use self::call_state::CallState;
+use self::collectives::Collectives;
 use self::kernels::Kernels;
 use self::pending::PendingCalls;
 use self::progress::Progress;
@@ -37,7 +40,7 @@ use self::reorder::ReorderBuffer;
 use self::stall_log::OpenStall;
 use self::stream_numbers::StreamNumbers;
 use self::streams::{Streams, names_one_stream};
-use crate::decode::Hint;
+use crate::decode::{CollectiveEvent, Hint};
 use crate::ids::{BootTime, CallId, ProcessId};
 use crate::name::Name;
 use crate::rows::{Activity, Call, CuptiRow, Metric, Rows, Source};
@@ -66,6 +69,7 @@ pub struct Join {
     kernels: Kernels,
     progress: Progress,
     open_stall: Option<Box<OpenStall>>,
+    collectives: Collectives,
     /// In order of arrival, each with its time of arrival.
     calls: Vec<(BootTime, Call)>,
     /// Work that has not been given its place in its stream.
@@ -76,6 +80,7 @@ pub struct Join {
     others: [Rows; 2],
     /// The most added fields that any row has had.
     most_fields: usize,
+    began: BootTime,
     last_step: BootTime,
 }
 
@@ -104,11 +109,13 @@ impl Join {
             kernels: Kernels::default(),
             progress: Progress::default(),
             open_stall: None,
+            collectives: Collectives::default(),
             calls: Vec::new(),
             unordered: ReorderBuffer::default(),
             unjoined: Vec::new(),
             others: Default::default(),
             most_fields: 0,
+            began: now,
             last_step: now,
         }
     }
@@ -216,12 +223,21 @@ impl Join {
             Hint::Nodes(record, keys) => self.kernels.add_nodes(record.graph, record.first, &keys),
             Hint::Unfinished(record) => self.progress.set_unfinished(record),
             Hint::Running(kernel) => self.progress.add_running(kernel),
+            Hint::LongRange(name, start) => {
+                self.collectives.set_long_range(name, start, self.last_step);
+            }
         }
+    }
+
+    /// Takes what the hook says of a communicator, or of one of its operations.
+    pub fn add_collective(&mut self, event: CollectiveEvent, now: BootTime) {
+        self.collectives.add(event, now);
     }
 
     /// Notes that records have been lost, so that a launch without one may have finished.
     pub fn note_loss(&mut self) {
         self.progress.has_lost_work = true;
+        self.collectives.note_loss();
     }
 
     /// Takes the innermost range of a call.

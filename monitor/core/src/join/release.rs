@@ -13,6 +13,7 @@ impl Join {
     pub fn step(&mut self, now: BootTime, rows: &mut Rows) {
         self.release_work(Some(now), rows);
         self.release_calls(Some(now), rows);
+        self.collectives.release(Some(now), rows);
         self.release_others(rows);
         self.pending_calls.expire(now);
         self.last_step = now;
@@ -22,6 +23,7 @@ impl Join {
     pub fn finish(&mut self, rows: &mut Rows) {
         self.release_work(None, rows);
         self.release_calls(None, rows);
+        self.collectives.release(None, rows);
         // Once for the rows of the last step, and once for those of this one.
         self.release_others(rows);
         self.release_others(rows);
@@ -89,6 +91,7 @@ impl Join {
         if let Work::Copy { peer, .. } = &mut row.work {
             *peer = self.devices.index(row.vendor, *peer);
         }
+        self.collectives.add_work(row);
         true
     }
 

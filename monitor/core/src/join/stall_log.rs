@@ -27,6 +27,11 @@ pub(super) struct OpenStall {
 }
 
 impl OpenStall {
+    /// Its latest row, unless its device has finished work since.
+    pub(super) fn latest(&self) -> Option<&Stall> {
+        self.finished.is_empty().then_some(&self.row)
+    }
+
     pub(super) fn add_work(&mut self, row: &Activity) {
         let is_its_device = self
             .device

@@ -3,6 +3,7 @@
 mod class;
 mod cut;
 mod label;
+mod operation;
 mod syntax;
 mod words;
 
@@ -13,6 +14,7 @@ use rustc_hash::FxBuildHasher;
 
 pub use self::class::KernelClass;
 pub use self::cut::{cut, cut_apart};
+pub use self::operation::operation_of;
 use crate::text;
 
 /// A limit on demangling, since a short symbol can expand to an enormous name.

@@ -71,6 +71,8 @@ impl Class {
             | record::HsaBlit::TAG
             | record::Range::TAG
             | record::InRange::TAG
+            | record::Collective::TAG
+            | record::CollectiveLaunch::TAG
             | record::Symbol::TAG
             | record::GraphNodes::TAG => Some(Self::Row),
             record::Name::TAG => Some(Self::Name),
@@ -78,6 +80,8 @@ impl Class {
             | record::ClockOffset::TAG
             | record::CallbackName::TAG
             | record::Unfinished::TAG
+            | record::Communicator::TAG
+            | record::LongRange::TAG
             | record::Running::TAG => Some(Self::State),
             // A new kind of record is held to the least until it is listed above.
             _ => record::TAGS.contains(&tag).then_some(Self::Notice),

@@ -8,7 +8,7 @@ use monitor_ebpf::CallEvent;
 use monitor_wire::cupti::Field;
 
 use super::Allowance;
-use crate::decode::{Hint, MAX_SKEW, Message};
+use crate::decode::{CollectiveEvent, Hint, MAX_SKEW, Message};
 use crate::ids::BootTime;
 use crate::rows::Value;
 
@@ -61,7 +61,12 @@ impl Times {
             }
             Message::Hint(Hint::Unfinished(work)) => self.is_possible_or_absent(work.since_ns, now),
             Message::Hint(Hint::Running(kernel)) => self.is_possible(kernel.since, now),
+            Message::Collective(CollectiveEvent::Issued(_, row)) => {
+                self.may_date(row.call_start, now)
+            }
+            Message::Hint(Hint::LongRange(_, start)) => self.is_possible(*start, now),
             Message::Hint(Hint::Symbol(..) | Hint::Nodes(..))
+            | Message::Collective(_)
             | Message::Identity(..)
             | Message::InRange(..)
             | Message::Device(_)

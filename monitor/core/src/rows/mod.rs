@@ -2,6 +2,7 @@
 
 mod activity;
 mod calls;
+mod collective;
 mod context;
 mod process;
 mod stall;
@@ -14,6 +15,7 @@ use monitor_wire::loss::Reason;
 
 pub use self::activity::{Activity, Direction, Memory, Predecessor, Work, WorkKind};
 pub use self::calls::{Call, Caller, Source, Wait};
+pub use self::collective::{Collective, PositionRow};
 pub use self::context::{Frame, Range, Stack};
 pub use self::process::{Coverage, Outstanding, Process, ProcessStatus};
 pub use self::stall::{Outcome, Stall, Stuck};
@@ -37,6 +39,8 @@ pub struct Rows {
     pub ranges: Vec<Range>,
     pub stacks: Vec<Stack>,
     pub stalls: Vec<Stall>,
+    pub collectives: Vec<Collective>,
+    pub positions: Vec<PositionRow>,
 }
 
 impl Rows {
@@ -52,6 +56,8 @@ impl Rows {
             + self.cupti.len()
             + self.ranges.len()
             + self.stalls.len()
+            + self.collectives.len()
+            + self.positions.len()
             + self
                 .stacks
                 .iter()

@@ -2,6 +2,7 @@
 
 use super::{Call, Stall};
 use crate::ids::{BootTime, ProcessId};
+use crate::ranks::Standing;
 
 /// The current status of a watched process.
 #[derive(Clone, Debug)]
@@ -18,6 +19,8 @@ pub struct ProcessStatus {
     pub outstanding: Vec<Outstanding>,
     /// The stall that it is in.
     pub stall: Option<Stall>,
+    /// Where it stands among the ranks of its job, if it is one.
+    pub standing: Option<Standing>,
     /// Device memory that it has allocated and not freed.
     pub allocated_bytes: u64,
     /// Why other profilers cannot use CUPTI beside its hook, if they cannot.

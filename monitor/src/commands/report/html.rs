@@ -5,7 +5,7 @@ use std::fmt::Write;
 use monitor_analysis::findings::Finding;
 
 use super::sections::{self, Plot};
-use super::{Answer, headline, plots};
+use super::{Answer, headline, heat_map, plots};
 use crate::format::table::markup;
 
 const HEAD: &str = concat!(
@@ -46,6 +46,7 @@ pub fn render(answer: &Answer, top: usize) -> String {
             Some(Plot::Timelines) => plots::timelines(report, &mut out),
             Some(Plot::Kernels) => plots::kernels(report, &mut out),
             Some(Plot::Ranks) => plots::ranks(report, &mut out),
+            Some(Plot::Lateness) => heat_map::write(report, &mut out),
             None => {}
         }
         section.table.write_html(&mut out);
@@ -58,8 +59,10 @@ pub fn render(answer: &Answer, top: usize) -> String {
 
 fn write_finding(out: &mut String, finding: &Finding) {
     let text = match finding.text.split_once(": ") {
-        Some((lead, rest)) => format!("<b>{}:</b> {}", markup(lead), markup(rest)),
-        None => markup(&finding.text),
+        Some((lead, rest)) if !lead.contains('.') => {
+            format!("<b>{}:</b> {}", markup(lead), markup(rest))
+        }
+        _ => markup(&finding.text),
     };
     let _ = writeln!(out, "<p class=finding>{text}</p>");
 }

@@ -1,6 +1,7 @@
 //! `monitor report`: reads a recording, and prints its findings and its tables as text, JSON or
 //! one HTML page.
 
+mod heat_map;
 mod html;
 mod plots;
 mod sections;
@@ -87,7 +88,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         let text = format!("T{}.", &text[1..]);
         let kind = "empty_window";
         let after_caveat = usize::from(!report.incomplete.is_empty());
-        findings.insert(after_caveat, Finding { kind, text });
+        findings.insert(
+            after_caveat,
+            Finding {
+                kind,
+                text,
+                ranks: None,
+            },
+        );
     }
     let answer = Answer { findings, report };
     if let Some(page) = page {

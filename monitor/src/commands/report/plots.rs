@@ -56,7 +56,7 @@ pub fn timelines(report: &Report, out: &mut String) {
     }
 }
 
-fn start_of_step(report: &Report, step: usize) -> String {
+pub fn start_of_step(report: &Report, step: usize) -> String {
     local_time(report.timeline_start_ns + step as i64 * report.timeline_step_ns)
 }
 

@@ -16,6 +16,7 @@ pub enum Mode {
     Filter,
     Help,
     Links,
+    Ranks,
 }
 
 /// The process whose detail is shown.
@@ -51,7 +52,7 @@ pub struct App {
     /// The first visible row of the table. Drawing keeps this and the next three in range.
     pub first_row: usize,
     pub detail_scroll: usize,
-    /// The first visible line of the help or the links.
+    /// The first visible line of the help, the links or the ranks.
     pub scroll: usize,
     /// How many lines PgUp and PgDn move.
     pub page: usize,
@@ -164,7 +165,8 @@ impl App {
             }
             (Mode::Filter, KeyCode::Enter)
             | (Mode::Help, KeyCode::Esc | KeyCode::Enter | KeyCode::Char('?'))
-            | (Mode::Links, KeyCode::Esc | KeyCode::Char('l')) => {
+            | (Mode::Links, KeyCode::Esc | KeyCode::Char('l'))
+            | (Mode::Ranks, KeyCode::Esc | KeyCode::Char('c')) => {
                 self.mode = Mode::Browse;
             }
             (_, KeyCode::Char('q')) => return ControlFlow::Break(()),
@@ -174,7 +176,8 @@ impl App {
             (_, KeyCode::PageDown) => self.step(page),
             (_, KeyCode::Home | KeyCode::Char('g')) => self.step(isize::MIN),
             (_, KeyCode::End | KeyCode::Char('G')) => self.step(isize::MAX),
-            (Mode::Browse, code) | (Mode::Links, code @ KeyCode::Char(' ' | 'p' | '?')) => {
+            (Mode::Browse, code)
+            | (Mode::Links | Mode::Ranks, code @ KeyCode::Char(' ' | 'p' | '?')) => {
                 self.browse(code);
             }
             _ => {}
@@ -187,6 +190,7 @@ impl App {
         match code {
             KeyCode::Char('?') | KeyCode::F(1) => self.open_page(Mode::Help),
             KeyCode::Char('l') => self.open_page(Mode::Links),
+            KeyCode::Char('c') => self.open_page(Mode::Ranks),
             KeyCode::Char(' ' | 'p') => {
                 self.frozen = !self.frozen;
                 if let Some(snapshot) = self.held.take() {
@@ -219,7 +223,7 @@ impl App {
     }
 
     fn step(&mut self, by: isize) {
-        if matches!(self.mode, Mode::Help | Mode::Links) {
+        if matches!(self.mode, Mode::Help | Mode::Links | Mode::Ranks) {
             self.scroll = self.scroll.saturating_add_signed(by);
         } else if self.opened.is_some() {
             self.detail_scroll = self.detail_scroll.saturating_add_signed(by);

@@ -10,6 +10,7 @@ mod embedded;
 mod grid;
 mod links;
 mod processes;
+mod ranks;
 mod screen;
 mod source;
 mod status;
@@ -39,6 +40,7 @@ const OWN_WATCH: Duration = Duration::from_millis(3200);
 const PIPE_WIDTH: usize = 200;
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Arguments {
     #[command(flatten)]
     socket: SocketFlag,
@@ -57,6 +59,9 @@ pub struct Arguments {
     /// Show the PCIe, XGMI and NVLink links
     #[arg(long, conflicts_with = "pid")]
     links: bool,
+    /// Show each job's ranks, and the collective that each is in
+    #[arg(long, conflicts_with_all = ["pid", "links"])]
+    ranks: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
@@ -77,6 +82,9 @@ fn fetch(source: &Source, pid: Option<i32>, otherwise: Detail) -> Result<Snapsho
     snapshot
         .processes
         .retain(|process| pid.is_none_or(|pid| process.pid == pid));
+    snapshot
+        .jobs
+        .retain(|job| pid.is_none_or(|pid| job.has_process(pid)));
     Ok(snapshot)
 }
 
@@ -101,6 +109,8 @@ fn once(source: &Source, arguments: &Arguments) -> Result<()> {
         to_json(&snapshot, true) + "\n"
     } else if arguments.links {
         screen::to_text(&links::lines(&snapshot.devices, output_width()))
+    } else if arguments.ranks {
+        screen::to_text(&ranks::lines(&snapshot.jobs, output_width()))
     } else {
         screen::plain(
             &snapshot,

@@ -10,13 +10,16 @@ use super::app::{App, Mode, Opened};
 use super::processes::{self, Sort};
 use super::status::{self, Marks};
 use super::text::{ALARM, FAINT, Line, PLAIN, WARNING, line, span, wrap};
-use super::{detail, devices, links, wait};
+use super::{detail, devices, links, ranks, wait};
 use crate::format::units::duration;
 
 /// How overdue a snapshot may be before the picture is called stale.
 const STALE_AFTER: Duration = Duration::from_secs(3);
 /// The lines that devices leave to the processes, if those need them.
 const PROCESS_LINES: usize = 10;
+
+/// On a lower screen the verdict on a hang is only in the view of the ranks.
+const VERDICT_HEIGHT: usize = 12;
 
 pub fn draw(frame: &mut Frame<'_>, app: &mut App, interval: Duration, colour: bool) {
     let area = frame.area();
@@ -40,6 +43,9 @@ fn compose(app: &mut App, interval: Duration, width: usize, height: usize) -> Ve
     if let Some(text) = stale(app, interval) {
         lines.extend(wrap(&text, ALARM, width, 2));
     }
+    if app.mode == Mode::Browse && height >= VERDICT_HEIGHT {
+        lines.extend(ranks::verdicts(&app.snapshot.jobs, width, 3).take(height / 6));
+    }
     let with_health = height >= 8 && app.received.is_some();
     let room = height.saturating_sub(lines.len() + 1 + usize::from(with_health));
     app.page = room.saturating_sub(1);
@@ -55,6 +61,12 @@ fn compose(app: &mut App, interval: Duration, width: usize, height: usize) -> Ve
     } else if app.mode == Mode::Links {
         scrolled(
             links::lines(&app.snapshot.devices, width),
+            &mut app.scroll,
+            room,
+        )
+    } else if app.mode == Mode::Ranks {
+        scrolled(
+            ranks::lines(&app.snapshot.jobs, width),
             &mut app.scroll,
             room,
         )
@@ -265,6 +277,10 @@ pub fn plain(snapshot: &Snapshot, own: bool, opened: bool, width: usize) -> Stri
         status::header(snapshot, Marks { own, frozen: false }, width.min(80)),
         Line::default(),
     ];
+    if snapshot.jobs.iter().any(|job| job.hang.is_some()) {
+        lines.extend(ranks::verdicts(&snapshot.jobs, width, usize::MAX));
+        lines.push(Line::default());
+    }
     let listed = processes::listed(&snapshot.processes, "", Sort::default());
     if opened {
         for process in &listed {

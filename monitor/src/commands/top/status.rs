@@ -12,7 +12,7 @@ use crate::format::table::{elide, tail};
 use crate::format::time_format;
 use crate::format::units::{bytes, count, duration, percent};
 
-const KEYS: [(&str, &str); 10] = [
+const KEYS: [(&str, &str); 11] = [
     (
         "↑ ↓ k j",
         "select a process, or scroll; also PgUp, PgDn, Home and End",
@@ -30,6 +30,10 @@ const KEYS: [(&str, &str); 10] = [
     (
         "/",
         "filter by pid, state, coverage, command, job, container or pod",
+    ),
+    (
+        "c",
+        "the ranks of each job, and the collective that each is in",
     ),
     ("l", "the links: PCIe, XGMI and NVLink"),
     ("Space p", "freeze the view; the monitor goes on"),
@@ -227,7 +231,7 @@ pub fn footer(app: &App, position: &str, width: usize) -> Line {
     let typed = format!("{}▏", tail(&app.filter, room.saturating_sub(4)));
     let keys: &[_] = match app.mode {
         Mode::Help => &[("Esc", "back"), ("q", "quit")],
-        Mode::Links => &[
+        Mode::Links | Mode::Ranks => &[
             ("q", "quit"),
             ("?", "help"),
             ("Esc", "back"),
@@ -250,6 +254,7 @@ pub fn footer(app: &App, position: &str, width: usize) -> Line {
             ("s", &sort),
             freeze,
             ("l", "links"),
+            ("c", "ranks"),
             ("r", "reverse"),
         ],
     };

@@ -42,6 +42,8 @@ pub fn run(source: Source, arguments: &super::Arguments) -> Result<ExitCode> {
     let pid = arguments.pid;
     if arguments.links {
         app.mode = Mode::Links;
+    } else if arguments.ranks {
+        app.mode = Mode::Ranks;
     }
     let (sender, messages) = mpsc::channel();
     let (requests, inbox) = mpsc::channel();

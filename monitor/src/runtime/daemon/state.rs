@@ -252,6 +252,10 @@ impl DaemonState {
                 .is_some_and(|vendor| collector.lists_device(vendor, device.device))
         });
         snapshot.hidden_processes = present.len() - snapshot.processes.len();
+        let mut ranks = collector.departed_ranks(&present);
+        ranks.extend(present);
+        ranks.retain(|status| only_user.is_none_or(|uid| status.uid == uid));
+        snapshot.jobs = monitor_live::jobs(&ranks);
         snapshot.host.clone_from(&self.host);
         snapshot.paused = collector.is_paused();
 

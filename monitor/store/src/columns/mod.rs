@@ -180,6 +180,21 @@ impl<R: 'static> Columns<R> {
         self.add(name, Getter::Texts(Box::new(gather)))
     }
 
+    /// A String column of 64-bit hashes in hexadecimal. As numbers, JSON's readers would round them.
+    #[must_use]
+    pub fn hash(self, name: &str, get: impl Fn(&R) -> Option<u64> + Send + Sync + 'static) -> Self {
+        self.other(name, move |rows| {
+            let mut texts = StringChunkedBuilder::new(PlSmallStr::EMPTY, rows.len());
+            for run in rows.chunk_by(|a, b| get(a) == get(b)) {
+                let text = get(run[0]).map(|hash| format!("{hash:016x}"));
+                for _ in run {
+                    texts.append_option(text.as_deref());
+                }
+            }
+            texts.finish().into_series()
+        })
+    }
+
     /// A String column of one `part` of a [`Name`]. Names can be long, so the frame shares them.
     #[must_use]
     pub fn name(

@@ -22,6 +22,7 @@ pub struct Process {
     pub command: Option<String>,
     pub job: Option<String>,
     pub rank: Option<i64>,
+    pub world_size: Option<i64>,
     pub coverage: Option<String>,
     pub coverage_reason: Option<String>,
     pub start_ns: Option<i64>,
@@ -33,11 +34,12 @@ pub struct Process {
 }
 
 /// The columns that [`Process::from_row`] takes, in its order.
-const PROCESS_INTS: [&str; 8] = [
+const PROCESS_INTS: [&str; 9] = [
     "process",
     "time_ns",
     "pid",
     "rank",
+    "world_size",
     "start_ns",
     "end_ns",
     "exit_code",
@@ -46,12 +48,13 @@ const PROCESS_INTS: [&str; 8] = [
 const PROCESS_TEXTS: [&str; 4] = ["command", "job", "coverage", "coverage_reason"];
 
 impl Process {
-    fn from_row(chunk: &Chunk<8, 4>, row: usize, host: &str) -> Option<Self> {
+    fn from_row(chunk: &Chunk<9, 4>, row: usize, host: &str) -> Option<Self> {
         let [
             process,
             time_ns,
             pid,
             rank,
+            world_size,
             start_ns,
             end_ns,
             exit_code,
@@ -66,6 +69,7 @@ impl Process {
             command,
             job,
             rank,
+            world_size,
             coverage,
             coverage_reason,
             start_ns,

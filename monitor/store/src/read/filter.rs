@@ -24,6 +24,13 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub(super) fn splits_jobs(&self) -> bool {
+        !(self.hosts.is_empty()
+            && self.ranks.is_empty()
+            && self.pids.is_empty()
+            && self.devices.is_empty())
+    }
+
     pub(super) fn names_processes(&self) -> bool {
         !(self.jobs.is_empty() && self.ranks.is_empty() && self.pids.is_empty())
     }

@@ -114,6 +114,8 @@ pub struct Reader<'a> {
     compared: Mutex<BTreeMap<(PathBuf, PathBuf), bool>>,
     /// The filter, in terms of the columns that rows have.
     pub selection: Selection,
+    /// Whether the filter leaves out some of a job's processes or devices.
+    pub splits_jobs: bool,
     /// Derives `label` and `class` for files that lack them.
     pub labeller: labels::Labeller,
     /// The latest row of each process that is selected.
@@ -141,6 +143,7 @@ impl<'a> Reader<'a> {
                 processes: None,
                 devices: filter.devices.clone(),
             },
+            splits_jobs: filter.splits_jobs(),
             processes: BTreeMap::new(),
             labeller: labels::Labeller::default(),
         };

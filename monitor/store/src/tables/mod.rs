@@ -25,6 +25,8 @@ registry! {
     calls,
     waits,
     stalls,
+    collectives,
+    positions,
     processes,
     devices,
     metrics,

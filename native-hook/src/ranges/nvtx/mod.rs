@@ -11,6 +11,7 @@ use std::ptr;
 use libc::wchar_t;
 
 use self::text::{Attributes, Message, Registered, name};
+use crate::collectives::payloads::{self, Payload};
 use crate::guard::guarded;
 
 const CALLBACKS_TABLE: u32 = 1;
@@ -107,7 +108,7 @@ pub(crate) unsafe fn install_extension(extension: *const Extension) -> Option<()
     // Each also takes a payload, which a C function is free to ignore.
     let functions: [(usize, *const ()); 4] = [
         (3, push_unnamed as _),
-        (4, pop_in as _),
+        (4, pop_with_payload as _),
         (5, start_unnamed as _),
         (6, end_in as _),
     ];
@@ -141,12 +142,35 @@ unsafe extern "C" fn push_in<M: Message>(domain: *const Registered, message: *co
     answer(FAILED, || {
         // SAFETY: see the module.
         let name = unsafe { name(domain, message) };
+        // SAFETY: as above.
+        unsafe {
+            if Registered::is(domain, payloads::DOMAIN) {
+                payloads::on_push(&name, M::payload(message).as_ref());
+            }
+        }
         super::push(domain.addr(), name)?.try_into().ok()
     })
 }
 
-extern "C" fn pop_in(domain: *const Registered) -> c_int {
-    answer(FAILED, || super::pop(domain.addr())?.try_into().ok())
+unsafe extern "C" fn pop_in(domain: *const Registered) -> c_int {
+    // SAFETY: see the module.
+    unsafe { pop_with_payload(domain, ptr::null(), 0) }
+}
+
+unsafe extern "C" fn pop_with_payload(
+    domain: *const Registered,
+    payloads: *const Payload,
+    count: usize,
+) -> c_int {
+    answer(FAILED, || {
+        // SAFETY: see the module.
+        unsafe {
+            if Registered::is(domain, payloads::DOMAIN) {
+                payloads::on_pop(if count > 0 { payloads.as_ref() } else { None });
+            }
+        }
+        super::pop(domain.addr())?.try_into().ok()
+    })
 }
 
 unsafe extern "C" fn start_in<M: Message>(domain: *const Registered, message: *const M) -> u64 {
@@ -177,7 +201,8 @@ unsafe extern "C" fn push<M: Message>(message: *const M) -> c_int {
 }
 
 extern "C" fn pop() -> c_int {
-    pop_in(ptr::null())
+    // SAFETY: null is the default domain.
+    unsafe { pop_in(ptr::null()) }
 }
 
 unsafe extern "C" fn start<M: Message>(message: *const M) -> u64 {

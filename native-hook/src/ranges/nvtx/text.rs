@@ -12,6 +12,8 @@ use libc::wchar_t;
 use monitor_wire::record::MAX_RANGE_NAME_BYTES;
 use rustc_hash::FxBuildHasher;
 
+use crate::collectives::payloads::Payload;
+
 /// Registered text is never freed. Past this much, all new text becomes [`UNREGISTERED`].
 const MAX_REGISTERED_BYTES: usize = 4 << 20;
 const UNREGISTERED: &CStr = c"(too many names)";
@@ -21,12 +23,18 @@ const MESSAGE_ASCII: i32 = 1;
 const MESSAGE_UNICODE: i32 = 2;
 const MESSAGE_REGISTERED: i32 = 3;
 
+/// The `payload_type` which says that `payload` points to entries of the payload extension.
+const EXTENDED_PAYLOAD: u32 = 0xdfbd_0009;
+
 /// `nvtxEventAttributes_t`.
 #[repr(C)]
 pub(super) struct Attributes {
     version: u16,
     size: u16,
-    category_colour_and_payload: [u32; 7],
+    category_and_colour: [u32; 3],
+    payload_type: u32,
+    payload_count: u32,
+    payload: usize,
     message_type: i32,
     message: *const c_void,
 }
@@ -42,6 +50,26 @@ pub(super) trait Message {
     /// # Safety
     /// See the module.
     unsafe fn append(this: *const Self, to: &mut Vec<u8>);
+
+    /// The first entry of the payload that came with the text, or null.
+    ///
+    /// # Safety
+    /// See the module.
+    unsafe fn payload(_this: *const Self) -> *const Payload {
+        ptr::null()
+    }
+}
+
+impl Registered {
+    /// Whether `domain` has this name.
+    ///
+    /// # Safety
+    /// See the module.
+    #[inline]
+    pub(super) unsafe fn is(domain: *const Self, name: &[u8]) -> bool {
+        // SAFETY: a handle is null or one of ours.
+        unsafe { domain.as_ref() }.is_some_and(|domain| *domain.text == *name)
+    }
 }
 
 impl Message for c_char {
@@ -90,6 +118,20 @@ impl Message for Attributes {
                     _ => {}
                 }
             }
+        }
+    }
+
+    unsafe fn payload(this: *const Self) -> *const Payload {
+        // SAFETY: as above.
+        unsafe {
+            if this.is_null()
+                || usize::from((*this).size) < size_of::<Self>()
+                || (*this).payload_type != EXTENDED_PAYLOAD
+                || (*this).payload_count == 0
+            {
+                return ptr::null();
+            }
+            ptr::with_exposed_provenance((*this).payload)
         }
     }
 }

@@ -109,6 +109,14 @@ pub(super) fn hip_program(runtime: &Runtime) -> Result<PathBuf> {
     )
 }
 
+pub(super) fn rccl_program(libraries: &Path) -> Result<PathBuf> {
+    let mut flags = words(&["-std=gnu11", "-O2", "-D_GNU_SOURCE", "-rdynamic"]);
+    flags.push(flag("-I", driver_sources()));
+    flags.extend(["librccl.so.1", "libamdhip64.so.7"].map(|name| libraries.join(name).into()));
+    flags.push("-Wl,--allow-shlib-undefined".into());
+    compile("gcc", &[sources().join("rccl.c")], &flags, "rccl")
+}
+
 fn workload_flags() -> Result<[OsString; 2]> {
     let code_objects = format!("-DCODE_OBJECTS=\"{}\"", code_objects()?.display());
     Ok([flag("-I", driver_sources()), code_objects.into()])

@@ -128,6 +128,17 @@ pub(super) fn llama() -> Result<PathBuf> {
     .context("cannot fetch llama.cpp from Debian sid")
 }
 
+/// Unpacks RCCL and all that it needs, glibc included.
+pub(super) fn rccl() -> Result<PathBuf> {
+    unpack(
+        "rccl",
+        &["sid", "experimental"],
+        &["-texperimental", "librccl1"],
+        "/librccl1_",
+    )
+    .context("cannot fetch RCCL from Debian experimental")
+}
+
 /// Unpacks a package and all that it needs, without touching the system's. One file's path must
 /// have `wanted` in it.
 fn unpack(name: &str, suites: &[&str], request: &[&str], wanted: &str) -> Result<PathBuf> {

@@ -10,7 +10,7 @@ use crate::cache;
 use crate::sim::fingerprint;
 
 /// The PCI bus of each GPU.
-const BUSES: [u64; 2] = [0x19, 0x66];
+pub(super) const BUSES: [u64; 2] = [0x19, 0x66];
 const GPUS: u64 = BUSES.len() as u64;
 const CPU_NODE: u64 = 0;
 

@@ -8,12 +8,15 @@ mod tracks;
 use std::io::{BufWriter, Write};
 
 use monitor_core::name::without_memory;
+use monitor_core::ranks::binary_size;
 use monitor_store::read::{ReadError, Reader};
 
 use self::proto::Event;
 use self::stream::Kind;
 use self::tracks::{Row, Trace};
-use super::events::{Call, Device, Range, Series, Sink, TileSpan, Work, link_id, or_unnamed};
+use super::events::{
+    Call, Collective, Device, Range, Series, Sink, TileSpan, Work, link_id, or_unnamed,
+};
 use super::walk::{Exported, walk};
 
 /// Writes the selected rows as a trace.
@@ -32,6 +35,20 @@ impl<W: Write> Trace<'_, W> {
             name: Some(self.stream.text(Kind::Name, name)),
             ..Event::default()
         }
+    }
+
+    /// Perfetto draws a slice that only begins as one that never ended.
+    fn slice_or_begin(
+        &mut self,
+        start: i64,
+        end: Option<i64>,
+        mut event: Event,
+    ) -> Result<(), ReadError> {
+        if end.is_some() {
+            return Ok(self.stream.slice(start, end, event)?);
+        }
+        event.kind = proto::SLICE_BEGIN;
+        Ok(self.stream.event(start, event)?)
     }
 }
 
@@ -88,15 +105,38 @@ impl<W: Write> Sink for Trace<'_, W> {
         let place = range.place;
         let times = (place.start, range.end.unwrap_or(i64::MAX));
         let track = self.lane(place.process, &Row::Ranges(place.tid), times)?;
-        let mut event = self.named_event(track, "range", or_unnamed(range.name.as_ref()));
-        if range.end.is_some() {
-            self.stream.slice(place.start, range.end, event)?;
-        } else {
-            // Perfetto draws a slice that only begins as one that never ended.
-            event.kind = proto::SLICE_BEGIN;
-            self.stream.event(place.start, event)?;
+        let event = self.named_event(track, "range", or_unnamed(range.name.as_ref()));
+        self.slice_or_begin(place.start, range.end, event)
+    }
+
+    fn takes_collectives(&self) -> bool {
+        true
+    }
+
+    fn collective(&mut self, collective: &Collective) -> Result<(), ReadError> {
+        let place = collective.place;
+        let times = (place.start, collective.end.unwrap_or(i64::MAX));
+        let row = Row::Collectives(collective.communicator.clone());
+        let track = self.lane(place.process, &row, times)?;
+        let mut name = or_unnamed(collective.operation.as_ref()).to_owned();
+        if let Some(bytes) = collective.bytes {
+            name = format!("{name} {}", binary_size(bytes as u64));
         }
-        Ok(())
+        let texts = [
+            ("operation", collective.operation.as_deref()),
+            ("communicator", collective.communicator.as_deref()),
+        ];
+        let numbers = [
+            ("bytes", collective.bytes),
+            ("sequence", collective.sequence),
+            ("peer", collective.peer),
+            ("communicator_size", collective.size),
+            ("correlation_id", collective.id),
+        ];
+        let annotations = self.stream.annotations(&texts, &numbers, &[]);
+        let mut event = self.named_event(track, "operation", &name);
+        event.annotations = annotations;
+        self.slice_or_begin(place.start, collective.end, event)
     }
 
     fn tile_span(&mut self, span: &TileSpan<'_>) -> Result<bool, ReadError> {

@@ -49,6 +49,8 @@ pub(super) enum Row {
     Stream(Device, Option<i64>),
     /// The ranges of a thread.
     Ranges(Option<i64>),
+    /// The operations of a communicator. Those of one kernel lie within each other.
+    Collectives(Option<Rc<str>>),
 }
 
 /// One of the tracks of a [`Row`].
@@ -194,7 +196,7 @@ impl<'a, W: Write> Trace<'a, W> {
         (start, end): (i64, i64),
     ) -> io::Result<u64> {
         let parent = self.process(process)?.track;
-        let may_nest = matches!(row, Row::Ranges(_));
+        let may_nest = !matches!(row, Row::Stream(..));
         let lanes = self.host.lanes.entry((process, row.clone())).or_default();
         for Lane { track, open_ends } in lanes.iter_mut() {
             open_ends.retain(|open_end| *open_end > start);
@@ -211,6 +213,8 @@ impl<'a, W: Write> Trace<'a, W> {
                 format!("GPU {} stream {}", or_unknown(device), or_unknown(stream))
             }
             Row::Ranges(tid) => format!("Ranges of thread {}", or_unknown(tid)),
+            Row::Collectives(Some(ref communicator)) => format!("Communicator {communicator}"),
+            Row::Collectives(None) => "Unfinished collectives".to_owned(),
         };
         // Perfetto merges tracks that have the same name.
         if !lanes.is_empty() {

@@ -1,6 +1,7 @@
 //! The types of the report. Their fields are the keys of `monitor report --json`.
 #![expect(missing_docs, reason = "the manual explains the keys")]
 
+mod collectives;
 mod device;
 mod process;
 
@@ -9,6 +10,9 @@ use monitor_store::read::{Process, hull};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
+pub use self::collectives::{
+    Communicator, Hang, Lateness, MissingRanks, OperationTotals, Pattern, Straggler,
+};
 pub use self::device::{
     Cause, Copies, Device, DeviceId, Gap, Kernel, Range, Series, Stall, SummedKernel, TileEvent,
 };
@@ -16,6 +20,9 @@ pub use self::process::{
     Api, Failure, LongCall, ProcessTotals, Rank, StartUp, Totals, Unfreed, Wait,
 };
 use crate::completeness::Omission;
+
+/// Ranks may reach their first collectives this far apart.
+pub(crate) const START_UP_SKEW_NS: i64 = 60_000_000_000;
 
 /// What happened in a window.
 #[derive(Debug, Default, Serialize)]
@@ -52,6 +59,13 @@ pub struct Report {
     pub stalls: Vec<Stall>,
     pub start_up: Vec<StartUp>,
     pub ranks: Vec<Rank>,
+    /// The worst hang of each job. Those that did not end come first.
+    pub hangs: Vec<Hang>,
+    /// The costliest first.
+    pub stragglers: Vec<Straggler>,
+    pub missing_ranks: Vec<MissingRanks>,
+    /// Those that took most time come first.
+    pub communicators: Vec<Communicator>,
     pub processes: Vec<ProcessTotals>,
     pub telemetry: Vec<Series>,
     pub aie_events: Vec<TileEvent>,
@@ -125,6 +139,7 @@ impl Report {
             && self.rows.calls == 0
             && self.waits.is_empty()
             && self.stalls.is_empty()
+            && self.hangs.is_empty()
             && self.telemetry.is_empty()
             && self.aie_events.is_empty()
     }
@@ -134,6 +149,14 @@ impl Report {
         self.start_up
             .iter()
             .any(|start_up| start_up.process == process && time_ns < start_up.end_ns)
+    }
+
+    /// Whether a stall was only a rank that waited for the others to start.
+    pub fn is_start_up_skew(&self, stall: &Stall) -> bool {
+        stall.has_recovered()
+            && stall.is_in_collective()
+            && stall.duration_ns < START_UP_SKEW_NS
+            && self.is_starting_up(stall.process, stall.start_ns)
     }
 
     /// Whether some of a process's own work is known or likely to be missing.

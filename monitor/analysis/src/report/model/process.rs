@@ -1,5 +1,7 @@
 //! The parts of the report that describe processes and their calls.
 
+use std::collections::BTreeMap;
+
 use monitor_core::stats::timeline::Lane;
 use monitor_store::read::Process;
 use serde::Serialize;
@@ -144,6 +146,11 @@ pub struct Rank {
     #[serde(skip)]
     pub after_start_up: Totals,
     pub straggler: bool,
+    /// How long the other ranks waited for it. It is unknown if its collectives were not matched.
+    pub late_ns: Option<i64>,
+    /// The same, by step of the timeline.
+    #[serde(skip)]
+    pub late_by_step: BTreeMap<usize, i64>,
 }
 
 /// A process and its sums.

@@ -96,7 +96,12 @@ pub fn ranks(report: &Report, top: usize, width: usize) -> Option<Section> {
     let mut ranks: Vec<_> = report.ranks.iter().collect();
     // If not all fit, the latest ranks are listed. They spend the least time in collectives.
     if ranks.len() > top {
-        ranks.sort_by_key(|rank| (Reverse(rank.straggler), rank.totals.collective_ns));
+        ranks.sort_by_key(|rank| {
+            (
+                Reverse((rank.straggler, rank.late_ns)),
+                rank.totals.collective_ns,
+            )
+        });
     }
     let headings = [
         "Job",

@@ -2,6 +2,7 @@
 //! function that returns nothing if it would have no rows.
 
 mod bottlenecks;
+mod collectives;
 mod completeness;
 mod device;
 mod host;
@@ -31,6 +32,7 @@ pub enum Plot {
     Timelines,
     Kernels,
     Ranks,
+    Lateness,
 }
 
 /// The sections that have rows. Lists are cut to `top` rows, and names to `width` columns.
@@ -46,6 +48,8 @@ pub fn of(report: &Report, top: usize, width: usize) -> impl Iterator<Item = Sec
         bottlenecks::launch_delay(report),
         device::copies(report),
         bottlenecks::ranks(report, fleet_top, width),
+        collectives::communicators(report, top, width),
+        collectives::stragglers(report, top, width),
         host::start_up(report, top),
         host::calls(report, top),
         host::allocations(report, top),

@@ -1,12 +1,13 @@
 //! A snapshot as Prometheus metrics.
 //!
 //! Each scrape builds its page from nothing, so a process's series go when the process does. To add
-//! a metric, add a row to the table in `health`, `devices` or `processes`.
+//! a metric, add a row to the table in `health`, `devices`, `processes` or `ranks`.
 
 mod devices;
 mod health;
 mod page;
 mod processes;
+mod ranks;
 
 use monitor_live::snapshot::Snapshot;
 
@@ -18,6 +19,7 @@ pub(super) fn render(snapshot: &Snapshot, kernels: usize) -> String {
     health::add(&mut page, snapshot);
     devices::add(&mut page, &snapshot.devices);
     processes::add(&mut page, &snapshot.processes, kernels);
+    ranks::add(&mut page, &snapshot.jobs);
     page.into_text()
 }
 
