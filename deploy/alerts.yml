@@ -11,6 +11,28 @@ groups:
           summary: A GPU job on {{ $labels.instance }} has finished nothing for {{ $value | humanizeDuration }}
           action: Run `monitor dump` there for the call that it is in and its last kernel.
 
+      - alert: GpuRankHoldsUpJob
+        # A daemon judges the ranks of its own host. The second part compares hosts: it finds a rank that does not
+        # wait, and has issued less than one that does. Only a job's name or a communicator's hash ties them together.
+        expr: |
+          count by (instance, workload, rank) (
+            monitor_rank_at_fault == 1
+            or (
+              monitor_rank_collectives_issued
+              < on (workload, communicator) group_left max by (workload, communicator) (
+                monitor_rank_collectives_issued and on (instance, pid) monitor_rank_waiting == 1
+              )
+              unless on (instance, pid) monitor_rank_waiting == 1
+              unless monitor_rank_collectives_issued{workload="", communicator!~"[0-9a-f]{16}"}
+            )
+          )
+        for: 5m
+        labels:
+          severity: page
+        annotations:
+          summary: Rank {{ $labels.rank }} on {{ $labels.instance }} holds up the job {{ $labels.workload }}
+          action: Run `monitor dump` there for what that rank is doing.
+
       - alert: MonitorLosesRecords
         expr: increase(monitor_losses_total[5m]) > 0
         # Longer than the window, so that one killed job alone does not fire it.

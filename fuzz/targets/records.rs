@@ -57,6 +57,7 @@ impl Rig {
                 self.join.add_subject(CallId(binding.id), subject, self.now);
             }
             Message::Hint(hint) => self.join.add_hint(hint),
+            Message::Collective(event) => self.join.add_collective(event, self.now),
             Message::Binding(binding) => self.join.add_binding(&binding, self.now),
             Message::Activity(row) => {
                 assert!(
@@ -117,11 +118,13 @@ impl Rig {
         assert!(open.len() <= self.call_records);
         self.join
             .log_stall(&open, self.now, Duration::from_secs(2), &mut self.rows);
+        self.join
+            .log_standing(self.now, Duration::from_secs(2), &mut self.rows);
     }
 
     /// Besides raw records there are well-formed ones, since random bytes seldom meet on an id.
     fn act(&mut self, input: &mut Unstructured) -> Result<()> {
-        match input.int_in_range(0..=11)? {
+        match input.int_in_range(0..=13)? {
             0 => self.decode(input.int_in_range(0..=31)?, bytes(input)?),
             1 => self.step(Duration::from_millis(50) * input.arbitrary::<u8>()?.into()),
             2 => self.record(&record::Name { id: number(input)? }, bytes(input)?),
@@ -136,8 +139,34 @@ impl Rig {
                 let [id, range] = numbers(input)?;
                 self.record(&record::InRange { id, range }, &[]);
             }
+            11 => self.collective(input)?,
+            12 => {
+                let [number, id, flags] = numbers(input)?;
+                self.record(&record::CollectiveLaunch { number, id, flags }, &[]);
+            }
             _ => self.copy(input)?,
         }
+        Ok(())
+    }
+
+    fn collective(&mut self, input: &mut Unstructured) -> Result<()> {
+        let [number, communicator, sequence, bytes] = numbers(input)?;
+        let [call_start_ns, id, node] = numbers(input)?;
+        let [rank, size, peer, operation] = numbers(input)?.map(|n| n as u32);
+        let collective = record::Collective {
+            number,
+            communicator,
+            sequence,
+            bytes,
+            call_start_ns,
+            id,
+            node,
+            rank,
+            size,
+            peer,
+            operation,
+        };
+        self.record(&collective, &[]);
         Ok(())
     }
 
@@ -303,6 +332,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut input = Unstructured::new(data);
     while !input.is_empty() && rig.act(&mut input).is_ok() {}
     rig.join.finish(&mut rig.rows);
+    rig.join.end_standing(rig.now, &mut rig.rows);
+    rig.join.end_collectives(&mut rig.rows);
     let rows = &rig.rows;
     let out = RowCounts {
         calls: rows.calls.len(),
@@ -311,8 +342,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         metrics: rows.metrics.len(),
     };
     assert_eq!(out, rig.added);
+    let derived = rows.stalls.len() + rows.collectives.len() + rows.positions.len();
     assert_eq!(
-        rows.len(),
+        rows.len() - derived,
         out.calls + out.activity + out.cupti + out.metrics
     );
     assert!(

@@ -61,18 +61,18 @@ fn verdict_after_kill(arguments: &[&str], text: &str) -> Value {
     wait_for_verdict(&[&hung.store()], text);
     let report = report(&[&hung.end_with(Signal::KILL).path()]);
     let found = finding(&report, "hang");
-    says(text_of(hang), &[text]);
-    hang.clone()
+    says(text_of(found), &[text]);
+    found.clone()
 }
 
 #[test]
 fn the_rank_that_never_issued_the_collective_is_named_with_its_range() {
-    let hang = verdict_after_kill(&["absent"], "Ranks 0, 1 and 3 wait for it.");
+    let found = verdict_after_kill(&["absent"], "Ranks 0, 1 and 3 wait for it.");
     let start = "Rank 2 never issued all-reduce 11 (64 MiB, 4 ranks). It has been on the host, in \
                  `dataloader.next`, for ";
-    assert!(text_of(&hang).starts_with(start), "{found}");
+    assert!(text_of(&found).starts_with(start), "{found}");
     says(
-        text_of(&hang),
+        text_of(&found),
         &["The hang of job train began at", "ended with signal 9"],
     );
     assert_eq!(found["ranks"], json!([2]));
@@ -87,7 +87,7 @@ fn without_a_communicator_it_is_found_by_name_and_order_even_if_the_others_poll(
     assert_eq!(findings(&report)[0], "hang");
     let found = finding(&report, "hang");
     says(
-        text_of(hang),
+        text_of(found),
         &["Rank 2 never issued all-reduce 11 (4 ranks)."],
     );
     assert_eq!(found["ranks"], json!([2]));
@@ -127,9 +127,9 @@ fn a_rank_that_has_died_or_is_stuck_in_a_kernel_is_named() {
 
 #[test]
 fn waits_are_followed_from_one_communicator_to_the_next() {
-    let hang = verdict_after_kill(&["chain"], "Ranks 0, 1 and 3 wait for it.");
+    let found = verdict_after_kill(&["chain"], "Ranks 0, 1 and 3 wait for it.");
     assert!(
-        text_of(&hang).starts_with("Rank 2 never issued all-reduce 11"),
+        text_of(&found).starts_with("Rank 2 never issued all-reduce 11"),
         "{found}"
     );
     assert_eq!(found["ranks"], json!([2]));
@@ -146,7 +146,7 @@ fn both_sides_of_a_disagreement_are_shown() {
 
 #[test]
 fn a_collective_that_all_have_issued_is_stuck_and_nobody_is_accused() {
-    let hang = verdict_after_kill(&["fabric"], "All-reduce 11 (64 MiB, 4 ranks) is stuck");
+    let found = verdict_after_kill(&["fabric"], "All-reduce 11 (64 MiB, 4 ranks) is stuck");
     assert_eq!(found["ranks"], json!([]));
 }
 
@@ -161,7 +161,7 @@ fn a_hang_that_ended_by_itself_keeps_its_verdict_and_one_row_for_each_operation(
             "It was on the host, in `dataloader.next`",
             "The work then went on.",
         ];
-        says(text_of(hang), &parts);
+        says(text_of(found), &parts);
         assert_eq!(
             (&found["ranks"], finding(&report, "straggler")),
             (&json!([2]), &Value::Null)
@@ -196,7 +196,7 @@ fn the_stores_of_hosts_whose_clocks_are_days_apart_give_one_verdict() {
     let partial = report(&[waiting_store, last_store]);
     let found = finding(&partial, "hang");
     assert!(
-        text_of(hang)
+        text_of(found)
             .starts_with("Rank 2 is not in the data, so the rank at fault cannot be named."),
         "{found}"
     );

@@ -7,7 +7,7 @@ use crate::daemon_rig::{Daemon, Job};
 use crate::harness::{eventually, privileged};
 use crate::offline::{pick, says};
 
-fn start(daemon: &Daemon, ranks: &[&str], fault: &str) -> Vec<Job> {
+pub fn start(daemon: &Daemon, ranks: &[&str], fault: &str) -> Vec<Job> {
     let (sim, program) = program("rank");
     let start_rank = |rank: &&str| {
         let mut command = daemon.enter_job(true);
@@ -20,7 +20,7 @@ fn start(daemon: &Daemon, ranks: &[&str], fault: &str) -> Vec<Job> {
 /// The job, once its verdict has all these parts.
 fn hung_job(daemon: &Daemon, parts: &[&str]) -> Value {
     eventually(parts[0], || {
-        let job = daemon.snapshot()["jobs"][0].take();
+        let job = daemon.snapshot()["jobs"][0].clone();
         let text = job["hang"]["text"].as_str()?;
         parts.iter().all(|part| text.contains(part)).then_some(job)
     })
@@ -40,7 +40,7 @@ fn every_live_view_names_the_absent_rank() {
     let first = "Rank 2 never issued all-reduce 11 (64 MiB, 4 ranks). It has been on the host, in `dataloader.next`";
     hung_job(&daemon, &[first, "Ranks 0, 1 and 3 wait for it."]);
     let job = eventually("all to have stalled", || {
-        let job = daemon.snapshot()["jobs"][0].take();
+        let job = daemon.snapshot()["jobs"][0].clone();
         (pick(&job["ranks"], &["is_waiting"]) == json!([[true], [true], [false], [true]]))
             .then_some(job)
     });

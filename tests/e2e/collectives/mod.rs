@@ -1,9 +1,10 @@
 //! The `collectives` table, the verdict on hangs, and stragglers.
 
 mod hangs;
-mod live;
+pub mod live;
 mod plugins;
 mod rccl;
+mod recipes;
 mod rows;
 mod stragglers;
 

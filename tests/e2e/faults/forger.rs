@@ -78,7 +78,10 @@ impl Forger {
     /// Sends one record of each kind.
     pub fn send_every_kind(&mut self) {
         for &tag in record::TAGS {
-            let is_sent = self.send_call(tag) || self.send_work(tag) || self.send_context(tag);
+            let is_sent = self.send_call(tag)
+                || self.send_work(tag)
+                || self.send_collective(tag)
+                || self.send_context(tag);
             assert!(is_sent, "teach the forger the record with tag {tag}");
         }
     }
@@ -172,6 +175,50 @@ impl Forger {
             _ => return false,
         }
         self.work += u64::from(is_work);
+        true
+    }
+
+    /// Few communicators and numbers, so that the records meet.
+    fn send_collective(&mut self, tag: u16) -> bool {
+        let issued = record::Collective {
+            number: self.below(5000),
+            communicator: self.below(50),
+            sequence: self.next() >> self.below(64),
+            bytes: self.next(),
+            call_start_ns: self.time(),
+            id: self.below(2) * self.below(5000),
+            node: self.below(2),
+            rank: (self.next() >> self.below(64)) as u32,
+            size: (self.next() >> self.below(64)) as u32,
+            peer: self.below(8) as u32,
+            operation: self.below(16) as u32,
+        };
+        match tag {
+            record::Collective::TAG => self.push(&issued, &[]),
+            record::Communicator::TAG => {
+                let communicator = record::Communicator {
+                    id: self.next(),
+                    issued: issued.sequence,
+                    rank: issued.rank,
+                    size: issued.size,
+                };
+                self.push(&communicator, &[]);
+            }
+            record::CollectiveLaunch::TAG => {
+                let launch = record::CollectiveLaunch {
+                    number: issued.number,
+                    id: issued.id,
+                    flags: self.below(4),
+                };
+                self.push(&launch, &[]);
+            }
+            record::LongRange::TAG => {
+                let start_ns = self.time();
+                let name = self.text();
+                self.push(&record::LongRange { start_ns }, &name);
+            }
+            _ => return false,
+        }
         true
     }
 

@@ -20,6 +20,40 @@ tests:
               summary: A GPU job on a has finished nothing for 6m 0s
               action: Run `monitor dump` there for the call that it is in and its last kernel.
 
+  - name: the rank that others wait for is named, on their host or another, and one that only lags is not
+    interval: 1m
+    input_series:
+      - {series: 'monitor_rank_at_fault{instance="a",pid="9",workload="local",rank="5"}', values: 1x10}
+      - {series: 'monitor_rank_at_fault{instance="a",pid="8",workload="local",rank="4"}', values: 0x10}
+      - {series: 'monitor_rank_collectives_issued{instance="a",pid="1",workload="llm",rank="0",communicator="0000000000005eed"}', values: 13x10}
+      - {series: 'monitor_rank_waiting{instance="a",pid="1",workload="llm",rank="0"}', values: 1x10}
+      - {series: 'monitor_rank_collectives_issued{instance="a",pid="2",workload="llm",rank="1",communicator="0000000000005eed"}', values: 11x10}
+      - {series: 'monitor_rank_waiting{instance="a",pid="2",workload="llm",rank="1"}', values: 1x10}
+      - {series: 'monitor_rank_collectives_issued{instance="b",pid="1",workload="llm",rank="2",communicator="0000000000005eed"}', values: 10x10}
+      - {series: 'monitor_rank_waiting{instance="b",pid="1",workload="llm",rank="2"}', values: 0x10}
+      - {series: 'monitor_rank_collectives_issued{instance="c",pid="1",workload="healthy",rank="0",communicator="0000000000005eed"}', values: 20+100x10}
+      - {series: 'monitor_rank_waiting{instance="c",pid="1",workload="healthy",rank="0"}', values: 0x10}
+      - {series: 'monitor_rank_collectives_issued{instance="d",pid="1",workload="healthy",rank="1",communicator="0000000000005eed"}', values: 5+100x10}
+      - {series: 'monitor_rank_waiting{instance="d",pid="1",workload="healthy",rank="1"}', values: 0x10}
+      # Two jobs with no name, whose kernels are alike.
+      - {series: 'monitor_rank_collectives_issued{instance="e",pid="1",rank="0",communicator="AllReduce"}', values: 9000x10}
+      - {series: 'monitor_rank_waiting{instance="e",pid="1",rank="0"}', values: 1x10}
+      - {series: 'monitor_rank_collectives_issued{instance="f",pid="1",rank="0",communicator="AllReduce"}', values: 5+100x10}
+      - {series: 'monitor_rank_waiting{instance="f",pid="1",rank="0"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GpuRankHoldsUpJob}
+      - eval_time: 6m
+        alertname: GpuRankHoldsUpJob
+        exp_alerts:
+          - exp_labels: {severity: page, instance: a, workload: local, rank: "5"}
+            exp_annotations:
+              summary: Rank 5 on a holds up the job local
+              action: Run `monitor dump` there for what that rank is doing.
+          - exp_labels: {severity: page, instance: b, workload: llm, rank: "2"}
+            exp_annotations:
+              summary: Rank 2 on b holds up the job llm
+              action: Run `monitor dump` there for what that rank is doing.
+
   - name: steady losses fire, and one loss or a restart does not
     interval: 1m
     input_series:

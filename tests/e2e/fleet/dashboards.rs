@@ -40,6 +40,7 @@ fn every_panel_and_rule_finds_its_series_in_a_real_daemon() {
         .push(("LD_LIBRARY_PATH", monitor_rig::sim::nvml().unwrap().into()));
     daemon.launch(&["--ship", "s3://fleet"]);
     let _job = scenario(&daemon, &sim, true, &["forever"]);
+    let _ranks = crate::collectives::live::start(&daemon, &["0", "1"], "absent");
     let prometheus = Prometheus::scrape(&daemon);
     let has_series = |expression: &str| {
         eventually(expression, || {

@@ -2,7 +2,7 @@
 
 mod bucket;
 mod dashboards;
-mod sql;
+pub mod sql;
 
 use std::path::PathBuf;
 

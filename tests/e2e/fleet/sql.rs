@@ -1,5 +1,7 @@
 //! The fleet's SQL gives the same answers on Spark and DuckDB as the monitor's own commands.
 
+use std::process::Command;
+
 use monitor_rig::vendor::Cupti;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -62,42 +64,47 @@ fn columns(rows: &Value, wanted: &[usize]) -> Value {
         .collect()
 }
 
-#[test]
-fn spark_duckdb_and_the_report_agree() {
-    if std::process::Command::new("java")
-        .arg("-version")
-        .output()
-        .is_err()
-    {
-        return skip("Spark needs Java");
+pub fn can_run_spark() -> bool {
+    let has_java = Command::new("java").arg("-version").output().is_ok();
+    if !has_java {
+        skip("Spark needs Java");
     }
-    if !privileged() {
-        return;
-    }
-    let store = fleet();
+    has_java
+}
+
+/// The answers to recipes, after the files that define `views`. Spark and DuckDB must agree.
+pub fn on_both_engines<const N: usize>(
+    store: &Store,
+    views: &[&str],
+    questions: [&str; N],
+) -> [Value; N] {
     let file = |name: &str| deployed(&format!("sql/{name}.sql"));
-    let text = |name| std::fs::read_to_string(file(name)).unwrap();
-    let answers = QUESTIONS.map(|question| {
-        store.rows(&format!(
-            "set variable store = '{}';\n{}{}",
-            store.path().display(),
-            text("tables-duckdb"),
-            text(question)
-        ))
-    });
-    let files: Vec<_> = ["tables-spark"]
-        .into_iter()
-        .chain(QUESTIONS)
-        .map(file)
-        .collect();
+    let text = |name: &str| std::fs::read_to_string(file(name)).unwrap();
+    let mut preamble = format!("set variable store = '{}';\n", store.path().display());
+    let mut files = Vec::new();
+    for name in views {
+        preamble += &text(&format!("{name}-duckdb"));
+        files.push(file(&format!("{name}-spark")));
+    }
+    files.extend(questions.map(file));
+    let answers = questions.map(|question| store.rows(&format!("{preamble}{}", text(question))));
     let spark = monitor_rig::spark::run(&store.path(), &files).unwrap();
-    assert_eq!(spark["rows"].as_array().unwrap()[1..], answers);
+    assert_eq!(spark["rows"].as_array().unwrap()[views.len()..], answers);
     let tasks = spark["tasks"].as_array().unwrap();
     assert!(
         tasks.len() == 2 && tasks.iter().all(|count| count.as_u64() > Some(0)),
         "{tasks:?}"
     );
+    answers
+}
 
+#[test]
+fn spark_duckdb_and_the_report_agree() {
+    if !can_run_spark() || !privileged() {
+        return;
+    }
+    let store = fleet();
+    let answers = on_both_engines(&store, &["tables"], QUESTIONS);
     let [kernels, jobs, stragglers, regressions] = answers;
     let report = ask("report", &store.path(), &["--json"]).json();
     assert_eq!(
