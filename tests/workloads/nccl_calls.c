@@ -3,13 +3,15 @@
  * Rank 1 of 4 calls the stand-in for NCCL in one of these ways. Each kernel runs for as many
  * microseconds as its first operation has elements.
  *
- *   plain   single calls, and ones that NCCL drops
- *   groups  nested groups, transfers, and a group over two communicators
- *   graph   captures two operations among other kernels, and replays them three times
- *   stuck   its third all-reduce never ends, and two more stand behind that
- *   steady  an all-reduce every few milliseconds, until its input closes
- *   real    calls the real NCCL in LIBRARY instead, with a communicator that it rejects
- *   timed   prints by how many nanoseconds an all-reduce outlasts a plain launch of its kernel */
+ *   plain     single calls, and ones that NCCL drops
+ *   groups    a nested group, transfers, and a group over two communicators
+ *   nested    three groups within one
+ *   estimate  asks how long a group would take, and then runs something else
+ *   graph     captures two operations among other kernels, and replays them three times
+ *   stuck     its third all-reduce never ends, and two more stand behind that
+ *   steady    an all-reduce every few milliseconds, until its input closes
+ *   real      calls the real NCCL in LIBRARY instead, with a communicator that it rejects
+ *   timed     prints by how many nanoseconds an all-reduce outlasts a plain launch of its kernel */
 #include "common.h"
 #include "nccl/nccl.h"
 
@@ -77,16 +79,39 @@ static void groups(void)
     CHECK(ncclGroupEnd());
 }
 
+static void nested(void)
+{
+    lasting(10);
+    CHECK(ncclGroupStart());
+    for (size_t count = 10; count < 13; count++) {
+        CHECK(ncclGroupStart());
+        CHECK(ncclAllReduce(NULL, NULL, count, ncclFloat32, 0, world, stream));
+        CHECK(ncclGroupEnd());
+    }
+    CHECK(ncclGroupEnd());
+    all_reduce(20, world);
+}
+
+static void estimate(void)
+{
+    CHECK(ncclGroupStart());
+    all_reduce(10, world);
+    CHECK(ncclGroupSimulateEnd(NULL));
+    all_reduce(20, world);
+}
+
 static void graph(void)
 {
     CUfunction compute = function_in(load_module(), "compute");
     all_reduce(1, world);
+    simNcclSettle();
     CUgraph captured;
     CUgraphExec executable;
     CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     for (size_t count = 10; count <= 20; count += 10) {
         launch(compute, 1, 1, stream);
         all_reduce(count, world);
+        simNcclSettle();
     }
     CHECK(cuStreamEndCapture(stream, &captured));
     CHECK(cuGraphInstantiateWithFlags(&executable, captured, 0));
@@ -172,7 +197,8 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {{"plain", plain}, {"groups", groups}, {"graph", graph}, {"stuck", stuck}, {"steady", steady}, {"timed", timed}};
+    } cases[] = {{"plain", plain}, {"groups", groups}, {"nested", nested}, {"estimate", estimate},
+                 {"graph", graph}, {"stuck", stuck},   {"steady", steady}, {"timed", timed}};
     use_device(0);
     stream = new_stream();
     if (argc == 3 && !strcmp(argv[1], "real")) {

@@ -8,6 +8,7 @@
  *   absent    rank 2 stays in the range dataloader.next
  *   polling   the same, and the others poll their stream
  *   paused    rank 2 comes back after 6 s
+ *   aborted   a watchdog ends the others' all-reduce after 6 s, and all ranks fail
  *   killed    rank 2 is killed
  *   kernel    a kernel of rank 2 never ends
  *   mismatch  rank 2 calls a broadcast instead
@@ -65,7 +66,7 @@ static void stop(void)
 {
     printf("%d\n", getpid());
     fflush(stdout);
-    uint64_t length = has("paused") ? 6000 : FOREVER;
+    uint64_t length = has("paused") || has("aborted") ? 6000 : FOREVER;
     bool is_bad = rank == BAD_RANK && !has("fabric");
     if (is_bad && has("killed")) {
         /* Its last records have gone by then. */
@@ -78,6 +79,12 @@ static void stop(void)
         CHECK(ncclBroadcast(NULL, NULL, 1, ncclFloat32, 0, world, stream));
     } else if (is_bad) {
         load_data(length);
+    }
+    if (has("aborted")) {
+        if (!is_bad)
+            all_reduce(world, length);
+        CHECK(cuStreamSynchronize(stream));
+        exit(1);
     }
     if (has("chain"))
         all_reduce(pair, rank == 3 ? FOREVER : 2);

@@ -161,11 +161,14 @@ fn describe(processes: &[(&ProcessStatus, &Standing)], run: &Run) -> Job {
         });
     }
     let job = ranks::Job::new(ranks, run);
-    let is_hung = |rank: &ranks::Rank| rank.ending.is_none() && rank.standing.is_hung();
+    let is_hung = |rank: &ranks::Rank| rank.ending.is_none() && rank.standing.may_be_hung();
     let verdict = Verdict::of(&job).filter(|_| job.ranks.iter().any(is_hung));
     let mut ranks: Vec<_> = job.ranks.iter().map(describe_rank).collect();
     for index in verdict.iter().flat_map(Verdict::at_fault) {
         ranks[index].is_at_fault = true;
+    }
+    for index in verdict.iter().flat_map(|verdict| &verdict.waiting) {
+        ranks[*index].is_waiting |= job.ranks[*index].standing.may_be_hung();
     }
     ranks.sort_by_key(|rank| (rank.rank, rank.pid));
     Job {

@@ -46,6 +46,8 @@ pub(super) struct Communicator {
     pub(super) has_payloads: bool,
     /// One call made all its ranks in this process. A payload does not say whose it is.
     pub(super) has_all_ranks: bool,
+    /// The events that follow its launches have stopped being the same on all ranks.
+    is_out_of_step: bool,
 }
 
 #[derive(Default)]
@@ -105,6 +107,14 @@ impl Communicators {
         self.by_hash
             .get(&hash)
             .is_some_and(|communicator| communicator.has_payloads)
+    }
+
+    /// Notes whether an event came with its launch, and says whether all of the communicator's have.
+    pub(super) fn is_counted_alike(&mut self, hash: u64, has_launch: bool) -> bool {
+        self.by_hash.get_mut(&hash).is_some_and(|communicator| {
+            communicator.is_out_of_step |= !has_launch;
+            !communicator.is_out_of_step
+        })
     }
 
     /// The count that numbers a request, and the size of its communicator.

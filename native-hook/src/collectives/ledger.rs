@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use monitor_wire::collective::Operation;
 use monitor_wire::loss::Loss;
 use monitor_wire::now_ns;
 use monitor_wire::record::{CAPTURED, Collective, CollectiveLaunch};
@@ -58,6 +59,13 @@ fn numbered(
     })
 }
 
+fn is_made_of_transfers(operation: Operation) -> bool {
+    matches!(
+        operation,
+        Operation::AllToAll | Operation::Gather | Operation::Scatter
+    )
+}
+
 fn send_launch(number: u64, id: u64, flags: u32) {
     let record = CollectiveLaunch {
         number,
@@ -71,10 +79,7 @@ impl Ledger {
     /// Takes an operation that the thread is calling for. Its launch follows.
     pub(super) fn issue(&mut self, request: Request, thread: &mut Thread) {
         if self.has_leftovers {
-            // NCCL takes no new call until the last one on the communicator has been launched.
-            self.unlaunched
-                .retain(|old| old.caller.is_some() || old.request.member != request.member);
-            self.has_leftovers = self.unlaunched.iter().any(|old| old.caller.is_none());
+            self.settle_leftovers(request.member);
         }
         let Some(number) = self.report(&request) else {
             return;
@@ -91,21 +96,53 @@ impl Ledger {
         thread.has_issued = true;
     }
 
-    /// Takes an operation that is heard of only after its launch.
+    /// NCCL takes no new call until the last one on the communicator has been launched, so nothing
+    /// more will be heard of that. But the plugin alone may take a nested group for ended too early.
+    fn settle_leftovers(&mut self, member: Member) {
+        let knows_groups = self.communicators.has_payloads(member.hash);
+        self.take_where(member, |old| {
+            // From NCCL 2.29 on, the launch of a broadcast has no event.
+            let may_yet_launch = !knows_groups && old.request.operation != Operation::Broadcast;
+            old.caller.is_none() && (old.likely_launch.is_some() || !may_yet_launch)
+        });
+        self.has_leftovers = self.unlaunched.iter().any(|old| old.caller.is_none());
+    }
+
+    /// Takes out some of a member's operations, and ties each to its likely launch.
+    fn take_where(&mut self, member: Member, is_due: impl Fn(&Unlaunched) -> bool) {
+        for _ in 0..self.unlaunched.len() {
+            let Some(each) = self.unlaunched.pop_front() else {
+                break;
+            };
+            if each.request.member != member || !is_due(&each) {
+                self.unlaunched.push_back(each);
+            } else if each.likely_launch.is_some() {
+                self.bind(each.request, each.number, each.likely_launch);
+            }
+        }
+    }
+
+    /// Takes an operation that is heard of only after its launch. Without a launch it is of a graph or
+    /// from a host function, and those come to some ranks more often than to others.
     pub(super) fn issue_launched(&mut self, request: Request, launch: Option<Launch>) {
-        if let Some(number) = self.report(&request) {
+        if self
+            .communicators
+            .is_counted_alike(request.member.hash, launch.is_some())
+            && let Some(number) = self.report(&request)
+        {
             self.bind(request, number, launch);
         }
     }
 
-    /// Notes that a launch carries an operation that has been issued.
-    pub(super) fn launched(&mut self, request: &Request, launch: Launch) {
+    /// Notes that an operation which has been issued has its kernel. The thread that runs CUDA's host
+    /// functions may say so, and has made no launch.
+    pub(super) fn launched(&mut self, request: &Request, launch: Option<Launch>) {
         let found = self
             .unlaunched
             .iter()
-            .position(|each| each.request == *request);
+            .position(|each| each.request == *request && launch.or(each.likely_launch).is_some());
         if let Some(each) = found.and_then(|index| self.unlaunched.remove(index)) {
-            self.bind(each.request, each.number, Some(launch));
+            self.bind(each.request, each.number, launch.or(each.likely_launch));
         }
     }
 
@@ -114,6 +151,27 @@ impl Ledger {
         for each in &mut self.unlaunched {
             if each.request.member == member {
                 each.likely_launch = Some(launch);
+            }
+        }
+        if self.has_leftovers {
+            // No event of their own will come for these, or none before the graph's first replay.
+            let is_captured = matches!(launch, Launch::Captured { .. });
+            self.take_where(member, |each| {
+                each.caller.is_none()
+                    && (is_captured || is_made_of_transfers(each.request.operation))
+            });
+        }
+    }
+
+    /// Takes back the thread's open group, which NCCL only makes an estimate for.
+    pub(super) fn withdraw_group(&mut self, thread: &mut Thread) {
+        thread.has_issued = false;
+        let caller = Some(thread_id::current());
+        for each in std::mem::take(&mut self.unlaunched) {
+            if each.caller == caller {
+                self.withdraw(&each.request, each.number);
+            } else {
+                self.unlaunched.push_back(each);
             }
         }
     }
@@ -200,12 +258,16 @@ impl Ledger {
             Some(Launch::Ran(id)) => send_launch(number, id, 0),
             Some(Launch::Captured { graph, node }) => {
                 // It has not run, and gets a number at each replay instead.
-                if let Some((count, _)) = self.communicators.counter(&request) {
-                    *count = count.saturating_sub(1);
-                }
+                self.withdraw(&request, number);
                 self.graphs.add(graph, Captured { request, node });
-                send_launch(number, 0, CAPTURED);
             }
         }
+    }
+
+    fn withdraw(&mut self, request: &Request, number: u64) {
+        if let Some((count, _)) = self.communicators.counter(request) {
+            *count = count.saturating_sub(1);
+        }
+        send_launch(number, 0, CAPTURED);
     }
 }

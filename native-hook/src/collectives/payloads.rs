@@ -9,7 +9,8 @@ use super::thread::{Thread, with_thread};
 
 /// The name of NCCL's domain.
 pub(crate) const DOMAIN: &[u8] = b"NCCL";
-const GROUP_ENDS: [&[u8]; 2] = [b"NCCL:ncclGroupEnd", b"NCCL:ncclGroupSimulateEnd"];
+const SIMULATED_END: &[u8] = b"NCCL:ncclGroupSimulateEnd";
+const GROUP_ENDS: [&[u8]; 2] = [b"NCCL:ncclGroupEnd", SIMULATED_END];
 /// NCCL's schemas are numbered from here.
 const FIRST_SCHEMA: u64 = 1 << 24;
 /// No payload of NCCL's is longer.
@@ -91,6 +92,9 @@ pub(crate) unsafe fn on_push(name: &[u8], payload: Option<&Payload>) {
             None if name == b"NCCL:ncclGroupStart" => thread.groups += 1,
             None if GROUP_ENDS.contains(&name) => thread.groups = thread.groups.saturating_sub(1),
             None => {}
+        }
+        if name == SIMULATED_END && thread.groups == 0 && thread.has_issued {
+            ledger().withdraw_group(thread);
         }
     });
 }

@@ -174,6 +174,23 @@ fn a_hang_that_ended_by_itself_keeps_its_verdict_and_one_row_for_each_operation(
 }
 
 #[test]
+fn a_hang_that_a_watchdog_aborts_is_not_said_to_have_passed() {
+    let recording = start_ranks(Run::new(), ALL, &["aborted"]).finish();
+    let report = report(&[&recording.path()]);
+    says(
+        text_of(finding(&report, "hang")),
+        &[
+            "Rank 2 never issued all-reduce 11",
+            "ended with status 1 after",
+        ],
+    );
+    assert_eq!(
+        pick(&report["hangs"], &["ranks", "has_ended"]),
+        json!([[[2], false]])
+    );
+}
+
+#[test]
 fn the_stores_of_hosts_whose_clocks_are_days_apart_give_one_verdict() {
     let preload = format!(
         "LD_PRELOAD={}",

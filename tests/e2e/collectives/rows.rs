@@ -112,6 +112,40 @@ fn the_operations_of_a_group_share_the_kernel_of_their_communicator() {
 }
 
 #[test]
+fn the_operations_of_nested_groups_wait_for_the_outermost_one() {
+    for variables in SOURCES {
+        assert_eq!(
+            operations(&record(Run::new(), variables, "nested")),
+            json!([
+                [1, "all_reduce", 40, null, 10],
+                [2, "all_reduce", 44, null, 10],
+                [3, "all_reduce", 48, null, 10],
+                [4, "all_reduce", 80, null, 20]
+            ]),
+            "{variables:?}"
+        );
+    }
+}
+
+#[test]
+fn an_estimate_is_no_operation() {
+    assert_eq!(
+        operations(&record(Run::new(), &[], "estimate")),
+        json!([[1, "all_reduce", 80, null, 20]])
+    );
+}
+
+#[test]
+fn kernels_go_by_name_once_version_4_describes_them_from_a_host_function() {
+    let variables = &[("SIM_NCCL_LAUNCH", "callback"), NO_NVTX, VERSION_4];
+    assert_eq!(
+        record(Run::new(), variables, "plain")
+            .row("select count(*), count(communicator), count(end_ns) from collectives"),
+        json!([3, 0, 3])
+    );
+}
+
+#[test]
 fn a_group_that_nccl_splits_gives_each_operation_its_own_kernel() {
     let recording = record(Run::new(), &[("SIM_NCCL_PER_KERNEL", "1")], "groups");
     assert_eq!(operations(&recording), grouped_operations());
@@ -137,7 +171,8 @@ fn an_operation_whose_launch_cannot_be_told_gets_no_id_and_its_kernel_goes_by_na
 #[test]
 fn a_captured_operation_has_a_row_and_a_number_for_each_replay() {
     let from_host_function: Variables = &[("SIM_NCCL_LAUNCH", "callback"), NO_NVTX];
-    for variables in SOURCES.into_iter().chain([from_host_function]) {
+    let from_helper: Variables = &[("SIM_NCCL_LAUNCH", "helper")];
+    for variables in SOURCES.into_iter().chain([from_host_function, from_helper]) {
         let recording = record(Run::new(), variables, "graph");
         let rows = recording.rows(
             "select sequence, c.bytes, a.duration_ns // 1000, a.api

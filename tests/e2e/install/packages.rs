@@ -48,7 +48,8 @@ fn the_packaged_hook_is_small_needs_only_glibc_2_28_and_exports_only_its_entry_p
     assert_eq!(
         exports.join(" "),
         "HSA_AMD_TOOL_PRIORITY InitializeInjection InitializeInjectionNvtx2 InitializeInjectionNvtxExtension \
-         InitializeInjectionSerialized OnLoad OnUnload monitor_hook_claim"
+         InitializeInjectionSerialized OnLoad OnUnload monitor_hook_claim ncclProfiler_v4 \
+         ncclProfiler_v5 ncclProfiler_v6"
     );
 
     let sim = sim(Cupti::V13_5);

@@ -116,15 +116,14 @@ static int end_group(void)
 {
     if (!depth)
         return INVALID_USAGE;
-    if (--depth)
-        return 0;
-    if (uses_helper && group.count) {
+    if (!--depth && uses_helper && group.count) {
         handed_over = group;
         group.count = 0;
         cuCtxGetCurrent(&handed_over.context);
         has_helper = !pthread_create(&helper, NULL, launch_later, &handed_over);
     }
-    launch_group(&group);
+    if (!depth)
+        launch_group(&group);
     profiler_end_group();
     return 0;
 }
@@ -143,7 +142,7 @@ static int enqueue(const char *range, struct task task)
         abort();
     /* An empty collective is dropped, and one rank needs no kernel. */
     if (task.is_transfer || (task.count && task.communicator->size > 1)) {
-        profiler_call(&task);
+        profiler_call(&task, depth);
         group.tasks[group.count++] = task;
     }
     int result = end_group();
@@ -191,6 +190,15 @@ int ncclGroupStart(void)
 int ncclGroupEnd(void)
 {
     range_push(__func__, 0, NULL, 0);
+    int result = end_group();
+    range_pop(0, NULL, 0);
+    return result;
+}
+
+int ncclGroupSimulateEnd(void *estimate UNUSED)
+{
+    range_push(__func__, 0, NULL, 0);
+    group.count = 0;
     int result = end_group();
     range_pop(0, NULL, 0);
     return result;

@@ -28,7 +28,7 @@ void range_pop(unsigned schema, const void *payload, size_t size);
 
 void profiler_init(ncclComm_t communicator);
 void profiler_finalize(ncclComm_t communicator);
-void profiler_call(struct task *task);
+void profiler_call(struct task *task, unsigned depth);
 void profiler_end_group(void);
 void *profiler_start_launch(ncclComm_t communicator);
 void profiler_stop(void *handle);

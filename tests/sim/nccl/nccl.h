@@ -27,6 +27,7 @@ int ncclCommInitRank(ncclComm_t *out, int size, ncclUniqueId id, int rank);
 int ncclCommDestroy(ncclComm_t communicator);
 int ncclGroupStart(void);
 int ncclGroupEnd(void);
+int ncclGroupSimulateEnd(void *estimate);
 
 #define NCCL_PLACE ncclComm_t communicator, struct CUstream_st *stream
 int ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type, int reduction, NCCL_PLACE);

@@ -24,7 +24,8 @@ static const struct {
 } *plugin;
 static int version, mask;
 static __thread void *group_handle;
-static __thread bool is_in_group;
+/* As in NCCL, this falls at every end of a group, and does not rise when a further group starts. */
+static __thread unsigned group_depth;
 
 #define PUT(event, offset, value) \
     do { \
@@ -92,13 +93,14 @@ static const char *type_name(ncclDataType_t type)
     return type == ncclFloat32 ? "ncclFloat32" : type == ncclBfloat16 ? "ncclBfloat16" : "Unknown";
 }
 
-void profiler_call(struct task *task)
+void profiler_call(struct task *task, unsigned depth)
 {
     if (!mask || version == 4)
         return;
-    if (!is_in_group)
+    if (!group_depth) {
         group_handle = start(task->communicator, event_of(GROUP_CALL, NULL));
-    is_in_group = true;
+        group_depth = depth;
+    }
     if (!(mask & (task->is_transfer ? TRANSFER | TRANSFER_CALL : COLLECTIVE | COLLECTIVE_CALL)))
         return;
     struct event event = event_of(task->is_transfer ? TRANSFER_CALL : COLLECTIVE_CALL, group_handle);
@@ -113,9 +115,8 @@ void profiler_call(struct task *task)
 
 void profiler_end_group(void)
 {
-    if (is_in_group)
+    if (group_depth && !--group_depth)
         profiler_stop(group_handle);
-    is_in_group = false;
 }
 
 void *profiler_start_launch(ncclComm_t communicator)

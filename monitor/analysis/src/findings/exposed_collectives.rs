@@ -3,7 +3,7 @@
 //! Time in which a rank only waits for another is a straggler's or a hang's, and is left out.
 
 use super::MILLISECOND;
-use crate::report::{Report, Stall};
+use crate::report::Report;
 use crate::units::{duration, percent};
 
 const LEAST_SHARE: f64 = 0.25;
@@ -23,7 +23,7 @@ pub(super) fn find(report: &Report) -> Option<String> {
         .iter()
         .map(|it| it.totals.collectives)
         .max()?;
-    if count < LEAST_COLLECTIVES || report.stalls.iter().any(Stall::is_in_collective) {
+    if count < LEAST_COLLECTIVES {
         return None;
     }
     let span_ns: f64 = devices
@@ -42,7 +42,13 @@ pub(super) fn find(report: &Report) -> Option<String> {
         .iter()
         .map(|it| it.totals.collective_ns as f64)
         .sum();
-    let exposed_ns = all_ns - hidden_ns - waiting_ns.max(start_up_ns);
+    let stalled_ns: f64 = report
+        .stalls
+        .iter()
+        .filter(|it| it.is_in_collective() && it.has_recovered())
+        .map(|it| it.duration_ns as f64)
+        .sum();
+    let exposed_ns = all_ns - hidden_ns - waiting_ns.max(start_up_ns).max(stalled_ns);
     let each_ns = (exposed_ns / devices.len() as f64) as i64;
     if each_ns < LEAST_NS || exposed_ns < LEAST_SHARE * span_ns {
         return None;

@@ -53,11 +53,15 @@ pub(super) fn find(report: &Report) -> Option<String> {
     }
 }
 
-/// A rank that is stalled in a collective may only be waiting, so it takes a verdict to name it.
+/// A rank that may be stalled in a collective may only be waiting, so it takes a verdict to name it.
 pub(super) fn ranks(report: &Report) -> Vec<i64> {
     match worst(report) {
         Worst::Job(hang) => hang.ranks.clone(),
-        Worst::Stall(stall) if stall.kernel.is_some() && !stall.is_in_collective() => {
+        Worst::Stall(stall)
+            if stall.candidates == Some(1)
+                && stall.kernel.is_some()
+                && !stall.is_in_collective() =>
+        {
             Vec::from_iter(
                 report
                     .process(stall.process)

@@ -177,6 +177,21 @@ fn merge_by_communicator(mut runs: Vec<Run>, members: &[Member<'_>]) -> Vec<Run>
             .max()
             .flatten()
             .filter(|_| run.members.iter().any(communicates));
+        let has_no_ranks = run.members.iter().all(|it| members[*it].rank.is_none());
+        run.matches_by_name = has_no_ranks && is_one_communicator(run, members);
     }
     runs
+}
+
+/// Whether some communicator has each member of a run as one of its ranks. The workers of an
+/// inference server are often known only by that.
+fn is_one_communicator(run: &Run, members: &[Member<'_>]) -> bool {
+    let mut counts = FxHashMap::<u64, usize>::default();
+    for member in run.members.iter().map(|index| &members[*index]) {
+        let hashes: FxHashSet<_> = member.communicators.iter().map(|(hash, _)| hash).collect();
+        for hash in hashes {
+            *counts.entry(*hash).or_default() += 1;
+        }
+    }
+    run.members.len() > 1 && counts.values().any(|count| *count == run.members.len())
 }

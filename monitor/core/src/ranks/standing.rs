@@ -172,6 +172,12 @@ impl Standing {
         self.is_stalled && self.doing == Doing::Collective
     }
 
+    /// Whether it is hung, or is only guessed to be stuck in a kernel ahead of a collective. Where
+    /// records come in batches, that kernel may have finished.
+    pub fn may_be_hung(&self) -> bool {
+        self.is_hung() || self.is_stalled && self.holds_back && self.oldest().is_some()
+    }
+
     /// Its oldest unfinished operation.
     pub fn oldest(&self) -> Option<(&Position, &Pending)> {
         self.positions

@@ -121,6 +121,39 @@ fn ranks_that_describe_one_collective_differently_are_both_shown() {
 }
 
 #[test]
+fn the_smaller_side_is_not_accused_while_missing_ranks_could_make_it_the_larger() {
+    let other = issue(rank(2, Doing::Collective, WORLD), Operation::Reduce, None);
+    let (text, ranks) = verdict(vec![waiting(0), waiting(1), other]);
+    assert!(text.starts_with("The ranks disagree"), "{text}");
+    assert_eq!(ranks, [0; 0]);
+}
+
+#[test]
+fn a_rank_that_is_only_guessed_to_be_stuck_in_a_kernel_is_the_last_to_be_accused() {
+    let guessed = |number| {
+        let mut rank = waiting(number);
+        rank.standing.doing = Doing::Kernel;
+        rank.standing.detail = Some("first_evaluation".to_owned());
+        rank.standing.holds_back = true;
+        rank
+    };
+    let absent = || rank(2, Doing::Host, WORLD);
+    for ranks in [
+        vec![guessed(0), guessed(1), absent(), guessed(3)],
+        vec![guessed(0), waiting(1), absent(), waiting(3)],
+    ] {
+        let (text, ranks) = verdict(ranks);
+        assert!(text.ends_with("Ranks 0, 1 and 3 wait for it."), "{text}");
+        assert_eq!(ranks, [2]);
+    }
+    assert_eq!(verdict(vec![guessed(0), waiting(1)]).1, [0; 0]);
+
+    let (text, ranks) = with_rank_2(guessed(2));
+    assert!(text.contains("most likely in the kernel"), "{text}");
+    assert_eq!(ranks, [2]);
+}
+
+#[test]
 fn two_ranks_that_both_send_first_disagree_and_neither_is_accused() {
     let sending = |from, to| {
         issue(
@@ -262,6 +295,26 @@ fn jobs_that_run_at_once_without_names_are_told_apart_only_by_their_communicator
         sorted_runs(&members),
         [(vec![0, 1], false), (vec![2, 3], false)]
     );
+}
+
+#[test]
+fn workers_without_ranks_match_their_kernels_by_name_if_one_communicator_has_them_all() {
+    let worker = |communicators: &[(u64, u32)]| Member {
+        communicates: true,
+        communicators: communicators
+            .iter()
+            .map(|(hash, rank)| (*hash, Some(*rank)))
+            .collect(),
+        ..Member::default()
+    };
+    let pair = [worker(&[(1, 0)]), worker(&[(1, 1)])];
+    assert_eq!(sorted_runs(&pair), [(vec![0, 1], true)]);
+    let chain = [
+        worker(&[(1, 0)]),
+        worker(&[(1, 1), (2, 0)]),
+        worker(&[(2, 1)]),
+    ];
+    assert_eq!(sorted_runs(&chain), [(vec![0, 1, 2], false)]);
 }
 
 #[test]

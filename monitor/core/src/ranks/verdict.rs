@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use monitor_wire::collective::Operation;
 
 use super::waits::{Absentee, Attendance, Meeting, Reach, Waiter, Waits};
-use super::{Channel, Doing, Job};
+use super::{Channel, Doing, Job, Standing};
 
 /// A rank that has finished a collective within this time may only be the last to notice the hang.
 const STILL_MOVING_NS: i64 = 2_000_000_000;
@@ -18,6 +18,8 @@ pub struct Verdict {
     pub cause: Cause,
     /// The ranks that wait because of that.
     pub waiting: Vec<usize>,
+    /// How many of the job's ranks are not in the data.
+    missing: usize,
 }
 
 /// Where the waits of a hang end.
@@ -78,6 +80,30 @@ pub struct Side {
 impl Verdict {
     /// The verdict on a job, if any of its ranks has long waited in a collective.
     pub fn of(job: &Job) -> Option<Self> {
+        Self::without_guesses(job).or_else(|| Self::as_it_stands(job))
+    }
+
+    /// The verdict if the hang can be explained without the ranks that are only guessed to be stuck
+    /// in a kernel.
+    fn without_guesses(job: &Job) -> Option<Self> {
+        let is_guess = |standing: &Standing| standing.may_be_hung() && !standing.is_hung();
+        if !job.ranks.iter().any(|rank| is_guess(&rank.standing)) {
+            return None;
+        }
+        let mut job = job.clone();
+        for rank in job.ranks.iter_mut().filter(|it| is_guess(&it.standing)) {
+            rank.standing.doing = Doing::Collective;
+        }
+        let verdict = Self::as_it_stands(&job)?;
+        match verdict.cause {
+            Cause::Absent(_) | Cause::Disagreement(_) => Some(verdict),
+            // The rank at fault is as likely to be among those that are not in the data.
+            Cause::Unseen(_) if !job.missing().is_empty() => Some(verdict),
+            Cause::Stuck(_) | Cause::Unseen(_) => None,
+        }
+    }
+
+    fn as_it_stands(job: &Job) -> Option<Self> {
         let hung: Vec<_> = (0..job.ranks.len())
             .filter(|rank| job.ranks[*rank].standing.is_hung())
             .collect();
@@ -99,12 +125,15 @@ impl Verdict {
             .or_else(|| oldest.unseen())
     }
 
-    /// The ranks at fault. Of two sides that disagree, it is the smaller.
+    /// The ranks at fault. Of two sides that disagree, it is the smaller, unless the missing ranks
+    /// could turn that round.
     pub fn at_fault(&self) -> Vec<usize> {
         match &self.cause {
             Cause::Absent(absences) => absences.iter().map(|absence| absence.rank).collect(),
             Cause::Disagreement(sides) => match &sides[..] {
-                [few, many] if few.ranks.len() < many.ranks.len() => few.ranks.clone(),
+                [few, many] if few.ranks.len() + self.missing < many.ranks.len() => {
+                    few.ranks.clone()
+                }
                 _ => Vec::new(),
             },
             Cause::Stuck(_) | Cause::Unseen(_) => Vec::new(),
@@ -151,7 +180,12 @@ impl<'a> Search<'a> {
 
     fn verdict(&self, cause: Cause, meetings: Vec<usize>) -> Verdict {
         let waiting = self.waits.held_up_by(meetings);
-        Verdict { cause, waiting }
+        let missing = self.job.missing().count() as usize;
+        Verdict {
+            cause,
+            waiting,
+            missing,
+        }
     }
 
     fn awaited(&self, waiter: Waiter<'_>) -> Awaited {

@@ -186,6 +186,9 @@ impl Wording<'_> {
             (Doing::Host, Some(range)) => format!("on the host, in `{range}`,"),
             (Doing::Host, None) => "on the host".to_owned(),
             (Doing::Working, _) => "running other work on its GPU".to_owned(),
+            (Doing::Kernel, Some(kernel)) if standing.holds_back => {
+                format!("stuck, most likely in the kernel `{kernel}`,")
+            }
             (Doing::Kernel, Some(kernel)) => format!("stuck in the kernel `{kernel}`"),
             _ => "stuck in other work on its GPU".to_owned(),
         };

@@ -191,9 +191,8 @@ unsafe fn on_start(member: Member, kind: u64, event: &Event, thread: &mut Thread
         }
     } else if !has_payloads && event.parent.addr() != CALL_HANDLE {
         ledger.issue_launched(request, thread.last_launch);
-    } else if let Some(launch) = thread.last_launch {
-        // There is no launch on the thread that runs CUDA's host functions, which may give these.
-        ledger.launched(&request, launch);
+    } else {
+        ledger.launched(&request, thread.last_launch);
     }
 }
 
@@ -206,7 +205,8 @@ unsafe extern "C" fn stop<const VERSION: usize>(handle: Handle) -> c_int {
         with_thread(|thread| match handle.addr() {
             0 | CALL_HANDLE => {}
             PLAN_HANDLE => thread.last_launch = None,
-            GROUP_HANDLE if thread.has_issued => ledger().end_group(thread),
+            // NCCL may stop this event in the middle of a nested group. Its ranges tell the true end.
+            GROUP_HANDLE if thread.has_issued && thread.ranges == 0 => ledger().end_group(thread),
             GROUP_HANDLE => {}
             _ => {
                 if let Some(launch) = thread.last_launch {

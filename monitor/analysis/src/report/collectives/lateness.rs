@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::classes;
 use super::samples::Sample;
 use crate::report::Pattern;
 
@@ -95,7 +96,9 @@ impl Late<'_> {
     }
 }
 
-fn by_collective<'a, 'b>(arrivals: &'b [Arrival<'a>]) -> impl Iterator<Item = &'b [Arrival<'a>]> {
+pub(super) fn by_collective<'a, 'b>(
+    arrivals: &'b [Arrival<'a>],
+) -> impl Iterator<Item = &'b [Arrival<'a>]> {
     arrivals.chunk_by(|a, b| a.sample.sequence == b.sample.sequence)
 }
 
@@ -116,41 +119,24 @@ pub(super) struct Search {
 impl Search {
     /// The stragglers among arrivals that are in order of their numbers.
     pub(super) fn stragglers<'a>(&self, arrivals: &[Arrival<'a>]) -> Vec<Late<'a>> {
-        let mut by_seat = vec![Vec::new(); self.seats];
-        for arrival in arrivals.iter().filter(|arrival| !arrival.is_start_up) {
-            by_seat[arrival.seat].push(arrival.late_ns);
-        }
-        let mut habits: Vec<_> = by_seat.into_iter().map(median).collect();
-        // The rank in the middle is never late, whatever the scatter.
-        let others = arrivals
-            .iter()
-            .filter(|it| !it.is_start_up && it.seat != it.usual.0);
-        let scatter_ns = median(
-            others
-                .map(|it| (it.late_ns - habits[it.seat]).abs())
-                .collect(),
-        );
-
         let mut steady = BTreeMap::<usize, Vec<_>>::new();
-        for arrival in arrivals.iter().filter(|_| !self.spans_stages) {
-            let habit_ns = habits[arrival.seat];
-            if habit_ns > scatter_ns.saturating_mul(STEADY_MARGIN)
-                && arrival.late_ns >= habit_ns / 2
-            {
+        let mut unusual = Vec::new();
+        for class in classes::split(arrivals) {
+            let habits = Habits::of(&class, self.seats);
+            for arrival in class.iter().filter(|it| habits.is_steadily_late(it)) {
                 steady.entry(arrival.seat).or_default().push(*arrival);
             }
+            unusual.extend(habits.outliers(&class));
         }
         let mut found = Vec::new();
-        for arrivals in steady.into_values() {
+        for mut arrivals in steady.into_values().filter(|_| !self.spans_stages) {
+            arrivals.sort_by_key(|arrival| arrival.sample.sequence);
             found.extend(self.if_costly(Pattern::Steady, arrivals, LEAST_LATE, STEADY_SHARE));
         }
-        for habit_ns in &mut habits {
-            *habit_ns = (*habit_ns).max(0);
-        }
         let named: BTreeSet<_> = found.iter().flat_map(Late::seats).collect();
-        let mut outliers = outliers(arrivals, &habits, scatter_ns);
-        outliers.retain(|arrival| !named.contains(&arrival.seat));
-        found.extend(self.now_and_then(outliers));
+        unusual.retain(|arrival| !named.contains(&arrival.seat));
+        unusual.sort_by_key(|arrival| arrival.sample.sequence);
+        found.extend(self.now_and_then(unusual));
         found
     }
 
@@ -210,31 +196,62 @@ impl Search {
     }
 }
 
-/// The arrivals that are far later than their rank's habit, and stand apart from the other ranks'.
-/// Among many ranks, chance alone makes some late, but those trail off without a gap.
-fn outliers<'a>(arrivals: &[Arrival<'a>], habits: &[i64], scatter_ns: i64) -> Vec<Arrival<'a>> {
-    let least_ns = scatter_ns
-        .saturating_mul(OUTLIER_MARGIN)
-        .max(LEAST_OUTLIER_NS);
-    let mut outliers = Vec::new();
-    for parts in by_collective(arrivals) {
-        if parts
+/// What is usual in one class of collectives.
+struct Habits {
+    /// The median lateness of each seat.
+    late_ns: Vec<i64>,
+    /// How far an arrival usually is from that.
+    scatter_ns: i64,
+}
+
+impl Habits {
+    fn of(arrivals: &[Arrival<'_>], seats: usize) -> Self {
+        let mut by_seat = vec![Vec::new(); seats];
+        for arrival in arrivals.iter().filter(|arrival| !arrival.is_start_up) {
+            by_seat[arrival.seat].push(arrival.late_ns);
+        }
+        let late_ns: Vec<_> = by_seat.into_iter().map(median).collect();
+        // The rank in the middle is never late, whatever the scatter.
+        let distances = arrivals
             .iter()
-            .all(|it| it.late_ns - habits[it.seat] < least_ns)
-        {
-            continue;
-        }
-        let mut parts = parts.to_vec();
-        for arrival in &mut parts {
-            arrival.late_ns -= habits[arrival.seat];
-        }
-        parts.sort_by_key(|arrival| Reverse(arrival.late_ns));
-        let is_gap = |pair: &[Arrival<'_>]| {
-            pair[0].late_ns >= least_ns && pair[0].late_ns / 2 >= pair[1].late_ns
-        };
-        if let Some(last) = parts.windows(2).rposition(is_gap) {
-            outliers.extend(&parts[..=last]);
+            .filter(|it| !it.is_start_up && it.seat != it.usual.0)
+            .map(|it| (it.late_ns - late_ns[it.seat]).abs());
+        Self {
+            scatter_ns: median(distances.collect()),
+            late_ns,
         }
     }
-    outliers
+
+    fn is_steadily_late(&self, arrival: &Arrival<'_>) -> bool {
+        let habit_ns = self.late_ns[arrival.seat];
+        habit_ns > self.scatter_ns.saturating_mul(STEADY_MARGIN) && arrival.late_ns >= habit_ns / 2
+    }
+
+    /// The arrivals that are far later than their rank's habit, and stand apart from the other ranks'.
+    /// Among many ranks, chance alone makes some late, but those trail off without a gap.
+    fn outliers<'a>(&self, arrivals: &[Arrival<'a>]) -> Vec<Arrival<'a>> {
+        let least_ns = self
+            .scatter_ns
+            .saturating_mul(OUTLIER_MARGIN)
+            .max(LEAST_OUTLIER_NS);
+        let excess_ns = |it: &Arrival<'_>| it.late_ns - self.late_ns[it.seat].max(0);
+        let mut outliers = Vec::new();
+        for parts in by_collective(arrivals) {
+            if parts.iter().all(|it| excess_ns(it) < least_ns) {
+                continue;
+            }
+            let mut parts = parts.to_vec();
+            for arrival in &mut parts {
+                arrival.late_ns = excess_ns(arrival);
+            }
+            parts.sort_by_key(|arrival| Reverse(arrival.late_ns));
+            let is_gap = |pair: &[Arrival<'_>]| {
+                pair[0].late_ns >= least_ns && pair[0].late_ns / 2 >= pair[1].late_ns
+            };
+            if let Some(last) = parts.windows(2).rposition(is_gap) {
+                outliers.extend(&parts[..=last]);
+            }
+        }
+        outliers
+    }
 }

@@ -1,9 +1,10 @@
 //! Sums each communicator's operations, and finds its stragglers.
 //!
-//! `samples` reads the table, `group` matches the ranks of one communicator, `lateness` judges them,
-//! and `causes` says why one was late.
+//! `samples` reads the table, `group` matches the ranks of one communicator, `lateness` judges them
+//! within `classes`, and `causes` says why one was late.
 
 mod causes;
+mod classes;
 mod group;
 mod lateness;
 mod pipelines;
@@ -30,6 +31,9 @@ use super::{Communicator, Report, Straggler};
 struct Analysis<'a> {
     processes: &'a BTreeMap<i64, Process>,
     start_up_ends: FxHashMap<i64, i64>,
+    /// The largest communicator of the run at hand, and the rank of each process in it.
+    largest: Option<Group>,
+    ranks_in_largest: FxHashMap<i64, u32>,
     /// How many collectives each one that has samples stands for.
     scale: f64,
     /// The start and the length of a step of the timeline.
@@ -70,6 +74,8 @@ impl Collectives {
                 .iter()
                 .map(|it| (it.process, it.end_ns))
                 .collect(),
+            largest: None,
+            ranks_in_largest: FxHashMap::default(),
             scale: f64::from(self.thinning).exp2(),
             timeline: (report.timeline_start_ns, report.timeline_step_ns.max(1)),
             communicators: Vec::new(),
@@ -79,6 +85,7 @@ impl Collectives {
         };
         for groups in runs.values() {
             let pipelines = Pipelines::of(groups.values().flatten().copied());
+            analysis.number_ranks(groups.values().flatten().copied());
             for seats in groups.values() {
                 analysis.add_group(seats, pipelines.has_stages_among(seats));
             }
@@ -88,10 +95,25 @@ impl Collectives {
 }
 
 impl Analysis<'_> {
-    /// A seat's rank in its job, or else in its communicator.
+    /// Numbers the processes of a run as the verdict on a hang does, for jobs that give no ranks.
+    fn number_ranks<'a>(&mut self, seats: impl Iterator<Item = &'a Seat> + Clone) {
+        let sized = seats.clone().filter_map(|it| Some((it.size?, &it.group)));
+        self.largest = sized.max().map(|(_, group)| group.clone());
+        self.ranks_in_largest = seats
+            .filter(|seat| Some(&seat.group) == self.largest.as_ref())
+            .filter_map(|seat| Some((seat.process, seat.rank?)))
+            .collect();
+    }
+
+    /// A seat's rank in its job, or else in the job's largest communicator.
     fn rank_of(&self, seat: &Seat) -> Option<i64> {
+        // A process that drives several GPUs has several ranks in that.
+        let own = seat
+            .rank
+            .filter(|_| Some(&seat.group) == self.largest.as_ref());
+        let in_largest = own.or_else(|| self.ranks_in_largest.get(&seat.process).copied());
         let process = self.processes.get(&seat.process)?;
-        process.rank.or(seat.rank.map(i64::from))
+        process.rank.or(in_largest.or(seat.rank).map(i64::from))
     }
 
     fn add_group(&mut self, seats: &[&Seat], spans_stages: bool) {

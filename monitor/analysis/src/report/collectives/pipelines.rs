@@ -7,12 +7,27 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::samples::{Group, PIPELINE_PEERS, Seat};
 
+/// A stage has a send or a receive for at most about this many other operations.
+const OPERATIONS_PER_SEND: u64 = 200;
+
 /// The pipelines of one run.
 pub(super) struct Pipelines {
     /// For each stage, one process of its pipeline.
     of_process: FxHashMap<i64, i64>,
     /// Whether there are sends whose peers are not known, so that any two ranks may be stages.
     has_unplaced_sends: bool,
+}
+
+/// A few such kernels are left over wherever a monitor starts in the middle of a job.
+fn has_many_sends_by_name<'a>(seats: impl Iterator<Item = &'a Seat>) -> bool {
+    let (mut sends, mut all) = (0, 0);
+    for (operation, sums) in seats.flat_map(|seat| &seat.sums) {
+        all += sums.count;
+        if *operation == Operation::SendReceive {
+            sends += sums.count;
+        }
+    }
+    sends > all / OPERATIONS_PER_SEND
 }
 
 impl Pipelines {
@@ -22,10 +37,10 @@ impl Pipelines {
             processes.insert((&seat.group, seat.rank), seat.process);
         }
         let mut neighbours = BTreeMap::<i64, Vec<i64>>::new();
-        let mut has_unplaced_sends = false;
+        let mut has_unplaced_sends = has_many_sends_by_name(seats.clone());
         for seat in seats {
-            has_unplaced_sends |= seat.sums.contains_key(&Operation::SendReceive)
-                || seat.rank.is_none() && (1..=PIPELINE_PEERS).contains(&seat.peers.len());
+            has_unplaced_sends |=
+                seat.rank.is_none() && (1..=PIPELINE_PEERS).contains(&seat.peers.len());
             // Experts exchange with all their peers, and a rank's own number is among those.
             let is_stage = matches!(seat.group, Group::Communicator(_))
                 && seat.peers.len() <= PIPELINE_PEERS

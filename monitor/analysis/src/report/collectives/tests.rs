@@ -30,7 +30,7 @@ impl Noise {
 }
 
 /// In each step a rank computes for 100 ms and `extra(step, rank)` more, and then has an all-reduce
-/// with each of its groups. A group has `size` ranks that lie `stride` apart.
+/// with each of its groups. A group has `size` ranks that lie `stride` apart, and may come repeatedly.
 fn job(
     ranks: usize,
     groups: &[(usize, usize)],
@@ -39,11 +39,14 @@ fn job(
 ) -> Collectives {
     let mut collectives = Collectives::default();
     let mut clocks = vec![0; ranks];
+    let mut issued = BTreeMap::<_, u64>::new();
     for step in 0..steps {
         for (rank, clock) in clocks.iter_mut().enumerate() {
             *clock += ((100.0 + extra(step, rank)) * MS as f64) as i64;
         }
-        for (kind, (stride, size)) in groups.iter().enumerate() {
+        for (stride, size) in groups {
+            let sequence = issued.entry(stride).or_default();
+            *sequence += 1;
             let arrivals = clocks.clone();
             for (rank, clock) in clocks.iter_mut().enumerate() {
                 let own = rank / stride % size;
@@ -55,12 +58,12 @@ fn job(
                     + 2 * MS;
                 // Each host's clock is off by an hour more than the last one's.
                 let offset = rank as i64 / 8 * 3_600_000 * MS;
-                let group = Group::Communicator((kind << 16 | first) as u64);
+                let group = Group::Communicator((stride << 16 | first) as u64);
                 let seat = collectives.place(rank as i64, group, Some(own as u32));
                 collectives.add(&Row {
                     seat,
                     operation: Operation::AllReduce,
-                    sequence: Some(step + 1),
+                    sequence: Some(*sequence),
                     bytes: Some(1 << 20),
                     times: Some((offset + arrivals[rank], offset + *clock)),
                 });
@@ -116,12 +119,15 @@ fn noise_is_no_finding_at_any_size() {
     for ranks in [2, 3, 4, 8, 64, 512] {
         for scale in [0.1, 2.0, 10.0] {
             for draw in [Noise::normal, Noise::long_tailed] {
-                let healthy = job(ranks, &[(1, ranks)], 100, |_, _| scale * draw(&mut noise));
-                assert_eq!(
-                    stragglers(&healthy, false),
-                    [].into(),
-                    "{ranks} ranks, {scale} ms"
-                );
+                for buckets in [1, 3] {
+                    let groups = vec![(1, ranks); buckets];
+                    let healthy = job(ranks, &groups, 100, |_, _| scale * draw(&mut noise));
+                    assert_eq!(
+                        stragglers(&healthy, false),
+                        [].into(),
+                        "{ranks} ranks, {scale} ms, {buckets} all-reduces in a step"
+                    );
+                }
             }
         }
     }
@@ -209,4 +215,35 @@ fn a_thinned_out_job_keeps_the_same_collectives_on_all_ranks() {
         stragglers(&late, false),
         expected([(Pattern::Steady, &[2], kept)])
     );
+}
+
+#[test]
+fn a_rank_that_is_late_to_the_first_collective_of_each_step_is_steadily_late() {
+    let mut noise = Noise(3);
+    let late = job(4, &[(1, 4); 3], 60, |_, rank| {
+        late_if(rank == 3, 30.0) + noise.normal()
+    });
+    assert_eq!(
+        stragglers(&late, false),
+        expected([(Pattern::Steady, &[3], 60)])
+    );
+    assert_eq!(stragglers(&late, true), [].into(), "a heavy stage");
+}
+
+#[test]
+fn a_stray_transfer_does_not_make_a_job_a_pipeline() {
+    let mut collectives = job(4, &[(1, 4)], 1, |_, _| 0.0);
+    let seat = collectives.place(0, Group::Label("SendRecv".into()), None);
+    let mut has_stages = |sends| {
+        for (seat, operation, count) in [
+            (0, Operation::AllReduce, 1000),
+            (seat, Operation::SendReceive, sends),
+        ] {
+            let sums = &mut collectives.seats[seat].sums;
+            sums.entry(operation).or_default().count = count;
+        }
+        let seats: Vec<_> = collectives.seats.iter().collect();
+        Pipelines::of(collectives.seats.iter()).has_stages_among(&seats[..4])
+    };
+    assert_eq!([has_stages(2), has_stages(20)], [false, true]);
 }

@@ -63,6 +63,19 @@ impl Episodes {
         self.0.get(&process.process).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether a process failed without issuing anything after its hang. A watchdog that aborts the
+    /// communicator ends the stuck kernel, which looks as if the work went on.
+    fn was_aborted(&self, process: &Process, hang: &Episode) -> bool {
+        let issued = |episode: &Episode| {
+            let positions = episode.standing.positions.iter();
+            let counts = positions.filter_map(|position| position.issued);
+            counts.fold(0, u64::saturating_add)
+        };
+        let has_failed = process.signal.is_some() || process.exit_code.is_some_and(|it| it != 0);
+        let last = self.of(process).last();
+        has_failed && issued(hang) > 0 && last.is_some_and(|last| issued(last) == issued(hang))
+    }
+
     fn judge(&self, run: &Run, processes: &[&Process], wait: &Wait<'_>) -> Option<Hang> {
         let histories: Vec<_> = processes
             .iter()
@@ -76,17 +89,18 @@ impl Episodes {
         let job = Job::new(ranks.collect(), run);
         let verdict = Verdict::of(&job)?;
         let hung = processes[wait.member];
+        let went_on = wait.has_ended && !self.was_aborted(hung, wait.episode);
         Some(Hang {
             job: hung.job.clone(),
             process: hung.process,
             start_ns: wait.start_ns,
             duration_ns: wait.duration_ns,
-            has_ended: wait.has_ended,
+            has_ended: went_on,
             cause: verdict.cause.as_str(),
             ranks: job.numbers(&verdict.at_fault()),
             waiting: RankList::new(job.numbers(&verdict.waiting)),
             missing: job.missing(),
-            text: verdict.describe(&job, wait.has_ended),
+            text: verdict.describe(&job, went_on),
         })
     }
 }
@@ -101,7 +115,7 @@ fn wait<'a>(
 ) -> Option<Wait<'a>> {
     let episode = episodes
         .first()
-        .filter(|episode| episode.standing.is_hung())?;
+        .filter(|episode| episode.standing.may_be_hung())?;
     let mut wait = Wait {
         member,
         episode,

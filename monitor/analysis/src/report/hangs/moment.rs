@@ -181,7 +181,7 @@ pub(super) fn during<'a>(
             let (episodes, has_exited) = ranks[rank];
             found[rank] = moment.choose(episodes, has_exited);
             if let Found::Episode(episode) = found[rank]
-                && episode.standing.is_hung()
+                && episode.standing.may_be_hung()
             {
                 moment.add(&episode.standing);
             }
