@@ -155,7 +155,8 @@ fn a_slow_rank_is_named() {
         &only_finding(&train(4, "slow-rank"), "straggler"),
         &[
             "rank 2 of job llama on node1",
-            "40.0 ms in collectives to their 320 ms",
+            "was last in 40 of 40 all-reduces, by 7.00 ms",
+            "The device was late",
         ],
     );
 }

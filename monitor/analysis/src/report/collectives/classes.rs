@@ -12,7 +12,7 @@ const LEAST_MEMBERS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Class {
-    /// The order of magnitude of the time since the group's last collective.
+    /// The order of magnitude of the time since the group's last collective, which the first lacks.
     pause: u32,
     kind: Option<(Operation, u64)>,
 }
@@ -21,8 +21,13 @@ impl Class {
     fn of(arrival: &Arrival<'_>) -> Self {
         let usual = arrival.usual.1;
         let pause_ms = (usual.start_ns - usual.after_ns) / 1_000_000;
+        let pause = match pause_ms.checked_ilog(4) {
+            _ if usual.sequence == 1 => u32::MAX,
+            Some(power) => power + 1,
+            None => 0,
+        };
         Self {
-            pause: pause_ms.checked_ilog(4).map_or(0, |power| power + 1),
+            pause,
             kind: Some((usual.operation, usual.bytes)),
         }
     }
