@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
-use monitor_core::decode::{Decoder, Message};
+use monitor_core::decode::{Decoder, Message, PythonEvent};
 use monitor_core::ids::{BootTime, CallId, ProcessId};
 use monitor_core::join::Join;
 use monitor_core::rows::{Call, Rows, Source};
@@ -90,7 +90,9 @@ impl Rig {
                         && row.end.is_none_or(|end| row.start <= end)
                 );
             }
-            Message::Gap(_)
+            Message::Python(PythonEvent::Thread(thread)) => self.join.add_python_thread(thread),
+            Message::Python(_)
+            | Message::Gap(_)
             | Message::Unshared(_)
             | Message::Identity(..)
             | Message::Warning(_)
@@ -125,7 +127,7 @@ impl Rig {
     /// Besides raw records there are well-formed ones, since random bytes seldom meet on an id.
     fn act(&mut self, input: &mut Unstructured) -> Result<()> {
         match input.int_in_range(0..=13)? {
-            0 => self.decode(input.int_in_range(0..=31)?, bytes(input)?),
+            0 => self.decode(input.int_in_range(0..=39)?, bytes(input)?),
             1 => self.step(Duration::from_millis(50) * input.arbitrary::<u8>()?.into()),
             2 => self.record(&record::Name { id: number(input)? }, bytes(input)?),
             3 => self.layout(input)?,
@@ -333,6 +335,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     while !input.is_empty() && rig.act(&mut input).is_ok() {}
     rig.join.finish(&mut rig.rows);
     rig.join.end_standing(rig.now, &mut rig.rows);
+    rig.join.end_steps(&mut rig.rows);
     rig.join.end_collectives(&mut rig.rows);
     let rows = &rig.rows;
     let out = RowCounts {
@@ -342,7 +345,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         metrics: rows.metrics.len(),
     };
     assert_eq!(out, rig.added);
-    let derived = rows.stalls.len() + rows.collectives.len() + rows.positions.len();
+    let derived = rows.stalls.len() + rows.collectives.len() + rows.positions.len() + rows.steps.len();
     assert_eq!(
         rows.len() - derived,
         out.calls + out.activity + out.cupti + out.metrics

@@ -3,8 +3,8 @@
 //! writes the records to a ring that it shares with the monitor.
 //!
 //! This file has the entry points that the drivers and NVTX call. `nvidia` and `amd` hold the
-//! tracing, `ranges` the program's annotations, `collectives` what NCCL and RCCL tell, and `worker`
-//! the hook's threads.
+//! tracing, `ranges` the program's annotations, `python` its frames, `collectives` what NCCL and RCCL
+//! tell, and `worker` the hook's threads.
 //!
 //! The program comes first. After start-up a launch never waits for the monitor, and the hook never
 //! prints or lets a panic out.
@@ -26,6 +26,7 @@ mod mailbox;
 mod names;
 mod notices;
 mod nvidia;
+mod python;
 mod ranges;
 mod retry;
 mod symbols;

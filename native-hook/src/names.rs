@@ -31,6 +31,11 @@ pub(crate) fn of(link: &'static Link) -> MutexGuard<'static, Names> {
 }
 
 impl Names {
+    /// The link that they were sent through.
+    pub(crate) fn link(&self) -> Option<&'static Link> {
+        self.link
+    }
+
     /// Forgets all names if `count` more might not fit, so that the next `count` ids are valid
     /// together.
     pub(crate) fn make_room(&mut self, count: usize) {

@@ -15,7 +15,7 @@ use crate::connector::{self, ANSWER_WAIT, Connector};
 use crate::guard::guarded;
 use crate::identity::Reporter;
 use crate::ranges::LongRanges;
-use crate::{backlog, collectives, descriptor, link, notices, thread};
+use crate::{backlog, collectives, descriptor, link, notices, python, thread};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// How long start-up waits besides [`ANSWER_WAIT`], for the thread to run and the ring to be mapped.
@@ -72,6 +72,7 @@ pub(crate) fn add(source: impl Source) {
 fn start() {
     // SAFETY: the handler is async-signal-safe, and this library is never unloaded.
     unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+    guarded(python::start);
     let ring_bytes = connector::chosen_ring_bytes();
     let connector = Connector::new(ring_bytes);
     let identity = Reporter::new();
@@ -107,6 +108,7 @@ fn keep_connected(mut connector: Connector, mut identity: Reporter) {
     });
     enter(Phase::Running);
     let mut long_ranges = LongRanges::default();
+    let mut sampler = python::Sampler::new();
     while !wait_for(Phase::Fetched, PERIOD) {
         guarded(|| {
             connector.maintain();
@@ -114,6 +116,7 @@ fn keep_connected(mut connector: Connector, mut identity: Reporter) {
             identity.report(false);
             collectives::announce_communicators();
             long_ranges.report();
+            sampler.sample();
         });
     }
     guarded(|| {

@@ -30,6 +30,7 @@ mod released;
 mod replay;
 mod sharing;
 mod stalls;
+mod steps;
 mod store;
 mod survival;
 mod telemetry;

@@ -53,6 +53,10 @@ fn record(launcher: &[&str], arguments: &[&str]) -> (Recording, Value) {
     (recording, report)
 }
 
+fn steps(report: &Value) -> Value {
+    pick(&report["steps"], &["method", "count"])
+}
+
 #[test]
 fn the_top_kernels_of_training_have_labels_that_say_what_they_do() {
     let (recording, report) = record(&["python"], &["train"]);
@@ -84,6 +88,9 @@ fn the_top_kernels_of_training_have_labels_that_say_what_they_do() {
             "no {class} in {classes}"
         );
     }
+    assert_eq!(steps(&report), json!([["range", 20]]));
+    let ranges = "select distinct range from activity where name ilike '%backward%'";
+    assert_eq!(recording.rows(ranges), json!([["backward"]]));
     // The data loader's workers are forked from it, and do no work.
     assert_eq!(report["start_up"].as_array().unwrap().len(), 1);
 }
@@ -91,6 +98,16 @@ fn the_top_kernels_of_training_have_labels_that_say_what_they_do() {
 #[test]
 fn a_cuda_graph() {
     let (recording, _) = record(&["python"], &["graph"]);
+    assert_eq!(
+        recording.rows("select method, count(*) from steps group by 1 order by 1"),
+        json!([["backward", 3], ["graph", 20]])
+    );
+    let captured_by = "select distinct function, range from activity a join stacks s on a.python_stack_id = s.stack_id
+                       where depth = 0 and graph_id is not null and a.name like '%GeluBackward%'";
+    assert_eq!(
+        recording.rows(captured_by),
+        json!([["_ff_block", "backward"]])
+    );
     assert_eq!(
         recording.count(
             "select count(distinct correlation_id) from activity where graph_id is not null"
@@ -101,7 +118,13 @@ fn a_cuda_graph() {
 
 #[test]
 fn a_compiled_model() {
-    let (recording, _) = record(&["python"], &["compile"]);
+    let (recording, report) = record(&["env", "MONITOR_RANGES=off", "python"], &["compile"]);
+    assert_eq!(steps(&report), json!([["backward", 20]]));
+    let device_ns = recording.count("select sum(duration_ns) from activity");
+    let lines = report["lines"].as_array().unwrap().iter();
+    let own = lines.filter(|line| line["file"] == job().to_str().unwrap());
+    let own_ns: i64 = own.map(|line| line["device_ns"].as_i64().unwrap()).sum();
+    assert!(own_ns >= device_ns / 100 * 99, "{}", report["lines"]);
     assert!(
         recording.count("select count(distinct label) from activity where name like 'triton%'") > 5
     );
@@ -126,6 +149,7 @@ fn two_ranks_under_torchrun() {
         ["rendezvous", "store"].map(|name| folder.path().join(name).display().to_string());
     let torchrun = [
         "env",
+        "MONITOR_RANGES=off",
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1",
         "torchrun",
         "--nproc-per-node=2",
@@ -136,7 +160,8 @@ fn two_ranks_under_torchrun() {
         "--rdzv-endpoint",
         &rendezvous,
     ];
-    let (recording, _) = record(&torchrun, &["ddp", "--store", &store]);
+    let (recording, report) = record(&torchrun, &["ddp", "--store", &store]);
+    assert_eq!(steps(&report), json!([["backward", 20], ["backward", 20]]));
     assert_eq!(
         workers(&recording),
         [

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 enum { CONTROL_WORDS = 512, HEAD = 0, TAIL = 16, WORDS = 1 << 17, BYTES = 8 * (CONTROL_WORDS + WORDS) };
-enum { LAST_TAG = 29, UNKNOWN_TAG = 999 };
+enum { LAST_TAG = 34, UNKNOWN_TAG = 999 };
 
 static _Atomic uint64_t *ring;
 

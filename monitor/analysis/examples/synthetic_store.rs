@@ -109,6 +109,7 @@ impl Job {
             id: Some(CallId(step)),
             caller: Some(caller),
             range: Some(self.ranges[step as usize % 300 / 15].clone()),
+            python_stack: None,
             predecessor: Predecessor::Ended(BootTime::clamped(start - jitter % 5003)),
             extra: Box::default(),
         });

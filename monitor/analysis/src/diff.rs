@@ -14,6 +14,7 @@ use crate::completeness::{Completeness, Kind, Omission, may_hide_work};
 use crate::groups::{Groups, UNNAMED};
 use crate::report::Durations;
 use crate::report::losses::Losses;
+pub use crate::steps::change::{StepChange, StepTime};
 
 /// A kernel with less than this share of the device time cannot fail a check alone.
 const LEAST_SHARE_TO_FAIL: f64 = 0.01;
@@ -32,6 +33,8 @@ pub struct Profile {
     /// Pieces of work that were lost, are gone or have no duration.
     pub missing: u64,
     pub losses_of_unknown_size: u64,
+    /// One for each program that has enough steps to compare.
+    pub steps: Vec<StepTime>,
     /// By full name, since another instance of a template is another kernel.
     #[serde(skip)]
     work: BTreeMap<String, Durations>,
@@ -59,7 +62,7 @@ pub struct Changed {
     pub after: Option<Durations>,
     pub mean_percent: Option<f64>,
     pub count_percent: Option<f64>,
-    /// The device time that it adds. Rates are scaled to the length of the first side.
+    /// The device time that it adds. It is scaled to the steps or the length of the first side.
     pub added_ns: i64,
 }
 
@@ -67,8 +70,12 @@ pub struct Changed {
 pub struct Diff {
     pub before: Profile,
     pub after: Profile,
-    /// Whether counts and totals are compared per second, because the windows differ in length.
+    /// Whether counts and totals are compared as rates, because the windows differ in length.
     pub as_rates: bool,
+    /// Whether they are compared for each step instead, because each side is one program with steps.
+    pub per_step: bool,
+    /// The program whose step has grown most.
+    pub step: Option<StepChange>,
     pub total_percent: Option<f64>,
     /// The kernel that adds or saves the most time comes first.
     pub kernels: Vec<Changed>,
@@ -104,6 +111,7 @@ impl Profile {
             losses.read(reader, host)?;
             completeness.check(reader, host, true)?;
         }
+        profile.steps = StepTime::all(reader)?;
         let mut losses = losses.finish()?;
         losses.retain(|loss| may_hide_work(loss.stage.as_deref(), loss.reason.as_deref()));
         profile.incomplete = completeness.omissions(reader, &losses, profile.missing);
@@ -158,10 +166,15 @@ impl Profile {
 impl Diff {
     /// Compares two sides. A change of `threshold` percent or less does not count.
     pub fn new(before: Profile, after: Profile, as_rates: bool, threshold: f64) -> Self {
-        let scale = if as_rates {
-            before.length_ns() / after.length_ns()
-        } else {
-            1.0
+        let step = StepChange::worst(&before.steps, &after.steps, threshold);
+        let steps_scale = match (&before.steps[..], &after.steps[..], &step) {
+            ([before], [after], Some(_)) => Some(before.count as f64 / after.count as f64),
+            _ => None,
+        };
+        let scale = match steps_scale {
+            Some(scale) => scale,
+            None if as_rates => before.length_ns() / after.length_ns(),
+            None => 1.0,
         };
         let names: BTreeSet<_> = before.work.keys().chain(after.work.keys()).collect();
         let mut kernels = Vec::new();
@@ -184,6 +197,8 @@ impl Diff {
             before,
             after,
             as_rates,
+            per_step: steps_scale.is_some(),
+            step,
             total_percent,
             kernels,
             unchanged,
@@ -210,6 +225,14 @@ impl Diff {
             }
         }
         let mut failures = Vec::new();
+        if let Some(step) = self.step.as_ref().filter(|step| step.percent > limit) {
+            let how = step.describe().map(|text| format!(": it {text}"));
+            failures.push(format!(
+                "the median step has grown by {:.1}%, which is over {limit}%{}",
+                step.percent,
+                how.unwrap_or_default()
+            ));
+        }
         for (what, grown) in growths {
             if let Some(grown) = grown
                 && grown > limit

@@ -1,4 +1,4 @@
-//! Sums device time by program, host stack, range and kernel, for a flame graph.
+//! Sums device time by program, Python stack, native stack, range and kernel, for a flame graph.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,6 +8,8 @@ use monitor_store::read::{ReadError, Reader};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::groups::{Group, Groups, UNNAMED};
+use crate::labels::{file_name, program};
+use crate::python::{Line, PythonStacks};
 
 /// Past this many paths on one host, further work is summed without its stack and range.
 const MAX_PATHS: usize = 1_000_000;
@@ -27,6 +29,7 @@ pub struct Flames {
 #[derive(PartialEq, Eq, Hash)]
 struct PathKey {
     process: Option<i64>,
+    python_stack: Option<i64>,
     stack: Option<i64>,
     range: Option<Group>,
     name: Group,
@@ -63,9 +66,11 @@ impl Flames {
     fn add(&mut self, reader: &Reader<'_>, host: &str) -> Result<(), ReadError> {
         let work = read_work(reader, host)?;
         let stacks = read_stacks(reader, host, &work)?;
+        let python = PythonStacks::read(reader, host, &reader.selection)?;
+        let mut python_names = FxHashMap::<&Line, Arc<str>>::default();
         for (key, time) in work.times {
             let frames = &stacks[&(key.process, key.stack)];
-            if !frames.is_empty() {
+            if !frames.is_empty() || key.python_stack.is_some() {
                 self.with_stack_ns += time;
             }
             if frames.values().any(|frame| frame.is_note) {
@@ -75,6 +80,12 @@ impl Flames {
                 .process
                 .and_then(|key| reader.processes.get(&key)?.command.as_deref());
             let mut path = vec![command.map_or_else(|| UNNAMED.to_owned(), program).into()];
+            for frame in python.frames(key.process, key.python_stack).rev() {
+                let name = python_names
+                    .entry(frame)
+                    .or_insert_with(|| python_name(frame).into());
+                path.push(name.clone());
+            }
             path.extend(frames.values().rev().map(|frame| frame.function.clone()));
             if let Some(range) = key.range {
                 path.push(format!("range: {}", work.ranges.name(range)).into());
@@ -90,9 +101,9 @@ impl Flames {
 fn read_work(reader: &Reader<'_>, host: &str) -> Result<HostWork, ReadError> {
     let mut work = HostWork::default();
     let source = ("activity", host, &reader.selection);
-    let ints = ["process", "stack_id", "duration_ns"];
+    let ints = ["process", "python_stack_id", "stack_id", "duration_ns"];
     reader.scan(source, ints, ["range", "label"], |chunk| {
-        let [process, stack, duration] = &chunk.ints;
+        let [process, python_stack, stack, duration] = &chunk.ints;
         let [range, label] = &chunk.texts;
         let range = range.map(|name| work.ranges.of_range(name));
         let unnamed = work.names.of(UNNAMED);
@@ -103,11 +114,13 @@ fn read_work(reader: &Reader<'_>, host: &str) -> Result<HostWork, ReadError> {
             };
             let mut key = PathKey {
                 process: process.get(row),
+                python_stack: python_stack.get(row),
                 stack: stack.get(row),
                 range: range.get(row),
                 name: name.get(row).unwrap_or(unnamed),
             };
             if work.times.len() >= MAX_PATHS && !work.times.contains_key(&key) {
+                key.python_stack = None;
                 key.stack = None;
                 key.range = None;
             }
@@ -150,19 +163,10 @@ fn read_stacks(reader: &Reader<'_>, host: &str, work: &HostWork) -> Result<Stack
     Ok(stacks)
 }
 
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-/// The program of a command line, and its script if it is Python. The arguments are left out so
-/// that the ranks of a job are summed together.
-fn program(command: &str) -> String {
-    let mut words = command.split(' ').map(file_name);
-    let first = words.next().unwrap_or_default();
-    if first.starts_with("python")
-        && let Some(script) = words.find(|word| !word.starts_with('-'))
-    {
-        return format!("{first} {script}");
+/// Such as `step (train.py:42)`.
+fn python_name(frame: &Line) -> String {
+    match &*frame.file {
+        "" => frame.function.to_string(),
+        file => format!("{} ({}:{})", frame.function, file_name(file), frame.line),
     }
-    first.to_owned()
 }

@@ -70,3 +70,29 @@ pub fn ending(process: &Process) -> String {
         _ => "-".to_owned(),
     }
 }
+
+/// Whether a process ended with a signal, or with a status other than 0.
+pub(crate) fn has_failed(process: &Process) -> bool {
+    process
+        .signal
+        .or(process.exit_code)
+        .is_some_and(|status| status != 0)
+}
+
+/// A path without its folders.
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The program of a command line, and its script if it is Python. The arguments are left out so
+/// that the ranks of a job go together.
+pub(crate) fn program(command: &str) -> String {
+    let mut words = command.split(' ').map(file_name);
+    let first = words.next().unwrap_or_default();
+    if first.starts_with("python")
+        && let Some(script) = words.find(|word| !word.starts_with('-'))
+    {
+        return format!("{first} {script}");
+    }
+    first.to_owned()
+}

@@ -37,6 +37,9 @@ impl Departed {
             standing: Some(standing),
             allocated_bytes: 0,
             unshared_reason: None,
+            python: None,
+            python_threads: Vec::new(),
+            steps: None,
         });
     }
 

@@ -3,7 +3,7 @@
 //! A record from a job's ring passes the job's [`quota`], and then [`decode`], which checks it and
 //! hides its vendor's format. The [`join`] then matches each piece of device work to the call that
 //! made it, and gives out [`rows`]. [`name`] labels kernels, and [`stats`] sums work up.
-//! [`ranks`] says which rank a job waits for.
+//! [`steps`] finds a process's steps, and [`ranks`] says which rank a job waits for.
 //! [`telemetry`] and [`aie`] decode what devices report of themselves.
 //!
 //! All of it is pure: the time is passed in, and nothing here does any I/O.
@@ -29,6 +29,7 @@ pub mod ranks;
 mod released;
 pub mod rows;
 pub mod stats;
+pub mod steps;
 pub mod telemetry;
 pub mod text;
 

@@ -24,6 +24,7 @@ mod batch;
 mod columns;
 mod groups;
 mod jobs;
+mod program;
 mod recorder;
 pub mod snapshot;
 pub mod summary;

@@ -9,6 +9,7 @@ pub use monitor_store::Shipping;
 use serde::{Deserialize, Serialize};
 
 pub use crate::jobs::{Hang, Job, Progress, Rank, Unfinished};
+pub use crate::program::{Python, PythonFrame, PythonThread, Steps};
 
 /// The seconds of busy history that a device has.
 pub const HISTORY_SECONDS: usize = 60;
@@ -163,6 +164,12 @@ pub struct Process {
     /// Why other profilers cannot use CUPTI beside its hook, if they cannot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unshared_reason: Option<String>,
+    /// Its Python interpreter, if it has one and a hook.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python: Option<Python>,
+    /// Its steps, if it has had any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<Steps>,
     /// What it is doing.
     pub state: State,
     /// For how long, if it is stalled or waiting.

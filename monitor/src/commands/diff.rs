@@ -38,8 +38,8 @@ pub struct Arguments {
     /// The end of A's window
     #[arg(long, value_name = "TIME", value_parser = time_format::parse, allow_hyphen_values = true)]
     base_until: Option<i64>,
-    /// Exit with 1 if device time, or the mean of a kernel with 1% of it or more, has grown by
-    /// over this much
+    /// Exit with 1 if the median step, device time, or the mean of a kernel with 1% of that or
+    /// more, has grown by over this much
     #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent)]
     fail_over: Option<f64>,
     /// The least change that is listed
@@ -171,10 +171,33 @@ fn text(
     }
     sides_table(diff).write(&mut out);
     kernels_table(diff, top).write(&mut out);
-    let per_second = if diff.as_rates {
-        " for each second"
-    } else {
-        ""
+    if let Some(step) = &diff.step {
+        let of = if diff.per_step {
+            String::new()
+        } else {
+            format!(" of {}", printable(&step.program))
+        };
+        let how = step.describe().map(|text| format!(" It {text}."));
+        let _ = writeln!(
+            out,
+            "Median step{of}: from {} to {}, {}.{}",
+            duration(step.before_ns),
+            duration(step.after_ns),
+            signed(Some(step.percent)),
+            how.unwrap_or_default(),
+        );
+    }
+    let unit = match (&diff.before.steps[..], &diff.after.steps[..]) {
+        ([before], [after]) if diff.per_step && before.count != after.count => {
+            format!(
+                " for each step, of {} and {}",
+                count(before.count),
+                count(after.count)
+            )
+        }
+        _ if diff.per_step => " for each step".to_owned(),
+        _ if diff.as_rates => " for each second".to_owned(),
+        _ => String::new(),
     };
     let listed = if diff.kernels.len() > top {
         format!(" ({top} listed)")
@@ -183,7 +206,7 @@ fn text(
     };
     let _ = writeln!(
         out,
-        "Device time{per_second}: {}. {} changed{listed}, {} unchanged.",
+        "Device time{unit}: {}. {} changed{listed}, {} unchanged.",
         signed(diff.total_percent),
         counted(diff.kernels.len() as u64, "kernel", "kernels"),
         count(diff.unchanged as u64),

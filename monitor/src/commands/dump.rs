@@ -1,5 +1,5 @@
-//! `monitor dump`: prints the verdict on each job that hangs, and each process's open calls and
-//! the last kernel of each stream.
+//! `monitor dump`: prints the verdict on each job that hangs, and each process's open calls,
+//! the last kernel of each stream and its Python stacks.
 
 use std::fmt::Write;
 use std::process::ExitCode;
@@ -63,6 +63,7 @@ fn render(snapshot: &Snapshot) -> String {
         describe(process, &mut out);
         open_calls(process).write(&mut out);
         streams(process).write(&mut out);
+        python_threads(process, &mut out);
     }
     if snapshot.processes.is_empty() {
         out += if snapshot.paused {
@@ -115,6 +116,21 @@ fn open_calls(process: &Process) -> Table {
         ]);
     }
     table
+}
+
+fn python_threads(process: &Process, out: &mut String) {
+    for thread in process.python.iter().flat_map(|python| &python.threads) {
+        let tid = thread.tid.map(|tid| format!(" {tid}")).unwrap_or_default();
+        let _ = writeln!(out, "  Python thread{tid}, innermost frame first");
+        for frame in &thread.frames {
+            let text = match &*frame.file {
+                "" => frame.function.clone(),
+                file => format!("{file}:{} in {}", frame.line, frame.function),
+            };
+            let _ = writeln!(out, "    {}", printable(&text));
+        }
+        out.push('\n');
+    }
 }
 
 fn streams(process: &Process) -> Table {

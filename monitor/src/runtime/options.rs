@@ -148,6 +148,9 @@ pub struct HookFlags {
     /// Record no NVTX or ROCTx ranges
     #[arg(long)]
     no_ranges: bool,
+    /// Record no Python frames, and leave the interpreter alone
+    #[arg(long)]
+    no_python: bool,
     /// Keep CUPTI for the hook alone, so that other profilers get no GPU events
     #[arg(long)]
     no_cupti_sharing: bool,
@@ -249,6 +252,9 @@ impl HookFlags {
             (env::KINDS, self.kinds.join(",").into()),
             (env::FIELDS, self.fields.join(",").into()),
         ];
+        if self.no_python {
+            variables.push((env::PYTHON, "off".into()));
+        }
         if self.no_ranges {
             variables.push((env::RANGES, "off".into()));
         }

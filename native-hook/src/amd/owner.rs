@@ -13,7 +13,7 @@ use monitor_wire::record::Call;
 
 use crate::mailbox::InProgress;
 use crate::ranges::{self, Announced};
-use crate::{call_ids, link};
+use crate::{call_ids, link, python};
 
 static USES_HIP: AtomicBool = AtomicBool::new(false);
 
@@ -54,6 +54,7 @@ pub(super) fn set_uses_hip(uses_hip: bool) {
 pub(super) struct Owner {
     origin: Origin,
     range: Option<Announced>,
+    python: Option<python::Origin>,
     tid: u32,
 }
 
@@ -93,14 +94,17 @@ impl Owner {
     pub(super) const UNKNOWN: Self = Self {
         origin: Origin::Unknown,
         range: None,
+        python: None,
         tid: 0,
     };
 
     #[inline]
     pub(super) fn of_this_thread() -> Self {
+        let python = python::origin();
         Self {
             origin: Origin::of_this_thread(),
-            range: ranges::announce_innermost(),
+            range: ranges::announce(python),
+            python,
             tid: crate::thread_id::current(),
         }
     }
@@ -116,7 +120,7 @@ impl Owner {
             Origin::Launch(call)
                 if !is_built_in && call.width == u64::from(width) && call.take() =>
             {
-                self.in_range(call.id)
+                self.with_context(call.id)
             }
             _ => self.id(api::hsa_dispatch(), |event| {
                 event.stream = queue as u64;
@@ -135,7 +139,7 @@ impl Owner {
 
     fn id(self, function: &Api, describe: impl FnOnce(&mut CallEvent)) -> u64 {
         match self.origin {
-            Origin::Open(id) => self.in_range(id),
+            Origin::Open(id) => self.with_context(id),
             Origin::Launch(_) | Origin::Unknown => 0,
             Origin::Unprobed { start_ns } => {
                 let mut event = CallEvent {
@@ -154,14 +158,17 @@ impl Owner {
                     },
                     Loss::Call,
                 );
-                self.in_range(event.id)
+                self.with_context(event.id)
             }
         }
     }
 
-    fn in_range(self, id: u64) -> u64 {
+    fn with_context(self, id: u64) -> u64 {
         if let Some(range) = self.range {
             range.add_call(id);
+        }
+        if let Some(python) = self.python {
+            python.add_call(id);
         }
         id
     }

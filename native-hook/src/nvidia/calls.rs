@@ -15,7 +15,7 @@ use monitor_wire::record::{Binding, CAPTURED, Call, LaunchBinding, LaunchCall, U
 
 use super::watchdog::{self, QuietLaunches};
 use crate::mailbox::Posted;
-use crate::{call_ids, collectives, link, ranges};
+use crate::{call_ids, collectives, link, python, ranges};
 
 /// A call that has been entered and not left.
 #[derive(Clone, Copy)]
@@ -153,11 +153,8 @@ impl Calls {
         if self.outer.is_some_and(|outer| outer.id == frame.id) {
             return;
         }
-        if !frame.covered
-            && let Some(range) = ranges::announce_innermost()
-            && api.class.enqueues()
-        {
-            range.add_call(frame.id);
+        if !frame.covered {
+            frame.tell_origin();
         }
         if collectives::are_in_use() && !frame.covered && result == 0 {
             // SAFETY: the caller's promise.
@@ -180,6 +177,20 @@ impl Frame {
     #[inline]
     fn can_enclose(&self, api: &Api) -> bool {
         self.api.library == Library::CudaRuntime && api.library == Library::CudaDriver
+    }
+
+    /// Sends the call's Python stack, and its range if it makes work.
+    #[inline]
+    fn tell_origin(&self) {
+        let origin = python::origin();
+        if let Some(range) = ranges::announce(origin)
+            && self.api.class.enqueues()
+        {
+            range.add_call(self.id);
+        }
+        if let Some(origin) = origin {
+            origin.add_call(self.id);
+        }
     }
 
     /// Notes a launch that may carry collectives, or issues those of a graph again.

@@ -1,12 +1,13 @@
-//! Follows the building of CUDA graphs: notes each node's kernel and range, and which graph an
+//! Follows the building of CUDA graphs: notes each node's kernel, range and stack, and which graph an
 //! executable comes from.
 
 use monitor_vendor::cupti as ffi;
 
 use super::calls::{NodeOrigin, with_calls};
+use super::nodes::Source;
 use super::subscription::CUPTI;
 use super::{graphs, nodes};
-use crate::{collectives, ranges};
+use crate::collectives;
 
 /// The types of node up to this one are kernels, copies and memsets.
 const LAST_TYPE_OF_WORK: u32 = 2;
@@ -43,15 +44,15 @@ unsafe fn on_node_created(graph: &ffi::GraphData) {
     if graph.node_type <= LAST_TYPE_OF_WORK {
         graphs::all().add_node(graph.graph, origin.kernel);
     }
-    let range = ranges::innermost();
-    if (range.is_some() || collectives::are_in_use())
+    let source = Source::of_this_thread();
+    if (source.is_some() || collectives::are_in_use())
         && let Some(cupti) = CUPTI.get()
         // SAFETY: the caller's promise.
         && let Some(node) = unsafe { cupti.node_id(graph.node) }
     {
         collectives::note_node(graph.graph, node);
-        if range.is_some() {
-            nodes::all().set(node, range);
+        if source.is_some() {
+            nodes::all().set(node, source);
         }
     }
 }
@@ -72,8 +73,8 @@ unsafe fn on_node_cloned(graph: &ffi::GraphData) {
         {
             collectives::note_clone(original, clone);
             let mut nodes = nodes::all();
-            let range = nodes.get(original);
-            nodes.set(clone, range);
+            let source = nodes.get(original);
+            nodes.set(clone, source);
         }
     }
 }

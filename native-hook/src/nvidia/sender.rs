@@ -9,7 +9,8 @@ use std::ptr;
 use monitor_vendor::cupti as ffi;
 use monitor_wire::cupti::Kind;
 use monitor_wire::record::{
-    CallbackName, ClockOffset, CuptiNodeRecord, CuptiRecord, Layout, LayoutEntry, Record,
+    CallbackName, ClockOffset, CuptiNodeRecord, CuptiPythonRecord, CuptiRecord, Layout,
+    LayoutEntry, Record,
 };
 use monitor_wire::ring::Writer;
 use rustc_hash::FxHashSet;
@@ -84,17 +85,29 @@ impl Sender {
             let cbid = u32::from_ne_bytes(*record[offset..].first_chunk()?);
             self.send_callback_name(ring, cupti, kind, cbid)?;
         }
-        let range = match layout.node.and_then(|offset| word_at(record, offset)) {
+        let source = match layout.node.and_then(|offset| word_at(record, offset)) {
             None | Some(0) => None,
             Some(node) => nodes::all().get(node),
         };
-        match range {
-            Some(range) => {
-                let range = names.id(ring, &range.name)?.into();
-                push(ring, &CuptiNodeRecord { range }, record)
-            }
-            None => push(ring, &CuptiRecord {}, record),
-        }
+        let Some(source) = source else {
+            return push(ring, &CuptiRecord {}, record);
+        };
+        let range = match source.range {
+            Some(range) => names.id(ring, &range.name)?.into(),
+            None => 0,
+        };
+        let Some(stack) = source.stack else {
+            return push(ring, &CuptiNodeRecord { range }, record);
+        };
+        stack.announce(names.link()?).then_some(())?;
+        push(
+            ring,
+            &CuptiPythonRecord {
+                range,
+                stack: stack.id,
+            },
+            record,
+        )
     }
 
     fn send_callback_name(

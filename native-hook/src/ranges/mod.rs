@@ -3,6 +3,7 @@
 //! A range is sent whole when it ends. While it is open it is sent only if a call needs it, once
 //! for each ring, so a monitor that starts late still learns of it.
 
+mod lent;
 mod long;
 pub(crate) mod nvtx;
 pub(crate) mod roctx;
@@ -19,8 +20,10 @@ use monitor_wire::record::{self, InRange, MAX_RANGE_NAME_BYTES, NO_DEPTH, Record
 use monitor_wire::{env, now_ns};
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::lent::lend;
 pub(crate) use self::long::LongRanges;
 use crate::link::{self, Link};
+use crate::python::Origin;
 
 /// The most ranges in [`STARTED`].
 const MAX_STARTED: usize = 4096;
@@ -105,10 +108,41 @@ impl Announced {
     }
 }
 
+/// The range of a call from `origin`: its thread's innermost, or else the one around `backward()`.
+#[inline]
+pub(crate) fn announce(origin: Option<Origin>) -> Option<Announced> {
+    announce_innermost().or_else(|| {
+        let range = around_backward(origin)?;
+        range
+            .announce(link::current()?)
+            .then_some(Announced(range.id))
+    })
+}
+
+/// The same, to keep.
+pub(crate) fn of(origin: Option<Origin>) -> Option<Arc<Range>> {
+    innermost().or_else(|| around_backward(origin))
+}
+
+#[inline]
+fn around_backward(origin: Option<Origin>) -> Option<Arc<Range>> {
+    origin.filter(|origin| origin.is_backward)?;
+    lent::borrowed().filter(|range| !range.has_ended.load(Relaxed))
+}
+
+/// Sends a range that ends now, and that no call belongs to.
+pub(crate) fn send_ended(name: &[u8], start_ns: u64) {
+    if are_wanted()
+        && let Some(range) = Arc::into_inner(Range::open(name.into(), NO_DEPTH))
+    {
+        Range { start_ns, ..range }.end();
+    }
+}
+
 /// The calling thread's innermost range. It takes no lock, allocates nothing and makes no system
 /// call.
 #[inline]
-pub(crate) fn announce_innermost() -> Option<Announced> {
+fn announce_innermost() -> Option<Announced> {
     stack::with_existing(|stack| {
         let link = link::current()?;
         // The outer ones are sent too, so that they are known even if the process hangs in them.
@@ -125,8 +159,7 @@ pub(crate) fn announce_innermost() -> Option<Announced> {
     })
 }
 
-/// The calling thread's innermost range, to keep.
-pub(crate) fn innermost() -> Option<Arc<Range>> {
+fn innermost() -> Option<Arc<Range>> {
     stack::with_existing(|stack| stack.open_ranges().next_back().cloned())
 }
 

@@ -104,7 +104,9 @@ impl Stack {
     }
 
     fn publish_innermost(&self) {
-        self.innermost.publish(self.open_ranges().next_back());
+        let range = self.open_ranges().next_back();
+        self.innermost.publish(range);
+        super::lent::publish(range);
     }
 
     fn depth(&self, domain: Domain) -> u32 {

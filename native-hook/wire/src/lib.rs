@@ -31,6 +31,7 @@ pub mod identity;
 pub mod lab;
 pub mod loss;
 pub mod mapping;
+pub mod python;
 pub mod record;
 mod released;
 pub mod ring;
@@ -45,6 +46,8 @@ pub mod env {
     pub const HOOK: &str = "MONITOR_HOOK";
     /// `off` leaves NVTX and ROCTx alone.
     pub const RANGES: &str = "MONITOR_RANGES";
+    /// `off` leaves the Python interpreter alone.
+    pub const PYTHON: &str = "MONITOR_PYTHON";
     /// The libcupti to load if none is mapped yet.
     pub const CUPTI: &str = "MONITOR_CUPTI";
     /// `off` keeps CUPTI for the hook alone.

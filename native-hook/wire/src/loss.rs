@@ -53,11 +53,11 @@ enum Counted {
     Work,
     /// Rows of `calls`.
     Calls,
-    /// Rows of `ranges`.
+    /// Rows of `ranges`, and the range or the Python stack of a call.
     Ranges,
     /// Rows of `collectives`.
     Collectives,
-    /// Rows of `metrics`.
+    /// Rows of `metrics`, `python_samples` and `steps`.
     Samples,
     /// Anything else, which may or may not include device work.
     Other,
@@ -113,6 +113,7 @@ reasons! {
     RingFullCupti: Hook, Other, "ring full: CUPTI records";
     RingFullRanges: Hook, Ranges, "ring full: ranges";
     RingFullCollectives: Hook, Collectives, "ring full: collectives";
+    RingFullPythonStacks: Hook, Ranges, "ring full: Python stacks";
     TooManyOpenRanges: Hook, Ranges, "too many open ranges";
     DisconnectedActivity: Hook, Work, "no monitor connected: activity";
     DisconnectedOther: Hook, Other, "no monitor connected: other records";
@@ -146,6 +147,7 @@ reasons! {
     WriterBehindCupti: Store, Other, "writer behind: CUPTI records";
     WriterBehindRanges: Store, Ranges, "writer behind: ranges";
     WriterBehindCollectives: Store, Collectives, "writer behind: collectives";
+    WriterBehindSteps: Store, Samples, "writer behind: steps";
     WriterBehindSamples: Store, Samples, "writer behind: samples";
     WriteFailedActivity: Store, Work, "write failed: activity";
     WriteFailedCalls: Store, Calls, "write failed: calls";
@@ -234,6 +236,8 @@ counters! {
     RangeOverflow: TooManyOpenRanges;
     /// A collective, or the link to its kernel, found the ring full.
     Collective: RingFullCollectives;
+    /// The Python stack of a call found the ring full.
+    PythonStack: RingFullPythonStacks;
 }
 
 impl Loss {

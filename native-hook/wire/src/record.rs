@@ -27,6 +27,9 @@ pub const CAPTURED: u32 = 1;
 /// A probe has reported the call under another id, so it serves the join and gets no row.
 pub const UNLISTED: u32 = 2;
 
+/// The call is part of PyTorch's backward pass.
+pub const IN_BACKWARD: u64 = 1;
+
 /// The ordinal that stands for the host.
 pub const HOST: u32 = u32::MAX;
 /// Stands for an end of a copy that could not be placed.
@@ -341,6 +344,46 @@ records! {
     29 => struct LongRange {
         /// When it was opened.
         pub start_ns: u64,
+    }
+
+    /// Defines a Python stack. Its [frames](crate::python) follow.
+    30 => struct PythonStack {
+        /// A hash of those, below 2^53.
+        pub id: u64,
+    }
+
+    /// The Python stack of a call.
+    31 => struct InStack {
+        /// The call's id.
+        pub id: u64,
+        /// That of a [`PythonStack`], or 0.
+        pub stack: u64,
+        /// [`IN_BACKWARD`] or 0.
+        pub flags: u64,
+    }
+
+    /// Where a Python thread is. Its frames follow.
+    32 => struct PythonThread {
+        /// The same for all threads that are read together.
+        pub time_ns: u64,
+        /// The thread, or 0.
+        pub tid: u32,
+        /// 1 if the only frame is the user's own line, and 0 for a whole stack.
+        pub is_sample: u32,
+    }
+
+    /// The process has a Python interpreter. Its release follows, or why its frames are not read.
+    33 => struct PythonStatus {
+        /// 1 or 0.
+        pub is_read: u64,
+    }
+
+    /// A [`CuptiNodeRecord`] whose node was captured from Python.
+    34 => struct CuptiPythonRecord {
+        /// The id of the range's name, or 0.
+        pub range: u64,
+        /// That of a [`PythonStack`].
+        pub stack: u64,
     }
 }
 

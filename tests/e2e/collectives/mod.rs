@@ -52,7 +52,7 @@ fn report(stores: &[&Path]) -> Value {
 }
 
 /// The finding of a kind, or null.
-fn finding<'a>(report: &'a Value, kind: &str) -> &'a Value {
+pub fn finding<'a>(report: &'a Value, kind: &str) -> &'a Value {
     let mut findings = report["findings"].as_array().unwrap().iter();
     findings
         .find(|finding| finding["kind"] == kind)
@@ -60,12 +60,12 @@ fn finding<'a>(report: &'a Value, kind: &str) -> &'a Value {
 }
 
 #[track_caller]
-fn text_of(finding: &Value) -> &str {
+pub fn text_of(finding: &Value) -> &str {
     finding["text"].as_str().expect("there is no such finding")
 }
 
 /// Waits until the stores, which are still being written, give a verdict that has this text.
-fn wait_for_verdict(stores: &[&Path], text: &str) -> Value {
+pub fn wait_for_verdict(stores: &[&Path], text: &str) -> Value {
     let mut last = String::new();
     eventually(text, || {
         std::thread::sleep(Duration::from_secs(1));

@@ -10,7 +10,7 @@ use monitor_wire::handshake::{self, Hello, PROTOCOL, Welcome};
 use monitor_wire::loss::Loss;
 use monitor_wire::record::{self, Record};
 use monitor_wire::ring::Writer;
-use monitor_wire::{api, env, now_ns};
+use monitor_wire::{api, env, now_ns, python};
 use rustix::net::SocketAddrUnix;
 
 use crate::harness::eventually;
@@ -81,6 +81,7 @@ impl Forger {
             let is_sent = self.send_call(tag)
                 || self.send_work(tag)
                 || self.send_collective(tag)
+                || self.send_python(tag)
                 || self.send_context(tag);
             assert!(is_sent, "teach the forger the record with tag {tag}");
         }
@@ -172,6 +173,12 @@ impl Forger {
                 self.push(&record::CuptiNodeRecord { range }, &bytes);
                 is_work = kind.is_device_work();
             }
+            record::CuptiPythonRecord::TAG => {
+                let bytes = self.cupti(kind);
+                let (range, stack) = (self.last_name, self.below(5000));
+                self.push(&record::CuptiPythonRecord { range, stack }, &bytes);
+                is_work = kind.is_device_work();
+            }
             _ => return false,
         }
         self.work += u64::from(is_work);
@@ -216,6 +223,37 @@ impl Forger {
                 let start_ns = self.time();
                 let name = self.text();
                 self.push(&record::LongRange { start_ns }, &name);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn send_python(&mut self, tag: u16) -> bool {
+        let stack = self.below(5000);
+        let text = self.text();
+        let frame = python::Frame {
+            function: &text,
+            file: &text,
+            line: self.next() as u32,
+        };
+        let frames = python::encode(std::iter::repeat_n(frame, self.below(3) as usize));
+        match tag {
+            record::PythonStack::TAG => self.push(&record::PythonStack { id: stack }, &frames),
+            record::InStack::TAG => {
+                let (id, flags) = (self.below(5000), self.next());
+                self.push(&record::InStack { id, stack, flags }, &[]);
+            }
+            record::PythonThread::TAG => {
+                let thread = record::PythonThread {
+                    time_ns: self.time(),
+                    tid: self.below(100) as u32,
+                    is_sample: self.below(2) as u32,
+                };
+                self.push(&thread, &frames);
+            }
+            record::PythonStatus::TAG => {
+                self.push(&record::PythonStatus { is_read: stack % 2 }, &text);
             }
             _ => return false,
         }

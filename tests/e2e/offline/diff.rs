@@ -33,8 +33,8 @@ fn kernels_that_are_new_gone_slower_or_more_frequent_are_listed_and_can_fail_a_c
             ["fused_adam", ["new"], 20_000_000, null, null]
         ])
     );
-    // Device time grows from 922 ms by 360 ms.
-    for (limit, failures) in [("19%", 2), ("20", 1), ("40", 0)] {
+    // Device time grows from 922 ms by 360 ms, and a step from 15.5 ms by 9 ms.
+    for (limit, failures) in [("19%", 3), ("20", 2), ("40", 1), ("58", 0)] {
         let answer = diff(&["--fail-over", limit]);
         assert_eq!(
             (answer.status, answer.stdout.matches("FAILED").count()),

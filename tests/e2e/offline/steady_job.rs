@@ -115,6 +115,7 @@ fn launch(second: u64) -> Rows {
         id: Some(id),
         caller: Some(caller),
         range: None,
+        python_stack: None,
         predecessor: Predecessor::Ended(at(second)),
         extra: Box::default(),
     };

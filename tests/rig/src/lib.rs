@@ -10,6 +10,7 @@ pub mod kineto;
 pub mod nccl;
 pub mod numpy;
 pub mod portable;
+pub mod python;
 pub mod rocm;
 pub mod seaweed;
 pub mod sim;

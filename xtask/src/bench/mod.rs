@@ -5,6 +5,7 @@ mod calls;
 mod collectives;
 mod jobs;
 mod load;
+mod python;
 mod report;
 mod stats;
 
@@ -57,7 +58,7 @@ type Benchmark = fn(&Setup<'_>) -> Result<Verdict>;
 /// Whether the benchmark's targets were met.
 type Verdict = bool;
 
-const BENCHMARKS: [(&str, Benchmark); 15] = [
+const BENCHMARKS: [(&str, Benchmark); 16] = [
     ("start-up", start_up),
     ("launch", calls::launch),
     ("libcuda", calls::real_libcuda),
@@ -65,6 +66,7 @@ const BENCHMARKS: [(&str, Benchmark); 15] = [
     ("amd", calls::amd),
     ("collective", collectives::collective),
     ("verdict", collectives::verdict),
+    ("python", python::frames),
     ("throughput", load::throughput),
     ("idle", load::idle),
     ("size", load::size),

@@ -53,6 +53,8 @@ pub(super) struct Work {
     pub(super) name: Text,
     pub(super) label: Text,
     pub(super) range: Text,
+    /// Its Python frames, one on each line, the innermost first.
+    pub(super) python: Text,
     pub(super) direction: Text,
 }
 

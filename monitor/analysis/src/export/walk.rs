@@ -4,10 +4,12 @@ use std::rc::Rc;
 
 use monitor_core::rows::WorkKind;
 use monitor_store::read::{Chunk, InOrder, ReadError, Reader};
+use rustc_hash::FxHashMap;
 
 use super::events::{Call, Collective, Place, Range, Series, Sink, TileSpan, Work};
 use crate::groups::UNNAMED;
 use crate::kinds::CallKind;
+use crate::python::PythonStacks;
 
 const CALL_INTS: [&str; 9] = [
     "process",
@@ -20,11 +22,12 @@ const CALL_INTS: [&str; 9] = [
     "address",
     "result",
 ];
-const WORK_INTS: [&str; 15] = [
+const WORK_INTS: [&str; 16] = [
     "process",
     "tid",
     "start_ns",
     "end_ns",
+    "python_stack_id",
     "correlation_id",
     "device",
     "stream",
@@ -168,8 +171,20 @@ fn work(
 ) -> Result<(), ReadError> {
     let mut pending = InOrder::default();
     let source = ("activity", host, &reader.selection);
+    let stacks = PythonStacks::read(reader, host, &reader.selection)?;
+    let mut texts = FxHashMap::default();
+    let mut python_text = |process, id: Option<i64>| {
+        let text = texts.entry((process, id?)).or_insert_with(|| {
+            let frames: Vec<_> = stacks
+                .frames(Some(process), id)
+                .map(ToString::to_string)
+                .collect();
+            shared(&frames.join("\n"))
+        });
+        Some(text.clone())
+    };
     reader.scan(source, WORK_INTS, WORK_TEXTS, |chunk| {
-        push_work(chunk, &mut pending, counts);
+        push_work(chunk, &mut python_text, &mut pending, counts);
         hand_on(&mut pending, chunk.horizon, |work| sink.work(work))
     })?;
     hand_on(&mut pending, i64::MAX, |work| sink.work(work))
@@ -188,7 +203,12 @@ fn hand_on<T>(
 }
 
 /// The work is boxed, since what is pending gets sorted and moved.
-fn push_work(chunk: &Chunk<15, 7>, pending: &mut InOrder<Box<Work>>, counts: &mut Exported) {
+fn push_work(
+    chunk: &Chunk<16, 7>,
+    python_text: &mut impl FnMut(i64, Option<i64>) -> Option<Rc<str>>,
+    pending: &mut InOrder<Box<Work>>,
+    counts: &mut Exported,
+) {
     let [kind, texts @ ..] = &chunk.texts;
     let kind = kind.map(WorkKind::parse);
     let [vendor, category, name, label, range, direction] =
@@ -200,7 +220,7 @@ fn push_work(chunk: &Chunk<15, 7>, pending: &mut InOrder<Box<Work>>, counts: &mu
             counts.untimed_work += 1;
             continue;
         };
-        let [id, device, stream, peer, bytes, sizes @ ..] = rest;
+        let [python_stack, id, device, stream, peer, bytes, sizes @ ..] = rest;
         let [grid_x, grid_y, grid_z, block_x, block_y, block_z] = sizes;
         let work = Work {
             place: Place {
@@ -221,6 +241,7 @@ fn push_work(chunk: &Chunk<15, 7>, pending: &mut InOrder<Box<Work>>, counts: &mu
             name: name.get(row),
             label: label.get(row),
             range: range.get(row),
+            python: python_text(process, python_stack),
             direction: direction.get(row),
         };
         pending.push(start, Box::new(work));

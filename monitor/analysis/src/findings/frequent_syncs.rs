@@ -1,21 +1,35 @@
 //! A device is mostly idle, and a process waits for it after nearly every piece of work.
 
+use monitor_core::name::LABEL_WIDTH;
+
 use super::starved::{most_starved, syncing_process};
 use crate::labels::{device_label, process_label};
 use crate::report::{ProcessTotals, Report};
+use crate::text::elide;
 use crate::units::count;
 
 pub(super) fn find(report: &Report) -> Option<String> {
     let starved = most_starved(report)?;
     let ProcessTotals { process, totals } = syncing_process(report)?;
+    let line = report.lines.iter().max_by_key(|line| line.syncs);
+    let line = line
+        .filter(|line| line.syncs >= totals.syncs / 3)
+        .map(|it| {
+            format!(
+                " {} of the waits were at {}.",
+                count(it.syncs),
+                elide(&it.line.short, 2 * LABEL_WIDTH)
+            )
+        });
     Some(format!(
         "Frequent syncs: {} waited for the device {} times for {} pieces of work, and {} was idle \
-         for {} of the time.",
+         for {} of the time.{}",
         process_label(report, process.process),
         count(totals.syncs),
         count(totals.activity),
         device_label(report, starved.device),
         starved.idle_share(),
+        line.unwrap_or_default(),
     ))
 }
 

@@ -1,7 +1,7 @@
 //! A process that used a GPU ended with a signal, or with a status other than 0.
 
 use super::wording::and_others;
-use crate::labels::{ending, process_label};
+use crate::labels::{ending, has_failed, process_label};
 use crate::report::{ProcessTotals, Report};
 use crate::units::local_time;
 
@@ -9,8 +9,7 @@ pub(super) fn find(report: &Report) -> Option<String> {
     let mut failed = Vec::new();
     for ProcessTotals { process, totals } in &report.processes {
         let used_a_gpu = totals.launches + totals.activity > 0;
-        let status = process.signal.or(process.exit_code);
-        if used_a_gpu && status.is_some_and(|status| status != 0) {
+        if used_a_gpu && has_failed(process) {
             failed.push(process);
         }
     }

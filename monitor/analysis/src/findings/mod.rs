@@ -3,6 +3,7 @@
 //! Each kind of finding is a file with a function `find`, its thresholds and its tests, and one
 //! row in `RULES`.
 
+mod copy_bound;
 #[cfg(test)]
 mod examples;
 mod exposed_collectives;
@@ -17,6 +18,7 @@ mod missing_ranks;
 mod no_device_times;
 mod pageable_copies;
 mod serialized;
+mod spikes;
 mod starved;
 mod straggler;
 mod sync_stall;
@@ -53,7 +55,7 @@ pub struct Finding {
 type Rule = fn(&Report) -> Option<String>;
 
 /// What the recording lacks comes first, since all else rests on it. Then the gravest does.
-const RULES: [(&str, Rule); 15] = [
+const RULES: [(&str, Rule); 17] = [
     (INCOMPLETE, incomplete::find),
     ("no_device_times", no_device_times::find),
     ("serialized", serialized::find),
@@ -65,8 +67,10 @@ const RULES: [(&str, Rule); 15] = [
     ("throttled", throttled::find),
     ("exposed_collectives", exposed_collectives::find),
     ("sync_stall", sync_stall::find),
+    ("spikes", spikes::find),
     ("leak", leak::find),
     ("pageable_copies", pageable_copies::find),
+    ("copy_bound", copy_bound::find),
     ("frequent_syncs", frequent_syncs::find),
     ("idle", idle::find),
 ];

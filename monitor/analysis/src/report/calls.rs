@@ -13,6 +13,7 @@ use super::waits::Waits;
 use super::{Api, Durations, Failure, LongCall, PerProcess, Report};
 use crate::groups::Groups;
 use crate::kinds::CallKind;
+use crate::labels::has_failed;
 
 const INTS: [&str; 8] = [
     "process",
@@ -37,7 +38,11 @@ struct FunctionSums {
 
 /// The calls of the hosts that have been read.
 #[derive(Default)]
-pub(super) struct Calls(Groups<FunctionSums>);
+pub(super) struct Calls {
+    functions: Groups<FunctionSums>,
+    /// By process.
+    last_failures: FxHashMap<i64, Failure>,
+}
 
 /// The columns of a row that most sums need.
 #[derive(Clone, Copy)]
@@ -52,6 +57,7 @@ struct Call {
 struct HostPass<'a> {
     wanted: &'a Selection,
     functions: &'a mut Groups<FunctionSums>,
+    last_failures: &'a mut FxHashMap<i64, Failure>,
     gaps: &'a mut [GapCauseSearch],
     waits: &'a mut Waits,
     report: &'a mut Report,
@@ -86,7 +92,8 @@ impl Calls {
         }
         let mut pass = HostPass {
             wanted: &reader.selection,
-            functions: &mut self.0,
+            functions: &mut self.functions,
+            last_failures: &mut self.last_failures,
             gaps,
             waits,
             report,
@@ -106,9 +113,24 @@ impl Calls {
         Ok(())
     }
 
+    /// The last error of the first process that ended badly after one, or else the last of all.
+    pub(super) fn last_failure(&self, reader: &Reader<'_>) -> Option<Failure> {
+        let crash_time = |failure: &Failure| {
+            let process = reader.processes.get(&failure.process)?;
+            process.end_ns.filter(|_| has_failed(process))
+        };
+        let all = self.last_failures.values();
+        all.max_by_key(|it| (crash_time(it).map(Reverse), it.time_ns))
+            .cloned()
+    }
+
     /// The `top` functions that took longest.
     pub(super) fn finish(self, top: usize) -> Vec<Api> {
-        let mut functions: Vec<_> = self.0.iter().filter(|(_, sums)| sums.calls > 0).collect();
+        let mut functions: Vec<_> = self
+            .functions
+            .iter()
+            .filter(|(_, sums)| sums.calls > 0)
+            .collect();
         functions
             .sort_by_key(|(name, sums)| (Reverse((sums.durations.total(), sums.calls)), *name));
         let functions = functions.into_iter().take(top).map(|(name, sums)| Api {
@@ -182,7 +204,7 @@ impl HostPass<'_> {
             }
             self.allocations.note_call(process, start);
             if let Some(error) = error.get(row) {
-                self.note_failure(call, api.get(row), error);
+                self.note_failure(call, api.get(row), error, bytes.get(row));
             } else if let Some((effect, address)) = effect.get(row).flatten().zip(address.get(row))
             {
                 let bytes = bytes.get(row).unwrap_or(0);
@@ -255,19 +277,25 @@ impl HostPass<'_> {
         }
     }
 
-    fn note_failure(&mut self, call: Call, api: Option<&str>, error: &str) {
+    fn note_failure(&mut self, call: Call, api: Option<&str>, error: &str, bytes: Option<i64>) {
         self.report.rows.failed_calls += 1;
+        let failure = || Failure {
+            time_ns: call.start,
+            process: call.process,
+            api: api.map(str::to_owned),
+            error: error.to_owned(),
+            bytes,
+        };
         let first = &mut self.report.first_failure;
-        if first
-            .as_ref()
-            .is_none_or(|first| call.start < first.time_ns)
-        {
-            *first = Some(Failure {
-                time_ns: call.start,
-                process: call.process,
-                api: api.map(str::to_owned),
-                error: error.to_owned(),
-            });
+        if first.as_ref().is_none_or(|it| call.start < it.time_ns) {
+            *first = Some(failure());
+        }
+        let last = self
+            .last_failures
+            .entry(call.process)
+            .or_insert_with(failure);
+        if call.start > last.time_ns {
+            *last = failure();
         }
     }
 }

@@ -12,6 +12,7 @@ mod gaps;
 mod grouped;
 mod hangs;
 mod jobs;
+mod lines;
 pub(crate) mod losses;
 mod model;
 pub(crate) mod ranks;
@@ -34,12 +35,14 @@ use self::calls::Calls;
 use self::collectives::Collectives;
 use self::hangs::Episodes;
 use self::jobs::Jobs;
+use self::lines::Lines;
 use self::losses::Losses;
 pub use self::model::*;
 pub use self::ranks::median_of_others;
 use self::waits::Waits;
 use self::work::Work;
 use crate::completeness::{Completeness, Kind, skipped_work_files};
+use crate::steps;
 
 /// The sums of each process, by its key.
 type PerProcess = FxHashMap<i64, Totals>;
@@ -66,6 +69,7 @@ impl Report {
         let mut losses = Losses::new();
         let mut collectives = Collectives::default();
         let mut episodes = Episodes::default();
+        let mut lines = Lines::default();
         for host in reader.hosts() {
             let skipped = skipped_work_files(reader);
             let holes = completeness.check(reader, host, false)?;
@@ -96,6 +100,8 @@ impl Report {
                 .waits
                 .extend(waits.finish(|process| work.last_of(process)));
             report.stalls.extend(stalls::read(reader, host)?);
+            report.add_steps(reader, host)?;
+            lines.read(reader, host)?;
             collectives.read(reader, host)?;
             episodes.read(reader, host)?;
             telemetry::read(reader, host, &mut report)?;
@@ -104,6 +110,8 @@ impl Report {
         }
         report.stalls.retain(|stall| !work.is_usual(stall));
         work.finish(top, &mut report);
+        lines.finish(top, &mut report);
+        report.last_failure = calls.last_failure(reader);
         report.calls = calls.finish(top);
         if report.start_ns.is_none() {
             (report.start_ns, report.end_ns) = report.samples_span.unzip();
@@ -130,8 +138,18 @@ impl Report {
         Ok((report, has_met_damage))
     }
 
+    fn add_steps(&mut self, reader: &Reader<'_>, host: &str) -> Result<(), ReadError> {
+        let all = steps::read(reader, host, &self.stalls)?;
+        self.spikes.extend(steps::spikes(reader, host, &all)?);
+        self.steps
+            .extend(all.into_iter().map(|steps| steps.summary));
+        Ok(())
+    }
+
     /// Sorts the lists that were gathered host by host.
     fn sort_worst_first(&mut self) {
+        self.spikes.sort_by_key(|spike| Reverse(spike.added_ns));
+        self.steps.sort_by_key(|steps| Reverse(steps.p50_ns));
         self.stalls.sort_by_key(|stall| {
             (
                 stall.has_recovered(),

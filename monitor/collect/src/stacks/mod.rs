@@ -15,3 +15,5 @@ pub(crate) use self::symboliser::Symboliser;
 const MAX_STACKS: usize = 1 << 14;
 /// The executable mappings of one process.
 const MAX_MAPPINGS: usize = 2048;
+/// Work can start on the date after its call, and that date must have the stack too.
+pub(crate) const LONGEST_DELAY: std::time::Duration = std::time::Duration::from_mins(10);

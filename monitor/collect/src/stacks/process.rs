@@ -10,13 +10,11 @@ use monitor_core::rows::Stack;
 use monitor_ebpf::{CallEvent, MAX_FRAMES, StackEvent};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::MAX_STACKS;
 use super::mappings::Mappings;
 use super::symboliser::Symboliser;
+use super::{LONGEST_DELAY, MAX_STACKS};
 use crate::pool::{self, Pool, Task};
 
-/// Work can start on the date after its call, and that date must have the stack too.
-const LONGEST_DELAY: Duration = Duration::from_mins(10);
 /// The bounds on the time between two readings of the mappings. A reading of a large process takes
 /// milliseconds, and never finds code that is made at run time.
 const MIN_REREAD: Duration = Duration::from_millis(1);

@@ -118,6 +118,7 @@ fn frames(locations: &[Location]) -> Vec<Frame> {
     };
     frames.push(Frame {
         address: None,
+        line: None,
         function: Some(why_cut.into()),
         module: None,
     });
@@ -127,6 +128,7 @@ fn frames(locations: &[Location]) -> Vec<Frame> {
 fn frame(location: &Location) -> Frame {
     let mut frame = Frame {
         address: Some(location.address),
+        line: None,
         function: None,
         module: None,
     };

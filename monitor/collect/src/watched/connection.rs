@@ -6,6 +6,7 @@ use monitor_core::rows::Range;
 use monitor_wire::loss::Reason;
 
 use super::Watched;
+use super::python::PythonStacks;
 use super::welcome::Welcome;
 use crate::hook::{Hook, Pass};
 use crate::listener::Arrival;
@@ -68,6 +69,8 @@ impl Watched {
         self.status = None;
         self.gap = None;
         self.unshared_reason = None;
+        self.python = None;
+        self.python_stacks = PythonStacks::default();
         self.has_called = false;
         self.stacks.forget_program();
         self.row.time = now;
@@ -93,6 +96,7 @@ impl Watched {
         };
         shared.ledger.remove_ring(&mut self.limits.account);
         self.join.finish(&mut shared.rows);
+        self.join.end_steps(&mut shared.rows);
         if !hook.has_finished()
             && matches!(self.status, Some(Ok(_)))
             && self.join.has_work_in_flight()

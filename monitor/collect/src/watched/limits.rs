@@ -10,6 +10,7 @@ use monitor_core::text::printable;
 use monitor_wire::loss::Reason;
 
 use super::Watched;
+use super::python::PythonStacks;
 use crate::hook::Hook;
 use crate::shared::{Shared, Verdict};
 
@@ -67,6 +68,7 @@ impl Watched {
             return;
         }
         self.join.shrink(&mut shared.rows);
+        self.python_stacks = PythonStacks::default();
         if let Some(hook) = &mut self.hook {
             hook.shrink();
         }
@@ -83,6 +85,7 @@ impl Watched {
         BASE_BYTES
             + self.hook.as_ref().map_or(0, Hook::own_ring_bytes)
             + self.join.bytes()
+            + self.python_stacks.bytes
             + names.max(self.limits.quota.recent_name_bytes(now))
             + self.limits.rows.min(LIVE_ROWS) * LIVE_ROW_BYTES
     }

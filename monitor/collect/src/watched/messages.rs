@@ -75,12 +75,20 @@ impl Watched {
                 self.join.add_binding(&binding, now);
                 self.join.add_subject(CallId(binding.id), subject, now);
             }
-            Message::Activity(activity) => {
+            Message::Activity(mut activity) => {
                 self.identity.note_work();
+                activity.python_stack.take_if(|id| {
+                    let rows = &mut shared.rows.stacks;
+                    self.python_stacks
+                        .refer_to(*id, self.row.id, now, rows)
+                        .is_none()
+                });
                 self.join.add_activity(activity);
             }
             Message::InRange(id, range) => self.join.add_range(id, range, now),
+            Message::Python(event) => self.take_python(event, now, shared),
             Message::Range(row) => {
+                self.join.end_range(&row);
                 let tid = self.threads.on_host(&self.row, row.tid, now);
                 shared.rows.ranges.push(Range { tid, ..row });
             }

@@ -9,6 +9,7 @@ mod limits;
 mod losses;
 mod messages;
 mod probing;
+mod python;
 mod reading;
 mod status;
 mod welcome;
@@ -25,6 +26,7 @@ use monitor_core::rows::Process;
 use self::held_events::HeldEvents;
 use self::identity::Identity;
 use self::limits::Limits;
+use self::python::PythonStacks;
 use self::reading::Facts;
 pub(crate) use self::reading::{ANSWER_WAIT, WARN_AFTER};
 use self::welcome::Welcome;
@@ -81,6 +83,9 @@ pub(crate) struct Watched {
     unshared_reason: Option<String>,
     join: Join,
     stacks: ProcessStacks,
+    /// The interpreter whose frames the hook reads, or why it reads none.
+    python: Option<Result<String, String>>,
+    python_stacks: PythonStacks,
     held: HeldEvents,
     threads: Threads,
     governor: Governor,
@@ -131,6 +136,8 @@ impl Watched {
             unshared_reason: None,
             join,
             stacks: ProcessStacks::default(),
+            python: None,
+            python_stacks: PythonStacks::default(),
             held: HeldEvents::new(),
             threads: Threads::default(),
             governor: Governor::new(now),

@@ -91,6 +91,9 @@ impl Watched {
             outstanding: self.join.outstanding(),
             allocated_bytes: self.join.allocated_bytes(),
             unshared_reason: self.unshared_reason.clone(),
+            python: self.python.clone(),
+            python_threads: self.join.python_threads().to_vec(),
+            steps: self.join.step_times(),
         }
     }
 

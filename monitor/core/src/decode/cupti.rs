@@ -224,6 +224,7 @@ impl Decoder {
             id: None,
             caller: None,
             range: None,
+            python_stack: None,
             predecessor: Predecessor::Unknown,
             extra: if layout.others.is_empty() {
                 Box::default()

@@ -139,6 +139,7 @@ fn activity(process: ProcessId, id: u64, times: [u64; 2], work: Work, now: BootT
         id: (id != 0).then_some(CallId(id)),
         caller: None,
         range: None,
+        python_stack: None,
         predecessor: Predecessor::Unknown,
         extra: Box::default(),
     }

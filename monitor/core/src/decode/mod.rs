@@ -8,6 +8,7 @@ mod cupti;
 mod device;
 mod hsa;
 mod names;
+mod python;
 mod ranges;
 mod transfers;
 
@@ -22,11 +23,13 @@ pub use self::collectives::CollectiveEvent;
 use self::names::Names;
 pub(crate) use self::names::kernel_name;
 pub use self::names::{Demangler, set_demangler};
+pub use self::python::PythonEvent;
 use self::transfers::TransferNames;
 use crate::identity::Variables;
 use crate::ids::{BootTime, CallId, ProcessId};
 use crate::name::Name;
 use crate::rows::{Activity, CuptiRow, Device, Metric, Range};
+use crate::steps::is_step_name;
 use crate::text;
 
 /// How far a job's or a device's clock may be from the monitor's.
@@ -60,6 +63,8 @@ pub enum Message {
     InRange(CallId, Arc<Name>),
     /// Something of a communicator, or of one of its operations.
     Collective(CollectiveEvent),
+    /// Something of the process's Python code.
+    Python(PythonEvent),
     /// What the process says it sampled of a device, by its ordinal.
     Metrics(Vec<Metric>),
     /// A device, with its ordinal for an index.
@@ -89,6 +94,8 @@ pub enum Hint {
     Running(RunningKernel),
     /// The range that a thread has long been in, and when that began.
     LongRange(Arc<Name>, BootTime),
+    /// A range that marks a step has begun then, at this depth.
+    Step(BootTime, u32),
 }
 
 /// A kernel that has long been the first in its hardware queue.
@@ -130,6 +137,7 @@ impl Message {
                 | Self::Range(_)
                 | Self::InRange(..)
                 | Self::Collective(_)
+                | Self::Python(PythonEvent::Call { .. })
         )
     }
 }
@@ -173,6 +181,7 @@ pub struct Decoder {
     transfers: TransferNames,
     cupti: cupti::Decoder,
     ranges: ranges::Ranges,
+    python: python::Texts,
 }
 
 impl Decoder {
@@ -184,6 +193,7 @@ impl Decoder {
             transfers: TransferNames::default(),
             cupti: cupti::Decoder::default(),
             ranges: ranges::Ranges::default(),
+            python: python::Texts::default(),
         }
     }
 
@@ -194,13 +204,14 @@ impl Decoder {
 
     /// About how many bytes it holds.
     pub fn bytes(&self) -> usize {
-        self.names.bytes() + self.ranges.bytes() + self.cupti.bytes()
+        self.names.bytes() + self.ranges.bytes() + self.cupti.bytes() + self.python.bytes
     }
 
     /// Forgets the names and the open ranges. Work that refers to them has none from here on.
     pub fn shrink(&mut self) {
         self.names.forget();
         self.ranges = ranges::Ranges::default();
+        self.python = python::Texts::default();
     }
 
     /// Passes over a record. Later ones are then not read by what it would have replaced.
@@ -257,16 +268,26 @@ impl Decoder {
                     .ok_or(DecodeError::Range(range))?;
                 Ok(Message::InRange(CallId(id), name))
             }
-            record::Range::TAG => {
-                let (record, name) = split(payload)?;
-                let row = self.ranges.add(&record, name, self.process, now)?;
-                Ok(row.map_or(Message::Definition, Message::Range))
-            }
+            record::Range::TAG => self.range(payload, now),
             record::CuptiRecord::TAG => {
                 self.cupti
                     .decode(payload, self.process, &self.names, &mut self.transfers, now)
             }
-            record::CuptiNodeRecord::TAG => self.graph_node(payload, now),
+            record::CuptiNodeRecord::TAG => {
+                let (record::CuptiNodeRecord { range }, payload) = split(payload)?;
+                self.graph_node(range, 0, payload, now)
+            }
+            record::CuptiPythonRecord::TAG => {
+                let (record::CuptiPythonRecord { range, stack }, payload) = split(payload)?;
+                self.graph_node(range, stack, payload, now)
+            }
+            record::InStack::TAG
+            | record::PythonStack::TAG
+            | record::PythonThread::TAG
+            | record::PythonStatus::TAG => self
+                .python
+                .decode(tag, payload, self.process)
+                .map(Message::Python),
             record::HsaDispatch::TAG => Ok(self.dispatch(&split(payload)?.0, None, now)),
             record::HsaBlit::TAG => {
                 let record::HsaBlit { dispatch, blit } = split(payload)?.0;
@@ -334,14 +355,32 @@ impl Decoder {
         })
     }
 
-    /// Decodes the work of a graph's node, and gives it the range in which the node was captured.
-    fn graph_node(&mut self, payload: &[u8], now: BootTime) -> Result<Message, DecodeError> {
-        let (record::CuptiNodeRecord { range }, payload) = split(payload)?;
+    fn range(&mut self, payload: &[u8], now: BootTime) -> Result<Message, DecodeError> {
+        let (record, name): (record::Range, _) = split(payload)?;
+        Ok(match self.ranges.add(&record, name, self.process, now)? {
+            Some(row) => Message::Range(row),
+            None if is_step_name(name) => {
+                Message::Hint(Hint::Step(BootTime::clamped(record.start_ns), record.depth))
+            }
+            None => Message::Definition,
+        })
+    }
+
+    /// Decodes the work of a graph's node, and gives it the range and the stack in which the node was
+    /// captured.
+    fn graph_node(
+        &mut self,
+        range: u64,
+        stack: u64,
+        payload: &[u8],
+        now: BootTime,
+    ) -> Result<Message, DecodeError> {
         let mut message =
             self.cupti
                 .decode(payload, self.process, &self.names, &mut self.transfers, now)?;
         if let Message::Activity(row) = &mut message {
             row.range = self.names.get(range);
+            row.python_stack = python::stack_id(stack);
         }
         Ok(message)
     }

@@ -16,6 +16,8 @@ impl Join {
             + self.call_state.bytes()
             + self.kernels.bytes()
             + self.collectives.bytes()
+            + self.steps.bytes()
+            + self.threads.bytes
             + self.unordered.bytes()
             + vec_bytes(&self.calls)
             + vec_bytes(&self.unjoined);
@@ -41,6 +43,8 @@ impl Join {
         self.collectives.release_open(None);
         self.collectives.release(None, rows);
         self.collectives.note_loss();
+        self.end_steps(rows);
+        self.threads = super::python::Threads::default();
         self.pending_calls = PendingCalls::default();
         self.streams = Streams::default();
         self.stream_numbers = StreamNumbers::default();

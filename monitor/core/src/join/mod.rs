@@ -15,11 +15,13 @@ mod memory;
 mod outstanding;
 mod pending;
 mod progress;
+mod python;
 mod recent;
 mod release;
 mod reorder;
 mod stall;
 mod stall_log;
+mod steps;
 mod stream_numbers;
 mod streams;
 
@@ -44,6 +46,7 @@ use crate::decode::{CollectiveEvent, Hint};
 use crate::ids::{BootTime, CallId, ProcessId};
 use crate::name::Name;
 use crate::rows::{Activity, Call, CuptiRow, Metric, Rows, Source};
+use crate::steps::Steps;
 
 /// How often [`Join::step`] is meant to be called. It is longer than the hook's flush period.
 pub const STEP: Duration = Duration::from_millis(150);
@@ -70,6 +73,8 @@ pub struct Join {
     progress: Progress,
     open_stall: Option<Box<OpenStall>>,
     collectives: Collectives,
+    steps: Steps,
+    threads: python::Threads,
     /// In order of arrival, each with its time of arrival.
     calls: Vec<(BootTime, Call)>,
     /// Work that has not been given its place in its stream.
@@ -110,6 +115,8 @@ impl Join {
             progress: Progress::default(),
             open_stall: None,
             collectives: Collectives::default(),
+            steps: Steps::new(process),
+            threads: python::Threads::default(),
             calls: Vec::new(),
             unordered: ReorderBuffer::default(),
             unjoined: Vec::new(),
@@ -223,6 +230,7 @@ impl Join {
             Hint::Nodes(record, keys) => self.kernels.add_nodes(record.graph, record.first, &keys),
             Hint::Unfinished(record) => self.progress.set_unfinished(record),
             Hint::Running(kernel) => self.progress.add_running(kernel),
+            Hint::Step(start, depth) => self.steps.begin_mark(start, depth),
             Hint::LongRange(name, start) => {
                 self.collectives.set_long_range(name, start, self.last_step);
             }

@@ -15,6 +15,7 @@ use super::memory::map_bytes;
 use crate::ids::{BootTime, CallId};
 use crate::name::Name;
 use crate::rows::{Activity, Caller};
+use crate::steps::Phase;
 
 /// Past this many, the longest unused go first.
 pub(super) const MAX_PENDING: usize = 400_000;
@@ -87,6 +88,8 @@ impl Hasher for SequentialIdHasher {
 pub(super) struct PendingCall {
     pub(super) caller: Option<Caller>,
     pub(super) range: Option<Arc<Name>>,
+    pub(super) python_stack: Option<NonZeroU64>,
+    pub(super) phase: Phase,
     pub(super) returned: Option<(BootTime, i32)>,
     pub(super) vendor_id: Option<NonZeroU32>,
     pub(super) stream_handle: Option<u64>,
@@ -137,6 +140,8 @@ impl PendingCall {
         Self {
             caller: None,
             range: None,
+            python_stack: None,
+            phase: Phase::Forward,
             returned: None,
             vendor_id: None,
             stream_handle: None,

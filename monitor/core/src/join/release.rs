@@ -7,6 +7,7 @@ use super::pending::Lookup;
 use super::{JOIN_TIMEOUT, Join, MAX_WAITING, STEP, STREAM_TIMEOUT};
 use crate::ids::BootTime;
 use crate::rows::{Activity, Call, CuptiRow, Rows, Work};
+use crate::steps::Phase;
 
 impl Join {
     /// Moves the rows that are complete, or have waited long enough, to `rows`.
@@ -61,18 +62,22 @@ impl Join {
         });
         self.unordered = unordered;
         self.unjoined = waiting;
+        self.steps.release(&mut rows.steps);
     }
 
     /// Gives a row its call. Returns false if it should wait for that.
     #[inline]
     fn join(&mut self, row: &mut Activity, now: Option<BootTime>, is_excess: bool) -> bool {
         let may_wait = !is_excess && now.is_some_and(|now| now.since(row.seen) < JOIN_TIMEOUT);
+        let mut phase = Phase::Forward;
         match self.pending_calls.lookup(row) {
             Lookup::Found(id, pending) if pending.caller.is_some() || !may_wait => {
                 row.id = Some(id);
                 row.caller = pending.caller;
                 row.stream = row.stream.or(pending.stream);
                 row.range = row.range.take().or_else(|| pending.range.clone());
+                row.python_stack = row.python_stack.or(pending.python_stack);
+                phase = pending.phase;
                 pending.note_work(row, now);
                 if let Some(handle) = pending.stream_handle
                     && let Some(device) = pending.device
@@ -92,6 +97,7 @@ impl Join {
             *peer = self.devices.index(row.vendor, *peer);
         }
         self.collectives.add_work(row);
+        self.add_to_step(row, phase);
         true
     }
 
@@ -143,6 +149,7 @@ impl Join {
         }
         call.returned = returned;
         call.vendor_id = pending.vendor_id;
+        call.python_stack = pending.python_stack;
         if reports_returns && makes_work && pending.vendor_id.is_some() {
             call.captured = Some(pending.captured);
         }

@@ -80,6 +80,7 @@ impl Rig {
             id: None,
             caller: None,
             range: None,
+            python_stack: None,
             predecessor: Predecessor::Unknown,
             extra: Box::default(),
         });

@@ -18,7 +18,7 @@ use monitor_wire::record::{self, Record};
 pub use self::allowance::Allowance;
 pub use self::ledger::{Account, Ledger, Owner};
 use self::times::Times;
-use crate::decode::{DecodeError, Decoder, Hint, Message, Symbol};
+use crate::decode::{DecodeError, Decoder, Hint, Message, PythonEvent, Symbol};
 use crate::ids::BootTime;
 use crate::join::STEP;
 use crate::rows::{Range, Value};
@@ -66,6 +66,9 @@ impl Class {
             | record::LaunchCall::TAG
             | record::CuptiRecord::TAG
             | record::CuptiNodeRecord::TAG
+            | record::CuptiPythonRecord::TAG
+            | record::InStack::TAG
+            | record::PythonThread::TAG
             | record::HsaDispatch::TAG
             | record::HsaCopy::TAG
             | record::HsaBlit::TAG
@@ -75,7 +78,7 @@ impl Class {
             | record::CollectiveLaunch::TAG
             | record::Symbol::TAG
             | record::GraphNodes::TAG => Some(Self::Row),
-            record::Name::TAG => Some(Self::Name),
+            record::Name::TAG | record::PythonStack::TAG => Some(Self::Name),
             record::Layout::TAG
             | record::ClockOffset::TAG
             | record::CallbackName::TAG
@@ -161,8 +164,9 @@ impl Quota {
     ) -> Result<Option<Message>, DecodeError> {
         let class = Class::of(tag).ok_or(DecodeError::Tag(tag))?;
         // The other classes take little memory however many come.
-        let needs_room =
-            class == Class::Row || class == Class::Name && decoder.bytes() > ASSURED_NAME_BYTES;
+        let needs_room = class == Class::Row
+            || tag == record::PythonStack::TAG
+            || class == Class::Name && decoder.bytes() > ASSURED_NAME_BYTES;
         let admitted = if needs_room && self.growth >= self.room {
             Err(Reason::OverMemory)
         } else {
@@ -282,6 +286,7 @@ fn is_work(tag: u16, payload: &[u8]) -> bool {
         record::HsaDispatch::TAG | record::HsaCopy::TAG | record::HsaBlit::TAG => return true,
         record::CuptiRecord::TAG => Some(payload),
         record::CuptiNodeRecord::TAG => payload.get(size_of::<record::CuptiNodeRecord>()..),
+        record::CuptiPythonRecord::TAG => payload.get(size_of::<record::CuptiPythonRecord>()..),
         _ => None,
     };
     cupti
@@ -300,6 +305,8 @@ fn bytes_of(message: &Message, payload: &[u8]) -> usize {
         Message::Metrics(samples) => size_of_val(&samples[..]),
         Message::Hint(Hint::Symbol(_, Symbol::Decoded(name))) => name.text_bytes(),
         Message::Range(row) => row.name.text_bytes(),
+        // Each frame becomes a row.
+        Message::Python(PythonEvent::Stack(_, frames)) => frames.len() * ROW_BYTES + payload.len(),
         _ => payload.len(),
     };
     ROW_BYTES + own

@@ -8,7 +8,7 @@ use monitor_ebpf::CallEvent;
 use monitor_wire::cupti::Field;
 
 use super::Allowance;
-use crate::decode::{CollectiveEvent, Hint, MAX_SKEW, Message};
+use crate::decode::{CollectiveEvent, Hint, MAX_SKEW, Message, PythonEvent};
 use crate::ids::BootTime;
 use crate::rows::Value;
 
@@ -64,9 +64,15 @@ impl Times {
             Message::Collective(CollectiveEvent::Issued(_, row)) => {
                 self.may_date(row.call_start, now)
             }
-            Message::Hint(Hint::LongRange(_, start)) => self.is_possible(*start, now),
+            Message::Hint(Hint::LongRange(_, start) | Hint::Step(start, _)) => {
+                self.is_possible(*start, now)
+            }
+            Message::Python(PythonEvent::Sample(thread) | PythonEvent::Thread(thread)) => {
+                self.may_date(thread.time, now)
+            }
             Message::Hint(Hint::Symbol(..) | Hint::Nodes(..))
             | Message::Collective(_)
+            | Message::Python(_)
             | Message::Identity(..)
             | Message::InRange(..)
             | Message::Device(_)

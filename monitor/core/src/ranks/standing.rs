@@ -101,6 +101,10 @@ pub struct Standing {
     pub doing_ns: i64,
     /// The range that it is in on the host, or the kernel that it is stuck in.
     pub detail: Option<String>,
+    /// The user's own line that it is at, if it has stopped making calls.
+    pub line: Option<String>,
+    /// The stacks of all its Python threads then, as text.
+    pub python_stacks: Option<String>,
     /// Whether it has made no progress for longer than the limit.
     pub is_stalled: bool,
     /// Whether its records come in batches, so that its oldest unreported work may have finished.

@@ -182,8 +182,14 @@ impl Wording<'_> {
         }
         let standing = &rank.standing;
         let detail = standing.detail.as_ref().map(|text| cut(text, LABEL_WIDTH));
+        let line = standing
+            .line
+            .as_ref()
+            .map(|text| cut(text, 2 * LABEL_WIDTH));
+        let at = line.map(|line| format!(" at {line},")).unwrap_or_default();
         let place = match (standing.doing, detail) {
-            (Doing::Host, Some(range)) => format!("on the host, in `{range}`,"),
+            (Doing::Host, Some(range)) => format!("on the host, in `{range}`,{at}"),
+            (Doing::Host, None) if !at.is_empty() => format!("on the host,{at}"),
             (Doing::Host, None) => "on the host".to_owned(),
             (Doing::Working, _) => "running other work on its GPU".to_owned(),
             (Doing::Kernel, Some(kernel)) if standing.holds_back => {

@@ -43,6 +43,8 @@ pub struct Activity {
     pub caller: Option<Caller>,
     /// The innermost range at its launch, or at the capture of its node.
     pub range: Option<Arc<Name>>,
+    /// The id of the Python stack at its launch, or at the capture of its node.
+    pub python_stack: Option<NonZeroU64>,
     /// What came before it on its stream.
     pub predecessor: Predecessor,
     /// The fields that the user added.

@@ -57,6 +57,8 @@ pub struct Call {
     pub bytes: Option<u64>,
     /// The address written, allocated or freed.
     pub address: Option<u64>,
+    /// The id of its Python stack.
+    pub python_stack: Option<NonZeroU64>,
 }
 
 impl Call {
@@ -99,6 +101,7 @@ impl Call {
             stream_handle: None,
             bytes: None,
             address: None,
+            python_stack: None,
         }
     }
 

@@ -91,6 +91,11 @@ impl PositionRow {
         rows
     }
 
+    /// Whether it is the first row of its moment.
+    pub fn is_first(&self) -> bool {
+        (self.position, self.pending) == (0, 0)
+    }
+
     /// Its channel's position, unless the rank has no channel.
     pub fn position(&self) -> Option<&Position> {
         self.standing.positions.get(self.position)

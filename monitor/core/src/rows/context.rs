@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use super::PythonFrame;
 use crate::ids::{BootTime, ProcessId};
 use crate::name::Name;
 
@@ -38,9 +39,20 @@ pub struct Frame {
     pub address: Option<u64>,
     pub function: Option<Arc<str>>,
     pub module: Option<Arc<str>>,
+    pub line: Option<u32>,
 }
 
 impl Frame {
+    /// A Python frame, whose module is its file.
+    pub fn of_python(frame: &PythonFrame) -> Self {
+        Self {
+            address: None,
+            function: Some(frame.function.clone()),
+            module: Some(frame.file.clone()).filter(|file| !file.is_empty()),
+            line: Some(frame.line),
+        }
+    }
+
     /// The `function` of the last frame of a stack that code without frame pointers has cut short.
     pub const NO_FRAME_POINTER: &str = "[no frame pointer]";
     /// The same for a stack that is deeper than the probes walk.

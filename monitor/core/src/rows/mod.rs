@@ -5,7 +5,9 @@ mod calls;
 mod collective;
 mod context;
 mod process;
+mod python;
 mod stall;
+mod step;
 
 use std::sync::Arc;
 
@@ -18,7 +20,9 @@ pub use self::calls::{Call, Caller, Source, Wait};
 pub use self::collective::{Collective, PositionRow};
 pub use self::context::{Frame, Range, Stack};
 pub use self::process::{Coverage, Outstanding, Process, ProcessStatus};
+pub use self::python::{PythonFrame, PythonThread};
 pub use self::stall::{Outcome, Stall, Stuck};
+pub use self::step::{Step, StepMethod};
 use crate::ids::{BootTime, ProcessId};
 use crate::name::Name;
 #[expect(deprecated, reason = "the released path")]
@@ -41,6 +45,8 @@ pub struct Rows {
     pub stalls: Vec<Stall>,
     pub collectives: Vec<Collective>,
     pub positions: Vec<PositionRow>,
+    pub steps: Vec<Step>,
+    pub python_samples: Vec<PythonThread>,
 }
 
 impl Rows {
@@ -58,6 +64,8 @@ impl Rows {
             + self.stalls.len()
             + self.collectives.len()
             + self.positions.len()
+            + self.steps.len()
+            + self.python_samples.len()
             + self
                 .stacks
                 .iter()

@@ -1,8 +1,9 @@
 //! The rows of `processes`, and the current status of a process.
 
-use super::{Call, Stall};
+use super::{Call, PythonThread, Stall};
 use crate::ids::{BootTime, ProcessId};
 use crate::ranks::Standing;
+use crate::steps::StepTimes;
 
 /// The current status of a watched process.
 #[derive(Clone, Debug)]
@@ -25,6 +26,12 @@ pub struct ProcessStatus {
     pub allocated_bytes: u64,
     /// Why other profilers cannot use CUPTI beside its hook, if they cannot.
     pub unshared_reason: Option<String>,
+    /// The interpreter whose frames its hook reads, or why it reads none, if the process has one.
+    pub python: Option<Result<String, String>>,
+    /// Where its Python threads are, if it has stopped making calls.
+    pub python_threads: Vec<PythonThread>,
+    /// What its steps have taken.
+    pub steps: Option<StepTimes>,
 }
 
 /// The launches of one stream whose work has not been reported.

@@ -266,6 +266,8 @@ impl LiveProcess {
             coverage: row.coverage.as_str().to_owned(),
             coverage_reason: row.coverage_reason.clone(),
             unshared_reason: status.unshared_reason.clone(),
+            python: crate::snapshot::Python::of(status),
+            steps: status.steps.map(Into::into),
             state,
             waited_ns: waited.map(|since| age_ns(now, since)),
             stuck: status

@@ -59,6 +59,7 @@ pub(super) fn explain(pid: i32, socket: &Path, findings: &mut Findings) -> Resul
     }
     if let Some(snapshot) = super::host::ask_daemon(socket, findings) {
         check_coverage(pid, &snapshot, findings);
+        check_python(pid, &snapshot, findings);
         if gpu_library.is_some_and(|library| library.vendor() == Vendor::Nvidia) {
             check_sharing(pid, &snapshot, findings);
         }
@@ -215,6 +216,23 @@ fn check_coverage(pid: i32, snapshot: &Snapshot, findings: &mut Findings) {
             let message = format!("{text}, because {reason}");
             findings.quote("coverage", status, &message, "mend that cause");
         }
+    }
+}
+
+fn check_python(pid: i32, snapshot: &Snapshot, findings: &mut Findings) {
+    let process = snapshot.processes.iter().find(|process| process.pid == pid);
+    match process.and_then(|process| process.python.as_ref()) {
+        Some(python) if python.is_read => findings.ok(
+            "python",
+            format!("frames are read from {}", monitor_core::text::printable(&python.text)),
+        ),
+        Some(python) => findings.quote(
+            "python",
+            Status::Warn,
+            &format!("its work has no Python lines, because {}", python.text),
+            "for lines, run it on CPython 3.10 to 3.14 with the GIL, and without MONITOR_PYTHON=off",
+        ),
+        None => {}
     }
 }
 

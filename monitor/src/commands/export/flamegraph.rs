@@ -61,7 +61,7 @@ pub fn summary(flames: &Flames) -> String {
         .fold(0_i64, |total, time| total.saturating_add(*time));
     let share = |part: i64| percent(part as f64, total as f64);
     let stacks = match (flames.with_stack_ns, flames.cut_short_ns) {
-        (0, _) => "without host stacks, which need --stacks when recording".to_owned(),
+        (0, _) => "without host stacks, which need Python, or --stacks when recording".to_owned(),
         (with, 0) => format!("{} of it with a host stack", share(with)),
         (with, cut) => format!(
             "{} of it with a host stack; for {} that is cut short, as its first frame says",

@@ -13,6 +13,9 @@ use super::text::{
 use crate::format::table::{elide, head};
 use crate::format::units::{bytes, count, duration};
 
+/// Steps that have grown by more than this share stand out.
+const NOTABLE_GROWTH: f64 = 0.1;
+
 struct Field {
     heading: &'static str,
     fit: Fit,
@@ -56,7 +59,7 @@ const fn optional(
     }
 }
 
-const FIELDS: [Field; 20] = [
+const FIELDS: [Field; 22] = [
     field("Pid", Fit::Right, 5, 0, |p| Some(plain(p.pid))),
     optional("Own pid", Fit::Right, 12, |p| {
         p.ns_pid.filter(|&pid| pid != p.pid).map(plain)
@@ -83,6 +86,18 @@ const FIELDS: [Field; 20] = [
     }),
     field("Launch/s", Fit::Right, 0, 5, |p| {
         seen(p, || rate(p.launches_per_second))
+    }),
+    optional("Step", Fit::Right, 4, |p| {
+        p.steps.map(|steps| plain(duration(steps.recent_ns)))
+    }),
+    optional("Trend", Fit::Right, 7, |p| {
+        let growth = p.steps?.growth()?;
+        let style = if growth > NOTABLE_GROWTH {
+            WARNING
+        } else {
+            PLAIN
+        };
+        Some(line(format!("{:+.0}%", 100.0 * growth), style))
     }),
     optional("NPU", Fit::Right, 2, |p| {
         p.npu.as_ref()?.busy_share.map(|busy| plain(share(busy)))

@@ -10,6 +10,7 @@ use super::chunk::Chunk;
 use super::file::{DataFile, FileError};
 use super::filter::{Condition, Selection};
 use super::{ReadError, Reader, labels};
+use crate::tables;
 
 /// One thread consumes the rows, and more decoders than this would only wait for it.
 const MAX_DECODERS: usize = 4;
@@ -121,8 +122,23 @@ impl Reader<'_> {
         if derives_labels {
             self.labeller.add_to(&mut frame)?;
         }
+        add_later_columns(table, columns.unwrap_or_default(), &mut frame)?;
         Ok((frame, delta))
     }
+}
+
+/// Adds nulls for the wanted columns that were not yet there when the file was written.
+fn add_later_columns(table: &str, wanted: &[&str], frame: &mut DataFrame) -> PolarsResult<()> {
+    let Some(table) = tables::find(table) else {
+        return Ok(());
+    };
+    for name in table.later_columns.iter().filter(|it| wanted.contains(it)) {
+        if !frame.schema().contains(name) {
+            let kind = table.schema().try_get(name)?;
+            frame.with_column(Column::full_null((*name).into(), frame.height(), kind))?;
+        }
+    }
+    Ok(())
 }
 
 /// The wanted columns that the file has, and those that the conditions and the labels need.

@@ -16,7 +16,7 @@ pub static TABLE: LazyLock<Table> = LazyLock::new(|| Table {
     unwritten: Reason::WriteFailedActivity,
     unshipped: Reason::UnshippedActivity,
     filters_unowned_rows: true,
-    later_columns: &["label", "class"],
+    later_columns: &["label", "class", "python_stack_id"],
     convert: Some(convert(columns(), |rows| rows.activity.iter().collect())),
     ..Table::new("activity", "start_ns", Retention::Raw, &columns())
 });
@@ -70,6 +70,7 @@ fn columns() -> Columns<Activity> {
         .int("stack_id", |row| row.caller?.stack)
         .name("label", |row| row.name.as_ref(), |name| &name.label)
         .text("class", |row| Some(row.name.as_ref()?.class.as_str()))
+        .int("python_stack_id", |row| row.python_stack)
         .time("seen_ns", |row| Some(row.seen))
         .unstored()
         .int(WORK_COUNT, |_| Some(1))

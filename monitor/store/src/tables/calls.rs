@@ -12,6 +12,7 @@ use crate::columns::Columns;
 pub static TABLE: LazyLock<Table> = LazyLock::new(|| Table {
     shedding: Some(Reason::WriterBehindCalls),
     unwritten: Reason::WriteFailedCalls,
+    later_columns: &["python_stack_id"],
     convert: Some(convert(columns(), |rows| rows.calls.iter().collect())),
     ..Table::new("calls", "start_ns", Retention::Raw, &columns())
 });
@@ -43,6 +44,7 @@ fn columns() -> Columns<Call> {
         .int("bytes", |row| row.bytes)
         .int("address", |row| row.address)
         .int("stack_id", |row| row.caller.stack)
+        .int("python_stack_id", |row| row.python_stack)
         // Spares the live summaries a search by name.
         .int("api_number", |row| Some(u32::from(row.caller.api.number())))
         .unstored()

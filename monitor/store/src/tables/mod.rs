@@ -27,6 +27,7 @@ registry! {
     stalls,
     collectives,
     positions,
+    steps,
     processes,
     devices,
     metrics,
@@ -34,6 +35,7 @@ registry! {
     losses,
     ranges,
     stacks,
+    python_samples,
     aie_events,
 }
 

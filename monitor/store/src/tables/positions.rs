@@ -21,6 +21,13 @@ fn columns() -> Columns<PositionRow> {
         .text("state", |row| Some(row.standing.doing.as_str()))
         .int("state_ns", |row| Some(row.standing.doing_ns))
         .text("detail", |row| row.standing.detail.as_deref())
+        .text("line", |row| row.standing.line.as_deref())
+        .text("python_stacks", |row| {
+            row.standing
+                .python_stacks
+                .as_deref()
+                .filter(|_| row.is_first())
+        })
         .flag("stalled", |row| Some(row.standing.is_stalled))
         .flag("holds_back", |row| Some(row.standing.holds_back))
         .int("quiet_ns", |row| Some(row.standing.quiet_ns))

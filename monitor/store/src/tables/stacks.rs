@@ -1,4 +1,4 @@
-//! The native stacks that launches came from, with a row for each frame.
+//! The native and Python stacks that calls came from, with a row for each frame.
 
 use std::num::NonZeroU64;
 use std::sync::LazyLock;
@@ -13,6 +13,7 @@ use crate::columns::Columns;
 /// The table `stacks`.
 pub static TABLE: LazyLock<Table> = LazyLock::new(|| Table {
     rewrite: Rewrite::WholeFiles,
+    later_columns: &["line"],
     convert: Some(Box::new(frame)),
     ..Table::new("stacks", "time_ns", Retention::Context, &columns())
 });
@@ -53,4 +54,5 @@ fn columns() -> Columns<StackFrame> {
         .text("function", |row| row.frame.function.as_deref())
         .text("module", |row| row.frame.module.as_deref())
         .int("address", |row| row.frame.address)
+        .int("line", |row| row.frame.line)
 }

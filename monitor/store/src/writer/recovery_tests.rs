@@ -50,6 +50,7 @@ fn process(key: i64, end: Option<BootTime>) -> Process {
 fn job(key: i64, end: Option<BootTime>) -> Rows {
     let frame = Frame {
         address: Some(1),
+        line: None,
         function: None,
         module: None,
     };

@@ -43,6 +43,7 @@ fn kernel(key: i64, name: &Arc<Name>, start_ns: u64, duration_ns: u64) -> Activi
         id: Some(CallId(start_ns)),
         caller: None,
         range: None,
+        python_stack: None,
         predecessor: Predecessor::Unknown,
         extra: Box::default(),
     }

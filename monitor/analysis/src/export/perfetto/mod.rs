@@ -85,6 +85,7 @@ impl<W: Write> Sink for Trace<'_, W> {
         let texts = [
             ("name", work.name.as_deref().filter(|name| *name != label)),
             ("range", work.range.as_deref()),
+            ("python_stack", work.python.as_deref()),
             ("grid", grid.as_deref()),
             ("block", block.as_deref()),
         ];

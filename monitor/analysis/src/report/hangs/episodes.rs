@@ -28,9 +28,11 @@ const INTS: [&str; 16] = [
     "bytes",
     "turn",
 ];
-const TEXTS: [&str; 6] = [
+const TEXTS: [&str; 8] = [
     "state",
     "detail",
+    "line",
+    "python_stacks",
     "communicator",
     "direction",
     "label",
@@ -148,7 +150,7 @@ fn merge_positions(positions: &mut Vec<Position>) {
     });
 }
 
-fn add_row(chunk: &Chunk<16, 6>, row: usize, partial: &mut BTreeMap<(i64, i64, bool), Episode>) {
+fn add_row(chunk: &Chunk<16, 8>, row: usize, partial: &mut BTreeMap<(i64, i64, bool), Episode>) {
     let [
         Some(process),
         Some(time_ns),
@@ -162,7 +164,8 @@ fn add_row(chunk: &Chunk<16, 6>, row: usize, partial: &mut BTreeMap<(i64, i64, b
     else {
         return;
     };
-    let [state, detail, texts @ ..] = chunk.texts.each_ref().map(|column| column.get(row));
+    let [state, detail, line, stacks, texts @ ..] =
+        chunk.texts.each_ref().map(|column| column.get(row));
     let is_last = is_last == Some(1);
     let episode = partial
         .entry((time_ns, process, is_last))
@@ -173,12 +176,17 @@ fn add_row(chunk: &Chunk<16, 6>, row: usize, partial: &mut BTreeMap<(i64, i64, b
                 doing: state.map(Doing::parse).unwrap_or_default(),
                 doing_ns: state_ns.unwrap_or(0),
                 detail: detail.map(str::to_owned),
+                line: line.map(str::to_owned),
+                python_stacks: None,
                 is_stalled: stalled == Some(1),
                 holds_back: holds_back == Some(1),
                 quiet_ns: quiet_ns.unwrap_or(0),
                 positions: Vec::new(),
             },
         });
+    if let Some(stacks) = stacks {
+        episode.standing.python_stacks = Some(stacks.to_owned());
+    }
     episode.standing.positions.extend(position(rest, texts));
 }
 

@@ -14,10 +14,12 @@ use self::episodes::Episode;
 pub(super) use self::episodes::Episodes;
 use self::moment::Found;
 use super::jobs::Jobs;
-use super::{Hang, Report, START_UP_SKEW_NS, Stall};
+use super::{Hang, RankStacks, Report, START_UP_SKEW_NS, Stall};
+use crate::labels::has_failed;
 
 /// The standing and the stall of one moment may be dated this far apart.
 const SLACK_NS: i64 = 1_000_000_000;
+const MOST_STACKS: usize = 4;
 
 /// A hung rank's episode, and the length and the end of its wait.
 struct Wait<'a> {
@@ -71,9 +73,10 @@ impl Episodes {
             let counts = positions.filter_map(|position| position.issued);
             counts.fold(0, u64::saturating_add)
         };
-        let has_failed = process.signal.is_some() || process.exit_code.is_some_and(|it| it != 0);
         let last = self.of(process).last();
-        has_failed && issued(hang) > 0 && last.is_some_and(|last| issued(last) == issued(hang))
+        has_failed(process)
+            && issued(hang) > 0
+            && last.is_some_and(|last| issued(last) == issued(hang))
     }
 
     fn judge(&self, run: &Run, processes: &[&Process], wait: &Wait<'_>) -> Option<Hang> {
@@ -90,6 +93,12 @@ impl Episodes {
         let verdict = Verdict::of(&job)?;
         let hung = processes[wait.member];
         let went_on = wait.has_ended && !self.was_aborted(hung, wait.episode);
+        let stacks_of = |index: usize| {
+            Some(RankStacks {
+                process: processes[index].process,
+                text: job.ranks[index].standing.python_stacks.clone()?,
+            })
+        };
         Some(Hang {
             job: hung.job.clone(),
             process: hung.process,
@@ -101,6 +110,12 @@ impl Episodes {
             waiting: RankList::new(job.numbers(&verdict.waiting)),
             missing: job.missing(),
             text: verdict.describe(&job, went_on),
+            python_stacks: verdict
+                .at_fault()
+                .into_iter()
+                .filter_map(stacks_of)
+                .take(MOST_STACKS)
+                .collect(),
         })
     }
 }

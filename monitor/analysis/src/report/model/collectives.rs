@@ -51,6 +51,15 @@ pub struct Hang {
     pub waiting: RankList,
     pub missing: RankList,
     pub text: String,
+    /// Those of the first few ranks at fault.
+    pub python_stacks: Vec<RankStacks>,
+}
+
+/// Where each Python thread of a rank was.
+#[derive(Debug, Serialize)]
+pub struct RankStacks {
+    pub process: i64,
+    pub text: String,
 }
 
 /// How the late collectives of a straggler are spread.

@@ -4,6 +4,7 @@
 mod collectives;
 mod device;
 mod process;
+mod steps;
 
 use monitor_core::stats::histogram::Histogram;
 use monitor_store::read::{Process, hull};
@@ -11,7 +12,7 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 pub use self::collectives::{
-    Communicator, Hang, Lateness, MissingRanks, OperationTotals, Pattern, Straggler,
+    Communicator, Hang, Lateness, MissingRanks, OperationTotals, Pattern, RankStacks, Straggler,
 };
 pub use self::device::{
     Cause, Copies, Device, DeviceId, Gap, Kernel, Range, Series, Stall, SummedKernel, TileEvent,
@@ -19,6 +20,7 @@ pub use self::device::{
 pub use self::process::{
     Api, Failure, LongCall, ProcessTotals, Rank, StartUp, Totals, Unfreed, Wait,
 };
+pub use self::steps::{Growth, LineTotals, SourceLine, Spike, StepCause, Steps};
 use crate::completeness::Omission;
 
 /// Ranks may reach their first collectives this far apart.
@@ -45,6 +47,12 @@ pub struct Report {
     /// Filled only if `activity` lacks rows that `kernel_stats` counts.
     pub summed_kernels: Vec<SummedKernel>,
     pub ranges: Vec<Range>,
+    pub steps: Vec<Steps>,
+    /// Those that add most to a step come first.
+    pub spikes: Vec<Spike>,
+    /// The device time of all work that has one of the user's lines, and the lines with most.
+    pub line_device_ns: i64,
+    pub lines: Vec<LineTotals>,
     pub gaps: Vec<Gap>,
     pub launch_delay: Durations,
     pub queue_delay: Durations,
@@ -55,6 +63,8 @@ pub struct Report {
     pub longest_sync: Option<LongCall>,
     pub allocations: Vec<Unfreed>,
     pub first_failure: Option<Failure>,
+    /// That of the first process to end badly after one, or else the last of all.
+    pub last_failure: Option<Failure>,
     pub waits: Vec<Wait>,
     pub stalls: Vec<Stall>,
     pub start_up: Vec<StartUp>,

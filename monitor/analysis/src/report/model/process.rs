@@ -63,12 +63,14 @@ pub struct Unfreed {
 }
 
 /// A call that returned an error.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Failure {
     pub time_ns: i64,
     pub process: i64,
     pub api: Option<String>,
     pub error: String,
+    /// The size of an allocation or a copy.
+    pub bytes: Option<i64>,
 }
 
 /// A call that stayed open for a second or more.

@@ -154,6 +154,8 @@ impl Join {
         let mut standing = Standing {
             quiet_ns: age_ns(now, self.quiet_since()),
             positions: self.positions(&unfinished.operations, now),
+            line: self.threads.line(),
+            python_stacks: self.threads.text(),
             ..Standing::default()
         };
         let (doing, since) = match stall {

@@ -6,6 +6,7 @@ mod collectives;
 mod completeness;
 mod device;
 mod host;
+mod steps;
 mod telemetry;
 
 use monitor_analysis::report::Report;
@@ -40,7 +41,12 @@ pub fn of(report: &Report, top: usize, width: usize) -> impl Iterator<Item = Sec
     let fleet_top = top.max(FLEET_ROWS);
     let sections = [
         bottlenecks::stalls(report, top, width),
+        steps::stacks_at_fault(report),
         device::devices(report, fleet_top, width),
+        steps::steps(report, fleet_top),
+        steps::spikes(report, top),
+        steps::device_lines(report, top, width),
+        steps::waiting_lines(report, top, width),
         device::kernels(report, top, width),
         device::summed_kernels(report, top, width),
         device::ranges(report, top, width),

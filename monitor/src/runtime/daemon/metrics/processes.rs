@@ -59,6 +59,26 @@ const PROCESS: &[Metric<Process>] = &[
         "Time with a job outstanding on the NPU.",
         |process| process.npu.as_ref()?.busy_ns.map(seconds),
     ),
+    counter(
+        "process_steps_total",
+        "Steps that are complete.",
+        |process| Some(process.steps?.count as f64),
+    ),
+    counter(
+        "process_step_seconds_total",
+        "Their time together.",
+        |process| Some(seconds(process.steps?.total_ns)),
+    ),
+    gauge(
+        "process_recent_step_seconds",
+        "The median of the last 16 steps.",
+        |process| Some(seconds(process.steps?.recent_ns)),
+    ),
+    gauge(
+        "process_usual_step_seconds",
+        "The median of up to 4,096 steps before those.",
+        |process| process.steps?.usual_ns.map(seconds),
+    ),
     gauge(
         "process_stalled",
         "1 if the process waits and finishes nothing.",
