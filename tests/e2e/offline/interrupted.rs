@@ -15,11 +15,15 @@ use crate::daemon::scenario;
 use crate::daemon_rig::Daemon;
 use crate::harness::{MONITOR, Run, Running, Store, privileged, sim, wait_until};
 
-/// The pieces of device work in a store, which may not exist yet.
 fn stored_work(store: &Path) -> u64 {
+    stored_rows(store, "activity")
+}
+
+/// The rows of a table in a store, which may not exist yet.
+fn stored_rows(store: &Path, table: &str) -> u64 {
     let report = serde_json::from_str(&ask("report", store, &["--json"]).stdout);
     let report: Value = report.unwrap_or_default();
-    report["rows"]["activity"].as_u64().unwrap_or(0)
+    report["rows"][table].as_u64().unwrap_or(0)
 }
 
 /// Starts a job that keeps its device busy until its input is closed.
@@ -33,11 +37,21 @@ fn start_busy_job(flush_interval: &str) -> Running {
     running
 }
 
+/// A monitor that is killed within a flush also lacks the calls of its last work, so this is long before
+/// the next.
+fn just_after_a_flush() -> Running {
+    let running = start_busy_job("3s");
+    let store = running.store.path();
+    wait_until("a flush", || {
+        stored_work(&store) > 0 && stored_rows(&store, "calls") > 0
+    });
+    running
+}
+
 #[test]
 fn a_killed_run_is_incomplete_and_a_running_one_is_not() {
-    let running = start_busy_job("200ms");
+    let running = just_after_a_flush();
     let store = running.store.path();
-    wait_until("work to be stored", || stored_work(&store) > 0);
     has_no_caveat(&store, &[]);
     running.signal(Signal::KILL);
     let _recording = running.finish();
@@ -54,9 +68,8 @@ fn a_killed_run_is_incomplete_and_a_running_one_is_not() {
 
 #[test]
 fn a_later_run_in_the_same_folder_is_complete() {
-    let running = start_busy_job("200ms");
+    let running = just_after_a_flush();
     let store = running.store.path();
-    wait_until("work to be stored", || stored_work(&store) > 0);
     running.signal(Signal::KILL);
     let _recording = running.finish();
     // A process's start is known only to a tick of the clock.
