@@ -345,7 +345,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         metrics: rows.metrics.len(),
     };
     assert_eq!(out, rig.added);
-    let derived = rows.stalls.len() + rows.collectives.len() + rows.positions.len() + rows.steps.len();
+    let derived =
+        rows.stalls.len() + rows.collectives.len() + rows.positions.len() + rows.steps.len();
     assert_eq!(
         rows.len() - derived,
         out.calls + out.activity + out.cupti + out.metrics
